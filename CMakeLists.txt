@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.22)
+project(treespec VERSION 0.1.0 LANGUAGES C)
+
+option(TREESPEC_TESTS "Build the tests" ON)
+set(TREESPEC_SHARED_DIR "" CACHE PATH "Folder that holds conformance/ and facts/; tests that need it skip without it")
+
+include(kernels/settings.cmake)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+find_package(PkgConfig REQUIRED)
+
+foreach(folder kernels common/base common/formats common/text common/model proto common/rpc verifier_svc drafter_svc cli)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+        add_subdirectory(${folder})
+    endif()
+endforeach()
+
+if(TREESPEC_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

@@ -1,0 +1,2 @@
+add_library(ts_base STATIC log.c)
+target_link_libraries(ts_base PUBLIC ts_kernels)

@@ -1,0 +1,38 @@
+/* A model's config and named tensors, from a Hugging Face folder or a KDTR model bundle. For one thread at a time. */
+#ifndef TS_COMMON_FORMATS_CHECKPOINT_H
+#define TS_COMMON_FORMATS_CHECKPOINT_H
+
+#include "common/formats/json.h"
+#include "kernels/dtype.h"
+
+enum {
+    TS_MAX_TENSOR_RANK = 8
+};
+
+typedef struct ts_checkpoint ts_checkpoint;
+
+/* Row-major and read-only, mapped from its file, and valid until the checkpoint is closed. */
+typedef struct ts_tensor {
+    const void *data; /* of any alignment */
+    ts_dtype dtype;
+    int rank;
+    int64_t shape[TS_MAX_TENSOR_RANK];
+    const char *file; /* for messages */
+} ts_tensor;
+
+/* Reads the config and the index. A shard is opened when one of its tensors is first asked for, so the shards that a
+ * service does not need may be absent. */
+ts_status ts_checkpoint_open(const char *path, ts_checkpoint **out);
+void ts_checkpoint_close(ts_checkpoint *checkpoint); /* NULL is allowed */
+
+/* The top of config.json, with failures going to *status. */
+ts_json_fields ts_checkpoint_config(const ts_checkpoint *checkpoint, ts_status *status);
+/* The top of generation_config.json; its object is NULL if there is none. */
+ts_json_fields ts_checkpoint_generation_config(const ts_checkpoint *checkpoint, ts_status *status);
+
+bool ts_checkpoint_has(const ts_checkpoint *checkpoint, const char *name);
+
+/* Fails, naming the file, if the tensor is absent, cut short, or of a type that ts_dtype lacks. */
+ts_status ts_checkpoint_tensor(ts_checkpoint *checkpoint, const char *name, ts_tensor *out);
+
+#endif

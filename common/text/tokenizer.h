@@ -1,0 +1,33 @@
+/* Text to token ids and back, from a model folder's tiktoken.model and tokenizer_config.json. */
+#ifndef TS_COMMON_TEXT_TOKENIZER_H
+#define TS_COMMON_TEXT_TOKENIZER_H
+
+#include "kernels/status.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Read-only once open, so any number of threads may share one. */
+typedef struct ts_tokenizer ts_tokenizer;
+
+/* Fails with TS_NOT_FOUND, and only then, if the model has no tokenizer. */
+ts_status ts_tokenizer_open(const char *model_path, ts_tokenizer **out);
+void ts_tokenizer_close(ts_tokenizer *tokenizer); /* NULL is allowed */
+
+/* One more than the highest id that the tokenizer's files name. */
+int ts_tokenizer_size(const ts_tokenizer *tokenizer);
+
+/* The ids that the tokenizer's files say end a text or a turn. Returns how many. */
+int ts_tokenizer_end_tokens(const ts_tokenizer *tokenizer, const int32_t **ids);
+
+/* Encodes UTF-8 text into ids, which the caller frees. The spelling of an added token such as <|im_end|> stays
+ * ordinary text unless `parse_special` is set. */
+ts_status ts_tokenizer_encode(const ts_tokenizer *tokenizer, const char *text, size_t bytes, bool parse_special,
+                              int32_t **ids, size_t *count);
+
+/* The bytes that a token adds to generated text, which need not be whole characters. Special tokens and ids that the
+ * tokenizer does not name add none. */
+const char *ts_tokenizer_piece(const ts_tokenizer *tokenizer, int32_t id, size_t *bytes);
+
+#endif

@@ -1,0 +1,57 @@
+/* A DFlash drafter and its cache: takes in the target's features, and gives out DDTree trees. For one thread. */
+#ifndef TS_DRAFTER_SVC_DFLASH_H
+#define TS_DRAFTER_SVC_DFLASH_H
+
+#include "common/model/limits.h"
+#include "common/model/pages.h"
+#include "drafter_svc/dflash_config.h"
+#include "kernels/device.h"
+
+typedef struct ts_dflash ts_dflash;
+
+/* The features of a sequence's next committed tokens. The caller has reserved pages for them. */
+typedef struct ts_context_item {
+    ts_kv_sequence *sequence; /* its length grows by `rows` */
+    const void *features;     /* [rows, taps * hidden], in host memory of any alignment */
+    ts_dtype dtype;           /* of the features; need not be the drafter's */
+    int rows;
+} ts_context_item;
+
+/* The caller has reserved pages for sequence->length + block tokens. */
+typedef struct ts_draft_item {
+    const ts_kv_sequence *sequence;
+    int32_t anchor; /* the token at position sequence->length: chosen by the target, but not yet fed to it */
+    int budget;     /* nodes besides the root: from 1 to TS_MAX_TREE_NODES - 1 */
+} ts_draft_item;
+
+/* In best-first order, so any prefix is the best tree of its size. Valid until the next draft. */
+typedef struct ts_draft_tree {
+    int nodes; /* root included; 1 if the drafter's logits were not finite */
+    const int32_t *tokens;
+    const int32_t *parents;
+    const double *scores; /* each node's log-probability of being reached */
+} ts_draft_tree;
+
+/* Of the target, only the embedding and the output head are read. The device must outlive the drafter; the
+ * checkpoints and configs need not. */
+ts_status ts_dflash_create(ts_device *device, ts_checkpoint *drafter, const ts_dflash_config *config,
+                           ts_checkpoint *target, const ts_target_config *target_config, const ts_model_limits *limits,
+                           ts_dflash **out);
+void ts_dflash_destroy(ts_dflash *dflash); /* NULL is allowed */
+
+ts_page_pool *ts_dflash_pages(ts_dflash *dflash);
+
+/* Appends context to at most max_sequences different sequences, with any number of rows. The features are read before
+ * the call returns, but the device may still be working. */
+ts_status ts_dflash_extend(ts_dflash *dflash, const ts_context_item *items, int count);
+
+/* Drafts a tree for each of at most max_sequences items. */
+ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int count, ts_draft_tree *trees);
+
+/* For comparison with references. Copies the first `rows` context rows of the last extend, after `fc` and
+ * `hidden_norm`: [rows, hidden]. That extend must have had at most max_rows rows. */
+ts_status ts_dflash_read_context(ts_dflash *dflash, int rows, float *out);
+/* Copies the logits of one item of the last draft: [block - 1, the target's vocabulary]. */
+ts_status ts_dflash_read_logits(ts_dflash *dflash, int item, float *out);
+
+#endif

@@ -1,0 +1,47 @@
+/* Weight matrices, held in whatever layout the device's kernels read best. */
+#ifndef TS_KERNELS_MATRIX_H
+#define TS_KERNELS_MATRIX_H
+
+#include "kernels/device.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    TS_INT4_GROUP = 32 /* columns that share a scale */
+};
+
+typedef struct ts_matrix ts_matrix;
+
+typedef struct ts_matrix_shape {
+    int count;   /* matrices in the stack: 1, or one for each head or expert */
+    int outputs; /* width of the product */
+    int inputs;
+    bool gated;           /* SwiGLU: output r is silu(row r . x) * (row outputs + r . x), so there are twice the rows */
+    bool int4;            /* 4-bit values, which stay packed; `inputs` is a multiple of TS_INT4_GROUP */
+    ts_dtype stored;      /* the type of the values, or of INT4's scales, in the checkpoint */
+    ts_dtype activations; /* TS_F32, or TS_BF16, which rounds the weights to BF16 too */
+} ts_matrix_shape;
+
+/* Rows as a checkpoint holds them, in host memory of any alignment. INT4 is compressed-tensors' packing: column c is
+ * nibble c % 2 of byte c / 2, and means (nibble - 8) * scale[c / TS_INT4_GROUP]. */
+typedef struct ts_matrix_rows {
+    const void *values;
+    size_t value_stride; /* bytes from one row to the next */
+    const void *scales;  /* INT4 only */
+    size_t scale_stride;
+    ts_dtype dtype; /* of the values, or of INT4's scales */
+    int rows;
+} ts_matrix_rows;
+
+/* A zeroed matrix that the arena owns, or NULL, as from ts_arena_alloc. */
+ts_matrix *ts_matrix_create(ts_arena *arena, const ts_matrix_shape *shape);
+
+/* Fills rows from `first_row` on, of matrix `member` of the stack. The source is read before the call returns. */
+void ts_matrix_write(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *source);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,225 @@
+/* Every operation that a model runs, on any device.
+ *
+ * Pointers are to device memory. Views are TS_F32 or TS_BF16 unless a field says otherwise, and all arithmetic is
+ * float32. Operations queue on the device (device.h) and never allocate or wait.
+ *
+ * The exactness rule binds every implementation: the bits of a row's result depend on that row and on the values of
+ * the keys it sees, never on the other rows, their number, or where pages lie. */
+#ifndef TS_KERNELS_OPS_H
+#define TS_KERNELS_OPS_H
+
+#include "kernels/batch.h"
+#include "kernels/matrix.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Rows ---- */
+
+/* Fills batch->rows and batch->mask from the spans and parents. */
+void ts_op_layout(ts_device *device, const ts_batch *batch);
+
+typedef struct ts_embed_params {
+    ts_view out;   /* [rows, width] */
+    ts_view table; /* [vocabulary, width], of any floating-point type */
+    const int32_t *tokens;
+    int rows, width;
+} ts_embed_params;
+void ts_op_embed(ts_device *device, const ts_embed_params *params);
+
+/* RMSNorm, after an optional residual addition. */
+typedef struct ts_norm_params {
+    ts_view out;         /* [rows, width] */
+    ts_view in;          /* [rows, width] */
+    const float *addend; /* [rows, width] or NULL; first added to `in`, in place, which must then be TS_F32 */
+    ts_view copy;        /* unless its data is NULL, receives the rows as they are just before the norm */
+    const float *weight; /* [width] */
+    float epsilon;
+    int rows, width;
+} ts_norm_params;
+void ts_op_norm(ts_device *device, const ts_norm_params *params);
+
+/* ---- Products ---- */
+
+/* out[r] = W in[r]. Member m of a stack reads from column m * in_step and writes from column m * out_step. */
+typedef struct ts_matmul_params {
+    ts_view out;
+    ts_view in; /* of the matrix's activation type */
+    const ts_matrix *matrix;
+    const int32_t *in_rows; /* [rows] or NULL: which row of `in` each row of `out` is made from */
+    int rows;
+    int in_step, out_step;
+} ts_matmul_params;
+void ts_op_matmul(ts_device *device, const ts_matmul_params *params);
+
+enum {
+    TS_MAX_EXPERTS = 1024,
+    TS_MAX_EXPERTS_PER_ROW = 32
+};
+
+/* Which experts each row goes to. A "pick" is one (row, expert) pair, with index row * top_k + j. */
+typedef struct ts_routing {
+    int rows, expert_count, top_k;
+    int32_t *experts; /* [rows, top_k], best first, the lower id on a tie; -1 for padding rows */
+    float *weights;   /* [rows, top_k] */
+    int32_t *plan;    /* ts_routing_plan_bytes: the picks grouped by expert, in the device's own format */
+} ts_routing;
+size_t ts_routing_plan_bytes(int max_rows, int expert_count, int top_k);
+
+/* Sigmoid routing: picks by score + bias, within the best groups; weights by score alone. */
+typedef struct ts_route_params {
+    ts_routing routing;
+    const float *logits;    /* [rows, expert_count] */
+    const float *bias;      /* [expert_count] */
+    const ts_row *row_info; /* [rows], or NULL if no row is padding */
+    int groups, kept_groups;
+    bool normalize;
+    float scale;
+} ts_route_params;
+void ts_op_route(ts_device *device, const ts_route_params *params);
+
+/* out[pick] = W[its expert] in[its row], or in[pick] with `in_by_pick`. */
+typedef struct ts_expert_matmul_params {
+    ts_view out; /* [rows * top_k, outputs] */
+    ts_view in;
+    const ts_matrix *matrix;
+    ts_routing routing;
+    bool in_by_pick;
+} ts_expert_matmul_params;
+void ts_op_expert_matmul(ts_device *device, const ts_expert_matmul_params *params);
+
+/* out[r] = the weighted sum of its picks in order, plus what `out` held if `accumulate`. */
+typedef struct ts_mix_experts_params {
+    float *out;    /* [rows, width] */
+    ts_view picks; /* [rows * top_k, width] */
+    ts_routing routing;
+    int width;
+    bool accumulate;
+} ts_mix_experts_params;
+void ts_op_mix_experts(ts_device *device, const ts_mix_experts_params *params);
+
+/* ---- Attention ---- */
+
+typedef struct ts_rope {
+    const float *frequencies; /* [width / 2], radians a position */
+    float amplitude;          /* multiplies cos and sin */
+    bool interleaved;         /* pairs (2i, 2i + 1); otherwise NeoX's (i, i + width / 2) */
+} ts_rope;
+
+/* Some heads of a projection, on their way to a query buffer or the cache. */
+typedef struct ts_head_group {
+    ts_view out, in;
+    int heads, width;
+    int in_step, out_step; /* columns from one head to the next */
+    const float *norm;     /* [width] or NULL: RMSNorm over each head, first */
+    bool rotate;           /* then RoPE, by the row's position */
+    bool to_cache;         /* `out` is a layer of the cache, and the row goes to its slot */
+} ts_head_group;
+
+typedef struct ts_place_heads_params {
+    ts_head_group groups[3];
+    int group_count;
+    ts_rope rope;
+    float epsilon;
+    const ts_row *row_info; /* padding rows are skipped */
+    int rows;
+} ts_place_heads_params;
+void ts_op_place_heads(ts_device *device, const ts_place_heads_params *params);
+
+enum {
+    TS_MAX_HEAD_WIDTH = 2048
+};
+
+/* A cache row holds, for each KV head, value_offset + value_width elements or key_width, whichever is more: the key
+ * from 0 and the value from value_offset. Absorbed MLA is one KV head with key 576, value 512 and offset 0. */
+typedef struct ts_attention_shape {
+    int heads, kv_heads;
+    int key_width, value_width, value_offset;
+} ts_attention_shape;
+
+/* Softmax attention of each row over its sequence's prefix, its ancestors and itself, all read from the cache. */
+typedef struct ts_attention_params {
+    ts_view out;   /* [row_count, heads * value_width]; padding rows are not written */
+    ts_view query; /* [row_count, heads * key_width] */
+    ts_view cache; /* [slots, ...]: one layer. All three views have one type. */
+    ts_attention_shape shape;
+    ts_batch batch; /* after ts_op_layout */
+    float scale;
+    bool bidirectional; /* rows of a chain also see the later rows of their span */
+    int window;         /* if not 0, only keys fewer than this many positions away are seen */
+    void *scratch;      /* ts_attention_scratch_bytes, for at least this many rows */
+    size_t scratch_bytes;
+} ts_attention_params;
+size_t ts_attention_scratch_bytes(const ts_device *device, const ts_attention_shape *shape, int max_rows);
+void ts_op_attention(ts_device *device, const ts_attention_params *params);
+
+/* ---- Trees ---- */
+
+/* The k best tokens of each row, best first and the lower id on a tie, with their log-softmax. A row that holds NaN
+ * gives log-probabilities that are not finite. */
+typedef struct ts_top_k_params {
+    int32_t *tokens;     /* [rows, k] */
+    float *logprobs;     /* [rows, k] */
+    const float *logits; /* [rows, vocabulary] */
+    int rows, vocabulary;
+    int k; /* at most the vocabulary, and less than TS_MAX_TREE_NODES */
+} ts_top_k_params;
+void ts_op_top_k(ts_device *device, const ts_top_k_params *params);
+
+/* DDTree's best-first build; docs/architecture.md gives the order and its ties. A depth's candidates end at the first
+ * whose log-probability is not finite. On entry spans[t].rows is the most nodes that tree t may have, root included,
+ * and tokens[first_row] is its root; on exit `rows` is the number built. The arrays are then a batch's. */
+typedef struct ts_build_tree_params {
+    ts_span *spans; /* [trees] */
+    int32_t *tokens;
+    int32_t *parents;
+    double *scores;                  /* by row, as the two above: the sum of log-probabilities from the root */
+    const int32_t *candidate_tokens; /* [trees, depths, k], from ts_op_top_k */
+    const float *candidate_logprobs;
+    int trees, depths, k;
+} ts_build_tree_params;
+void ts_op_build_tree(ts_device *device, const ts_build_tree_params *params);
+
+/* Chooses the token after each row that has logits: the argmax, lower id first, of the logits, or at a temperature of
+ * logits / temperature + Gumbel noise keyed by (seed, the chosen token's position, token id); see noise.h. */
+typedef struct ts_choose_params {
+    ts_choice *choices;         /* [outputs] */
+    const float *logits;        /* [outputs, vocabulary] */
+    const int32_t *output_rows; /* [outputs]: the row of the batch that each belongs to */
+    ts_batch batch;
+    int outputs, vocabulary;
+} ts_choose_params;
+void ts_op_choose(ts_device *device, const ts_choose_params *params);
+
+/* Walks each tree from its root to the child that holds the chosen token, for as long as there is one. A chain is
+ * accepted whole, with token -1 after its rows that have no logits. Needs no ts_op_layout. */
+typedef struct ts_accept_params {
+    ts_paths paths;
+    const ts_choice *choices;
+    ts_batch batch;
+} ts_accept_params;
+void ts_op_accept(ts_device *device, const ts_accept_params *params);
+
+/* In every layer, moves step i of each accepted path to index prefix + i of its sequence. */
+typedef struct ts_compact_params {
+    ts_view cache; /* [layers * slots, stride] */
+    int layers, slots;
+    ts_paths paths;
+    ts_batch batch;
+} ts_compact_params;
+void ts_op_compact(ts_device *device, const ts_compact_params *params);
+
+/* out[first_row + i] = in[first_row + node of step i], for each accepted path. The views have one type. */
+typedef struct ts_gather_paths_params {
+    ts_view out, in;
+    int width;
+    ts_paths paths;
+    ts_batch batch;
+} ts_gather_paths_params;
+void ts_op_gather_paths(ts_device *device, const ts_gather_paths_params *params);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,41 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+set(TREESPEC_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH "Python with tests/requirements.txt")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+# Every test learns where things are from these variables, so the built programs also run on another machine.
+set(TREESPEC_BUNDLE_DIR ${PROJECT_BINARY_DIR}/bundles)
+set(test_environment
+    TREESPEC_BUILD_DIR=${PROJECT_BINARY_DIR}
+    TREESPEC_BUNDLE_DIR=${TREESPEC_BUNDLE_DIR}
+    TREESPEC_SHARED_DIR=${TREESPEC_SHARED_DIR})
+
+# treespec_test(NAME COMMAND...): runs from the repository root, after the bundles are written. Exit code 77 is a skip.
+function(treespec_test name)
+    add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${name} PROPERTIES
+        SKIP_RETURN_CODE 77 TIMEOUT 600 ENVIRONMENT "${test_environment}" FIXTURES_REQUIRED bundles)
+endfunction()
+
+# treespec_c_test(NAME [PER_DEVICE] LIBRARIES...): builds test_NAME.c. With PER_DEVICE it runs twice, with the argument
+# "cpu" and with "cuda".
+function(treespec_c_test name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg PER_DEVICE "" "")
+    add_executable(test_${name} test_${name}.c)
+    target_link_libraries(test_${name} PRIVATE ${arg_UNPARSED_ARGUMENTS} PkgConfig::CMOCKA)
+    if(arg_PER_DEVICE)
+        treespec_test(${name}_cpu $<TARGET_FILE:test_${name}> cpu)
+        treespec_test(${name}_cuda $<TARGET_FILE:test_${name}> cuda)
+    else()
+        treespec_test(${name} $<TARGET_FILE:test_${name}>)
+    endif()
+endfunction()
+
+add_test(NAME write_bundles COMMAND ${TREESPEC_PYTHON} -m refs.generate ${TREESPEC_BUNDLE_DIR}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(write_bundles PROPERTIES FIXTURES_SETUP bundles)
+
+foreach(folder support unit kernels model service cli train bench)
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+        add_subdirectory(${folder})
+    endif()
+endforeach()
