@@ -1,0 +1,53 @@
+/* The messages of Drafter.Generate as plain structs; proto/treespec/v1/drafter.proto says what the fields mean. They
+ * own nothing. */
+#ifndef TS_COMMON_RPC_GENERATE_MESSAGES_H
+#define TS_COMMON_RPC_GENERATE_MESSAGES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* UTF-8 that may hold U+0000 and is not terminated. */
+typedef struct ts_rpc_text {
+    const char *data;
+    size_t bytes;
+} ts_rpc_text;
+
+typedef struct ts_generate_request {
+    bool has_text; /* the prompt is `text`; otherwise it is `token_ids` */
+    ts_rpc_text text;
+    const int32_t *token_ids;
+    size_t token_count;
+    uint32_t max_tokens;
+    float temperature;
+    uint64_t seed;
+    bool has_budget; /* otherwise the service chooses */
+    uint32_t budget;
+    const ts_rpc_text *stops;
+    size_t stop_count;
+    const int32_t *stop_token_ids;
+    size_t stop_token_count;
+    bool ignore_end_tokens;
+    bool parse_special;
+} ts_generate_request;
+
+typedef struct ts_generate_finish {
+    bool stopped; /* by a token or a string; otherwise by a limit on length */
+    uint32_t prompt_tokens, completion_tokens;
+    const uint32_t *accept_lengths; /* [rounds] */
+    size_t rounds;
+    double prefill_seconds, decode_seconds;
+} ts_generate_finish;
+
+typedef struct ts_generate_response {
+    const int32_t *prompt_ids; /* in the first message only */
+    size_t prompt_count;
+    const int32_t *token_ids; /* [token_count] */
+    const float *logprobs;    /* [token_count] */
+    size_t token_count;
+    ts_rpc_text text;
+    bool finished; /* this is the last message, and `finish` is set */
+    ts_generate_finish finish;
+} ts_generate_response;
+
+#endif
