@@ -1,0 +1,42 @@
+/* The options that say which model runs and where, declared once for treespec and its two services. */
+#ifndef TS_COMMON_BASE_ENGINE_OPTIONS_H
+#define TS_COMMON_BASE_ENGINE_OPTIONS_H
+
+#include "common/base/options.h"
+#include "kernels/device.h"
+
+typedef struct ts_engine_options {
+    const char *model;
+    const char *drafter; /* once checked, NULL means plain decoding */
+    int ranks;
+    int device_choice; /* read through ts_engine_options_device */
+    int dtype_choice;  /* read through ts_engine_options_dtype */
+    int threads;       /* 0 is auto */
+    int gpu;
+    int cache_tokens; /* 0 is auto, as in ts_model_limits */
+    bool portable_kernels;
+    bool quiet;
+} ts_engine_options;
+
+typedef enum ts_engine_role {
+    TS_ROLE_VERIFIER = 1, /* also takes --ranks */
+    TS_ROLE_DRAFTER = 2,  /* also takes --drafter */
+    TS_ROLE_BOTH = 3,
+} ts_engine_role;
+
+/* Sets the defaults, and adds --model, --device, --dtype, --threads, --gpu, --cache-tokens, --portable-kernels, --quiet
+ * and the role's own options. */
+void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_engine_role role);
+
+/* Call after parsing. Refuses a missing --model, a model or drafter that is not a path on disk, and several ranks. */
+ts_status ts_engine_options_check(ts_engine_options *engine);
+
+ts_device_options ts_engine_options_device(const ts_engine_options *engine);
+
+/* `natural` is what "auto" means: the device's natural_dtype. */
+ts_dtype ts_engine_options_dtype(const ts_engine_options *engine, ts_dtype natural);
+
+/* Fails with TS_NOT_FOUND unless `path`, the value of --`option`, exists. */
+ts_status ts_model_path_check(const char *option, const char *path);
+
+#endif
