@@ -169,7 +169,8 @@ void ts_op_top_k(ts_device *device, const ts_top_k_params *params);
 
 /* DDTree's best-first build; docs/architecture.md gives the order and its ties. A depth's candidates end at the first
  * whose log-probability is not finite. On entry spans[t].rows is the most nodes that tree t may have, root included,
- * and tokens[first_row] is its root; on exit `rows` is the number built. The arrays are then a batch's. */
+ * and tokens[first_row] is its root; on exit `rows` and `outputs` are the number built. The arrays are then a batch's.
+ */
 typedef struct ts_build_tree_params {
     ts_span *spans; /* [trees] */
     int32_t *tokens;

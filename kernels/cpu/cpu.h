@@ -1,0 +1,50 @@
+/* The CPU backend's device and operations. Work is done by the time each call returns. */
+#ifndef TS_KERNELS_CPU_CPU_H
+#define TS_KERNELS_CPU_CPU_H
+
+#include "kernels/backend.h"
+#include "kernels/cpu/loops.h"
+#include "kernels/cpu/threads.h"
+
+typedef struct ts_cpu_device {
+    ts_device base;
+    ts_threads *threads;
+    const ts_cpu_loops *loops;
+    float *widened; /* BF16 inputs of a product as floats; grows to the largest seen */
+    size_t widened_count;
+} ts_cpu_device;
+
+static inline ts_cpu_device *ts_cpu(ts_device *device) {
+    return (ts_cpu_device *)device;
+}
+
+/* Counts a product or an attention call in the device's info. */
+void ts_cpu_count_call(ts_device *device);
+
+/* A routing plan on the CPU: every pick, grouped by expert, and where each expert's picks start. */
+typedef struct ts_cpu_plan {
+    int32_t *picks;  /* [rows * top_k] */
+    int32_t *starts; /* [expert_count + 1] */
+} ts_cpu_plan;
+
+static inline ts_cpu_plan ts_cpu_plan_of(const ts_routing *routing) {
+    return (ts_cpu_plan){routing->plan, routing->plan + (size_t)routing->rows * routing->top_k};
+}
+
+void ts_cpu_layout(ts_device *device, const ts_batch *batch);
+void ts_cpu_embed(ts_device *device, const ts_embed_params *params);
+void ts_cpu_norm(ts_device *device, const ts_norm_params *params);
+void ts_cpu_place_heads(ts_device *device, const ts_place_heads_params *params);
+void ts_cpu_matmul(ts_device *device, const ts_matmul_params *params);
+void ts_cpu_expert_matmul(ts_device *device, const ts_expert_matmul_params *params);
+void ts_cpu_route(ts_device *device, const ts_route_params *params);
+void ts_cpu_mix_experts(ts_device *device, const ts_mix_experts_params *params);
+void ts_cpu_attention(ts_device *device, const ts_attention_params *params);
+void ts_cpu_top_k(ts_device *device, const ts_top_k_params *params);
+void ts_cpu_choose(ts_device *device, const ts_choose_params *params);
+void ts_cpu_build_tree(ts_device *device, const ts_build_tree_params *params);
+void ts_cpu_accept(ts_device *device, const ts_accept_params *params);
+void ts_cpu_compact(ts_device *device, const ts_compact_params *params);
+void ts_cpu_gather_paths(ts_device *device, const ts_gather_paths_params *params);
+
+#endif

@@ -1,0 +1,101 @@
+/* The CPU as a device: host memory, a thread pool, and inner loops chosen for the processor. */
+#include "kernels/cpu/cpu.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static void destroy(ts_device *device) {
+    ts_threads_destroy(ts_cpu(device)->threads);
+    free(ts_cpu(device)->widened);
+    free(device);
+}
+
+static size_t free_bytes(ts_device *device) {
+    (void)device;
+    /* MemAvailable counts the page cache that can be given up, which a freshly read checkpoint fills. */
+    size_t bytes = (size_t)sysconf(_SC_AVPHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    FILE *meminfo = fopen("/proc/meminfo", "r");
+    if (meminfo == NULL) {
+        return bytes;
+    }
+    static const char field[] = "MemAvailable:";
+    for (char line[128]; fgets(line, sizeof line, meminfo) != NULL;) {
+        if (strncmp(line, field, sizeof field - 1) == 0) {
+            bytes = (size_t)strtoull(line + sizeof field - 1, NULL, 10) * 1024;
+        }
+    }
+    fclose(meminfo);
+    return bytes;
+}
+
+/* Large blocks come untouched from the system, so a cache costs memory only as it fills. */
+static void *alloc(ts_device *device, size_t bytes, bool host) {
+    (void)device;
+    (void)host;
+    return calloc(1, bytes);
+}
+
+static void free_memory(ts_device *device, void *memory, bool host) {
+    (void)device;
+    (void)host;
+    free(memory);
+}
+
+static void copy(ts_device *device, void *to, const void *from, size_t bytes) {
+    (void)device;
+    memcpy(to, from, bytes);
+}
+
+static const ts_backend BACKEND = {
+    .destroy = destroy,
+    .free_bytes = free_bytes,
+    .alloc = alloc,
+    .free = free_memory,
+    .copy = copy,
+    .layout = ts_cpu_layout,
+    .embed = ts_cpu_embed,
+    .norm = ts_cpu_norm,
+    .matmul = ts_cpu_matmul,
+    .route = ts_cpu_route,
+    .expert_matmul = ts_cpu_expert_matmul,
+    .mix_experts = ts_cpu_mix_experts,
+    .place_heads = ts_cpu_place_heads,
+    .attention = ts_cpu_attention,
+    .top_k = ts_cpu_top_k,
+    .build_tree = ts_cpu_build_tree,
+    .choose = ts_cpu_choose,
+    .accept = ts_cpu_accept,
+    .compact = ts_cpu_compact,
+    .gather_paths = ts_cpu_gather_paths,
+};
+
+static int usable_processors(void) {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+ts_status ts_cpu_device_create(const ts_device_options *options, ts_device **out) {
+    int thread_count = options->threads > 0 ? options->threads : usable_processors();
+    ts_threads *threads = NULL;
+    TS_TRY(ts_threads_create(thread_count, &threads));
+    ts_cpu_device *cpu = calloc(1, sizeof *cpu);
+    if (cpu == NULL) {
+        ts_threads_destroy(threads);
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
+    const ts_cpu_loops *avx2 = options->portable ? NULL : ts_avx2_loops();
+    cpu->threads = threads;
+    cpu->loops = avx2 != NULL ? avx2 : ts_portable_loops();
+    cpu->base = (ts_device){
+        .backend = &BACKEND, .info = {.kind = TS_DEVICE_CPU, .natural_dtype = TS_F32}, .portable = avx2 == NULL};
+    snprintf(cpu->base.info.name, sizeof cpu->base.info.name, "CPU (%s, %d thread%s)", cpu->loops->name, thread_count,
+             thread_count == 1 ? "" : "s");
+    *out = &cpu->base;
+    return TS_OK;
+}
+
+void ts_cpu_count_call(ts_device *device) {
+    *(device->portable ? &device->info.general_calls : &device->info.tuned_calls) += 1;
+}

@@ -1,0 +1,170 @@
+/* The inner loops with AVX2 and FMA. Only these functions are compiled for those instructions, so the program still
+ * starts on a processor without them. */
+#include "kernels/cpu/loops.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <immintrin.h>
+#include <math.h>
+
+#define AVX2 __attribute__((target("avx2,fma,f16c")))
+/* Inlined with constant arguments, such a function becomes one loop for each format and count. */
+#define SPECIALISED AVX2 __attribute__((always_inline)) static inline
+
+enum {
+    LANES = 8,
+    STRIP_VECTORS = 8
+};
+
+SPECIALISED __m256 load_floats(const void *data, ts_dtype dtype, int column) {
+    if (dtype == TS_F32) {
+        return _mm256_loadu_ps((const float *)data + column);
+    }
+    __m128i halves = _mm_loadu_si128((const __m128i *)((const uint16_t *)data + column));
+    return dtype == TS_F16 ? _mm256_cvtph_ps(halves)
+                           : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
+}
+
+SPECIALISED __m256 load_int4(const ts_dot_rows *rows, int row, int column, ts_dtype scale_type, bool round) {
+    int32_t word;
+    memcpy(&word, (const char *)rows->values[row] + column / 2, sizeof word);
+    __m256i nibbles = _mm256_srlv_epi32(_mm256_set1_epi32(word), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+    __m256i levels = _mm256_sub_epi32(_mm256_and_si256(nibbles, _mm256_set1_epi32(15)), _mm256_set1_epi32(8));
+    float scale = scale_type == TS_F16 ? _cvtsh_ss(((const uint16_t *)rows->scales[row])[column / TS_INT4_GROUP])
+                                       : ts_load(rows->scales[row], scale_type, column / TS_INT4_GROUP);
+    __m256 weights = _mm256_mul_ps(_mm256_cvtepi32_ps(levels), _mm256_set1_ps(scale));
+    if (!round) {
+        return weights;
+    }
+    __m256i bits = _mm256_castps_si256(weights);
+    __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+    bits = _mm256_add_epi32(bits, _mm256_add_epi32(odd, _mm256_set1_epi32(0x7fff)));
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_srli_epi32(bits, 16), 16));
+}
+
+SPECIALISED float sum_lanes(__m256 lanes) {
+    __m128 four = _mm_add_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps(lanes, 1));
+    __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
+}
+
+SPECIALISED void dots_of(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS],
+                         ts_dtype dtype, bool int4, bool round) {
+    __m256 sums[TS_DOT_INPUTS][TS_DOT_ROWS] = {0};
+    int whole = rows->width - rows->width % LANES;
+    for (int column = 0; column < whole; column += LANES) {
+#pragma GCC unroll 4
+        for (int row = 0; row < TS_DOT_ROWS; row++) {
+            __m256 weights =
+                int4 ? load_int4(rows, row, column, dtype, round) : load_floats(rows->values[row], dtype, column);
+#pragma GCC unroll 3
+            for (int i = 0; i < count; i++) {
+                sums[i][row] = _mm256_fmadd_ps(weights, _mm256_loadu_ps(inputs[i] + column), sums[i][row]);
+            }
+        }
+    }
+#pragma GCC unroll 3
+    for (int i = 0; i < count; i++) {
+#pragma GCC unroll 4
+        for (int row = 0; row < TS_DOT_ROWS; row++) {
+            out[i][row] = sum_lanes(sums[i][row]);
+        }
+    }
+    for (int column = whole; column < rows->width; column++) {
+        for (int i = 0; i < count * TS_DOT_ROWS; i++) {
+            float *sum = &out[i / TS_DOT_ROWS][i % TS_DOT_ROWS];
+            *sum = fmaf(ts_load(rows->values[i % TS_DOT_ROWS], dtype, column), inputs[i / TS_DOT_ROWS][column], *sum);
+        }
+    }
+}
+
+SPECIALISED void dots_by_count(const ts_dot_rows *rows, const float *const *inputs, int count,
+                               float (*out)[TS_DOT_ROWS], ts_dtype dtype, bool int4, bool round) {
+    if (count == 1) {
+        dots_of(rows, inputs, 1, out, dtype, int4, round);
+    } else if (count == 2) {
+        dots_of(rows, inputs, 2, out, dtype, int4, round);
+    } else {
+        dots_of(rows, inputs, TS_DOT_INPUTS, out, dtype, int4, round);
+    }
+}
+
+SPECIALISED void dots_by_type(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS],
+                              bool int4) {
+    if (rows->dtype == TS_BF16) {
+        dots_by_count(rows, inputs, count, out, TS_BF16, int4, false);
+    } else if (rows->dtype == TS_F16) {
+        dots_by_count(rows, inputs, count, out, TS_F16, int4, false);
+    } else {
+        dots_by_count(rows, inputs, count, out, TS_F32, int4, false);
+    }
+}
+
+AVX2 static void dots(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS]) {
+    if (!rows->int4) {
+        dots_by_type(rows, inputs, count, out, false);
+    } else if (rows->round_to_bf16) {
+        dots_by_count(rows, inputs, count, out, TS_BF16, true, true);
+    } else {
+        dots_by_type(rows, inputs, count, out, true);
+    }
+}
+
+/* Keeps `vectors` vectors of the sum, from `column` on, in registers across all the rows. */
+SPECIALISED void add_weighted_strip(float *sum, int column, int vectors, const void *const *rows, ts_dtype dtype,
+                                    const float *weights, int count) {
+    __m256 strip[STRIP_VECTORS];
+    for (int v = 0; v < vectors; v++) {
+        strip[v] = _mm256_loadu_ps(sum + column + v * LANES);
+    }
+    for (int j = 0; j < count; j++) {
+#pragma GCC unroll 8
+        for (int v = 0; v < vectors; v++) {
+            __m256 values = load_floats(rows[j], dtype, column + v * LANES);
+            strip[v] = _mm256_fmadd_ps(_mm256_set1_ps(weights[j]), values, strip[v]);
+        }
+    }
+    for (int v = 0; v < vectors; v++) {
+        _mm256_storeu_ps(sum + column + v * LANES, strip[v]);
+    }
+}
+
+SPECIALISED void add_weighted_of(float *sum, int width, const void *const *rows, ts_dtype dtype, const float *weights,
+                                 int count) {
+    int column = 0;
+    for (; column + STRIP_VECTORS * LANES <= width; column += STRIP_VECTORS * LANES) {
+        add_weighted_strip(sum, column, STRIP_VECTORS, rows, dtype, weights, count);
+    }
+    for (; column + LANES <= width; column += LANES) {
+        add_weighted_strip(sum, column, 1, rows, dtype, weights, count);
+    }
+    for (; column < width; column++) {
+        for (int j = 0; j < count; j++) {
+            sum[column] = fmaf(weights[j], ts_load(rows[j], dtype, column), sum[column]);
+        }
+    }
+}
+
+AVX2 static void add_weighted(float *sum, int width, const void *const *rows, ts_dtype dtype, const float *weights,
+                              int count) {
+    if (dtype == TS_F32) {
+        add_weighted_of(sum, width, rows, TS_F32, weights, count);
+    } else {
+        add_weighted_of(sum, width, rows, TS_BF16, weights, count);
+    }
+}
+
+const ts_cpu_loops *ts_avx2_loops(void) {
+    static const ts_cpu_loops loops = {"AVX2", dots, add_weighted};
+    unsigned leaf[4] = {0};
+    bool has_f16c = __get_cpuid(1, &leaf[0], &leaf[1], &leaf[2], &leaf[3]) && (leaf[2] & bit_F16C) != 0;
+    return has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &loops : NULL;
+}
+
+#else
+
+const ts_cpu_loops *ts_avx2_loops(void) {
+    return NULL;
+}
+
+#endif

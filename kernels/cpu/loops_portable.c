@@ -1,0 +1,73 @@
+/* The inner loops in plain C. Sums run in eight independent lanes, which compilers turn into whatever vectors the
+ * processor has. */
+#include "kernels/arithmetic.h"
+#include "kernels/cpu/loops.h"
+
+enum {
+    LANES = 8,
+    CHUNK = 8 * TS_INT4_GROUP
+};
+
+/* Weights `first` to first + count - 1 of a row, as floats. */
+static void decode(const ts_dot_rows *rows, int row, int first, int count, float out[CHUNK]) {
+    const unsigned char *bytes = rows->values[row];
+    if (!rows->int4) {
+        ts_convert(out, TS_F32, bytes + (size_t)first * ts_dtype_size(rows->dtype), rows->dtype, count);
+        return;
+    }
+    for (int start = 0; start < count; start += TS_INT4_GROUP) {
+        float levels[16];
+        ts_int4_levels(rows, row, (first + start) / TS_INT4_GROUP, levels);
+        for (int column = start; column < start + TS_INT4_GROUP; column += 2) {
+            unsigned pair = bytes[(first + column) / 2];
+            out[column] = levels[pair & 15U];
+            out[column + 1] = levels[pair >> 4];
+        }
+    }
+}
+
+static void add_products(float lanes[restrict LANES], const float *weights, const float *input, int count) {
+    int column = 0;
+    for (; column + LANES <= count; column += LANES) {
+        for (int lane = 0; lane < LANES; lane++) {
+            lanes[lane] += weights[column + lane] * input[column + lane];
+        }
+    }
+    for (; column < count; column++) {
+        lanes[column % LANES] += weights[column] * input[column];
+    }
+}
+
+static void dots(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS]) {
+    float weights[CHUNK] = {0};
+    for (int row = 0; row < TS_DOT_ROWS; row++) {
+        float lanes[TS_DOT_INPUTS][LANES] = {0};
+        for (int first = 0; first < rows->width; first += CHUNK) {
+            int columns = ts_min(CHUNK, rows->width - first);
+            decode(rows, row, first, columns, weights);
+            for (int i = 0; i < count; i++) {
+                add_products(lanes[i], weights, inputs[i] + first, columns);
+            }
+        }
+        for (int i = 0; i < count; i++) {
+            out[i][row] = 0.0F;
+            for (int lane = 0; lane < LANES; lane++) {
+                out[i][row] += lanes[i][lane];
+            }
+        }
+    }
+}
+
+static void add_weighted(float *restrict sum, int width, const void *const *rows, ts_dtype dtype, const float *weights,
+                         int count) {
+    for (int j = 0; j < count; j++) {
+        for (int column = 0; column < width; column++) {
+            sum[column] += weights[j] * ts_load(rows[j], dtype, column);
+        }
+    }
+}
+
+const ts_cpu_loops *ts_portable_loops(void) {
+    static const ts_cpu_loops loops = {"portable", dots, add_weighted};
+    return &loops;
+}

@@ -1,0 +1,114 @@
+/* Sizing weight matrices, and moving checkpoint rows into them in bounded slabs. */
+#include "kernels/arithmetic.h"
+#include "kernels/backend.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int logical_rows(const ts_matrix_shape *shape) {
+    return shape->gated ? 2 * shape->outputs : shape->outputs;
+}
+
+static bool is_valid_shape(const ts_matrix_shape *shape) {
+    return shape->count > 0 && shape->outputs > 0 && shape->inputs > 0 && ts_dtype_is_float(shape->stored) &&
+           (shape->activations == TS_F32 || shape->activations == TS_BF16) &&
+           (size_t)shape->inputs * sizeof(float) <= TS_MAX_SLAB_BYTES &&
+           (!shape->int4 || shape->inputs % TS_INT4_GROUP == 0);
+}
+
+ts_matrix *ts_matrix_create(ts_arena *arena, const ts_matrix_shape *shape) {
+    ts_device *device = ts_arena_device(arena);
+    if (!is_valid_shape(shape)) {
+        ts_device_fail(device, TS_INVALID, "cannot make %d %s matrices of %d x %d", shape->count,
+                       shape->int4 ? "int4" : ts_dtype_name(shape->stored), shape->outputs, shape->inputs);
+    }
+    ts_matrix *matrix = ts_arena_alloc_record(arena, sizeof *matrix);
+    if (matrix == NULL) {
+        return NULL;
+    }
+    matrix->shape = *shape;
+    matrix->dtype = shape->activations == TS_BF16 ? TS_BF16 : shape->stored;
+    matrix->tiled = device->backend->wants_tiles != NULL && device->backend->wants_tiles(device, shape);
+    matrix->rows = ts_round_up(logical_rows(shape), matrix->tiled ? TS_TILE_ROWS : 1);
+
+    size_t element = ts_dtype_size(matrix->dtype);
+    size_t all_rows = (size_t)shape->count * (size_t)matrix->rows;
+    matrix->value_row_bytes = shape->int4 ? (size_t)shape->inputs / 2 : (size_t)shape->inputs * element;
+    matrix->values = ts_arena_alloc(arena, all_rows * matrix->value_row_bytes);
+    if (shape->int4) {
+        matrix->scale_row_bytes = (size_t)(shape->inputs / TS_INT4_GROUP) * element;
+        matrix->scales = ts_arena_alloc(arena, all_rows * matrix->scale_row_bytes);
+    }
+    return device->failure == TS_OK ? matrix : NULL;
+}
+
+/* Makes `rows` source rows contiguous and of type `to`, in `buffer` unless they already are. */
+static const void *contiguous_rows(char *buffer, size_t row_bytes, ts_dtype to, const char *source, size_t stride,
+                                   ts_dtype from, int rows) {
+    if (to == from && stride == row_bytes) {
+        return source;
+    }
+    for (int row = 0; row < rows; row++) {
+        ts_convert(buffer + row * row_bytes, to, source + row * stride, from, row_bytes / ts_dtype_size(to));
+    }
+    return buffer;
+}
+
+static ts_matrix_rows make_slab(const ts_matrix *matrix, const ts_matrix_rows *source, int first, int rows,
+                                char *buffer) {
+    bool int4 = matrix->shape.int4;
+    ts_matrix_rows slab = {.value_stride = matrix->value_row_bytes,
+                           .scale_stride = matrix->scale_row_bytes,
+                           .dtype = matrix->dtype,
+                           .rows = rows};
+    slab.values = contiguous_rows(buffer, slab.value_stride, int4 ? TS_U8 : matrix->dtype,
+                                  (const char *)source->values + first * source->value_stride, source->value_stride,
+                                  int4 ? TS_U8 : source->dtype, rows);
+    if (int4) {
+        slab.scales = contiguous_rows(buffer + rows * slab.value_stride, slab.scale_stride, matrix->dtype,
+                                      (const char *)source->scales + first * source->scale_stride, source->scale_stride,
+                                      source->dtype, rows);
+    }
+    return slab;
+}
+
+static void write_slab(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *slab) {
+    if (matrix->tiled) {
+        device->backend->write_tiles(device, matrix, member, first_row, slab);
+        return;
+    }
+    size_t row = (size_t)member * (size_t)matrix->rows + (size_t)first_row;
+    ts_device_copy(device, matrix->values + row * slab->value_stride, slab->values, slab->rows * slab->value_stride);
+    if (matrix->shape.int4) {
+        ts_device_copy(device, matrix->scales + row * slab->scale_stride, slab->scales,
+                       slab->rows * slab->scale_stride);
+    }
+}
+
+void ts_matrix_write(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *source) {
+    if (device->failure != TS_OK) {
+        return;
+    }
+    if (member < 0 || member >= matrix->shape.count || first_row < 0 || source->rows <= 0 ||
+        source->rows > logical_rows(&matrix->shape) - first_row) {
+        ts_device_fail(device, TS_INVALID, "%d rows from row %d of member %d lie outside the matrix", source->rows,
+                       first_row, member);
+        return;
+    }
+    if (!ts_dtype_is_float(source->dtype) || (matrix->dtype == TS_F16 && source->dtype != TS_F16)) {
+        ts_device_fail(device, TS_INVALID, "%s rows cannot go into a %s matrix", ts_dtype_name(source->dtype),
+                       ts_dtype_name(matrix->dtype));
+        return;
+    }
+    int slab_rows = ts_min(source->rows, (int)(TS_MAX_SLAB_BYTES / matrix->value_row_bytes));
+    char *buffer = malloc(slab_rows * (matrix->value_row_bytes + matrix->scale_row_bytes));
+    if (buffer == NULL) {
+        ts_device_fail(device, TS_EXHAUSTED, "out of host memory while loading weights");
+        return;
+    }
+    for (int first = 0; first < source->rows && device->failure == TS_OK; first += slab_rows) {
+        ts_matrix_rows slab = make_slab(matrix, source, first, ts_min(slab_rows, source->rows - first), buffer);
+        write_slab(device, matrix, member, first_row + first, &slab);
+    }
+    free(buffer);
+}
