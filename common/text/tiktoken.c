@@ -1,0 +1,206 @@
+#include "common/text/tiktoken.h"
+
+#include "common/base/buffer.h"
+#include "common/base/options.h"
+#include "common/formats/file.h"
+#include "common/formats/json.h"
+
+#include <string.h>
+
+enum {
+    RESERVED_IDS = 256, /* follow the ranks */
+    MAX_RANKS = 1 << 22,
+    SLICE_CHARACTERS = 400000,
+    RUN_CHARACTERS = 25000,
+};
+
+/* Moonshot's pattern, respelled for PCRE2, which has no class intersection, reads \p{Han} as script extensions, and
+ * counts U+180E in \s. */
+#define HAN "\\p{sc=Han}"
+#define SPACE "\\p{White_Space}"
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define UPPER "(?:(?!" HAN ")[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}])"
+#define LOWER "(?:(?!" HAN ")[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}])"
+#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+// clang-format off
+static const char PATTERN[] =
+    HAN "+"
+    "|" LEAD UPPER "*" LOWER "+" CONTRACTION
+    "|" LEAD UPPER "+" LOWER "*" CONTRACTION
+    "|\\p{N}{1,3}"
+    "| ?[^" SPACE "\\p{L}\\p{N}]+[\\r\\n]*"
+    "|" SPACE "*[\\r\\n]+"
+    "|" SPACE "+(?!\\P{White_Space})"
+    "|" SPACE "+";
+// clang-format on
+
+typedef struct line_reader {
+    const char *next, *end;
+    size_t number; /* of the line given last, from 1 */
+} line_reader;
+
+/* Gives the next line that is not blank, without its ending. */
+static bool next_line(line_reader *lines, const char **line, size_t *bytes) {
+    while (lines->next < lines->end) {
+        const char *newline = memchr(lines->next, '\n', (size_t)(lines->end - lines->next));
+        *line = lines->next;
+        *bytes = (size_t)((newline != NULL ? newline : lines->end) - *line);
+        lines->next += *bytes + (newline != NULL);
+        lines->number++;
+        *bytes -= *bytes > 0 && (*line)[*bytes - 1] == '\r';
+        if (*bytes > 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* `out` has room for `bytes`. Returns how many it wrote, or 0 if the text is not base64. */
+static size_t decode_base64(const char *text, size_t bytes, char *out) {
+    static const char DIGITS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    if (bytes == 0 || bytes % 4 != 0) {
+        return 0;
+    }
+    size_t digits = bytes - (text[bytes - 1] != '=' ? 0 : text[bytes - 2] != '=' ? 1 : 2);
+    size_t written = 0;
+    unsigned bits = 0;
+    for (size_t i = 0; i < digits; i++) {
+        const char *digit = memchr(DIGITS, text[i], sizeof DIGITS - 1);
+        if (digit == NULL) {
+            return 0;
+        }
+        bits = bits << 6 | (unsigned)(digit - DIGITS);
+        if (i % 4 != 0) {
+            out[written++] = (char)(bits >> (6 - 2 * (i % 4)) & 0xff);
+        }
+    }
+    return written;
+}
+
+/* Each line is a token's bytes in base64, a space, and its rank. */
+static ts_status add_ranks(line_reader lines, int ranks, const char *path, ts_buffer *scratch,
+                           ts_vocabulary *vocabulary) {
+    const char *line;
+    size_t bytes;
+    while (next_line(&lines, &line, &bytes)) {
+        TS_TRY(ts_buffer_reserve(scratch, bytes));
+        const char *space = memchr(line, ' ', bytes);
+        size_t encoded = space != NULL ? (size_t)(space - line) : 0;
+        ts_token token = {scratch->data, decode_base64(line, encoded, scratch->data), TS_TOKEN_ORDINARY};
+        uint64_t rank = 0;
+        if (token.bytes == 0 ||
+            !ts_parse_decimal(line + encoded + 1, bytes - encoded - 1, (uint64_t)ranks - 1, &rank)) {
+            return TS_FAIL(TS_INVALID, "%s: line %zu is not base64, a space and a rank below %d", path, lines.number,
+                           ranks);
+        }
+        TS_TRY(ts_vocabulary_add(vocabulary, (int32_t)rank, token, path));
+    }
+    for (int value = 0; value < 256; value++) {
+        char byte = (char)value;
+        if (ts_vocabulary_find(vocabulary, &byte, 1) < 0) {
+            return TS_FAIL(TS_INVALID, "%s: has no token for the byte 0x%02x; it may be truncated", path, value);
+        }
+    }
+    return TS_OK;
+}
+
+static ts_status read_ranks(ts_mapped_file file, const char *path, ts_vocabulary **out) {
+    line_reader lines = {file.data + ts_byte_order_mark_bytes(file.data, file.bytes), file.data + file.bytes, 0};
+    int ranks = 0;
+    const char *line;
+    size_t bytes;
+    for (line_reader counter = lines; next_line(&counter, &line, &bytes);) {
+        if (++ranks > MAX_RANKS) {
+            return TS_FAIL(TS_UNSUPPORTED, "%s: has more than %d tokens", path, MAX_RANKS);
+        }
+    }
+    TS_TRY(ts_vocabulary_create(ranks + RESERVED_IDS, out));
+    ts_buffer scratch = {0};
+    ts_status status = add_ranks(lines, ranks, path, &scratch, *out);
+    ts_buffer_free(&scratch);
+    return status;
+}
+
+static ts_status add_named_tokens(ts_json_fields config, int ranks, ts_vocabulary *vocabulary) {
+    ts_json_fields added = ts_json_child(config, "added_tokens_decoder");
+    const char *key;
+    json_t *unused;
+    json_object_foreach((json_t *)added.object, key, unused) {
+        uint64_t id = 0;
+        if (!ts_parse_decimal(key, strlen(key), (uint64_t)ranks + RESERVED_IDS - 1, &id) || id < (uint64_t)ranks) {
+            return TS_FAIL(TS_MISMATCH,
+                           "%s: added token %s is not among the %d ids that follow the %d tokens of tiktoken.model, "
+                           "which may be truncated or another model's",
+                           config.file, key, RESERVED_IDS, ranks);
+        }
+        ts_json_fields entry = ts_json_child(added, key);
+        const char *content = ts_json_string_or(entry, "content", "");
+        ts_token_kind kind = ts_json_bool_or(entry, "special", false) ? TS_TOKEN_SPECIAL : TS_TOKEN_ADDED;
+        TS_TRY(*config.status);
+        TS_TRY(ts_vocabulary_add(vocabulary, (int32_t)id, (ts_token){content, strlen(content), kind}, config.file));
+    }
+    return *config.status;
+}
+
+/* Moonshot's tokenizer gives a spelling to each reserved id that the config leaves out. */
+static ts_status add_unnamed_tokens(int ranks, const char *path, ts_vocabulary *vocabulary) {
+    for (int32_t id = ranks; id < ts_vocabulary_size(vocabulary); id++) {
+        if (ts_vocabulary_token(vocabulary, id).kind == TS_TOKEN_ABSENT) {
+            char text[48];
+            size_t bytes = (size_t)snprintf(text, sizeof text, "<|reserved_token_%d|>", id);
+            TS_TRY(ts_vocabulary_add(vocabulary, id, (ts_token){text, bytes, TS_TOKEN_SPECIAL}, path));
+        }
+    }
+    return TS_OK;
+}
+
+static void add_end_token(const char *spelling, ts_tokenizer_definition *definition) {
+    int32_t id = ts_vocabulary_match_added(definition->vocabulary, spelling, strlen(spelling));
+    bool named = id >= 0 && ts_vocabulary_token(definition->vocabulary, id).bytes == strlen(spelling);
+    if (named && (definition->end_token_count == 0 || definition->end_tokens[0] != id)) {
+        definition->end_tokens[definition->end_token_count++] = id;
+    }
+}
+
+static ts_status read_config(const json_t *object, const char *path, ts_tokenizer_definition *definition) {
+    ts_status status = TS_OK;
+    ts_json_fields config = {object, path, &status};
+    int ranks = ts_vocabulary_size(definition->vocabulary);
+    TS_TRY(add_named_tokens(config, ranks, definition->vocabulary));
+    TS_TRY(add_unnamed_tokens(ranks, path, definition->vocabulary));
+    /* transformers saves a token either as its spelling or as an object that holds it. */
+    bool wrapped = json_is_object(ts_json_get(config, "eos_token"));
+    add_end_token(wrapped ? ts_json_string_or(ts_json_child(config, "eos_token"), "content", "")
+                          : ts_json_string_or(config, "eos_token", ""),
+                  definition);
+    add_end_token("<|im_end|>", definition);
+    return status;
+}
+
+static ts_status read_files(const char *ranks_path, const char *config_path, ts_tokenizer_definition *definition) {
+    ts_mapped_file file;
+    TS_TRY(ts_file_map(ranks_path, &file));
+    ts_status status = read_ranks(file, ranks_path, &definition->vocabulary);
+    ts_file_unmap(&file);
+    TS_TRY(status);
+    json_t *config;
+    TS_TRY(ts_json_load(config_path, &config));
+    status = read_config(config, config_path, definition);
+    json_decref(config);
+    return status;
+}
+
+ts_status ts_tiktoken_read(const char *folder, ts_tokenizer_definition *out) {
+    *out = (ts_tokenizer_definition){
+        .pattern = PATTERN, .slice_characters = SLICE_CHARACTERS, .run_characters = RUN_CHARACTERS};
+    char ranks_path[PATH_MAX];
+    char config_path[PATH_MAX];
+    TS_TRY(ts_path_join(folder, "tiktoken.model", ranks_path));
+    TS_TRY(ts_path_join(folder, "tokenizer_config.json", config_path));
+    if (!ts_path_is_present(ranks_path)) {
+        return TS_FAIL(TS_NOT_FOUND, "%s: has no tokenizer (no tiktoken.model), so it takes only token ids", folder);
+    }
+    /* From here on, a missing file means a broken tokenizer, not an absent one. */
+    ts_status status = read_files(ranks_path, config_path, out);
+    return status == TS_NOT_FOUND ? TS_INVALID : status;
+}
