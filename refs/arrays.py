@@ -38,17 +38,8 @@ def store_as(values: Array, dtype: str) -> Array:
     return to_bf16(values) if dtype == "bf16" else values.astype({"f16": np.float16, "f32": np.float32}[dtype])
 
 
-def quantize_int4(weights: Array, scale_dtype: str) -> tuple[Array, Array]:
-    """[out, in] floats as compressed-tensors holds them: int32 words [out, in / 8] and scales [out, in / 32]."""
-    groups = weights.reshape(len(weights), -1, INT4_GROUP)
-    scales = store_as(np.maximum(np.abs(groups).max(-1) / 7.5, 1e-6), scale_dtype)
-    nibbles = np.clip(np.rint(groups / to_float32(scales)[..., None]) + 8, 0, 15).astype(np.uint32)
-    words = np.bitwise_or.reduce(nibbles.reshape(len(weights), -1, 8) << _NIBBLE_SHIFTS, axis=-1)
-    return words.view(np.int32), scales
-
-
 def dequantize_int4(words: Array, scales: Array) -> Array:
-    """Float32 [out, in]: (nibble - 8) * scale."""
+    """compressed-tensors' int32 words [out, in / 8] and scales [out, in / 32] as float32: (nibble - 8) * scale."""
     nibbles = (words.view(np.uint32)[..., None] >> _NIBBLE_SHIFTS) & 15
     groups = nibbles.reshape(len(words), -1, INT4_GROUP).astype(np.float32) - 8
     return np.reshape(groups * to_float32(scales)[..., None], (len(words), -1))

@@ -1,0 +1,318 @@
+"""Seeded random-weight targets and drafters of any size, in the published formats.
+
+    write_target(folder, TINY, shards=3)
+    write_drafter(other_folder, TINY, DrafterSpec(window=16))
+
+Vary a preset with dataclasses.replace. The weights are scaled so that attention, routing and logits are far from
+uniform: a mistake in any of them changes the text.
+"""
+
+import base64
+import itertools
+import string
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from refs.arrays import INT4_GROUP, Array, store_as
+from refs.checkpoint import Checkpoint, Config, write_json
+
+SPECIAL_TOKENS = 256  # Kimi's tokenizer ends with this many, named or not
+_SPECIAL_NAMES = {0: "[BOS]", 1: "[EOS]", 2: "<|im_end|>", 3: "<|im_user|>", 4: "<|im_assistant|>"}
+_SPECIAL_NAMES |= {10: "<|im_system|>", 17: "<|im_middle|>", 254: "[UNK]", 255: "[PAD]"}
+_TORCH_DTYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32"}
+_NIBBLE_DEVIATION = 4.6  # of a uniform nibble
+
+# The short original context puts YaRN's ramp among the pairs that turn within a test's few hundred tokens.
+_YARN = {"type": "yarn", "factor": 8.0, "original_max_position_embeddings": 256, "beta_fast": 32.0, "beta_slow": 1.0}
+_YARN |= {"mscale": 1.0, "mscale_all_dim": 1.0}
+
+_INT4_WEIGHTS = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "group_size": INT4_GROUP}
+_INT4_CONFIG = {
+    "quant_method": "compressed-tensors",
+    "format": "pack-quantized",
+    "quantization_status": "compressed",
+    "config_groups": {"group_0": {"targets": ["Linear"], "weights": _INT4_WEIGHTS}},
+    "ignore": ["lm_head", "re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*mlp\.(gate|up|gate_up|down)_proj.*"],
+}
+
+
+@dataclass(frozen=True)
+class TargetSpec:
+    vocabulary: int = 768
+    hidden: int = 64
+    layers: int = 3
+    heads: int = 4
+    query_rank: int | None = 48
+    latent_rank: int = 32
+    plain_width: int = 16
+    rope_width: int = 8
+    value_width: int = 16
+    dense_layers: int = 1
+    dense_width: int = 128
+    experts: int = 8
+    experts_per_token: int = 2
+    expert_width: int = 32
+    shared_experts: int = 1
+    groups: int = 1
+    kept_groups: int = 1
+    normalize_routing: bool = True
+    max_context: int = 8192
+    yarn: bool = True
+    interleaved: bool = True
+    tied_head: bool = False
+    dtype: str = "bf16"  # or "f16" or "f32"
+    int4: bool = True  # the routed experts; needs hidden and expert_width to be multiples of 32
+    nested: bool = True  # Kimi's text_config and tensor prefix, or else DeepSeek's flat layout
+    # A byte-level tiktoken.model, which needs a vocabulary of 512 or more. Special tokens, the end token among them,
+    # then get a logit of 0, so greedy text runs on without them. A model with no tokenizer has no end token.
+    tokenizer: bool = True
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class DrafterSpec:
+    layers: int = 2
+    heads: int = 4
+    kv_heads: int = 2
+    head_width: int = 16
+    mlp_width: int = 96
+    block: int = 8
+    taps: tuple[int, ...] | None = None  # None is the target's first and last layers
+    window: int | None = None  # if set, every layer slides but the last of several
+    causal: bool | None = None  # `is_causal`; None leaves it to each layer's type
+    max_context: int = 8192
+    yarn: bool = True
+    dtype: str = "bf16"
+    seed: int = 1
+
+
+TINY = TargetSpec()
+TINY_DRAFTER = DrafterSpec()
+
+# The head sizes of all real MLA models, and widths that the tuned GPU kernels take.
+REAL_HEADS = TargetSpec(
+    vocabulary=1024,
+    hidden=128,
+    query_rank=64,
+    latent_rank=512,
+    plain_width=128,
+    rope_width=64,
+    value_width=128,
+    dense_width=256,
+    expert_width=64,
+)
+REAL_HEADS_DRAFTER = DrafterSpec(head_width=128, mlp_width=256)
+
+
+class _Weights:
+    """Draws tensors and collects them by name. A matrix multiplies the size of its input's elements by `gain`."""
+
+    def __init__(self, seed: int, dtype: str, prefix: str = "") -> None:
+        self.tensors: dict[str, Array] = {}
+        self._random = np.random.default_rng(seed)
+        self._dtype = dtype
+        self._prefix = prefix
+
+    def normal(self, *shape: int) -> Array:
+        return self._random.standard_normal(shape, np.float32)
+
+    def put(self, name: str, values: Array, dtype: str | None = None) -> None:
+        self.tensors[self._prefix + name] = store_as(values, dtype or self._dtype)
+
+    def norm(self, module: str, width: int, gain: float = 1.0) -> None:
+        self.put(f"{module}.weight", gain * (1 + 0.2 * self.normal(width)))
+
+    def matrix(self, module: str, outputs: int, inputs: int, gain: float = 1.0) -> None:
+        self.put(f"{module}.weight", self.normal(outputs, inputs) * (gain * inputs**-0.5))
+
+    def int4_matrix(self, module: str, outputs: int, inputs: int, gain: float = 1.0) -> None:
+        words = self._random.integers(0, 2**32, (outputs, inputs // 8), np.uint32)
+        spread = self._random.uniform(0.5, 1.5, (outputs, inputs // INT4_GROUP))
+        self.tensors[f"{self._prefix}{module}.weight_packed"] = words.view(np.int32)
+        self.put(f"{module}.weight_scale", spread * (gain * inputs**-0.5 / _NIBBLE_DEVIATION))
+        self.tensors[f"{self._prefix}{module}.weight_shape"] = np.array([outputs, inputs], np.int32)
+
+    def mlp(self, module: str, hidden: int, width: int, gain: float = 1.0, int4: bool = False) -> None:
+        matrix = self.int4_matrix if int4 else self.matrix
+        matrix(f"{module}.gate_proj", width, hidden)
+        matrix(f"{module}.up_proj", width, hidden)
+        matrix(f"{module}.down_proj", hidden, width, gain)
+
+    def layer_norms(self, layer: str, hidden: int) -> None:
+        self.norm(f"{layer}.input_layernorm", hidden)
+        self.norm(f"{layer}.post_attention_layernorm", hidden)
+
+
+def _shared_config(target: TargetSpec, spec: TargetSpec | DrafterSpec) -> Config:
+    return {
+        "dtype": _TORCH_DTYPES[spec.dtype],
+        "vocab_size": target.vocabulary,
+        "hidden_size": target.hidden,
+        "num_hidden_layers": spec.layers,
+        "num_attention_heads": spec.heads,
+        "hidden_act": "silu",
+        "attention_bias": False,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 10000.0,
+        "rope_scaling": dict(_YARN) if spec.yarn else None,
+        "max_position_embeddings": spec.max_context,
+    }
+
+
+def target_config(spec: TargetSpec) -> Config:
+    both_levels = {
+        "tie_word_embeddings": spec.tied_head,
+        "eos_token_id": spec.vocabulary - SPECIAL_TOKENS + 2 if spec.tokenizer else None,
+    }
+    config = {
+        "architectures": ["DeepseekV3ForCausalLM"],
+        "model_type": "kimi_k2" if spec.nested else "deepseek_v3",
+        **_shared_config(spec, spec),
+        **both_levels,
+        "num_key_value_heads": spec.heads,
+        "q_lora_rank": spec.query_rank,
+        "kv_lora_rank": spec.latent_rank,
+        "qk_nope_head_dim": spec.plain_width,
+        "qk_rope_head_dim": spec.rope_width,
+        "v_head_dim": spec.value_width,
+        "first_k_dense_replace": spec.dense_layers,
+        "intermediate_size": spec.dense_width,
+        "moe_layer_freq": 1,
+        "moe_intermediate_size": spec.expert_width,
+        "n_routed_experts": spec.experts,
+        "num_experts_per_tok": spec.experts_per_token,
+        "n_shared_experts": spec.shared_experts,
+        "n_group": spec.groups,
+        "topk_group": spec.kept_groups,
+        "scoring_func": "sigmoid",
+        "topk_method": "noaux_tc",
+        "norm_topk_prob": spec.normalize_routing,
+        "routed_scaling_factor": 2.5,
+    }
+    if not spec.interleaved:
+        config["rope_interleave"] = False
+    if spec.int4:
+        config["quantization_config"] = _INT4_CONFIG
+    if not spec.nested:
+        return config
+    top = {"architectures": ["KimiK25ForConditionalGeneration"], "model_type": "kimi_k25", "dtype": config["dtype"]}
+    return {**top, **both_levels, "text_config": config}
+
+
+def _add_mla(weights: _Weights, name: str, spec: TargetSpec) -> None:
+    query_width = spec.heads * (spec.plain_width + spec.rope_width)
+    if spec.query_rank:
+        weights.matrix(f"{name}.q_a_proj", spec.query_rank, spec.hidden)
+        weights.norm(f"{name}.q_a_layernorm", spec.query_rank)
+        weights.matrix(f"{name}.q_b_proj", query_width, spec.query_rank, gain=1.5)
+    else:
+        weights.matrix(f"{name}.q_proj", query_width, spec.hidden, gain=1.5)
+    weights.matrix(f"{name}.kv_a_proj_with_mqa", spec.latent_rank + spec.rope_width, spec.hidden)
+    weights.norm(f"{name}.kv_a_layernorm", spec.latent_rank)
+    weights.matrix(f"{name}.kv_b_proj", spec.heads * (spec.plain_width + spec.value_width), spec.latent_rank)
+    weights.matrix(f"{name}.o_proj", spec.hidden, spec.heads * spec.value_width)
+
+
+def _add_experts(weights: _Weights, name: str, spec: TargetSpec) -> None:
+    weights.matrix(f"{name}.gate", spec.experts, spec.hidden)
+    weights.put(f"{name}.gate.e_score_correction_bias", 0.1 * weights.normal(spec.experts), "f32")
+    for expert in range(spec.experts):
+        weights.mlp(f"{name}.experts.{expert}", spec.hidden, spec.expert_width, gain=0.5, int4=spec.int4)
+    if spec.shared_experts:
+        weights.mlp(f"{name}.shared_experts", spec.hidden, spec.shared_experts * spec.expert_width)
+
+
+def random_target(spec: TargetSpec) -> Checkpoint:
+    weights = _Weights(spec.seed, spec.dtype, "language_model." if spec.nested else "")
+    head = weights.normal(spec.vocabulary, spec.hidden) * (3 * spec.hidden**-0.5)
+    if spec.tokenizer:
+        head[-SPECIAL_TOKENS:] = 0
+    weights.put("model.embed_tokens.weight", head if spec.tied_head else weights.normal(spec.vocabulary, spec.hidden))
+    for layer in range(spec.layers):
+        name = f"model.layers.{layer}"
+        weights.layer_norms(name, spec.hidden)
+        _add_mla(weights, f"{name}.self_attn", spec)
+        if layer < spec.dense_layers:
+            weights.mlp(f"{name}.mlp", spec.hidden, spec.dense_width)
+        else:
+            _add_experts(weights, f"{name}.mlp", spec)
+    weights.norm("model.norm", spec.hidden)
+    if not spec.tied_head:
+        weights.put("lm_head.weight", head)
+    return Checkpoint(target_config(spec), weights.tensors)
+
+
+def drafter_config(target: TargetSpec, spec: DrafterSpec) -> Config:
+    sliding = max(spec.layers - 1, 1) if spec.window else 0
+    taps = spec.taps or sorted({0, target.layers - 1})
+    config = {
+        "architectures": ["DFlashDraftModel"],
+        "model_type": "qwen3",
+        **_shared_config(target, spec),
+        "intermediate_size": spec.mlp_width,
+        "num_key_value_heads": spec.kv_heads,
+        "head_dim": spec.head_width,
+        "block_size": spec.block,
+        "num_target_layers": target.layers,
+        "dflash_config": {"target_layer_ids": list(taps), "mask_token_id": target.vocabulary - 2},
+        "layer_types": ["sliding_attention"] * sliding + ["full_attention"] * (spec.layers - sliding),
+        "sliding_window": spec.window,
+    }
+    return config if spec.causal is None else config | {"is_causal": spec.causal}
+
+
+def random_drafter(target: TargetSpec, spec: DrafterSpec) -> Checkpoint:
+    config = drafter_config(target, spec)
+    weights = _Weights(spec.seed, spec.dtype)
+    weights.matrix("fc", target.hidden, len(config["dflash_config"]["target_layer_ids"]) * target.hidden)
+    weights.norm("hidden_norm", target.hidden)
+    for layer in range(spec.layers):
+        name = f"layers.{layer}"
+        weights.layer_norms(name, target.hidden)
+        for projection, heads in ("q_proj", spec.heads), ("k_proj", spec.kv_heads), ("v_proj", spec.kv_heads):
+            weights.matrix(f"{name}.self_attn.{projection}", heads * spec.head_width, target.hidden)
+        weights.norm(f"{name}.self_attn.q_norm", spec.head_width, gain=2.0)
+        weights.norm(f"{name}.self_attn.k_norm", spec.head_width)
+        weights.matrix(f"{name}.self_attn.o_proj", target.hidden, spec.heads * spec.head_width)
+        weights.mlp(f"{name}.mlp", target.hidden, spec.mlp_width)
+    weights.norm("norm", target.hidden)
+    return Checkpoint(config, weights.tensors)
+
+
+def write_tokenizer(folder: Path, vocabulary: int) -> None:
+    """Kimi's two files: the 256 bytes, then ever longer strings of spaces and letters, then the special tokens."""
+    ordinary = vocabulary - SPECIAL_TOKENS
+    if ordinary < 256:
+        raise ValueError(f"a vocabulary of {vocabulary} has no room for the bytes and the special tokens")
+    letters = string.ascii_lowercase
+    words = (
+        (first + "".join(rest)).encode()
+        for length in itertools.count(1)
+        for first in " " + letters
+        for rest in itertools.product(letters, repeat=length)
+    )
+    tokens = itertools.islice(itertools.chain((bytes([byte]) for byte in range(256)), words), ordinary)
+    lines = (f"{base64.b64encode(token).decode()} {rank}\n" for rank, token in enumerate(tokens))
+    (folder / "tiktoken.model").write_text("".join(lines))
+    named = {str(ordinary + offset): {"content": name, "special": True} for offset, name in _SPECIAL_NAMES.items()}
+    roles = {"bos_token": "[BOS]", "eos_token": "[EOS]", "unk_token": "[UNK]", "pad_token": "[PAD]"}
+    write_json(
+        folder / "tokenizer_config.json",
+        {"tokenizer_class": "TikTokenTokenizer", "added_tokens_decoder": named, **roles},
+    )
+
+
+def write_target(folder: Path, spec: TargetSpec = TINY, shards: int = 1) -> Checkpoint:
+    checkpoint = random_target(spec)
+    checkpoint.write_folder(folder, shards)
+    if spec.tokenizer:
+        write_tokenizer(folder, spec.vocabulary)
+    return checkpoint
+
+
+def write_drafter(folder: Path, target: TargetSpec = TINY, spec: DrafterSpec = TINY_DRAFTER) -> Checkpoint:
+    checkpoint = random_drafter(target, spec)
+    checkpoint.write_folder(folder)
+    return checkpoint
