@@ -49,7 +49,7 @@ static ts_status check_rules(const ts_commit_rules *rules) {
         return TS_FAIL(TS_INVALID, "stop strings need a tokenizer, and this model has none");
     }
     for (size_t i = 0; i < rules->stop_string_count; i++) {
-        size_t bytes = strlen(rules->stop_strings[i]);
+        size_t bytes = rules->stop_string_bytes[i];
         if (bytes == 0 || bytes > TS_MAX_STOP_STRING_BYTES) {
             return TS_FAIL(TS_INVALID, "stop string %zu has %zu bytes; it must have from 1 to %d", i + 1, bytes,
                            TS_MAX_STOP_STRING_BYTES);
@@ -69,8 +69,8 @@ static size_t advance(const stop_matcher *stop, size_t matched, char byte) {
     return matched + (stop->text[matched] == byte);
 }
 
-static void prepare_stop(stop_matcher *stop, const char *text) {
-    stop->bytes = strlen(text);
+static void prepare_stop(stop_matcher *stop, const char *text, size_t bytes) {
+    stop->bytes = bytes;
     memcpy(stop->text, text, stop->bytes);
     for (size_t i = 1; i < stop->bytes; i++) {
         stop->fallback[i] = (uint16_t)advance(stop, stop->fallback[i - 1], text[i]);
@@ -101,7 +101,7 @@ ts_status ts_commit_create(const ts_commit_rules *rules, ts_commit **out) {
     commit->max_tokens = rules->max_tokens;
     commit->stop_count = rules->stop_string_count;
     for (size_t i = 0; i < commit->stop_count; i++) {
-        prepare_stop(&commit->stops[i], rules->stop_strings[i]);
+        prepare_stop(&commit->stops[i], rules->stop_strings[i], rules->stop_string_bytes[i]);
     }
     ts_status status = gather_final_tokens(rules, &commit->final_tokens);
     if (status != TS_OK) {

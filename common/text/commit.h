@@ -34,8 +34,9 @@ typedef struct ts_commit_rules {
     const int32_t *stop_tokens;
     size_t stop_token_count;
 
-    /* UTF-8, not empty. The text ends before the earliest one that the last token completed. */
+    /* UTF-8, not empty and not terminated. The text ends before the earliest one that the last token completed. */
     const char *const *stop_strings;
+    const size_t *stop_string_bytes; /* [stop_string_count] */
     size_t stop_string_count;
 } ts_commit_rules;
 
