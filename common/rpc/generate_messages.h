@@ -3,15 +3,10 @@
 #ifndef TS_COMMON_RPC_GENERATE_MESSAGES_H
 #define TS_COMMON_RPC_GENERATE_MESSAGES_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "common/rpc/text.h"
 
-/* UTF-8 that may hold U+0000 and is not terminated. */
-typedef struct ts_rpc_text {
-    const char *data;
-    size_t bytes;
-} ts_rpc_text;
+#include <stdbool.h>
+#include <stdint.h>
 
 typedef struct ts_generate_request {
     bool has_text; /* the prompt is `text`; otherwise it is `token_ids` */

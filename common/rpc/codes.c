@@ -1,0 +1,29 @@
+#include "common/rpc/codes.h"
+
+#include <grpc/status.h>
+#include <stddef.h>
+
+static const grpc_status_code CODES[] = {
+    [TS_OK] = GRPC_STATUS_OK,
+    [TS_INVALID] = GRPC_STATUS_INVALID_ARGUMENT,
+    [TS_NOT_FOUND] = GRPC_STATUS_NOT_FOUND,
+    [TS_MISMATCH] = GRPC_STATUS_FAILED_PRECONDITION,
+    [TS_UNSUPPORTED] = GRPC_STATUS_UNIMPLEMENTED,
+    [TS_EXHAUSTED] = GRPC_STATUS_RESOURCE_EXHAUSTED,
+    [TS_UNAVAILABLE] = GRPC_STATUS_UNAVAILABLE,
+    [TS_CANCELLED] = GRPC_STATUS_CANCELLED,
+    [TS_INTERNAL] = GRPC_STATUS_INTERNAL,
+};
+
+int ts_status_to_grpc(ts_status status) {
+    return (int)CODES[status];
+}
+
+ts_status ts_status_from_grpc(int code) {
+    for (size_t status = 0; status < sizeof CODES / sizeof *CODES; status++) {
+        if ((int)CODES[status] == code) {
+            return (ts_status)status;
+        }
+    }
+    return TS_INTERNAL;
+}

@@ -1,0 +1,12 @@
+/* The one mapping between the project's statuses and gRPC's codes. */
+#ifndef TS_COMMON_RPC_CODES_H
+#define TS_COMMON_RPC_CODES_H
+
+#include "kernels/status.h"
+
+int ts_status_to_grpc(ts_status status);
+
+/* A code that no status maps to gives TS_INTERNAL. */
+ts_status ts_status_from_grpc(int code);
+
+#endif

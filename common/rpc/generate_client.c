@@ -1,0 +1,56 @@
+#include "common/rpc/generate_client.h"
+
+#include "common/rpc/client.h"
+#include "common/rpc/generate_codec.h"
+
+typedef struct call {
+    const char *address;
+    ts_loop *loop;
+    ts_stream *stream;
+    const ts_generate_listener *listener;
+    bool finished;
+} call;
+
+static ts_status deliver(call *self, ts_packet *packet) {
+    ts_generate_response response;
+    TS_TRY(ts_generate_response_read(packet, &response));
+    self->finished = response.finished;
+    return self->listener->on_response(self->listener->context, &response);
+}
+
+static ts_status listen_to_the_end(call *self) {
+    while (!ts_stream_ended(self->stream)) {
+        if (self->listener->cancel != NULL && *self->listener->cancel) {
+            return TS_FAIL(TS_CANCELLED, "the request was cancelled");
+        }
+        ts_loop_wait(self->loop);
+        ts_packet *packet = ts_stream_take(self->stream);
+        if (packet != NULL) {
+            ts_status status = deliver(self, packet);
+            ts_packet_destroy(packet);
+            TS_TRY(status);
+        }
+    }
+    ts_status status = ts_stream_outcome(self->stream);
+    if (status == TS_UNAVAILABLE) {
+        return TS_FAIL(status, "the drafter at %s: %s", self->address, ts_error_message());
+    }
+    if (status == TS_OK && !self->finished) {
+        return TS_FAIL(TS_INTERNAL, "the drafter at %s ended the call without a result", self->address);
+    }
+    return status;
+}
+
+ts_status ts_generate_call(const char *address, const ts_generate_request *request,
+                           const ts_generate_listener *listener) {
+    call self = {.address = address, .loop = ts_loop_create(), .listener = listener};
+    ts_status status = ts_client_call(self.loop, address, TS_GENERATE_METHOD, &self.stream);
+    if (status == TS_OK) {
+        ts_generate_request_send(self.stream, request);
+        ts_stream_end_output(self.stream);
+        status = listen_to_the_end(&self);
+        ts_stream_abort(self.stream, TS_CANCELLED);
+    }
+    ts_loop_destroy(self.loop);
+    return status;
+}

@@ -1,0 +1,127 @@
+#include "common/rpc/generate_codec.h"
+
+#include "common/rpc/internal.h"
+#include "common/text/utf8.h"
+
+#include <grpc/support/alloc.h>
+#include <treespec/v1/drafter.pb-c.h>
+
+void ts_generate_request_send(ts_stream *stream, const ts_generate_request *request) {
+    Treespec__V1__GenerateRequest wire = TREESPEC__V1__GENERATE_REQUEST__INIT;
+    Treespec__V1__TokenIds ids = TREESPEC__V1__TOKEN_IDS__INIT;
+    if (request->has_text) {
+        wire.prompt_case = TREESPEC__V1__GENERATE_REQUEST__PROMPT_TEXT;
+        wire.text = ts_wire_bytes(request->text.data, request->text.bytes);
+    } else {
+        ids.ids = (int32_t *)request->token_ids;
+        ids.n_ids = request->token_count;
+        wire.prompt_case = TREESPEC__V1__GENERATE_REQUEST__PROMPT_TOKEN_IDS;
+        wire.token_ids = &ids;
+    }
+    wire.max_tokens = request->max_tokens;
+    Treespec__V1__Sampling sampling = ts_wire_sampling(request->temperature, request->seed);
+    wire.sampling = &sampling;
+    if (request->has_budget) {
+        wire.tree_size_case = TREESPEC__V1__GENERATE_REQUEST__TREE_SIZE_BUDGET;
+        wire.budget = request->budget;
+    }
+    wire.n_stop = request->stop_count;
+    wire.stop = gpr_malloc(request->stop_count * sizeof *wire.stop);
+    for (size_t i = 0; i < request->stop_count; i++) {
+        wire.stop[i] = ts_wire_bytes(request->stops[i].data, request->stops[i].bytes);
+    }
+    wire.stop_token_ids = (int32_t *)request->stop_token_ids;
+    wire.n_stop_token_ids = request->stop_token_count;
+    wire.ignore_end_tokens = request->ignore_end_tokens;
+    wire.parse_special = request->parse_special;
+    ts_stream_send(stream, &wire.base);
+    gpr_free(wire.stop);
+}
+
+static ts_status read_text(ProtobufCBinaryData wire, const char *what, ts_rpc_text *out) {
+    *out = (ts_rpc_text){wire.len > 0 ? (const char *)wire.data : "", wire.len};
+    return ts_utf8_valid_bytes(out->data, out->bytes) == out->bytes
+               ? TS_OK
+               : TS_FAIL(TS_INVALID, "%s is not valid UTF-8", what);
+}
+
+ts_status ts_generate_request_read(ts_packet *packet, ts_generate_request *out) {
+    void *message;
+    TS_TRY(ts_packet_unpack(packet, &treespec__v1__generate_request__descriptor, &message));
+    const Treespec__V1__GenerateRequest *wire = message;
+    ts_rpc_text *stops = ts_packet_alloc(packet, wire->n_stop * sizeof *stops);
+    *out = (ts_generate_request){
+        .has_text = wire->prompt_case == TREESPEC__V1__GENERATE_REQUEST__PROMPT_TEXT,
+        .max_tokens = wire->max_tokens,
+        .temperature = wire->sampling != NULL ? wire->sampling->temperature : 0,
+        .seed = wire->sampling != NULL ? wire->sampling->seed : 0,
+        .has_budget = wire->tree_size_case == TREESPEC__V1__GENERATE_REQUEST__TREE_SIZE_BUDGET,
+        .budget = wire->budget,
+        .stops = stops,
+        .stop_count = wire->n_stop,
+        .stop_token_ids = wire->stop_token_ids,
+        .stop_token_count = wire->n_stop_token_ids,
+        .ignore_end_tokens = wire->ignore_end_tokens,
+        .parse_special = wire->parse_special,
+    };
+    if (wire->prompt_case == TREESPEC__V1__GENERATE_REQUEST__PROMPT_TOKEN_IDS) {
+        out->token_ids = wire->token_ids->ids;
+        out->token_count = wire->token_ids->n_ids;
+    }
+    for (size_t i = 0; i < wire->n_stop; i++) {
+        TS_TRY(read_text(wire->stop[i], "a stop string", &stops[i]));
+    }
+    return out->has_text ? read_text(wire->text, "the prompt", &out->text) : TS_OK;
+}
+
+void ts_generate_response_send(ts_stream *stream, const ts_generate_response *response) {
+    Treespec__V1__GenerateResponse wire = TREESPEC__V1__GENERATE_RESPONSE__INIT;
+    wire.prompt_ids = (int32_t *)response->prompt_ids;
+    wire.n_prompt_ids = response->prompt_count;
+    wire.token_ids = (int32_t *)response->token_ids;
+    wire.n_token_ids = response->token_count;
+    wire.logprobs = (float *)response->logprobs;
+    wire.n_logprobs = response->token_count;
+    wire.text = ts_wire_bytes(response->text.data, response->text.bytes);
+    Treespec__V1__Finish finish = TREESPEC__V1__FINISH__INIT;
+    if (response->finished) {
+        finish.reason = response->finish.stopped ? TREESPEC__V1__FINISH_REASON__FINISH_REASON_STOP
+                                                 : TREESPEC__V1__FINISH_REASON__FINISH_REASON_LENGTH;
+        finish.prompt_tokens = response->finish.prompt_tokens;
+        finish.completion_tokens = response->finish.completion_tokens;
+        finish.accept_lengths = (uint32_t *)response->finish.accept_lengths;
+        finish.n_accept_lengths = response->finish.rounds;
+        finish.prefill_seconds = response->finish.prefill_seconds;
+        finish.decode_seconds = response->finish.decode_seconds;
+        wire.finish = &finish;
+    }
+    ts_stream_send(stream, &wire.base);
+}
+
+ts_status ts_generate_response_read(ts_packet *packet, ts_generate_response *out) {
+    void *message;
+    TS_TRY(ts_packet_unpack(packet, &treespec__v1__generate_response__descriptor, &message));
+    const Treespec__V1__GenerateResponse *wire = message;
+    if (wire->n_logprobs != wire->n_token_ids) {
+        return TS_FAIL(TS_INVALID, "a response has %zu tokens but %zu log-probabilities", wire->n_token_ids,
+                       wire->n_logprobs);
+    }
+    *out = (ts_generate_response){.prompt_ids = wire->prompt_ids,
+                                  .prompt_count = wire->n_prompt_ids,
+                                  .token_ids = wire->token_ids,
+                                  .logprobs = wire->logprobs,
+                                  .token_count = wire->n_token_ids,
+                                  .finished = wire->finish != NULL};
+    if (wire->finish != NULL) {
+        out->finish = (ts_generate_finish){
+            .stopped = wire->finish->reason == TREESPEC__V1__FINISH_REASON__FINISH_REASON_STOP,
+            .prompt_tokens = wire->finish->prompt_tokens,
+            .completion_tokens = wire->finish->completion_tokens,
+            .accept_lengths = wire->finish->accept_lengths,
+            .rounds = wire->finish->n_accept_lengths,
+            .prefill_seconds = wire->finish->prefill_seconds,
+            .decode_seconds = wire->finish->decode_seconds,
+        };
+    }
+    return read_text(wire->text, "a response's text", &out->text);
+}

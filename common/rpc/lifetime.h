@@ -1,0 +1,15 @@
+/* How a service's process ends on SIGTERM or SIGINT: always with exit code 0. */
+#ifndef TS_COMMON_RPC_LIFETIME_H
+#define TS_COMMON_RPC_LIFETIME_H
+
+#include <stdbool.h>
+
+/* From now on a signal ends the process at once. For loading, which can take minutes and has nothing to save. */
+void ts_lifetime_loading(void);
+
+/* From now on a signal only sets ts_lifetime_stopping. */
+void ts_lifetime_serving(void);
+
+bool ts_lifetime_stopping(void);
+
+#endif
