@@ -1,0 +1,141 @@
+"""Whole models: bundles with golden tokens, and target and drafter folders with their tensors along one text."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from refs.cases import Case, int32
+from refs.dflash import Drafter
+from refs.random_models import (
+    REAL_HEADS,
+    REAL_HEADS_DRAFTER,
+    TINY,
+    DrafterSpec,
+    TargetSpec,
+    random_target,
+    write_drafter,
+    write_target,
+)
+from refs.target import Target
+
+PROMPT_TOKENS = 37
+GOLDEN_TOKENS = 65  # one from the prefill, then eight rounds of eight
+
+# Both are many times what a different order of float32 sums can move.
+LOGIT_MARGIN = 0.01
+ROUTING_MARGIN = 5e-5
+
+BUNDLES = {
+    "model_yarn_int4": TargetSpec(
+        vocabulary=512,
+        hidden=256,
+        layers=4,
+        heads=4,
+        query_rank=96,
+        latent_rank=64,
+        plain_width=32,
+        rope_width=16,
+        value_width=32,
+        dense_layers=1,
+        dense_width=384,
+        experts=8,
+        expert_width=96,
+        tokenizer=False,
+    ),
+    "model_neox_groups": TargetSpec(
+        vocabulary=400,
+        hidden=192,
+        layers=6,
+        heads=6,
+        query_rank=None,
+        latent_rank=48,
+        plain_width=24,
+        rope_width=12,
+        value_width=20,
+        dense_layers=2,
+        dense_width=250,
+        experts=6,
+        experts_per_token=3,
+        expert_width=44,
+        shared_experts=2,
+        groups=3,
+        kept_groups=2,
+        yarn=False,
+        interleaved=False,
+        dtype="f16",
+        int4=False,
+        nested=False,
+        tokenizer=False,
+    ),
+}
+
+_WINDOW = 24
+_ODD_TARGET = TargetSpec(
+    vocabulary=301,
+    hidden=50,
+    heads=3,
+    query_rank=21,
+    latent_rank=19,
+    plain_width=7,
+    rope_width=6,
+    value_width=9,
+    dense_layers=0,
+    experts=5,
+    expert_width=13,
+    shared_experts=0,
+    normalize_routing=False,
+    tied_head=True,
+    dtype="f32",
+    int4=False,
+    nested=False,
+    tokenizer=False,
+)
+PAIRS = {
+    "tiny": (TINY, DrafterSpec()),
+    "causal": (replace(TINY, dense_layers=3), DrafterSpec(causal=True, taps=(2, 0, 1))),
+    "sliding": (TINY, DrafterSpec(layers=3, window=_WINDOW, block=16)),
+    "sliding_two_way": (TINY, DrafterSpec(layers=3, window=_WINDOW, causal=False, dtype="f16")),
+    "odd_sizes": (_ODD_TARGET, DrafterSpec(heads=3, kv_heads=1, head_width=10, mlp_width=37, block=5, yarn=False)),
+    "real_heads": (REAL_HEADS, replace(REAL_HEADS_DRAFTER, window=_WINDOW)),
+}
+# On both sides of the window, for a block's first row and its last, and of a page edge.
+_CONTEXT_LENGTHS = [1, _WINDOW - 8, _WINDOW - 7, _WINDOW - 1, _WINDOW, _WINDOW + 1, 60, 64, 131]
+
+
+def write_bundle(path: Path, spec: TargetSpec) -> None:
+    """Tries prompts until one's greedy text is varied, and hangs on no near tie of tokens or experts."""
+    checkpoint = random_target(spec)
+    target = Target(checkpoint)
+    random = np.random.default_rng(0)
+    while True:
+        prompt = random.integers(spec.vocabulary, size=PROMPT_TOKENS).tolist()
+        tokens = target.generate(prompt, GOLDEN_TOKENS)
+        whole = target.forward(prompt + tokens[:-1])
+        logits = whole.logits[-GOLDEN_TOKENS:]
+        margin = np.diff(np.sort(logits)[:, -2:]).min()
+        if margin > LOGIT_MARGIN and whole.routing_margin > ROUTING_MARGIN and len(set(tokens)) > GOLDEN_TOKENS // 2:
+            break
+    checkpoint.write_bundle(path, {"prompt": int32(prompt), "golden_tokens": int32(tokens), "golden_logits": logits})
+
+
+def write_pair(folder: Path, target_spec: TargetSpec, drafter_spec: DrafterSpec) -> Case:
+    """Writes `target` and `drafter` in the folder. Draft i follows the text's first lengths[i] tokens."""
+    target = Target(write_target(folder / "target", target_spec, shards=2))
+    drafter = Drafter(write_drafter(folder / "drafter", target_spec, drafter_spec), target)
+    random = np.random.default_rng(0)
+    while True:
+        tokens = random.integers(target_spec.vocabulary, size=max(_CONTEXT_LENGTHS) + 1).tolist()
+        whole = target.forward(tokens)
+        if whole.routing_margin > ROUTING_MARGIN:
+            break
+    features = whole.features(drafter.taps)
+    context = drafter.context(features)
+    return {
+        "tokens": int32(tokens),
+        "target_logits": whole.logits,
+        "taps": features,
+        "context": context,
+        "lengths": int32(_CONTEXT_LENGTHS),
+        "draft_logits": np.stack([drafter.draft(context[:length], tokens[length]) for length in _CONTEXT_LENGTHS]),
+    }
