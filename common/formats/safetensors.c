@@ -33,7 +33,7 @@ static int read_sizes(const json_t *list, int64_t *out, size_t capacity) {
 
 static ts_status read_range(const ts_safetensors *file, const char *name, const json_t *entry, size_t *start,
                             size_t *bytes) {
-    int64_t range[2];
+    int64_t range[2] = {0};
     if (read_sizes(json_object_get(entry, "data_offsets"), range, 2) != 2 || range[0] > range[1]) {
         return TS_FAIL(TS_INVALID, "%s: tensor %s has malformed data_offsets", file->origin, name);
     }
