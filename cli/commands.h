@@ -1,0 +1,14 @@
+/* The commands of the treespec program. Each takes the words from its own name on, and returns the exit code. */
+#ifndef TS_CLI_COMMANDS_H
+#define TS_CLI_COMMANDS_H
+
+#include "common/base/options.h"
+
+int ts_command_generate(int argc, char **argv);
+int ts_command_serve(int argc, char **argv);
+int ts_command_tokenize(int argc, char **argv);
+
+/* --parse-special, which generate and tokenize share. */
+ts_option ts_parse_special_option(bool *value);
+
+#endif

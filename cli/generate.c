@@ -1,0 +1,168 @@
+/* treespec generate: one request, to a running drafter or to services started for it. */
+#include "cli/commands.h"
+#include "cli/ids.h"
+#include "cli/local_engine.h"
+#include "cli/process.h"
+#include "cli/report.h"
+#include "common/base/log.h"
+#include "common/rpc/address.h"
+#include "common/rpc/generate_client.h"
+#include "kernels/batch.h"
+
+#include <limits.h>
+#include <string.h>
+
+/* A dying service closes its connections a moment before it can be reaped. */
+static const double DEATH_NOTICE_SECONDS = 0.5;
+
+typedef struct generate_options {
+    ts_options table;
+    ts_engine_options engine;
+    const char *server;
+    const char *prompt, *prompt_file, *prompt_ids;
+    int max_tokens;
+    float temperature;
+    uint64_t seed;
+    int budget; /* -1 is auto */
+    ts_option_strings stops;
+    bool ignore_end_tokens, parse_special, json;
+} generate_options;
+
+static void declare_options(generate_options *to) {
+    *to = (generate_options){.max_tokens = 128, .budget = -1};
+    to->table.usage = "treespec generate (--model PATH | --server HOST:PORT) --prompt TEXT [options]";
+    to->table.about = "Continues a prompt, and streams the text to standard output. With --model it starts a verifier\n"
+                      "and a drafter on loopback, and stops them afterwards.";
+    const ts_option own[] = {
+        {"prompt", "TEXT", "the text to continue", TS_OPTION_STRING, .to.string = &to->prompt},
+        {"prompt-file", "PATH", "read it from a file; - is standard input", TS_OPTION_STRING,
+         .to.string = &to->prompt_file},
+        {"prompt-ids", "1,2,3", "give it as token ids", TS_OPTION_STRING, .to.string = &to->prompt_ids},
+        ts_parse_special_option(&to->parse_special),
+        {"max-tokens", "N", "the most tokens to generate", TS_OPTION_INT, .to.integer = &to->max_tokens, .min = 1,
+         .max = INT_MAX},
+        {"temperature", "T", "0 is greedy", TS_OPTION_FLOAT, .to.real = &to->temperature, .min = 0, .max = 1000},
+        {"seed", "S", "the same seed gives the same sample", TS_OPTION_UINT64, .to.uint64 = &to->seed},
+        {"budget", "N", "draft nodes a round; 0 is plain decoding", TS_OPTION_INT, .to.integer = &to->budget, .min = 0,
+         .max = TS_MAX_TREE_NODES - 1, .allows_auto = true},
+        {"stop", "TEXT", "end just before this text; may be repeated", TS_OPTION_STRINGS, .to.strings = &to->stops},
+        {"ignore-end-tokens", NULL, "go on past the model's end tokens", TS_OPTION_FLAG,
+         .to.flag = &to->ignore_end_tokens},
+        {"json", NULL, "print one JSON object instead of streaming", TS_OPTION_FLAG, .to.flag = &to->json},
+        {"server", "HOST:PORT", "use a running server instead of the options below", TS_OPTION_STRING,
+         .to.string = &to->server},
+    };
+    for (size_t i = 0; i < sizeof own / sizeof *own; i++) {
+        ts_options_add(&to->table, own[i]);
+    }
+    ts_engine_options_add(&to->table, &to->engine, TS_ROLE_BOTH);
+}
+
+static ts_status check_server(const generate_options *options) {
+    for (int i = 0; i < options->table.count; i++) {
+        const ts_option *option = &options->table.table[i];
+        if (option->given != NULL && ts_is_engine_option(option->name, TS_ROLE_BOTH) &&
+            strcmp(option->name, "quiet") != 0) {
+            return TS_FAIL(TS_INVALID, "--%s cannot be used with --server, whose own options decide it", option->name);
+        }
+    }
+    ts_status status = ts_address_check(options->server, NULL);
+    return status == TS_OK ? TS_OK : TS_FAIL(status, "--server: %s", ts_error_message());
+}
+
+static ts_status check_options(generate_options *options) {
+    if ((options->prompt != NULL) + (options->prompt_file != NULL) + (options->prompt_ids != NULL) != 1) {
+        return TS_FAIL(TS_INVALID, "exactly one of --prompt, --prompt-file and --prompt-ids is needed");
+    }
+    if (options->server != NULL) {
+        return check_server(options);
+    }
+    if (options->engine.model == NULL) {
+        return TS_FAIL(TS_INVALID, "--model or --server is needed; see --help");
+    }
+    return ts_engine_options_check(&options->engine);
+}
+
+/* Gives int32_t ids for --prompt-ids, and otherwise text. */
+static ts_status read_prompt(const generate_options *options, ts_buffer *prompt) {
+    if (options->prompt != NULL) {
+        return ts_buffer_append(prompt, options->prompt, strlen(options->prompt));
+    }
+    if (options->prompt_file != NULL) {
+        return ts_process_read(options->prompt_file, prompt);
+    }
+    ts_status status = ts_ids_parse(options->prompt_ids, prompt);
+    return status == TS_OK ? TS_OK : TS_FAIL(status, "--prompt-ids: %s", ts_error_message());
+}
+
+static ts_status call(const char *address, const generate_options *options, const ts_buffer *prompt,
+                      ts_report_style style) {
+    ts_rpc_text stops[TS_MAX_OPTION_REPEATS];
+    for (int i = 0; i < options->stops.count; i++) {
+        stops[i] = (ts_rpc_text){options->stops.values[i], strlen(options->stops.values[i])};
+    }
+    ts_generate_request request = {.has_text = options->prompt_ids == NULL,
+                                   .max_tokens = (uint32_t)options->max_tokens,
+                                   .temperature = options->temperature,
+                                   .seed = options->seed,
+                                   .has_budget = options->budget >= 0,
+                                   .budget = options->budget >= 0 ? (uint32_t)options->budget : 0,
+                                   .stops = stops,
+                                   .stop_count = (size_t)options->stops.count,
+                                   .ignore_end_tokens = options->ignore_end_tokens,
+                                   .parse_special = options->parse_special};
+    if (request.has_text) {
+        request.text = (ts_rpc_text){prompt->data, prompt->bytes};
+    } else {
+        request.token_ids = prompt->data;
+        request.token_count = prompt->bytes / sizeof(int32_t);
+    }
+    ts_report report = {.style = options->json ? TS_REPORT_JSON : style};
+    ts_generate_listener listener = {
+        .on_response = ts_report_response, .context = &report, .cancel = &ts_process_signal};
+    ts_status status = ts_generate_call(address, &request, &listener);
+    ts_report_close(&report);
+    return status;
+}
+
+static ts_status call_own_services(const generate_options *options, const ts_buffer *prompt) {
+    ts_local_engine engine;
+    ts_status status = ts_local_engine_start(&engine, &options->table, &options->engine, TS_ANY_LOOPBACK_PORT);
+    if (status == TS_OK) {
+        status = call(engine.drafter.address, options, prompt, engine.has_tokenizer ? TS_REPORT_TEXT : TS_REPORT_IDS);
+        if (status == TS_UNAVAILABLE) {
+            /* If a service died, that replaces the message about the broken connection. */
+            (void)ts_local_engine_check(&engine, DEATH_NOTICE_SECONDS);
+        }
+    }
+    return ts_local_engine_stop(&engine, status);
+}
+
+static ts_status generate(const generate_options *options, const ts_buffer *prompt) {
+    ts_process_catch_signals();
+    if (options->server == NULL) {
+        return call_own_services(options, prompt);
+    }
+    /* A server that takes text has a tokenizer, and so does one that takes stop strings. */
+    bool has_tokenizer = options->prompt_ids == NULL || options->stops.count > 0;
+    return call(options->server, options, prompt, has_tokenizer ? TS_REPORT_TEXT : TS_REPORT_TEXT_OR_IDS);
+}
+
+int ts_command_generate(int argc, char **argv) {
+    generate_options options;
+    declare_options(&options);
+    int exit_code;
+    if (!ts_options_read(&options.table, argc, argv, &exit_code)) {
+        return exit_code;
+    }
+    ts_log_setup("treespec", options.engine.quiet);
+    ts_buffer prompt = {0};
+    if (check_options(&options) != TS_OK || read_prompt(&options, &prompt) != TS_OK) {
+        exit_code = ts_process_usage_error();
+    } else {
+        exit_code = ts_process_exit_code(generate(&options, &prompt));
+    }
+    ts_buffer_free(&prompt);
+    ts_process_obey_signal();
+    return exit_code;
+}

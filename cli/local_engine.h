@@ -1,0 +1,30 @@
+/* A verifier and a drafter, run as this process's children and joined on loopback. For the main thread only. */
+#ifndef TS_CLI_LOCAL_ENGINE_H
+#define TS_CLI_LOCAL_ENGINE_H
+
+#include "cli/child.h"
+#include "common/base/engine_options.h"
+
+#define TS_ANY_LOOPBACK_PORT "127.0.0.1:0"
+
+typedef struct ts_local_engine {
+    ts_child verifier;
+    ts_child drafter; /* its address is where clients connect */
+    bool has_tokenizer;
+} ts_local_engine;
+
+/* Starts both services, passing on each engine option that `options` was given, with the drafter on `listen`. Call it
+ * before gRPC starts any thread, and call ts_local_engine_stop whatever the outcome. */
+ts_status ts_local_engine_start(ts_local_engine *engine, const ts_options *options, const ts_engine_options *settings,
+                                const char *listen);
+
+/* Waits about `seconds` for either service to end, and fails, saying how, if one has. */
+ts_status ts_local_engine_check(ts_local_engine *engine, double seconds);
+
+/* Stops both. Returns `outcome` if that is a failure, and otherwise whether they stopped cleanly. */
+ts_status ts_local_engine_stop(ts_local_engine *engine, ts_status outcome);
+
+/* Whether a program in that role takes --`name` as one of its engine options. */
+bool ts_is_engine_option(const char *name, ts_engine_role role);
+
+#endif

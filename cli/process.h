@@ -1,0 +1,31 @@
+/* The treespec process's own ends: its signals, its standard input and output, and its exit code. */
+#ifndef TS_CLI_PROCESS_H
+#define TS_CLI_PROCESS_H
+
+#include "common/base/buffer.h"
+
+#include <signal.h>
+
+/* The signal that asked this process to stop, or 0. A reader that closes standard output counts as SIGPIPE. */
+extern volatile sig_atomic_t ts_process_signal;
+
+/* From now on SIGINT, SIGTERM and SIGHUP only set ts_process_signal, so that the services can be stopped in order. */
+void ts_process_catch_signals(void);
+
+/* Ends the process by ts_process_signal, if that is set, so that a shell sees why it ended. */
+void ts_process_obey_signal(void);
+
+/* Appends all of a file or a pipe, or of standard input if the path is "-". */
+ts_status ts_process_read(const char *path, ts_buffer *out);
+
+/* Writes to standard output at once. Fails with TS_CANCELLED after a signal. */
+ts_status ts_process_write(const char *text, size_t bytes);
+
+/* Logs a failure and gives the exit code. Stopping for a signal is no failure. An empty message is not logged: it means
+ * that a service has already said what went wrong. */
+int ts_process_exit_code(ts_status status);
+
+/* Logs the latest error as a fault of the command line, and gives the exit code for that. */
+int ts_process_usage_error(void);
+
+#endif

@@ -1,0 +1,130 @@
+#include "cli/report.h"
+
+#include "cli/ids.h"
+#include "cli/process.h"
+#include "common/base/log.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    FLOAT_DIGITS = 9 /* enough to give back the same float32 */
+};
+
+/* The first token comes from the prompt's pass, so it is no part of decoding. */
+static double tokens_per_second(const ts_generate_finish *finish) {
+    bool measured = finish->completion_tokens > 1 && finish->decode_seconds > 0;
+    return measured ? (finish->completion_tokens - 1) / finish->decode_seconds : 0;
+}
+
+/* Appends to a list and returns it; if memory runs out, releases both and returns NULL. */
+static json_t *appended(json_t *list, json_t *entry) {
+    if (json_array_append_new(list, entry) != 0) {
+        json_decref(list);
+        return NULL;
+    }
+    return list;
+}
+
+static json_t *integer_list(const int32_t *values, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) {
+        list = appended(list, json_integer(values[i]));
+    }
+    return list;
+}
+
+/* JSON has no NaN or infinity. */
+static json_t *real_list(const float *values, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) {
+        list = appended(list, isfinite(values[i]) ? json_real(values[i]) : json_null());
+    }
+    return list;
+}
+
+static ts_status print_json(const ts_report *report, const ts_generate_finish *finish) {
+    // clang-format off
+    json_t *object = json_pack("{so so ss% ss so sf so}",
+        "prompt_ids", integer_list(report->prompt_ids.data, report->prompt_ids.bytes / sizeof(int32_t)),
+        "token_ids", integer_list(report->token_ids.data, report->token_ids.bytes / sizeof(int32_t)),
+        "text", report->text.data, report->text.bytes,
+        "finish_reason", finish->stopped ? "stop" : "length",
+        "accept_lengths", integer_list((const int32_t *)finish->accept_lengths, finish->rounds),
+        "tokens_per_second", tokens_per_second(finish),
+        "logprobs", real_list(report->logprobs.data, report->logprobs.bytes / sizeof(float)));
+    // clang-format on
+    char *text = json_dumps(object, JSON_REAL_PRECISION(FLOAT_DIGITS));
+    json_decref(object);
+    if (text == NULL) {
+        return TS_FAIL(TS_INTERNAL, "the result cannot be written as JSON");
+    }
+    ts_status status = ts_process_write(text, strlen(text));
+    free(text);
+    return status == TS_OK ? ts_process_write("\n", 1) : status;
+}
+
+/* The text itself gets no newline, so that a file or a pipe holds exactly what was generated. */
+static void leave_open_line(ts_report *report) {
+    struct stat output;
+    struct stat log;
+    if (report->line_open && fstat(STDOUT_FILENO, &output) == 0 && fstat(STDERR_FILENO, &log) == 0 &&
+        output.st_dev == log.st_dev && output.st_ino == log.st_ino) {
+        fputc('\n', stderr);
+    }
+    report->line_open = false;
+}
+
+static void log_summary(const ts_generate_finish *finish) {
+    double accepted = 0;
+    for (size_t i = 0; i < finish->rounds; i++) {
+        accepted += finish->accept_lengths[i];
+    }
+    ts_log_info("%u token%s, %.1f tokens/s, mean accepted length %.2f", finish->completion_tokens,
+                finish->completion_tokens == 1 ? "" : "s", tokens_per_second(finish),
+                finish->rounds > 0 ? accepted / (double)finish->rounds : 0);
+}
+
+static ts_status stream(ts_report *report, const ts_generate_response *response) {
+    if (report->style == TS_REPORT_IDS) {
+        const char *before = report->line_open && response->token_count > 0 ? "," : "";
+        report->line_open = !response->finished && report->token_ids.bytes > 0;
+        return ts_ids_print(before, response->token_ids, response->token_count, response->finished ? "\n" : "");
+    }
+    if (report->style == TS_REPORT_TEXT_OR_IDS && response->finished && report->text.bytes == 0) {
+        return ts_ids_print("", report->token_ids.data, report->token_ids.bytes / sizeof(int32_t), "\n");
+    }
+    if (response->text.bytes > 0) {
+        report->line_open = response->text.data[response->text.bytes - 1] != '\n';
+    }
+    return ts_process_write(response->text.data, response->text.bytes);
+}
+
+ts_status ts_report_response(void *context, const ts_generate_response *response) {
+    ts_report *report = context;
+    TS_TRY(ts_buffer_append(&report->prompt_ids, response->prompt_ids, response->prompt_count * sizeof(int32_t)));
+    TS_TRY(ts_buffer_append(&report->token_ids, response->token_ids, response->token_count * sizeof(int32_t)));
+    TS_TRY(ts_buffer_append(&report->logprobs, response->logprobs, response->token_count * sizeof(float)));
+    TS_TRY(ts_buffer_append(&report->text, response->text.data, response->text.bytes));
+    if (report->style == TS_REPORT_JSON) {
+        return response->finished ? print_json(report, &response->finish) : TS_OK;
+    }
+    TS_TRY(stream(report, response));
+    if (response->finished) {
+        leave_open_line(report);
+        log_summary(&response->finish);
+    }
+    return TS_OK;
+}
+
+void ts_report_close(ts_report *report) {
+    leave_open_line(report);
+    ts_buffer_free(&report->prompt_ids);
+    ts_buffer_free(&report->token_ids);
+    ts_buffer_free(&report->logprobs);
+    ts_buffer_free(&report->text);
+}
