@@ -19,9 +19,9 @@ typedef struct ts_context_item {
 
 /* The caller has reserved pages for sequence->length + block tokens. */
 typedef struct ts_draft_item {
-    const ts_kv_sequence *sequence;
-    int32_t anchor; /* the token at position sequence->length: chosen by the target, but not yet fed to it */
-    int budget;     /* nodes besides the root: from 1 to TS_MAX_TREE_NODES - 1 */
+    ts_kv_sequence *sequence; /* not changed */
+    int32_t anchor;           /* the token at position sequence->length: chosen by the target, but not yet fed to it */
+    int budget;               /* nodes besides the root: from 1 to TS_MAX_TREE_NODES - 1 */
 } ts_draft_item;
 
 /* In best-first order, so any prefix is the best tree of its size. Valid until the next draft. */

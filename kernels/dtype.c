@@ -73,3 +73,8 @@ ts_view ts_view_from_column(ts_view view, int column) {
     view.data = (char *)view.data + (size_t)column * ts_dtype_size(view.dtype);
     return view;
 }
+
+ts_view ts_view_from_row(ts_view view, size_t row) {
+    view.data = (char *)view.data + row * (size_t)view.stride * ts_dtype_size(view.dtype);
+    return view;
+}

@@ -36,6 +36,8 @@ typedef struct ts_view {
 
 /* The same rows, starting `column` elements in. */
 ts_view ts_view_from_column(ts_view view, int column);
+/* The rows from `row` on. */
+ts_view ts_view_from_row(ts_view view, size_t row);
 
 #ifdef __cplusplus
 }

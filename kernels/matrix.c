@@ -42,6 +42,10 @@ ts_matrix *ts_matrix_create(ts_arena *arena, const ts_matrix_shape *shape) {
     return device->failure == TS_OK ? matrix : NULL;
 }
 
+const ts_matrix_shape *ts_matrix_describe(const ts_matrix *matrix) {
+    return &matrix->shape;
+}
+
 /* Makes `rows` source rows contiguous and of type `to`, in `buffer` unless they already are. */
 static const void *contiguous_rows(char *buffer, size_t row_bytes, ts_dtype to, const char *source, size_t stride,
                                    ts_dtype from, int rows) {

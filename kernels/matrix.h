@@ -37,6 +37,7 @@ typedef struct ts_matrix_rows {
 
 /* A zeroed matrix that the arena owns, or NULL, as from ts_arena_alloc. */
 ts_matrix *ts_matrix_create(ts_arena *arena, const ts_matrix_shape *shape);
+const ts_matrix_shape *ts_matrix_describe(const ts_matrix *matrix);
 
 /* Fills rows from `first_row` on, of matrix `member` of the stack. The source is read before the call returns. */
 void ts_matrix_write(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *source);

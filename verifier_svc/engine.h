@@ -3,24 +3,11 @@
 #ifndef TS_VERIFIER_SVC_ENGINE_H
 #define TS_VERIFIER_SVC_ENGINE_H
 
-#include "common/model/limits.h"
-#include "common/model/pages.h"
+#include "common/model/stage.h"
 #include "common/model/target_config.h"
 #include "verifier_svc/ranks.h"
 
 typedef struct ts_engine ts_engine;
-
-/* One sequence's part in a step: a piece of its prompt, or a tree. Plain decoding is a tree of one node. The caller
- * has checked the tokens and parents, and has reserved pages for sequence->length + rows tokens. */
-typedef struct ts_step_item {
-    ts_kv_sequence *sequence; /* its length grows by the accepted length */
-    const int32_t *tokens;    /* [rows] */
-    const int32_t *parents;   /* [rows] for a tree; NULL for a piece of a prompt, which is accepted whole */
-    int rows;
-    int outputs; /* for a piece of a prompt: how many of its last rows need logits and a choice */
-    float temperature;
-    uint64_t seed;
-} ts_step_item;
 
 /* Points into the engine, and is valid until its next step. */
 typedef struct ts_step_result {
@@ -40,8 +27,9 @@ ts_page_pool *ts_engine_pages(ts_engine *engine);
 /* Which kernels serve this model's products and attention: "tuned", "general" or "tuned and general". */
 const char *ts_engine_kernels(const ts_engine *engine);
 
-/* Runs `count` items, of different sequences and within the limits, and fills as many results. Any failure but
- * TS_INVALID, which means that nothing ran, is a fault of the device. */
+/* Runs `count` items, of different sequences and within the limits, and fills as many results. A chain is accepted
+ * whole. Each sequence's length grows by its accepted length. Any failure but TS_INVALID, which means that nothing
+ * ran, is a fault of the device. */
 ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_item *items, int count,
                          ts_step_result *results);
 

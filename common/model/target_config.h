@@ -7,6 +7,7 @@
 
 enum {
     TS_MAX_LAYERS = 1024,
+    TS_MAX_HEADS = 1024,
     TS_MAX_WIDTH = 1 << 18,
     TS_MAX_VOCABULARY = 1 << 22,
     TS_MAX_CONTEXT = 1 << 24,
@@ -26,6 +27,7 @@ ts_status ts_taps_check(const ts_taps *taps, int layers);
 
 typedef struct ts_target_config {
     int vocabulary, hidden, layers, max_context;
+    int extra_layers; /* multi-token prediction modules, stored after the layers and not used */
     float norm_epsilon;
     bool tied_head;
     const char *tensor_prefix; /* "language_model." or "" */

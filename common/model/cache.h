@@ -1,0 +1,22 @@
+/* A paged cache on a device, and the pool that hands out its pages. */
+#ifndef TS_COMMON_MODEL_CACHE_H
+#define TS_COMMON_MODEL_CACHE_H
+
+#include "common/model/limits.h"
+#include "common/model/pages.h"
+#include "kernels/device.h"
+
+typedef struct ts_cache {
+    ts_view rows; /* [layers * slots, width], owned by the arena */
+    int layers, slots;
+    ts_page_pool *pool; /* the caller destroys it */
+} ts_cache;
+
+/* Call after a model's other allocations: a cache of automatic size takes a share of what is then free. */
+ts_status ts_cache_create(ts_device *device, ts_arena *arena, const ts_model_limits *limits, int layers, int width,
+                          ts_cache *out);
+
+/* [slots, width] */
+ts_view ts_cache_layer(const ts_cache *cache, int layer);
+
+#endif

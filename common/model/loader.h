@@ -1,0 +1,68 @@
+/* Moves a checkpoint's tensors to a device, checking each against the shape that the config gives it.
+ *
+ * The first failure is kept, and names the file and the tensor. After it every call does nothing and returns NULL or
+ * an empty weight, so a model loads in straight lines and checks once, with ts_loader_finish. */
+#ifndef TS_COMMON_MODEL_LOADER_H
+#define TS_COMMON_MODEL_LOADER_H
+
+#include "common/formats/checkpoint.h"
+#include "common/model/rope.h"
+#include "kernels/ops.h"
+
+enum {
+    TS_MAX_TENSOR_NAME = 160
+};
+
+typedef struct ts_loader {
+    ts_checkpoint *checkpoint;
+    ts_device *device;
+    ts_arena *arena; /* owns all that is loaded */
+    ts_dtype activations;
+    char scope[TS_MAX_TENSOR_NAME]; /* what every name starts with */
+    ts_status status;
+} ts_loader;
+
+typedef struct ts_range {
+    int first, count;
+} ts_range;
+
+/* A linear layer's weight, or a block of it, still in the checkpoint. */
+typedef struct ts_weight {
+    ts_matrix_rows rows;
+    int columns;
+    bool int4;
+    const char *file;
+    char name[2 * TS_MAX_TENSOR_NAME];
+} ts_weight;
+
+void ts_loader_scope(ts_loader *loader, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Waits for the device, and reports the loader's failure or else the device's. */
+ts_status ts_loader_finish(ts_loader *loader);
+
+/* Finds `module`.weight, or `module`.weight_packed with its scales. */
+ts_weight ts_find_weight(ts_loader *loader, const char *module, int rows, int columns);
+/* Fails the load if the weight is packed: for uses that need its values one by one. */
+bool ts_require_unpacked(ts_loader *loader, const ts_weight *weight);
+ts_weight ts_weight_rows(ts_weight weight, ts_range rows);
+ts_weight ts_weight_columns(ts_loader *loader, ts_weight weight, ts_range columns);
+
+/* Fills member `member` of a stack of `count` with the parts, one under another; two equal parts if `gated`. Member 0
+ * comes first, and creates *stack. */
+void ts_load_member(ts_loader *loader, ts_matrix **stack, int member, int count, const ts_weight *parts, int part_count,
+                    bool gated);
+/* One matrix, of the parts one under another. */
+ts_matrix *ts_load_matrix(ts_loader *loader, const ts_weight *parts, int part_count);
+/* The whole of one module's weight. */
+ts_matrix *ts_load_linear(ts_loader *loader, const char *module, int rows, int columns);
+
+/* A tensor of `width` values, as floats in device memory. */
+const float *ts_load_vector(ts_loader *loader, const char *name, int width);
+
+/* Fails the load if the scope holds a layer of this number, which a config with too few layers would leave out. */
+void ts_require_no_layer(ts_loader *loader, int layer);
+
+/* The frequencies, in device memory. */
+ts_rope ts_load_rope(ts_loader *loader, const ts_rope_config *config);
+
+#endif

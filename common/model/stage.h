@@ -1,0 +1,52 @@
+/* Turns a list of sequences and their new rows into a ts_batch on the device, with one copy. Counts are rounded up, and
+ * the batch's addresses depend on those counts alone, so that few CUDA graphs serve all batches. */
+#ifndef TS_COMMON_MODEL_STAGE_H
+#define TS_COMMON_MODEL_STAGE_H
+
+#include "common/model/limits.h"
+#include "common/model/pages.h"
+#include "kernels/device.h"
+
+/* One sequence's part in a step: a chain of tokens, such as a piece of its prompt, or a tree. Plain decoding is a tree
+ * of one node. The caller has checked the tokens and parents, and reserved pages for sequence->length + rows tokens. */
+typedef struct ts_step_item {
+    ts_kv_sequence *sequence;
+    const int32_t *tokens;  /* [rows], or NULL if the step reads none */
+    const int32_t *parents; /* [rows] for a tree; NULL for a chain */
+    int rows;
+    int outputs; /* for a chain: how many of its last rows need logits; all rows of a tree have them */
+    float temperature;
+    uint64_t seed;
+} ts_step_item;
+
+/* The rounded counts of a staged batch, fit for a graph key. */
+typedef struct ts_batch_size {
+    int rows, spans, context, outputs;
+} ts_batch_size;
+
+typedef struct ts_stage {
+    /* The batch last staged. */
+    ts_batch batch;
+    ts_batch_size size;
+    const int32_t *output_rows; /* [size.outputs], in device memory */
+    const ts_span *spans;       /* in host memory: one for each item */
+
+    ts_device *device;
+    ts_model_limits limits;
+    int max_pages;
+    int min_rows;
+    char *host_block, *device_block;
+} ts_stage;
+
+/* The arena owns the memory. Batches are padded to at least `min_rows`, where the limits allow. */
+void ts_stage_init(ts_stage *stage, ts_device *device, ts_arena *arena, const ts_model_limits *limits, int cache_slots,
+                   int min_rows);
+
+/* Queues the copy. The device must have been synced since this stage's last batch. Fails with TS_INVALID, queueing
+ * nothing, if the items exceed the limits or their pages. */
+ts_status ts_stage_batch(ts_stage *stage, const ts_step_item *items, int count);
+
+/* Waits, and copies one item's rows of `logits`, float32 [size.outputs, stride], to the host. */
+ts_status ts_stage_read_logits(const ts_stage *stage, ts_view logits, int item, float *out);
+
+#endif

@@ -1,0 +1,159 @@
+#include "common/model/target_config.h"
+
+#include "common/model/require.h"
+#include "kernels/arithmetic.h"
+#include "kernels/ops.h"
+
+#include <math.h>
+#include <string.h>
+
+ts_status ts_taps_check(const ts_taps *taps, int layers) {
+    if (taps->count < 0 || taps->count > TS_MAX_TAPS) {
+        return TS_FAIL(TS_INVALID, "at most %d layers can be tapped, not %d", TS_MAX_TAPS, taps->count);
+    }
+    for (int i = 0; i < taps->count; i++) {
+        if (taps->layers[i] < 0 || taps->layers[i] >= layers) {
+            return TS_FAIL(TS_INVALID, "tap layer %d lies outside the target's %d layers", taps->layers[i], layers);
+        }
+        for (int earlier = 0; earlier < i; earlier++) {
+            if (taps->layers[earlier] == taps->layers[i]) {
+                return TS_FAIL(TS_INVALID, "tap layer %d is named twice", taps->layers[i]);
+            }
+        }
+    }
+    return TS_OK;
+}
+
+static void check_architecture(ts_json_fields text) {
+    const char *name = ts_config_architecture(text, ts_json_string_or(text, "model_type", "(none named)"));
+    if (strcmp(name, "DeepseekV3ForCausalLM") != 0 && strcmp(name, "deepseek_v3") != 0 &&
+        strcmp(name, "kimi_k2") != 0) {
+        ts_json_refuse(text, TS_UNSUPPORTED, "architecture %s is not supported, only Kimi's DeepseekV3ForCausalLM",
+                       name);
+    }
+    ts_require_string(text, "hidden_act", "silu");
+    ts_require_bool(text, "attention_bias", false);
+    ts_require_bool(text, "mlp_bias", false);
+}
+
+static void check_quantization_group(ts_json_fields group) {
+    ts_json_fields weights = ts_json_child(group, "weights");
+    ts_require_string(weights, "type", "int");
+    ts_require_number(weights, "num_bits", 4);
+    ts_require_string(weights, "strategy", "group");
+    ts_require_number(weights, "group_size", TS_INT4_GROUP);
+    ts_require_bool(weights, "symmetric", true);
+    /* The "weight" order, also spelled "static", is undone before saving. The others need a column index. */
+    const json_t *order = ts_json_get(weights, "actorder");
+    const char *order_name = json_is_string(order) ? json_string_value(order) : "true";
+    if (order != NULL && !json_is_false(order) && strcmp(order_name, "weight") != 0 &&
+        strcmp(order_name, "static") != 0) {
+        ts_json_refuse(weights, TS_UNSUPPORTED, "actorder %s is not supported", order_name);
+    }
+    ts_require_absent(group, "input_activations");
+    ts_require_absent(group, "output_activations");
+}
+
+/* Which tensors are packed is decided tensor by tensor, so this only refuses packings that would be misread. */
+static void check_quantization(ts_json_fields parent) {
+    ts_json_fields quantization = ts_json_child(parent, "quantization_config");
+    ts_require_string(quantization, "quant_method", "compressed-tensors");
+    ts_json_fields groups = ts_json_child(quantization, "config_groups");
+    const char *name;
+    json_t *group;
+    json_object_foreach((json_t *)groups.object, name, group) {
+        check_quantization_group(ts_json_child(groups, name));
+    }
+    ts_require_string(quantization, "format", "pack-quantized");
+    ts_require_absent(quantization, "kv_cache_scheme");
+}
+
+static void read_attention(ts_json_fields text, ts_target_config *config) {
+    config->heads = ts_json_int(text, "num_attention_heads", 1, TS_MAX_HEADS);
+    config->query_rank = ts_json_int_or(text, "q_lora_rank", 0, TS_MAX_WIDTH, 0);
+    config->latent_rank = ts_json_int(text, "kv_lora_rank", 1, TS_MAX_HEAD_WIDTH - 2);
+    config->plain_width = ts_json_int(text, "qk_nope_head_dim", 1, TS_MAX_HEAD_WIDTH);
+    config->value_width = ts_json_int(text, "v_head_dim", 1, TS_MAX_HEAD_WIDTH);
+    int rotary_width = ts_json_int(text, "qk_rope_head_dim", 2, TS_MAX_HEAD_WIDTH - config->latent_rank);
+    config->rope = ts_rope_config_read(text, rotary_width, ts_json_bool_or(text, "rope_interleave", true));
+    config->attention_scale = (float)(config->rope.score_scale / sqrt(config->plain_width + rotary_width));
+    /* Moonshot's code and transformers leave these two norms at their class's default, whatever rms_norm_eps is. */
+    config->latent_norm_epsilon = 1e-6F;
+}
+
+static void read_experts(ts_json_fields text, ts_target_config *config) {
+    ts_require_number(text, "moe_layer_freq", 1);
+    ts_require_string(text, "scoring_func", "sigmoid");
+    ts_require_string(text, "topk_method", "noaux_tc");
+    config->experts = ts_json_int(text, "n_routed_experts", 1, TS_MAX_EXPERTS);
+    config->experts_per_token = ts_json_int(text, "num_experts_per_tok", 1, TS_MAX_EXPERTS_PER_ROW);
+    config->expert_width = ts_json_int(text, "moe_intermediate_size", 1, TS_MAX_WIDTH);
+    config->shared_width =
+        config->expert_width * ts_json_int_or(text, "n_shared_experts", 0, TS_MAX_WIDTH / config->expert_width, 0);
+    config->expert_groups = ts_json_int_or(text, "n_group", 1, config->experts, 1);
+    config->kept_groups = ts_json_int_or(text, "topk_group", 1, config->expert_groups, config->expert_groups);
+    config->normalize_routing = ts_json_bool_or(text, "norm_topk_prob", true);
+    config->routing_scale = (float)ts_json_number_or(text, "routed_scaling_factor", 0.0, 1e6, 1.0);
+
+    int group_size = config->experts / config->expert_groups;
+    if (config->experts % config->expert_groups != 0 || (config->expert_groups > 1 && group_size < 2)) {
+        ts_json_refuse(text, TS_INVALID, "n_routed_experts %d does not make n_group %d equal groups of two or more",
+                       config->experts, config->expert_groups);
+    }
+    if (config->kept_groups * group_size < config->experts_per_token) {
+        ts_json_refuse(text, TS_INVALID, "num_experts_per_tok %d exceeds the %d experts that a token can reach",
+                       config->experts_per_token, config->kept_groups * group_size);
+    }
+}
+
+/* Ids outside the vocabulary can never be chosen, so they are passed over. */
+static void add_end_tokens(ts_json_fields fields, ts_target_config *config) {
+    int ids[TS_MAX_END_TOKENS];
+    int count = ts_json_ints(fields, "eos_token_id", -1, INT32_MAX, ids, TS_MAX_END_TOKENS);
+    for (int i = 0; i < count; i++) {
+        bool is_new = ids[i] >= 0 && ids[i] < config->vocabulary;
+        for (int known = 0; known < config->end_token_count; known++) {
+            is_new = is_new && config->end_tokens[known] != ids[i];
+        }
+        if (is_new && config->end_token_count == TS_MAX_END_TOKENS) {
+            ts_json_refuse(fields, TS_UNSUPPORTED, "eos_token_id names more than %d tokens", TS_MAX_END_TOKENS);
+        } else if (is_new) {
+            config->end_tokens[config->end_token_count++] = ids[i];
+        }
+    }
+}
+
+ts_status ts_target_config_read(const ts_checkpoint *checkpoint, ts_target_config *out) {
+    ts_status status = TS_OK;
+    ts_json_fields top = ts_checkpoint_config(checkpoint, &status);
+    ts_json_fields nested = ts_json_child(top, "text_config");
+    ts_json_fields text = nested.object != NULL ? nested : top;
+    check_architecture(text);
+    check_quantization(top);
+    check_quantization(nested);
+
+    *out = (ts_target_config){0};
+    out->vocabulary = ts_json_int(text, "vocab_size", 1, TS_MAX_VOCABULARY);
+    out->hidden = ts_json_int(text, "hidden_size", 1, TS_MAX_WIDTH);
+    out->layers = ts_json_int(text, "num_hidden_layers", 1, TS_MAX_LAYERS);
+    out->extra_layers = ts_json_int_or(text, "num_nextn_predict_layers", 0, TS_MAX_LAYERS, 0);
+    out->max_context = ts_min(ts_json_int_or(text, "max_position_embeddings", 2, INT32_MAX, 4096), TS_MAX_CONTEXT);
+    out->norm_epsilon = (float)ts_json_number_or(text, "rms_norm_eps", 0.0, 1.0, 1e-6);
+    out->tied_head = ts_json_bool_or(text, "tie_word_embeddings", ts_json_bool_or(top, "tie_word_embeddings", false));
+    bool is_prefixed = ts_checkpoint_has(checkpoint, "language_model.model.embed_tokens.weight") ||
+                       (nested.object != NULL && !ts_checkpoint_has(checkpoint, "model.embed_tokens.weight"));
+    out->tensor_prefix = is_prefixed ? "language_model." : "";
+    read_attention(text, out);
+
+    out->dense_layers = ts_min(ts_json_int_or(text, "first_k_dense_replace", 0, INT32_MAX, 0), out->layers);
+    if (out->dense_layers > 0) {
+        out->dense_width = ts_json_int(text, "intermediate_size", 1, TS_MAX_WIDTH);
+    }
+    if (out->dense_layers < out->layers) {
+        read_experts(text, out);
+    }
+    add_end_tokens(top, out);
+    add_end_tokens(nested, out);
+    add_end_tokens(ts_checkpoint_generation_config(checkpoint, &status), out);
+    return status;
+}

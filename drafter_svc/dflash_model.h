@@ -1,0 +1,32 @@
+/* DFlash's two passes, written once for every device: one stores the target's features as context, and one predicts a
+ * whole block of tokens from that context. */
+#ifndef TS_DRAFTER_SVC_DFLASH_MODEL_H
+#define TS_DRAFTER_SVC_DFLASH_MODEL_H
+
+#include "common/model/cache.h"
+#include "common/model/loader.h"
+#include "common/model/stage.h"
+#include "common/model/vocabulary.h"
+#include "drafter_svc/dflash_config.h"
+
+typedef struct ts_dflash_model ts_dflash_model;
+
+/* Loads the weights and allocates activations for `max_rows`, in the loader's arena. The config must outlive the
+ * model. Destroy *out even if this fails. */
+ts_status ts_dflash_model_create(ts_loader *loader, const ts_dflash_config *config, ts_vocabulary vocabulary,
+                                 int max_rows, ts_dflash_model **out);
+void ts_dflash_model_destroy(ts_dflash_model *model); /* NULL is allowed */
+
+/* The elements that a token takes in each layer of the cache. */
+int ts_dflash_cache_width(const ts_dflash_config *config);
+
+/* Queues the storing of `features`, [rows, taps * hidden], as the batch's rows. `context`, [rows, hidden], gets them as
+ * they are after `fc` and `hidden_norm`. */
+void ts_dflash_store_context(const ts_dflash_model *model, const ts_batch *batch, const ts_cache *cache,
+                             ts_view features, ts_view context);
+
+/* Queues the pass over blocks of an anchor and masks. Their rows go into the cache only for this pass: later context
+ * overwrites them. `logits` is float32 [outputs, vocabulary]. */
+void ts_dflash_predict(const ts_dflash_model *model, const ts_stage *stage, const ts_cache *cache, ts_view logits);
+
+#endif

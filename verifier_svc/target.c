@@ -1,0 +1,257 @@
+#include "verifier_svc/target.h"
+
+#include "common/model/residual.h"
+#include "kernels/arithmetic.h"
+#include "verifier_svc/target_weights.h"
+
+#include <stdlib.h>
+
+/* Each view has a row for each row of a step, and this rank's heads. */
+typedef struct attention_buffers {
+    ts_attention_shape shape;
+    ts_view compressed; /* the output of `compress` */
+    int latent_column;  /* where the latent starts in it; the rotary key follows */
+    ts_view query_low;  /* [query_rank], normed */
+    ts_view query;      /* [heads, plain + rotary]; part of `compressed` if there is no query rank */
+    ts_view absorbed;   /* [heads, latent + rotary]: the query as it meets the cache */
+    ts_view attended;   /* [heads, latent] */
+    ts_view values;     /* [heads, value] */
+    void *scratch;
+    size_t scratch_bytes;
+} attention_buffers;
+
+typedef struct expert_buffers {
+    ts_view logits;     /* float32 [rows, experts] */
+    ts_routing routing; /* its `rows` is set for each step */
+    ts_view inner;      /* [picks, this rank's expert width] */
+    ts_view outputs;    /* [picks, hidden] */
+} expert_buffers;
+
+struct ts_target {
+    ts_device *device;
+    const ts_target_config *config;
+    ts_ranks ranks;
+    ts_residual residual;
+    attention_buffers attention;
+    ts_view mlp_inner;
+    expert_buffers experts;
+    ts_target_weights weights;
+};
+
+static attention_buffers allocate_attention(const ts_target *target, ts_arena *arena, const ts_model_limits *limits) {
+    const ts_target_config *config = target->config;
+    int heads = target->weights.share.heads.count;
+    int key_width = config->latent_rank + config->rope.width;
+    int query_width = heads * (config->plain_width + config->rope.width);
+    ts_dtype dtype = limits->dtype;
+    int rows = limits->max_rows;
+
+    attention_buffers buffers = {
+        .shape = {.heads = heads, .kv_heads = 1, .key_width = key_width, .value_width = config->latent_rank},
+        .latent_column = config->query_rank > 0 ? config->query_rank : query_width};
+    buffers.compressed = ts_arena_view(arena, dtype, rows, buffers.latent_column + key_width);
+    buffers.query_low = ts_arena_view(arena, dtype, rows, config->query_rank);
+    buffers.query = config->query_rank > 0 ? ts_arena_view(arena, dtype, rows, query_width) : buffers.compressed;
+    buffers.absorbed = ts_arena_view(arena, dtype, rows, heads * key_width);
+    buffers.attended = ts_arena_view(arena, dtype, rows, heads * config->latent_rank);
+    buffers.values = ts_arena_view(arena, dtype, rows, heads * config->value_width);
+    buffers.scratch_bytes = ts_attention_scratch_bytes(target->device, &buffers.shape, rows);
+    buffers.scratch = ts_arena_alloc(arena, buffers.scratch_bytes);
+    return buffers;
+}
+
+static expert_buffers allocate_experts(const ts_target *target, ts_arena *arena, const ts_model_limits *limits) {
+    const ts_target_config *config = target->config;
+    size_t picks = (size_t)limits->max_rows * config->experts_per_token;
+    expert_buffers buffers = {.routing = {.expert_count = config->experts, .top_k = config->experts_per_token}};
+    buffers.logits = ts_arena_view(arena, TS_F32, limits->max_rows, config->experts);
+    buffers.routing.experts = ts_arena_alloc(arena, picks * sizeof(int32_t));
+    buffers.routing.weights = ts_arena_alloc(arena, picks * sizeof(float));
+    buffers.routing.plan =
+        ts_arena_alloc(arena, ts_routing_plan_bytes(limits->max_rows, config->experts, config->experts_per_token));
+    buffers.inner = ts_arena_view(arena, limits->dtype, picks, target->weights.share.expert.count);
+    buffers.outputs = ts_arena_view(arena, limits->dtype, picks, config->hidden);
+    return buffers;
+}
+
+ts_status ts_target_create(ts_device *device, ts_arena *arena, ts_checkpoint *checkpoint,
+                           const ts_target_config *config, const ts_model_limits *limits, ts_ranks ranks,
+                           ts_target **out) {
+    ts_target *target = *out = calloc(1, sizeof *target);
+    if (target == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
+    target->device = device;
+    target->config = config;
+    target->ranks = ranks;
+    ts_loader loader = {.checkpoint = checkpoint, .device = device, .arena = arena, .activations = limits->dtype};
+    TS_TRY(ts_target_weights_load(&loader, config, ranks, &target->weights));
+
+    const ts_target_share *share = &target->weights.share;
+    target->residual =
+        ts_residual_create(device, arena, limits->dtype, limits->max_rows, config->hidden, config->norm_epsilon);
+    target->attention = allocate_attention(target, arena, limits);
+    target->mlp_inner =
+        ts_arena_view(arena, limits->dtype, limits->max_rows, ts_max(share->dense.count, share->shared.count));
+    target->experts = allocate_experts(target, arena, limits);
+    return ts_device_sync(device);
+}
+
+void ts_target_destroy(ts_target *target) {
+    free(target);
+}
+
+static void project_queries(const ts_target *target, const ts_target_attention *weights, int rows) {
+    const ts_target_config *config = target->config;
+    const attention_buffers *buffers = &target->attention;
+    ts_project(target->device, buffers->compressed, target->residual.normed, weights->compress, rows);
+    if (config->query_rank > 0) {
+        ts_op_norm(target->device, &(ts_norm_params){.out = buffers->query_low,
+                                                     .in = buffers->compressed,
+                                                     .weight = weights->query_norm,
+                                                     .epsilon = config->latent_norm_epsilon,
+                                                     .rows = rows,
+                                                     .width = config->query_rank});
+        ts_project(target->device, buffers->query, buffers->query_low, weights->expand_query, rows);
+    }
+    ts_op_matmul(target->device, &(ts_matmul_params){.out = buffers->absorbed,
+                                                     .in = buffers->query,
+                                                     .matrix = weights->absorb_keys,
+                                                     .rows = rows,
+                                                     .in_step = config->plain_width + config->rope.width,
+                                                     .out_step = buffers->shape.key_width});
+}
+
+/* Stores each row's latent and rotary key in the cache, and completes its absorbed query with the rotary part. */
+static void place_heads(const ts_target *target, const ts_target_attention *weights, const ts_batch *batch,
+                        ts_view cache) {
+    const ts_target_config *config = target->config;
+    const attention_buffers *buffers = &target->attention;
+    ts_head_group latent = {.out = cache,
+                            .in = ts_view_from_column(buffers->compressed, buffers->latent_column),
+                            .heads = 1,
+                            .width = config->latent_rank,
+                            .norm = weights->latent_norm,
+                            .to_cache = true};
+    ts_head_group rotary_key = {.out = ts_view_from_column(cache, config->latent_rank),
+                                .in = ts_view_from_column(latent.in, config->latent_rank),
+                                .heads = 1,
+                                .width = config->rope.width,
+                                .rotate = true,
+                                .to_cache = true};
+    ts_head_group rotary_queries = {.out = ts_view_from_column(buffers->absorbed, config->latent_rank),
+                                    .in = ts_view_from_column(buffers->query, config->plain_width),
+                                    .heads = buffers->shape.heads,
+                                    .width = config->rope.width,
+                                    .in_step = config->plain_width + config->rope.width,
+                                    .out_step = buffers->shape.key_width,
+                                    .rotate = true};
+    ts_op_place_heads(target->device, &(ts_place_heads_params){.groups = {latent, rotary_key, rotary_queries},
+                                                               .group_count = 3,
+                                                               .rope = target->weights.rope,
+                                                               .epsilon = config->latent_norm_epsilon,
+                                                               .row_info = batch->rows,
+                                                               .rows = batch->row_count});
+}
+
+static void run_attention(const ts_target *target, const ts_target_attention *weights, const ts_batch *batch,
+                          ts_view cache) {
+    const attention_buffers *buffers = &target->attention;
+    project_queries(target, weights, batch->row_count);
+    place_heads(target, weights, batch, cache);
+    ts_op_attention(target->device, &(ts_attention_params){.out = buffers->attended,
+                                                           .query = buffers->absorbed,
+                                                           .cache = cache,
+                                                           .shape = buffers->shape,
+                                                           .batch = *batch,
+                                                           .scale = target->config->attention_scale,
+                                                           .scratch = buffers->scratch,
+                                                           .scratch_bytes = buffers->scratch_bytes});
+    ts_op_matmul(target->device, &(ts_matmul_params){.out = buffers->values,
+                                                     .in = buffers->attended,
+                                                     .matrix = weights->expand_values,
+                                                     .rows = batch->row_count,
+                                                     .in_step = target->config->latent_rank,
+                                                     .out_step = target->config->value_width});
+    ts_project(target->device, target->residual.update, buffers->values, weights->output, batch->row_count);
+}
+
+/* Adds to the shared experts' output, if the layer has them. */
+static void run_experts(const ts_target *target, const ts_target_layer *layer, const ts_batch *batch) {
+    const ts_target_config *config = target->config;
+    const expert_buffers *buffers = &target->experts;
+    ts_device *device = target->device;
+    ts_routing routing = buffers->routing;
+    routing.rows = batch->row_count;
+
+    ts_project(device, buffers->logits, target->residual.normed, layer->router, routing.rows);
+    ts_op_route(device, &(ts_route_params){.routing = routing,
+                                           .logits = buffers->logits.data,
+                                           .bias = layer->routing_bias,
+                                           .row_info = batch->rows,
+                                           .groups = config->expert_groups,
+                                           .kept_groups = config->kept_groups,
+                                           .normalize = config->normalize_routing,
+                                           .scale = config->routing_scale});
+    ts_op_expert_matmul(device, &(ts_expert_matmul_params){.out = buffers->inner,
+                                                           .in = target->residual.normed,
+                                                           .matrix = layer->experts.gate_up,
+                                                           .routing = routing});
+    ts_op_expert_matmul(device, &(ts_expert_matmul_params){.out = buffers->outputs,
+                                                           .in = buffers->inner,
+                                                           .matrix = layer->experts.down,
+                                                           .routing = routing,
+                                                           .in_by_pick = true});
+    ts_op_mix_experts(device, &(ts_mix_experts_params){.out = target->residual.update.data,
+                                                       .picks = buffers->outputs,
+                                                       .routing = routing,
+                                                       .width = config->hidden,
+                                                       .accumulate = layer->mlp.down != NULL});
+}
+
+/* Each rank has left its part of a sublayer's output in the update. */
+static void finish_sublayer(const ts_target *target, int rows, const float *next_norm, ts_view tap) {
+    if (target->ranks.count > 1) {
+        target->ranks.sum(target->ranks.context, target->device, target->residual.update.data,
+                          (size_t)rows * target->config->hidden);
+    }
+    ts_residual_advance(&target->residual, rows, next_norm, tap);
+}
+
+/* Where the layer's output goes among the features, or an empty view. */
+static ts_view tap_for(const ts_target_pass *pass, int layer, int hidden) {
+    for (int tap = 0; tap < pass->taps->count; tap++) {
+        if (pass->taps->layers[tap] == layer) {
+            return ts_view_from_column(pass->tapped, tap * hidden);
+        }
+    }
+    return (ts_view){0};
+}
+
+void ts_target_forward(const ts_target *target, const ts_target_pass *pass) {
+    const ts_target_config *config = target->config;
+    const ts_target_weights *weights = &target->weights;
+    const ts_residual *residual = &target->residual;
+    const ts_batch *batch = &pass->stage->batch;
+    int rows = batch->row_count;
+
+    ts_residual_start(residual, weights->vocabulary.embedding, batch, weights->layers[0].attention_norm);
+    for (int index = 0; index < config->layers; index++) {
+        const ts_target_layer *layer = &weights->layers[index];
+        run_attention(target, &layer->attention, batch, ts_cache_layer(pass->cache, index));
+        finish_sublayer(target, rows, layer->mlp_norm, (ts_view){0});
+        if (layer->mlp.down != NULL) {
+            ts_mlp_run(target->device, &layer->mlp, residual->update, residual->normed, target->mlp_inner, rows);
+        }
+        if (layer->router != NULL) {
+            run_experts(target, layer, batch);
+        }
+        finish_sublayer(target, rows, index + 1 < config->layers ? layer[1].attention_norm : weights->final_norm,
+                        tap_for(pass, index, config->hidden));
+    }
+    ts_op_matmul(target->device, &(ts_matmul_params){.out = pass->logits,
+                                                     .in = residual->normed,
+                                                     .matrix = weights->vocabulary.head,
+                                                     .in_rows = pass->stage->output_rows,
+                                                     .rows = pass->stage->size.outputs});
+}

@@ -1,0 +1,30 @@
+/* The target's forward pass, written once for every device. */
+#ifndef TS_VERIFIER_SVC_TARGET_H
+#define TS_VERIFIER_SVC_TARGET_H
+
+#include "common/model/cache.h"
+#include "common/model/stage.h"
+#include "common/model/target_config.h"
+#include "verifier_svc/ranks.h"
+
+typedef struct ts_target ts_target;
+
+/* Loads the weights and allocates the activations, in the arena. The config must outlive the target. Destroy *out
+ * even if this fails. */
+ts_status ts_target_create(ts_device *device, ts_arena *arena, ts_checkpoint *checkpoint,
+                           const ts_target_config *config, const ts_model_limits *limits, ts_ranks ranks,
+                           ts_target **out);
+void ts_target_destroy(ts_target *target); /* NULL is allowed */
+
+typedef struct ts_target_pass {
+    const ts_stage *stage; /* the batch, after ts_op_layout */
+    const ts_cache *cache; /* of latent_rank + rope.width a layer; gets the batch's rows */
+    const ts_taps *taps;
+    ts_view tapped; /* out: [rows, taps * hidden] */
+    ts_view logits; /* out: float32 [outputs, vocabulary] */
+} ts_target_pass;
+
+/* Queues the pass. */
+void ts_target_forward(const ts_target *target, const ts_target_pass *pass);
+
+#endif
