@@ -3,8 +3,7 @@
 #ifndef TS_COMMON_RPC_VERIFY_MESSAGES_H
 #define TS_COMMON_RPC_VERIFY_MESSAGES_H
 
-#include "kernels/dtype.h"
-#include "kernels/status.h"
+#include "common/model/target_config.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors travel as they lie in memory");
 
@@ -24,6 +23,11 @@ typedef struct ts_model_identity {
     uint32_t vocabulary, hidden, layers;
     const char *fingerprint;
 } ts_model_identity;
+
+static inline ts_model_identity ts_model_identity_of(const ts_target_config *config, const char *fingerprint) {
+    return (ts_model_identity){(uint32_t)config->vocabulary, (uint32_t)config->hidden, (uint32_t)config->layers,
+                               fingerprint};
+}
 
 typedef struct ts_hello {
     uint32_t protocol_version;

@@ -1,0 +1,27 @@
+/* What the drafter service loads: the target's config and tokenizer, and the draft model if there is one. */
+#ifndef TS_DRAFTER_SVC_MODELS_H
+#define TS_DRAFTER_SVC_MODELS_H
+
+#include "common/base/engine_options.h"
+#include "common/text/tokenizer.h"
+#include "drafter_svc/dflash.h"
+
+enum {
+    TS_DRAFT_CALL_SEQUENCES = 64 /* in one call to the draft model */
+};
+
+typedef struct ts_models {
+    ts_target_config target;
+    char fingerprint[TS_FINGERPRINT_BYTES];
+    ts_tokenizer *tokenizer; /* NULL if the target has none */
+    /* All zeros without a drafter. */
+    ts_dflash_config draft;
+    ts_device *device;
+    ts_dflash *dflash;
+} ts_models;
+
+/* `out` starts as all zeros, and must be unloaded whether or not this succeeds. */
+ts_status ts_models_load(const ts_engine_options *options, ts_models *out);
+void ts_models_unload(ts_models *models);
+
+#endif

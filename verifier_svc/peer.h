@@ -1,0 +1,56 @@
+/* What the verifier holds for one drafter's stream: the taps that it asked for, and its open sequences. */
+#ifndef TS_VERIFIER_SVC_PEER_H
+#define TS_VERIFIER_SVC_PEER_H
+
+#include "common/base/buffer.h"
+#include "common/rpc/stream.h"
+#include "common/rpc/verify_messages.h"
+#include "verifier_svc/engine.h"
+
+/* What all streams share. */
+typedef struct ts_verifier {
+    ts_engine *engine;
+    ts_model_limits limits; /* the engine's */
+    ts_welcome welcome;     /* the model and the stated limits; feature_width is each stream's own */
+    int prefill_chunk;      /* rows of a prompt in one step */
+    uint32_t open_sequences;
+} ts_verifier;
+
+typedef struct ts_sequence {
+    uint64_t id;
+    ts_kv_sequence cache;
+    uint32_t rounds; /* trees verified so far */
+    float temperature;
+    uint64_t seed;
+    size_t feature_bytes; /* sent for each token; 0 if it skips features */
+    int mentions;         /* scratch for checking a batch */
+} ts_sequence;
+
+typedef struct ts_peer {
+    ts_verifier *verifier;
+    ts_stream *stream;
+    ts_taps taps;
+    size_t feature_bytes; /* of one token */
+    ts_buffer sequences;  /* ts_sequence *, in order of id */
+} ts_peer;
+
+/* Opens a sequence with cache for `tokens`. It stays where it is in memory until it is closed. */
+ts_status ts_peer_open(ts_peer *peer, uint64_t id, int tokens, ts_sequence **out);
+ts_sequence *ts_peer_find(const ts_peer *peer, uint64_t id); /* NULL if it is not open */
+void ts_peer_close(ts_peer *peer, uint64_t id);              /* does nothing if it is not open */
+void ts_peer_close_all(ts_peer *peer);
+
+/* The sequence's part in a step: a tree, or with no parents a piece of its prompt. */
+ts_step_item ts_sequence_item(ts_sequence *sequence, const int32_t *tokens, const int32_t *parents, int rows);
+
+/* Runs a step. Features are read out only if `with_features`. */
+ts_status ts_peer_step(const ts_peer *peer, bool with_features, const ts_step_item *items, int count,
+                       ts_step_result *results);
+
+/* The size of one row of logits. */
+size_t ts_peer_logit_bytes(const ts_peer *peer);
+
+/* Fails with TS_INTERNAL if the target could not choose a token. */
+ts_status ts_choice_check(ts_choice choice);
+
+#endif
