@@ -1,0 +1,104 @@
+/* Writes random matrices as a checkpoint would hold them, and checks products. */
+#include "tests/kernels/matrices.h"
+
+#include <math.h>
+
+enum {
+    SPARE_BYTES = 3, /* before each row of a source, so that none is aligned */
+    /* Of a larger matrix, a row's product is worked out for a random sample of about this many weights. */
+    CHECKED_WEIGHTS = 1 << 20,
+};
+
+static void draw_row(const ts_matrix_shape *shape, uint8_t *values, uint8_t *scales, float *weights) {
+    size_t size = ts_dtype_size(shape->stored);
+    float deviation = 1 / sqrtf((float)shape->inputs);
+    float scale = 0;
+    for (int c = 0; c < shape->inputs; c++) {
+        if (!shape->int4) {
+            weights[c] = store_value(values + c * size, shape->stored, deviation * random_float());
+            continue;
+        }
+        if (c % TS_INT4_GROUP == 0) {
+            scale =
+                store_value(scales + c / TS_INT4_GROUP * size, shape->stored, deviation * (3 + random_float()) / 14);
+        }
+        int nibble = random_below(16);
+        values[c / 2] |= nibble << 4 * (c % 2);
+        weights[c] = (float)(nibble - 8) * round_to(shape->activations, scale);
+    }
+    for (int c = 0; c < shape->inputs; c++) {
+        weights[c] = round_to(shape->activations, weights[c]);
+    }
+}
+
+static void write_rows(ts_matrix *matrix, const ts_matrix_shape *shape, int member, int first_row, int rows,
+                       float *member_weights) {
+    size_t size = ts_dtype_size(shape->stored);
+    size_t value_stride = SPARE_BYTES + (shape->int4 ? (size_t)shape->inputs / 2 : shape->inputs * size);
+    size_t scale_stride = SPARE_BYTES + shape->inputs / TS_INT4_GROUP * size;
+    uint8_t *values = HOST_ARRAY(uint8_t, rows * value_stride) + SPARE_BYTES;
+    uint8_t *scales = HOST_ARRAY(uint8_t, rows * scale_stride) + SPARE_BYTES;
+    for (int row = 0; row < rows; row++) {
+        draw_row(shape, values + row * value_stride, scales + row * scale_stride,
+                 member_weights + (size_t)(first_row + row) * shape->inputs);
+    }
+    ts_matrix_rows source = {values, value_stride, shape->int4 ? scales : NULL, scale_stride, shape->stored, rows};
+    ts_matrix_write(test_device(), matrix, member, first_row, &source);
+}
+
+static int rows_of(const ts_matrix_shape *shape) {
+    return shape->gated ? 2 * shape->outputs : shape->outputs;
+}
+
+test_matrix random_matrix(ts_matrix_shape shape) {
+    ts_matrix *matrix = ts_matrix_create(test_arena(), &shape);
+    EXPECT_OK(ts_device_sync(test_device()));
+    int rows = rows_of(&shape);
+    size_t member_size = (size_t)rows * shape.inputs;
+    float *weights = HOST_ARRAY(float, shape.count *member_size);
+    for (int member = 0; member < shape.count; member++) {
+        int split = rows / 3; /* two writes, the later rows first */
+        write_rows(matrix, &shape, member, split, rows - split, weights + member * member_size);
+        if (split > 0) {
+            write_rows(matrix, &shape, member, 0, split, weights + member * member_size);
+        }
+    }
+    return (test_matrix){shape, matrix, weights};
+}
+
+const char *describe_matrix(const ts_matrix_shape *shape) {
+    return format_text("%d x [%d, %d]%s%s stored as %s, with %s activations", shape->count, shape->outputs,
+                       shape->inputs, shape->gated ? " gated" : "", shape->int4 ? " INT4" : "",
+                       ts_dtype_name(shape->stored), ts_dtype_name(shape->activations));
+}
+
+bool suits_tensor_cores(const ts_matrix_shape *shape) {
+    return shape->activations == TS_BF16 && shape->inputs % 32 == 0;
+}
+
+static double dot(const float *a, const float *b, int count) {
+    double sum = 0;
+    for (int i = 0; i < count; i++) {
+        sum += (double)a[i] * b[i];
+    }
+    return sum;
+}
+
+void expect_product(const char *what, const test_matrix *matrix, int member, const float *in, const float *actual,
+                    ts_dtype dtype) {
+    const ts_matrix_shape *shape = &matrix->shape;
+    size_t inputs = shape->inputs;
+    const float *weights = matrix->weights + (size_t)member * rows_of(shape) * inputs;
+    int one_in = 1 + (int)(rows_of(shape) * inputs / CHECKED_WEIGHTS);
+    float *expected = to_floats(actual, TS_F32, shape->outputs); /* outputs that are left out must still be numbers */
+    for (int r = random_below(one_in); r < shape->outputs; r += one_in) {
+        double sum = dot(weights + r * inputs, in, shape->inputs);
+        if (shape->gated) {
+            sum *= dot(weights + (shape->outputs + r) * inputs, in, shape->inputs) / (1 + exp(-sum));
+        }
+        expected[r] = (float)sum;
+    }
+    /* Tensor cores truncate as they add. Weights that were not rounded to BF16 would be off by several times more. */
+    expect_close(what, actual, expected, shape->outputs,
+                 stored_within(dtype, shape->activations == TS_BF16 ? 2e-4F : 3e-5F));
+}

@@ -1,0 +1,2 @@
+add_library(ts_test_support STATIC harness.c values.c bundle.c batches.c)
+target_link_libraries(ts_test_support PUBLIC ts_kernels PkgConfig::CMOCKA)
