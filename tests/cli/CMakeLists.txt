@@ -1,0 +1,3 @@
+foreach(name errors generate processes tokenize)
+    treespec_test(cli_${name} ${TREESPEC_PYTHON} -m pytest -q tests/cli/test_${name}.py)
+endforeach()

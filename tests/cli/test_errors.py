@@ -1,0 +1,161 @@
+"""Bad command lines and broken checkpoints: each gives one line that names the cause."""
+
+import json
+import re
+import shutil
+import socket
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from command import engine, small_device, succeed, treespec
+from programs import Pair, run
+
+from refs import random_models
+from refs.checkpoint import read_safetensors, write_safetensors
+
+SHARD = "target/model-00002-of-000002.safetensors"
+INDEX = "target/model.safetensors.index.json"
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("", "command"),
+        ("frobnicate", "frobnicate"),
+        ("tokenize", "--model"),
+        ("tokenize --model nobody/no-model", "nobody/no-model"),
+        ("serve", "--model"),
+        ("serve --model . --listen 50051", "--listen"),
+        ("serve --model . --ranks 2", "--ranks"),
+        ("generate --prompt x", "--model or --server"),
+        ("generate --model .", "--prompt"),
+        ("generate --model . --prompt x --prompt-ids 1", "--prompt-ids"),
+        ("generate --model . --prompt x --colour", "--colour"),
+        ("generate --model . --prompt x --budget 1024", "--budget: '1024'"),
+        ("generate --model . --prompt x --max-tokens 0", "--max-tokens: '0'"),
+        ("generate --model . --prompt x --temperature -1", "--temperature: '-1'"),
+        ("generate --model . --prompt x --device tpu", "--device: 'tpu'"),
+        ("generate --model . --prompt x --drafter nowhere", "nowhere"),
+        ("generate --model nobody/no-model --prompt x", "nobody/no-model"),
+        ("generate --model . --prompt-file nowhere", "nowhere"),
+        ("generate --model . --prompt-file .", "directory"),
+        ("generate --model . --prompt-ids=", "--prompt-ids"),
+        ("generate --model . --prompt-ids 1,,2", "entry 2"),
+        ("generate --model . --prompt-ids 1,-2", "'-2'"),
+        ("generate --model . --prompt-ids 4294967297", "'4294967297'"),
+        ("generate --model . --prompt-ids [1,2", "--prompt-ids"),
+        ("generate --server 127.0.0.1 --prompt x", "--server"),
+        ("generate --server 127.0.0.1:70000 --prompt x", "--server"),
+        ("generate --server no-port --prompt x --dtype f32", "--dtype"),
+    ],
+)
+def test_a_bad_command_line_is_refused_by_name(line, named):
+    assert named in treespec(*line.split()).error(code=2)
+
+
+def test_help_and_version():
+    overview = succeed("--help").output.decode()
+    assert all(f"\n  {command} " in overview for command in ("generate", "serve", "tokenize"))
+    assert re.fullmatch(rb"treespec \d+\.\d+\.\d+\n", succeed("--version").output)
+
+
+@pytest.mark.parametrize(
+    "program", ["treespec generate", "treespec serve", "treespec tokenize", "treespec-verifier", "treespec-drafter"]
+)
+def test_the_manual_has_every_option(program):
+    options = re.findall(r"^  (--[a-z-]+)", run(*program.split(), "--help").stdout, re.MULTILINE)
+    assert "--model" in options
+    assert set(options) <= set(re.findall(r"`(--[a-z-]+)", Path("docs/cli.md").read_text()))
+
+
+def test_a_server_that_does_not_answer_is_named():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        assert address in treespec("generate", "--server", address, "--prompt=x").error()
+
+
+def test_a_port_in_use_is_named(tiny_pair):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        assert address in treespec("serve", *engine(tiny_pair), "--quiet", "--listen", address).error()
+
+
+def cut_in_half(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def write_lfs_pointer(path):
+    path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
+
+
+def keep_first_lines(path):
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:300]))
+
+
+def shrink_last_matrix(path):
+    tensors = {name: tensor.copy() for name, tensor in read_safetensors(path).items()}
+    name = [name for name in tensors if name.endswith("o_proj.weight")][-1]
+    write_safetensors(path, tensors | {name: tensors[name][:-1]})
+
+
+def swap_with_other_shard(path):
+    shutil.copy(path.with_name(path.name.replace("00002-", "00001-")), path)
+
+
+def make_for_a_wider_target(path):
+    random_models.write_drafter(path.parent, replace(random_models.TINY, hidden=96))
+
+
+def ask_for_another_activation(path):
+    config = json.loads(path.read_text())
+    config["text_config"]["hidden_act"] = "gelu"
+    path.write_text(json.dumps(config))
+
+
+@pytest.fixture
+def pair(tiny_pair, tmp_path):
+    return Pair(*(shutil.copytree(folder, tmp_path / folder.name) for folder in (tiny_pair.target, tiny_pair.drafter)))
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "cause"),
+    [
+        ("target/config.json", Path.unlink, "No such file"),
+        ("target/config.json", cut_in_half, "truncated"),
+        ("target/config.json", ask_for_another_activation, "hidden_act"),
+        (INDEX, Path.unlink, "missing"),
+        (INDEX, cut_in_half, "truncated"),
+        (SHARD, Path.unlink, "No such file"),
+        (SHARD, cut_in_half, "truncated"),
+        (SHARD, write_lfs_pointer, "Git LFS"),
+        (SHARD, shrink_last_matrix, "o_proj"),
+        (SHARD, swap_with_other_shard, "has no tensor"),
+        ("target/tiktoken.model", keep_first_lines, "truncated"),
+        ("target/tokenizer_config.json", Path.unlink, "No such file"),
+        ("drafter/config.json", Path.unlink, "No such file"),
+        ("drafter/config.json", make_for_a_wider_target, r"96.*64|64.*96"),
+        ("drafter/model.safetensors", Path.unlink, "missing"),
+        ("drafter/model.safetensors", cut_in_half, "truncated"),
+    ],
+)
+def test_a_broken_checkpoint_gives_one_line(pair, tmp_path, file, damage, cause):
+    damage(tmp_path / file)
+    line = treespec("generate", *engine(pair), "--prompt=x").error()
+    assert str((tmp_path / file).parent) in line and Path(file).name in line
+    assert re.search(cause, line.replace(str(tmp_path), ""))
+
+
+@pytest.mark.parametrize("command", [["generate", "--prompt=x"], ["serve", "--listen=127.0.0.1:0"]])
+def test_a_fault_that_only_the_drafter_finds_gives_one_error(pair, command):
+    shrink_last_matrix(pair.drafter / "model.safetensors")
+    line = treespec(*command, *engine(pair), "--quiet").error()
+    assert str(pair.drafter / "model.safetensors") in line and "o_proj" in line
+
+
+def test_swapped_models_and_stray_files_are_refused(tiny_pair):
+    swapped = Pair(tiny_pair.drafter, tiny_pair.target)
+    assert str(tiny_pair.drafter / "config.json") in treespec("generate", *engine(swapped), "--prompt=x").error()
+    stray = tiny_pair.drafter / "model.safetensors"
+    assert f"{stray}: is not a KDTR" in treespec("generate", "--model", stray, *small_device(), "--prompt=x").error()
