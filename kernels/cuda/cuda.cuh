@@ -1,0 +1,78 @@
+// The CUDA backend's device, its operations, and the one way that kernels are launched.
+#pragma once
+
+#include "kernels/arithmetic.h"
+#include "kernels/backend.h"
+#include "kernels/cuda/kernel_list.h"
+
+#include <cuda_runtime.h>
+
+namespace ts_cuda {
+
+struct graph_cache;
+
+struct gpu : ts_device {
+    cudaStream_t stream;
+    int multiprocessors;
+    char *slab; // device memory that weights pass through on their way into tiles
+    graph_cache *graphs;
+};
+
+inline gpu *gpu_of(ts_device *device) {
+    return static_cast<gpu *>(device);
+}
+
+// Fails the device's queue unless `result` is success, which it returns.
+bool check(ts_device *device, cudaError_t result, const char *doing);
+
+// Puts a kernel on the list of kernel_list.h when the program starts.
+struct listed_kernel : ts_cuda_kernel {
+    listed_kernel(const void *kernel, const char *file, int shared_bytes);
+};
+
+template <auto KERNEL, int SHARED_BYTES>
+static const listed_kernel listing{reinterpret_cast<const void *>(KERNEL), __BASE_FILE__, SHARED_BYTES};
+
+// Every kernel takes one struct of parameters.
+template <auto KERNEL, int SHARED_BYTES = 0, typename Params>
+static void launch(ts_device *device, dim3 grid, int threads, const Params &params) {
+    static_assert(SHARED_BYTES <= TS_MAX_SHARED_BYTES);
+    void (*const typed)(Params) = KERNEL; // fails to compile if the kernel takes anything else
+    (void)typed;
+    void *arguments[] = {const_cast<Params *>(&params)};
+    const ts_cuda_kernel &kernel = listing<KERNEL, SHARED_BYTES>;
+    check(device, cudaLaunchKernel(kernel.function, grid, threads, arguments, SHARED_BYTES, gpu_of(device)->stream),
+          "launching a kernel");
+}
+
+// Whether every row of the view starts on a multiple of 16 bytes.
+inline bool has_aligned_rows(ts_view view) {
+    return reinterpret_cast<uintptr_t>(view.data) % 16 == 0 && view.stride * ts_dtype_size(view.dtype) % 16 == 0;
+}
+
+void replay(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context);
+void forget_graphs(gpu *device);
+
+bool wants_tiles(const ts_device *device, const ts_matrix_shape *shape);
+void write_tiles(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *slab);
+size_t attention_scratch_bytes(const ts_device *device, const ts_attention_shape *shape, int max_rows);
+// Returns false, having done nothing, if no tensor-core kernel fits these parameters.
+bool attend_on_tensor_cores(ts_device *device, const ts_attention_params *params);
+
+void layout(ts_device *device, const ts_batch *batch);
+void embed(ts_device *device, const ts_embed_params *params);
+void norm(ts_device *device, const ts_norm_params *params);
+void place_heads(ts_device *device, const ts_place_heads_params *params);
+void matmul(ts_device *device, const ts_matmul_params *params);
+void expert_matmul(ts_device *device, const ts_expert_matmul_params *params);
+void route(ts_device *device, const ts_route_params *params);
+void mix_experts(ts_device *device, const ts_mix_experts_params *params);
+void attention(ts_device *device, const ts_attention_params *params);
+void top_k(ts_device *device, const ts_top_k_params *params);
+void choose(ts_device *device, const ts_choose_params *params);
+void build_tree(ts_device *device, const ts_build_tree_params *params);
+void accept(ts_device *device, const ts_accept_params *params);
+void compact(ts_device *device, const ts_compact_params *params);
+void gather_paths(ts_device *device, const ts_gather_paths_params *params);
+
+} // namespace ts_cuda

@@ -1,0 +1,160 @@
+// A GPU as a device: one stream, its memory, and the table of operations.
+#include "kernels/cuda/cuda.cuh"
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+namespace ts_cuda {
+namespace {
+
+const ts_cuda_kernel *first_kernel;
+
+void wait(ts_device *device) {
+    check(device, cudaStreamSynchronize(gpu_of(device)->stream), "running kernels");
+}
+
+void destroy(ts_device *device) {
+    gpu *self = gpu_of(device);
+    forget_graphs(self);
+    cudaFree(self->slab);
+    if (self->stream != nullptr) {
+        cudaStreamDestroy(self->stream);
+    }
+    free(self);
+}
+
+size_t free_bytes(ts_device *device) {
+    size_t available = 0;
+    size_t total = 0;
+    check(device, cudaMemGetInfo(&available, &total), "measuring memory");
+    return available;
+}
+
+void *alloc(ts_device *device, size_t bytes, bool host) {
+    void *memory = nullptr;
+    cudaError_t result = host ? cudaMallocHost(&memory, bytes) : cudaMalloc(&memory, bytes);
+    if (result == cudaErrorMemoryAllocation || !check(device, result, "allocating memory")) {
+        return nullptr;
+    }
+    if (host) {
+        memset(memory, 0, bytes);
+    } else {
+        check(device, cudaMemsetAsync(memory, 0, bytes, gpu_of(device)->stream), "clearing memory");
+    }
+    return memory;
+}
+
+void free_memory(ts_device *device, void *memory, bool host) {
+    wait(device);
+    forget_graphs(gpu_of(device)); // any of them may hold this address
+    check(device, host ? cudaFreeHost(memory) : cudaFree(memory), "freeing memory");
+}
+
+void copy(ts_device *device, void *to, const void *from, size_t bytes) {
+    check(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, gpu_of(device)->stream), "copying memory");
+}
+
+const ts_backend BACKEND = {
+    .destroy = destroy,
+    .free_bytes = free_bytes,
+    .alloc = alloc,
+    .free = free_memory,
+    .copy = copy,
+    .wait = wait,
+    .replay = replay,
+    .wants_tiles = wants_tiles,
+    .write_tiles = write_tiles,
+    .attention_scratch_bytes = attention_scratch_bytes,
+    .layout = layout,
+    .embed = embed,
+    .norm = norm,
+    .matmul = matmul,
+    .route = route,
+    .expert_matmul = expert_matmul,
+    .mix_experts = mix_experts,
+    .place_heads = place_heads,
+    .attention = attention,
+    .top_k = top_k,
+    .build_tree = build_tree,
+    .choose = choose,
+    .accept = accept,
+    .compact = compact,
+    .gather_paths = gather_paths,
+};
+
+ts_status find_gpu(int index, cudaDeviceProp *properties) {
+    int count = 0;
+    cudaError_t result = cudaGetDeviceCount(&count);
+    if (result != cudaSuccess) {
+        return TS_FAIL(TS_UNAVAILABLE, "CUDA is not available: %s", cudaGetErrorString(result));
+    }
+    if (index < 0 || index >= count || cudaGetDeviceProperties(properties, index) != cudaSuccess) {
+        return TS_FAIL(TS_INVALID, "there is no GPU %d: CUDA sees %d, counted from 0", index, count);
+    }
+    if (properties->major < 8) {
+        return TS_FAIL(TS_UNAVAILABLE, "CUDA is not available: %s is sm_%d%d, and the kernels need sm_80 or later",
+                       properties->name, properties->major, properties->minor);
+    }
+    return TS_OK;
+}
+
+// Also loads each kernel, which CUDA would otherwise do in the middle of the first request that needs it.
+void grant_shared_memory(ts_device *device) {
+    for (const ts_cuda_kernel *kernel = first_kernel; kernel != nullptr; kernel = kernel->next) {
+        check(device,
+              cudaFuncSetAttribute(kernel->function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                   kernel->dynamic_shared_bytes),
+              "loading the kernels");
+    }
+}
+
+} // namespace
+
+listed_kernel::listed_kernel(const void *kernel, const char *file, int shared_bytes)
+    : ts_cuda_kernel{kernel, file, shared_bytes, first_kernel} {
+    first_kernel = this;
+}
+
+bool check(ts_device *device, cudaError_t result, const char *doing) {
+    if (result != cudaSuccess) {
+        ts_device_fail(device, result == cudaErrorMemoryAllocation ? TS_EXHAUSTED : TS_INTERNAL,
+                       "%s failed while %s: %s", device->info.name, doing, cudaGetErrorString(result));
+    }
+    return result == cudaSuccess;
+}
+
+} // namespace ts_cuda
+
+const ts_cuda_kernel *ts_cuda_kernels(void) {
+    return ts_cuda::first_kernel;
+}
+
+ts_status ts_cuda_device_create(const ts_device_options *options, ts_device **out) {
+    using namespace ts_cuda;
+    cudaDeviceProp properties;
+    TS_TRY(find_gpu(options->gpu, &properties));
+    auto *device = static_cast<gpu *>(calloc(1, sizeof(gpu)));
+    if (device == nullptr) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
+    device->backend = &BACKEND;
+    device->portable = options->portable;
+    device->multiprocessors = properties.multiProcessorCount;
+    device->info.kind = TS_DEVICE_CUDA;
+    device->info.natural_dtype = TS_BF16;
+    snprintf(device->info.name, sizeof device->info.name, "%.100s", properties.name);
+
+    if (check(device, cudaSetDevice(options->gpu), "starting") &&
+        check(device, cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking), "starting") &&
+        check(device, cudaMalloc(&device->slab, 2 * size_t{TS_MAX_SLAB_BYTES}), "starting")) {
+        grant_shared_memory(device);
+    }
+    ts_status status = ts_device_sync(device);
+    if (status != TS_OK) {
+        destroy(device);
+        return status;
+    }
+    *out = device;
+    return TS_OK;
+}
