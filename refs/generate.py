@@ -18,6 +18,7 @@ def _write_all(folder: Path) -> None:
     write_cases(folder / "attention.kdtr", attention.cases())
     for name, spec in models.BUNDLES.items():
         models.write_bundle(folder / f"{name}.kdtr", spec)
+    models.write_poisoned_target(folder / "poisoned")
     pairs = {name: models.write_pair(folder / name, *specs) for name, specs in models.PAIRS.items()}
     write_cases(folder / "pairs.kdtr", pairs)
 

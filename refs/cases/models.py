@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from refs.arrays import to_bf16
 from refs.cases import Case, int32
 from refs.dflash import Drafter
 from refs.random_models import (
@@ -117,6 +118,13 @@ def write_bundle(path: Path, spec: TargetSpec) -> None:
         if margin > LOGIT_MARGIN and whole.routing_margin > ROUTING_MARGIN and len(set(tokens)) > GOLDEN_TOKENS // 2:
             break
     checkpoint.write_bundle(path, {"prompt": int32(prompt), "golden_tokens": int32(tokens), "golden_logits": logits})
+
+
+def write_poisoned_target(folder: Path) -> None:
+    """Token 0's embedding is NaN, so a test can bring NaN into any sequence it likes."""
+    checkpoint = random_target(replace(REAL_HEADS, nested=False))
+    checkpoint.tensors["model.embed_tokens.weight"][0] = to_bf16(np.array([np.nan]))
+    checkpoint.write_folder(folder)
 
 
 def write_pair(folder: Path, target_spec: TargetSpec, drafter_spec: DrafterSpec) -> Case:

@@ -1,0 +1,10 @@
+add_library(ts_test_models STATIC runner.c pair.c configs.c)
+target_link_libraries(ts_test_models PUBLIC ts_test_support ts_engine ts_dflash)
+
+foreach(name golden exactness dflash conformance)
+    treespec_c_test(${name} PER_DEVICE ts_test_models)
+endforeach()
+foreach(name ranks model_configs published_configs page_pool)
+    treespec_c_test(${name} ts_test_models)
+endforeach()
+treespec_test(references ${TREESPEC_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR})

@@ -1,0 +1,36 @@
+/* Opens a target and its drafter together. */
+#include "tests/model/pair.h"
+
+static void destroy_drafter(void *drafter) {
+    ts_dflash_destroy(drafter);
+}
+
+test_pair open_pair(const char *target_path, const char *drafter_path, ts_dtype dtype) {
+    test_pair pair = {.target = open_engine(target_path, dtype)};
+    ts_checkpoint *checkpoint = open_checkpoint(drafter_path);
+    ts_model_limits limits = test_limits(dtype);
+    EXPECT_OK(ts_dflash_config_read(checkpoint, pair.target.config, 0, &pair.config));
+    EXPECT_OK(ts_dflash_create(test_device(), checkpoint, &pair.config, open_checkpoint(target_path),
+                               pair.target.config, &limits, &pair.drafter));
+    defer(destroy_drafter, pair.drafter);
+    pair.target.taps = pair.config.taps;
+    return pair;
+}
+
+ts_context_item context_item(const test_pair *pair, ts_kv_sequence *sequence, const float *features, int rows) {
+    int tokens = sequence->length + rows + pair->config.block;
+    EXPECT_OK(ts_page_pool_reserve(ts_dflash_pages(pair->drafter), sequence, tokens));
+    return (ts_context_item){sequence, features, TS_F32, rows};
+}
+
+float *read_context(const test_pair *pair, int rows) {
+    float *context = HOST_ARRAY(float, (size_t)rows * pair->config.hidden);
+    EXPECT_OK(ts_dflash_read_context(pair->drafter, rows, context));
+    return context;
+}
+
+float *read_draft_logits(const test_pair *pair, int item) {
+    float *logits = HOST_ARRAY(float, (size_t)(pair->config.block - 1) * pair->target.config->vocabulary);
+    EXPECT_OK(ts_dflash_read_logits(pair->drafter, item, logits));
+    return logits;
+}

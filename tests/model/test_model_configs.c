@@ -1,0 +1,242 @@
+/* Reading the target's and the drafter's configs: each key that changes the mathematics is honoured or refused by
+ * name. The configs are the tiny pair's, with one patch at a time. */
+#include "drafter_svc/dflash_config.h"
+#include "tests/model/configs.h"
+#include "tests/support/bundle.h"
+#include "tests/support/values.h"
+
+typedef struct refusal {
+    const char *patch;
+    const char *words; /* that the message must hold */
+} refusal;
+
+/* ---- The target: vocabulary 768, hidden 64, 3 layers, top 2 of 8 experts ---- */
+
+static ts_status read_target(const char *text_patch, ts_target_config *out) {
+    name_case("%s", text_patch);
+    json_t *config = load_json(bundle_path("tiny/target/config.json"));
+    patched(json_object_get(config, "text_config"), text_patch);
+    return ts_target_config_read(checkpoint_of(config, NULL), out);
+}
+
+static ts_target_config target_with(const char *text_patch) {
+    ts_target_config config;
+    EXPECT_OK(read_target(text_patch, &config));
+    return config;
+}
+
+#define QUANTIZED(group) "{'quantization_config': {'config_groups': {'group_0': " group "}}}"
+
+static void unsupported_targets_are_refused_by_name(void **state) {
+    (void)state;
+    static const refusal refusals[] = {
+        {"{'architectures': ['MixtralForCausalLM'], 'model_type': 'mixtral'}", "MixtralForCausalLM"},
+        {"{'hidden_act': 'gelu'}", "hidden_act gelu silu"},
+        {"{'attention_bias': true}", "attention_bias"},
+        {"{'moe_layer_freq': 2}", "moe_layer_freq 2 1"},
+        {"{'scoring_func': 'softmax'}", "scoring_func softmax sigmoid"},
+        {"{'topk_method': 'greedy'}", "topk_method greedy noaux_tc"},
+        {"{'rope_scaling': {'type': 'llama3'}}", "rope_scaling llama3 yarn"},
+        {"{'rope_scaling': null, 'rope_parameters': {'rope_type': 'dynamic'}}", "dynamic yarn"},
+        {"{'rope_scaling': {'factor': null}}", "factor"},
+        {"{'partial_rotary_factor': 0.5}", "partial_rotary_factor 0.5"},
+        {"{'qk_rope_head_dim': 7}", "even 7"},
+        {"{'quantization_config': {'quant_method': 'awq'}}", "quant_method awq compressed-tensors"},
+        {"{'quantization_config': {'format': 'marlin-24'}}", "format marlin-24 pack-quantized"},
+        {"{'quantization_config': {'kv_cache_scheme': {'num_bits': 8}}}", "kv_cache_scheme"},
+        {QUANTIZED("{'weights': {'num_bits': 8}}"), "num_bits 8 4"},
+        {QUANTIZED("{'weights': {'type': 'float'}}"), "type float int"},
+        {QUANTIZED("{'weights': {'group_size': 128}}"), "group_size 128 32"},
+        {QUANTIZED("{'weights': {'strategy': 'channel'}}"), "strategy channel group"},
+        {QUANTIZED("{'weights': {'symmetric': false}}"), "symmetric"},
+        {QUANTIZED("{'weights': {'actorder': 'group'}}"), "actorder group"},
+        {QUANTIZED("{'input_activations': {'num_bits': 8}}"), "input_activations"},
+        {"{'hidden_size': null}", "hidden_size"},
+        {"{'hidden_size': '64'}", "hidden_size"},
+        {"{'kv_lora_rank': 0}", "kv_lora_rank"},
+        {"{'num_hidden_layers': 2.5}", "num_hidden_layers"},
+        {"{'vocab_size': 1e12}", "vocab_size"},
+        {"{'n_group': 3}", "n_group 3 8"},
+        {"{'n_group': 2, 'topk_group': 3}", "topk_group"},
+        {"{'num_experts_per_tok': 9}", "num_experts_per_tok 9 8"},
+        {"{'n_group': 4, 'num_experts_per_tok': 3}", "num_experts_per_tok 3 2"},
+    };
+    for (int i = 0; i < COUNT_OF(refusals); i++, end_case()) {
+        ts_target_config config;
+        expect_refusal(read_target(refusals[i].patch, &config), refusals[i].words);
+    }
+}
+
+static void expect_same_rope(const ts_rope_config *actual, const ts_rope_config *expected) {
+    EXPECT_TRUE(actual->theta == expected->theta && actual->factor == expected->factor);
+    EXPECT_TRUE(actual->ramp_start == expected->ramp_start && actual->ramp_end == expected->ramp_end);
+    EXPECT_TRUE(actual->amplitude == expected->amplitude && actual->score_scale == expected->score_scale);
+}
+
+static void other_spellings_of_a_target_read_the_same(void **state) {
+    (void)state;
+    ts_target_config old = target_with("{'rope_theta': 500}");
+    ts_target_config resaved = target_with(
+        "{'model_type': 'deepseek_v3', 'hidden_size': 64.0, 'rope_theta': null, 'rope_scaling': null, "
+        "'rope_parameters':"
+        " {'rope_type': 'yarn', 'rope_theta': 500, 'factor': 8, 'original_max_position_embeddings': 256, 'mscale': 1,"
+        " 'mscale_all_dim': 1}}");
+    EXPECT_EQUAL(resaved.hidden, 64);
+    EXPECT_TRUE(old.rope.theta == 500 && old.rope.factor == 8);
+    expect_same_rope(&resaved.rope, &old.rope);
+}
+
+static void end_tokens_come_from_both_levels_once_each(void **state) {
+    (void)state;
+    ts_target_config config = target_with("{'eos_token_id': [7, 514]}");
+    EXPECT_EQUAL(config.end_token_count, 2);
+    expect_same_ints("end tokens", config.end_tokens, (const int32_t[]){514, 7}, 2);
+}
+
+/* ---- The drafter: 2 layers ---- */
+
+static ts_status read_drafter(const char *patch, const char *target_patch, int named_tokens, ts_dflash_config *out) {
+    ts_target_config target = target_with(target_patch);
+    name_case("%s", patch);
+    json_t *config = patched(load_json(bundle_path("tiny/drafter/config.json")), patch);
+    return ts_dflash_config_read(checkpoint_of(config, NULL), &target, named_tokens, out);
+}
+
+static ts_dflash_config drafter_with(const char *patch, const char *target_patch) {
+    ts_dflash_config config;
+    EXPECT_OK(read_drafter(patch, target_patch, 0, &config));
+    return config;
+}
+
+static void expect_drafter_refused(const char *patch, const char *words) {
+    ts_dflash_config config;
+    expect_refusal(read_drafter(patch, "{}", 0, &config), words);
+    end_case();
+}
+
+static void unsupported_drafter_keys_are_refused_wherever_they_stand(void **state) {
+    (void)state;
+    static const char *const settings[][2] = {
+        {"attention_bias", "true"},        {"attention_sink_bias", "true"}, {"attention_value_scale", "0.5"},
+        {"attention_mode", "'mla'"},       {"input_embedding_scale", "8"},  {"output_multiplier", "0.25"},
+        {"final_logit_softcapping", "30"}, {"projector_type", "'domino'"},  {"conv_kernel_size", "2"},
+        {"selector_rank", "256"},          {"sample_from_anchor", "true"},  {"draft_vocab_size", "300"},
+    };
+    for (int i = 0; i < COUNT_OF(settings); i++) {
+        const char *key = settings[i][0];
+        expect_drafter_refused(format_text("{'%s': %s}", key, settings[i][1]), key);
+        expect_drafter_refused(format_text("{'dflash_config': {'%s': %s}}", key, settings[i][1]), key);
+    }
+}
+
+static void mismatched_and_malformed_drafters_are_refused_with_both_values(void **state) {
+    (void)state;
+    static const refusal refusals[] = {
+        {"{'vocab_size': 151936}", "vocab_size 151936 768"},
+        {"{'hidden_size': 128}", "hidden_size 128 64"},
+        {"{'target_hidden_size': 96}", "target_hidden_size 96 64"},
+        {"{'num_target_layers': 61}", "num_target_layers 61 3"},
+        {"{'dflash_config': {'target_layer_ids': [0, 5]}}", "target_layer_ids 5 3"},
+        {"{'dflash_config': {'target_layer_ids': [1, 1]}}", "target_layer_ids twice"},
+        {"{'dflash_config': {'mask_token_id': 900}}", "mask_token_id 900 767"},
+        {"{'dflash_config': {'mask_token_id': null}}", "mask_token_id"},
+        {"{'dflash_config': {'novelty': 1}}", "novelty"},
+        {"{'architectures': ['DFlash2DraftModel']}", "DFlash2DraftModel"},
+        {"{'speculators_model_type': 'dflash'}", "speculators_model_type"},
+        {"{'hidden_act': 'gelu'}", "hidden_act gelu silu"},
+        {"{'rope_scaling': {'type': 'llama3'}}", "llama3"},
+        {"{'block_size': 1}", "block_size"},
+        {"{'num_key_value_heads': 3}", "num_key_value_heads 3 4"},
+        {"{'layer_types': ['full_attention']}", "layer_types 2"},
+        {"{'layer_types': ['full_attention', 'linear_attention']}", "linear_attention"},
+        {"{'layer_types': ['sliding_attention', 'full_attention']}", "sliding_window"},
+    };
+    for (int i = 0; i < COUNT_OF(refusals); i++) {
+        expect_drafter_refused(refusals[i].patch, refusals[i].words);
+    }
+}
+
+static void vocabularies_may_differ_by_padding_alone(void **state) {
+    (void)state;
+    ts_dflash_config config;
+    EXPECT_OK(read_drafter("{'vocab_size': 896}", "{}", 768, &config));
+    EXPECT_OK(read_drafter("{}", "{'vocab_size': 1024}", 768, &config));
+    expect_refusal(read_drafter("{}", "{'vocab_size': 1024}", 800, &config), "vocab_size 768 1024");
+}
+
+#define MIXED_LAYERS "{'layer_types': ['sliding_attention', 'full_attention'], 'sliding_window': 9"
+
+static void windows_and_causality_follow_the_layer_types_unless_overridden(void **state) {
+    (void)state;
+    static const struct {
+        const char *patch;
+        ts_dflash_layer_config layers[2];
+    } cases[] = {
+        {"{'sliding_window': 9}", {{0, false}, {0, false}}},
+        {MIXED_LAYERS "}", {{9, true}, {0, false}}},
+        {MIXED_LAYERS ", 'is_causal': false}", {{9, false}, {0, false}}},
+        {MIXED_LAYERS ", 'dflash_config': {'causal': true}}", {{9, true}, {0, true}}},
+        {MIXED_LAYERS ", 'is_causal': false, 'dflash_config': {'causal': true}}", {{9, false}, {0, false}}},
+        {"{'layer_types': null, 'dflash_config': {'use_swa': true, 'swa_window_size': 5}}", {{5, false}, {5, false}}},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        ts_dflash_config config = drafter_with(cases[i].patch, "{}");
+        for (int layer = 0; layer < 2; layer++) {
+            EXPECT_EQUAL(config.layer[layer].window, cases[i].layers[layer].window);
+            EXPECT_EQUAL(config.layer[layer].causal, cases[i].layers[layer].causal);
+        }
+    }
+}
+
+static void keys_inside_dflash_config_win_and_neutral_values_pass(void **state) {
+    (void)state;
+    EXPECT_EQUAL(drafter_with("{'dflash_config': {'block_size': 16}}", "{}").block, 16);
+    EXPECT_EQUAL(drafter_with("{'mask_token_id': 3, 'dflash_config': {'mask_token_id': null}}", "{}").mask_token, 3);
+    EXPECT_TRUE(drafter_with("{'is_neox_style': false}", "{}").rope.interleaved);
+    const char *neutral = "{'output_multiplier': 1.0, 'final_logit_softcapping': null, 'attention_mode': 'gqa'}";
+    EXPECT_EQUAL(drafter_with(neutral, "{}").block, 8);
+}
+
+static void missing_taps_are_spread_as_in_the_published_drafters(void **state) {
+    (void)state;
+    static const struct {
+        int target_layers;
+        ts_taps taps;
+    } cases[] = {{36, {5, {1, 9, 17, 25, 33}}}, {61, {6, {1, 12, 24, 35, 47, 58}}}, {9, {3, {1, 4, 6}}}, {7, {1, {3}}}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const char *patch = format_text("{'num_hidden_layers': %d, 'num_target_layers': %d, 'layer_types': null, "
+                                        "'dflash_config': {'target_layer_ids': null}}",
+                                        cases[i].taps.count, cases[i].target_layers);
+        ts_dflash_config config = drafter_with(patch, format_text("{'num_hidden_layers': %d}", cases[i].target_layers));
+        EXPECT_EQUAL(config.taps.count, cases[i].taps.count);
+        expect_same_ints("taps", config.taps.layers, cases[i].taps.layers, config.taps.count);
+    }
+}
+
+#define KIMI_DRAFTER_ROPE                                                                                              \
+    "{'head_dim': 128, 'rope_theta': 50000, 'rope_scaling': {'factor': 64, 'original_max_position_embeddings': 4096"
+
+static void yarn_of_kimis_drafter_has_the_published_ramp_and_amplitude(void **state) {
+    (void)state;
+    ts_rope_config rope = drafter_with(KIMI_DRAFTER_ROPE "}}", "{}").rope;
+    EXPECT_TRUE(rope.ramp_start == 17 && rope.ramp_end == 39 && rope.amplitude == 1 && !rope.interleaved);
+    rope = drafter_with(KIMI_DRAFTER_ROPE ", 'mscale': null, 'mscale_all_dim': null}}", "{}").rope;
+    EXPECT_TRUE(rope.amplitude > 1.415888 && rope.amplitude < 1.415889);
+    EXPECT_TRUE(drafter_with(KIMI_DRAFTER_ROPE ", 'attention_factor': 1.25}}", "{}").rope.amplitude == 1.25);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        HARNESS_TEST(unsupported_targets_are_refused_by_name),
+        HARNESS_TEST(other_spellings_of_a_target_read_the_same),
+        HARNESS_TEST(end_tokens_come_from_both_levels_once_each),
+        HARNESS_TEST(unsupported_drafter_keys_are_refused_wherever_they_stand),
+        HARNESS_TEST(mismatched_and_malformed_drafters_are_refused_with_both_values),
+        HARNESS_TEST(vocabularies_may_differ_by_padding_alone),
+        HARNESS_TEST(windows_and_causality_follow_the_layer_types_unless_overridden),
+        HARNESS_TEST(keys_inside_dflash_config_win_and_neutral_values_pass),
+        HARNESS_TEST(missing_taps_are_spread_as_in_the_published_drafters),
+        HARNESS_TEST(yarn_of_kimis_drafter_has_the_published_ramp_and_amplitude),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
