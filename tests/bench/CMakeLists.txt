@@ -1,0 +1,2 @@
+add_executable(bench_kernels bench_kernels.c)
+target_link_libraries(bench_kernels PRIVATE ts_base)
