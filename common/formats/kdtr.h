@@ -90,8 +90,8 @@ static inline const char *ts_kdtr_parse_name(ts_kdtr *file, ts_kdtr_array *array
     return NULL;
 }
 
-/* Reads the type and the shape, and gives the size of the data. */
-static inline const char *ts_kdtr_parse_shape(ts_kdtr *file, ts_kdtr_array *array, uint64_t *data_bytes) {
+/* Reads the type and the shape, and gives the number of elements. */
+static inline const char *ts_kdtr_parse_shape(ts_kdtr *file, ts_kdtr_array *array, uint64_t *count) {
     const uint8_t *fields = ts_kdtr_take(file, 2);
     if (!fields) {
         return TS_KDTR_CUT_SHORT;
@@ -105,7 +105,7 @@ static inline const char *ts_kdtr_parse_shape(ts_kdtr *file, ts_kdtr_array *arra
     }
     array->dtype = (ts_kdtr_dtype)fields[0];
     array->rank = fields[1];
-    bool empty = false;
+    *count = 1;
     for (int i = 0; i < array->rank; i++) {
         const uint8_t *field = ts_kdtr_take(file, 8);
         if (!field) {
@@ -117,17 +117,16 @@ static inline const char *ts_kdtr_parse_shape(ts_kdtr *file, ts_kdtr_array *arra
         }
         array->shape[i] = (int64_t)size;
         extent *= size ? size : 1;
-        empty = empty || size == 0;
+        *count *= size;
     }
-    *data_bytes = empty ? 0 : extent;
     return NULL;
 }
 
 static inline const char *ts_kdtr_parse_array(ts_kdtr *file, ts_kdtr_array *array) {
     *array = (ts_kdtr_array){0};
-    uint64_t data_bytes = 0;
+    uint64_t count = 0;
     const char *reason = ts_kdtr_parse_name(file, array);
-    reason = reason ? reason : ts_kdtr_parse_shape(file, array, &data_bytes);
+    reason = reason ? reason : ts_kdtr_parse_shape(file, array, &count);
     if (reason) {
         return reason;
     }
@@ -137,12 +136,13 @@ static inline const char *ts_kdtr_parse_array(ts_kdtr *file, ts_kdtr_array *arra
             return padding ? "has padding that is not zero" : TS_KDTR_CUT_SHORT;
         }
     }
-    array->data = ts_kdtr_take(file, data_bytes);
+    uint64_t bytes = count * ts_kdtr_dtype_size(array->dtype);
+    array->data = ts_kdtr_take(file, bytes);
     if (!array->data) {
         return TS_KDTR_CUT_SHORT;
     }
-    array->bytes = (size_t)data_bytes;
-    array->count = array->bytes / ts_kdtr_dtype_size(array->dtype);
+    array->count = (size_t)count;
+    array->bytes = (size_t)bytes;
     return NULL;
 }
 

@@ -120,7 +120,8 @@ static void check_case(const bundle *source) {
     sequence *sequences = HOST_ARRAY(sequence, count);
     for (int s = 0; s < count; s++, span += 3) {
         const float *keys = cache + span[0] * cache_width(&setup.shape);
-        sequences[s] = (sequence){.plan = {span[0], span[1], span[2] ? parents : NULL}, cache, keys, queries};
+        sequences[s] =
+            (sequence){.plan = {span[0], span[1], .parents = span[2] ? parents : NULL}, cache, keys, queries};
         cache = keys + span[1] * cache_width(&setup.shape);
         queries += span[1] * query_width(&setup.shape);
         parents += span[1];
@@ -159,7 +160,7 @@ typedef struct text {
 static sequence piece_of(const text *source, int first, int rows) {
     const ts_attention_shape *shape = &source->setup->shape;
     const float *queries = source->queries + (first - (source->length - source->queried)) * query_width(shape);
-    return (sequence){.plan = {first, rows}, source->keys, source->keys + first * cache_width(shape), queries};
+    return (sequence){.plan = {first, .rows = rows}, source->keys, source->keys + first * cache_width(shape), queries};
 }
 
 /* The same chain as a tree, in which each node but the root comes after `siblings` whose keys and queries are NaN. */
@@ -179,7 +180,7 @@ static sequence among_siblings(const attention_setup *setup, sequence chain, int
         memcpy((char *)queries + row * step * query_bytes, (const char *)chain.queries + row * query_bytes,
                query_bytes);
     }
-    return (sequence){.plan = {chain.plan.prefix, nodes, parents}, chain.prefix, keys, queries};
+    return (sequence){.plan = {chain.plan.prefix, nodes, .parents = parents}, chain.prefix, keys, queries};
 }
 
 /* Compares rows 0, step, 2 * step... of `actual` with the rows of `expected`. */

@@ -5,7 +5,7 @@
 #include <math.h>
 
 /* In BF16 a row is right if its error is within this fraction of its length. */
-static const double BF16_ROW_ERROR = 0.08;
+static const double BF16_ROW_ERROR = 0.05;
 
 /* In BF16, `strays` of the rows may be wrong. */
 static void expect_rows(const char *what, const test_pair *pair, const float *actual, const float *expected, int rows,
