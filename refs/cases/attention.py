@@ -59,6 +59,10 @@ def _settings() -> dict[str, Setting]:
         "bf16, prefill": Setting("bf16", Shape(4), _chains(300, 0, 77), gpu_only=True),
         "bf16, largest tree": Setting("bf16", Shape(1), [Span(70, 1024)], gpu_only=True),
     }
+    for width in 64, 128:  # with queries enough to fill a GPU, which then splits the work differently
+        settings[f"bf16, grouped {width}, many blocks"] = Setting(
+            "bf16", _grouped(64, 8, width), _chains(16, 0, 9, 64, 120, 127, 200, 290, 400), True, 150, gpu_only=True
+        )
     for dtype in "f32", "bf16":
         for name, setting in {
             "9 heads, several spans": Setting(dtype, Shape(9), mixed),

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from refs.arrays import to_bf16
+from refs.arrays import store_as, to_bf16, to_float32
 from refs.cases import Case, int32
+from refs.checkpoint import Checkpoint
 from refs.dflash import Drafter
 from refs.random_models import (
     REAL_HEADS,
@@ -104,9 +105,18 @@ PAIRS = {
 _CONTEXT_LENGTHS = [1, _WINDOW - 8, _WINDOW - 7, _WINDOW - 1, _WINDOW, _WINDOW + 1, 60, 64, 131]
 
 
+def _shrink_latents(checkpoint: Checkpoint, spec: TargetSpec) -> None:
+    """The norms that follow undo this, but for their epsilon, which is not the config's and so comes to matter."""
+    for name, tensor in checkpoint.tensors.items():
+        if name.endswith(("q_a_proj.weight", "kv_a_proj_with_mqa.weight")):
+            rows = spec.latent_rank if "kv_a" in name else len(tensor)
+            tensor[:rows] = store_as(to_float32(tensor[:rows]) / 64, spec.dtype)
+
+
 def write_bundle(path: Path, spec: TargetSpec) -> None:
     """Tries prompts until one's greedy text is varied, and hangs on no near tie of tokens or experts."""
     checkpoint = random_target(spec)
+    _shrink_latents(checkpoint, spec)
     target = Target(checkpoint)
     random = np.random.default_rng(0)
     while True:

@@ -94,7 +94,7 @@ static void check_norm(int rows, int width, ts_dtype from, ts_dtype to, bool res
 
 static void norms_match_the_reference(void **state) {
     (void)state;
-    static const int sizes[][2] = {{1, 1}, {3, 21}, {300, 128}, {2, 1537}, {17, 7168}};
+    static const int sizes[][2] = {{1, 1}, {3, 21}, {300, 128}, {2, 1537}, {17, 7168}, {2, 9001}};
     for (int i = 0; i < COUNT_OF(sizes); i++) {
         for (int to = 0; to < 2; to++) {
             check_norm(sizes[i][0], sizes[i][1], TS_F32, ACTIVATION_TYPES[to], true);

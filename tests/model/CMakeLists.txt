@@ -7,4 +7,7 @@ endforeach()
 foreach(name ranks model_configs published_configs page_pool)
     treespec_c_test(${name} ts_test_models)
 endforeach()
-treespec_test(references ${TREESPEC_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR})
+
+# The products are tiny, and BLAS threads that wait for a busy core make them ten times slower.
+treespec_test(references ${CMAKE_COMMAND} -E env OPENBLAS_NUM_THREADS=1
+    ${TREESPEC_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR})
