@@ -11,6 +11,7 @@ from programs import BUILD_DIR, Pair, Service
 
 from refs import random_models
 
+pytest.register_assert_rewrite("clients")
 sys.path.insert(0, str(BUILD_DIR / "python"))  # the generated stubs: treespec.v1
 # Children are only ever executed, so gRPC need not prepare them or report on it.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -60,6 +61,11 @@ def tiny_pair(tmp_path_factory):
 def real_heads_pair(tmp_path_factory):
     """The same with the head sizes of real models, which the tuned GPU kernels take in bf16."""
     return _write_pair(tmp_path_factory.mktemp("heads"), random_models.REAL_HEADS, random_models.REAL_HEADS_DRAFTER)
+
+
+@pytest.fixture(scope="session")
+def demo_pair(pytestconfig):
+    return Pair(pytestconfig.rootpath / "refs/demo/target", pytestconfig.rootpath / "refs/demo/drafter")
 
 
 @pytest.fixture(scope="session")

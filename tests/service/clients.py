@@ -134,8 +134,11 @@ class Tree:
         self.parents.append(parent)
         return len(self.tokens) - 1
 
+    def nodes_to(self, node):
+        return [] if node < 0 else [*self.nodes_to(self.parents[node]), node]
+
     def path_to(self, node):
-        return [] if node < 0 else [*self.path_to(self.parents[node]), self.tokens[node]]
+        return [self.tokens[step] for step in self.nodes_to(node)]
 
 
 @dataclass

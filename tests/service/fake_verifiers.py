@@ -74,20 +74,26 @@ class Script:
 
 
 class Gate:
-    """A `tamper` that holds back the first answer of one kind until it is opened."""
+    """A `tamper` that holds back answers of one kind until it is opened."""
 
     def __init__(self, kind):
         self._kind = kind
-        self.reached, self.opened = threading.Event(), threading.Event()
+        self._reached, self._opened = threading.Event(), threading.Event()
+
+    def wait_until_reached(self):
+        assert self._reached.wait(PATIENCE)
+
+    def open(self):
+        self._opened.set()
 
     def __call__(self, response):
         if response.HasField(self._kind):
-            self.reached.set()
-            assert self.opened.wait(PATIENCE)
+            self._reached.set()
+            assert self._opened.wait(PATIENCE)
 
 
 class ScriptedVerifier(_Server):
-    """Answers with scripted tokens and features of zeros, whatever the trees hold. A request's seed names its script."""
+    """Answers with scripted tokens and zero features, whatever the trees hold. A request's seed names its script."""
 
     def __init__(self, **limits):
         self._limits = {"max_context": 8192, "max_tree_nodes": 512, "max_sequences": 256, "max_message_bytes": 1 << 24}
