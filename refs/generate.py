@@ -2,7 +2,11 @@
 
 import argparse
 import hashlib
+import os
 from pathlib import Path
+
+# NumPy reads this as it loads. One thread is faster on these small products, and its sums do not depend on the cores.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from refs.cases import attention, models, trees, write_cases
 
