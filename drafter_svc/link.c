@@ -48,6 +48,7 @@ static ts_status take_welcome(ts_link *link, ts_welcome welcome) {
     }
     ts_log_info("connected to the verifier at %s", link->address);
     welcome.model.fingerprint = welcome.device = welcome.kernels = NULL;
+    ts_loop_set_spinning(link->loop, welcome.on_gpu);
     link->welcome = welcome;
     link->ready = true;
     return TS_OK;

@@ -51,6 +51,7 @@ static ts_welcome describe(const program *self, const settings *chosen) {
         .max_message_bytes = (uint32_t)chosen->max_message_mib << 20,
         .device = ts_device_describe(self->device)->name,
         .kernels = ts_engine_kernels(engine),
+        .on_gpu = ts_device_describe(self->device)->kind == TS_DEVICE_CUDA,
     };
 }
 

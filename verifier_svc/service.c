@@ -41,6 +41,7 @@ static ts_status give_turns(service *self, bool *busy) {
 
 ts_status ts_verifier_serve(ts_verifier *verifier, ts_loop *loop, ts_server *server) {
     service self = {.verifier = verifier};
+    ts_loop_set_spinning(loop, verifier->welcome.on_gpu);
     ts_lifetime_serving();
     ts_server_start(server, TS_VERIFY_METHOD, on_call, &self);
     ts_status status = TS_OK;

@@ -12,12 +12,16 @@
 typedef struct ts_tag {
     void (*done)(void *context, bool ok);
     void *context;
+    struct ts_tag *next; /* while it is deferred */
 } ts_tag;
 
 grpc_completion_queue *ts_loop_queue(ts_loop *loop);
 
 /* Call for each operation that is started with a tag, so that the loop is not destroyed before it completes. */
 void ts_loop_expect(ts_loop *loop);
+
+/* Has the loop call the tag before it next looks for events. */
+void ts_loop_defer(ts_loop *loop, ts_tag *tag);
 
 static inline grpc_arg ts_integer_arg(const char *key, int value) {
     return (grpc_arg){.type = GRPC_ARG_INTEGER, .key = (char *)key, .value.integer = value};

@@ -1,16 +1,23 @@
+#include "common/base/clock.h"
 #include "common/rpc/internal.h"
 
 #include <grpc/support/alloc.h>
 #include <grpc/support/log.h>
+#include <sched.h>
 
 enum {
     WAIT_MILLISECONDS = 50,
     MAX_EVENTS_A_POLL = 1024, /* so that a flood of events cannot keep the caller from its work */
 };
 
+static const double SPIN_SECONDS = 0.02;
+
 struct ts_loop {
     grpc_completion_queue *queue;
     long expected; /* operations that have not completed */
+    ts_tag *deferred;
+    bool spinning;
+    bool idle; /* the last wait saw no event */
 };
 
 static void drop_log_line(gpr_log_func_args *line) {
@@ -26,10 +33,19 @@ ts_loop *ts_loop_create(void) {
     return loop;
 }
 
+static void run_deferred(ts_loop *loop) {
+    while (loop->deferred != NULL) {
+        const ts_tag *tag = loop->deferred;
+        loop->deferred = tag->next;
+        tag->done(tag->context, true);
+    }
+}
+
 void ts_loop_destroy(ts_loop *loop) {
     if (loop == NULL) {
         return;
     }
+    run_deferred(loop);
     while (loop->expected > 0) {
         ts_loop_wait(loop);
     }
@@ -46,7 +62,13 @@ void ts_loop_expect(ts_loop *loop) {
     loop->expected++;
 }
 
+void ts_loop_defer(ts_loop *loop, ts_tag *tag) {
+    tag->next = loop->deferred;
+    loop->deferred = tag;
+}
+
 static bool handle_event(ts_loop *loop, gpr_timespec deadline) {
+    run_deferred(loop);
     grpc_event event = grpc_completion_queue_next(loop->queue, deadline, NULL);
     if (event.type != GRPC_OP_COMPLETE) {
         return false;
@@ -57,13 +79,36 @@ static bool handle_event(ts_loop *loop, gpr_timespec deadline) {
     return true;
 }
 
+static bool handle_ready_event(ts_loop *loop) {
+    return handle_event(loop, gpr_inf_past(GPR_CLOCK_MONOTONIC));
+}
+
+static bool spin(ts_loop *loop) {
+    double deadline = ts_clock_seconds() + SPIN_SECONDS;
+    while (!handle_ready_event(loop)) {
+        if (ts_clock_seconds() > deadline) {
+            return false;
+        }
+        sched_yield(); /* where cores are short, the peer may be waiting for this one */
+    }
+    return true;
+}
+
 void ts_loop_wait(ts_loop *loop) {
-    handle_event(loop, gpr_time_from_millis(WAIT_MILLISECONDS, GPR_TIMESPAN));
+    if (loop->spinning && !loop->idle) {
+        loop->idle = !spin(loop);
+    } else {
+        loop->idle = !handle_event(loop, gpr_time_from_millis(WAIT_MILLISECONDS, GPR_TIMESPAN));
+    }
+}
+
+void ts_loop_set_spinning(ts_loop *loop, bool spinning) {
+    loop->spinning = spinning;
 }
 
 void ts_loop_poll(ts_loop *loop) {
     int events = 0;
-    while (events < MAX_EVENTS_A_POLL && handle_event(loop, gpr_inf_past(GPR_CLOCK_MONOTONIC))) {
+    while (events < MAX_EVENTS_A_POLL && handle_ready_event(loop)) {
         events++;
     }
 }

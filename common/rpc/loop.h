@@ -12,8 +12,12 @@ ts_loop *ts_loop_create(void);
 /* Call once its streams are released and its servers destroyed. NULL is allowed. */
 void ts_loop_destroy(ts_loop *loop);
 
-/* Handles one event, or returns after 50 ms without one, so that the caller sees flags and deadlines. */
+/* Handles one event, or returns within 50 ms without one, so that the caller sees flags and deadlines. */
 void ts_loop_wait(ts_loop *loop);
+
+/* Waking a thread costs about as much as the rest of a round trip. A spinning loop polls, instead of sleeping, for the
+ * first 20 ms of a wait that follows an event. That takes a core, so it is not for a model that runs on the CPU. */
+void ts_loop_set_spinning(ts_loop *loop, bool spinning);
 
 /* Handles the events that are ready, and never waits: for a caller that has other work. */
 void ts_loop_poll(ts_loop *loop);

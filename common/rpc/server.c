@@ -77,8 +77,8 @@ ts_status ts_server_create(ts_loop *loop, const char *address, int max_message_b
     ts_server *server = gpr_malloc(sizeof *server);
     *server = (ts_server){.loop = loop,
                           .server = grpc_server_create(&arguments, NULL),
-                          .call_tag = {on_call, server},
-                          .shutdown_tag = {on_shutdown, server}};
+                          .call_tag = {on_call, server, NULL},
+                          .shutdown_tag = {on_shutdown, server, NULL}};
     grpc_server_register_completion_queue(server->server, ts_loop_queue(loop), NULL);
     grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
     int port = grpc_server_add_http2_port(server->server, address, credentials);

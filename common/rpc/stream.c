@@ -23,7 +23,7 @@ struct ts_stream {
     int pending;           /* operations that have not completed */
     bool given_up;
 
-    ts_tag read_tag;
+    ts_tag read_tag, resume_tag;
     grpc_byte_buffer *incoming; /* gRPC's while `reading` */
     bool reading, input_ended;
 
@@ -96,6 +96,14 @@ static void read_next(ts_stream *stream) {
     start(stream, &op, 1, &stream->read_tag);
 }
 
+static void on_resume(void *context, bool ok) {
+    ts_stream *stream = context;
+    if (!stream->given_up) {
+        read_next(stream);
+    }
+    on_completed(stream, ok);
+}
+
 static void on_read(void *context, bool ok) {
     ts_stream *stream = context;
     stream->reading = false;
@@ -149,10 +157,11 @@ static ts_stream *create(ts_loop *loop, grpc_call *call, grpc_channel *channel) 
     *stream = (ts_stream){.loop = loop,
                           .call = call,
                           .channel = channel,
-                          .read_tag = {on_read, stream},
-                          .write_tag = {on_written, stream},
-                          .metadata_tag = {on_completed, stream},
-                          .end_tag = {on_ended, stream},
+                          .read_tag = {on_read, stream, NULL},
+                          .resume_tag = {on_resume, stream, NULL},
+                          .write_tag = {on_written, stream, NULL},
+                          .metadata_tag = {on_completed, stream, NULL},
+                          .end_tag = {on_ended, stream, NULL},
                           .details = grpc_empty_slice()};
     return stream;
 }
@@ -189,7 +198,11 @@ ts_packet *ts_stream_take(ts_stream *stream) {
     }
     ts_packet *packet = ts_packet_create(stream->incoming);
     stream->incoming = NULL;
-    read_next(stream);
+    /* Asking for the next message makes gRPC write a window update at once. That can wait until this one is answered.
+     */
+    stream->reading = true;
+    stream->pending++;
+    ts_loop_defer(stream->loop, &stream->resume_tag);
     return packet;
 }
 

@@ -196,6 +196,7 @@ static void send_welcome(ts_stream *stream, Treespec__V1__VerifyResponse envelop
     wire.max_message_bytes = welcome->max_message_bytes;
     wire.device = wire_string(welcome->device);
     wire.kernels = wire_string(welcome->kernels);
+    wire.on_gpu = welcome->on_gpu;
     envelope.kind_case = TREESPEC__V1__VERIFY_RESPONSE__KIND_WELCOME;
     envelope.welcome = &wire;
     ts_stream_send(stream, &envelope.base);
@@ -215,7 +216,8 @@ static ts_status read_welcome(ts_packet *packet, const Treespec__V1__Welcome *wi
                         .max_sequences = wire->max_sequences,
                         .max_message_bytes = wire->max_message_bytes,
                         .device = read_string(packet, wire->device),
-                        .kernels = read_string(packet, wire->kernels)};
+                        .kernels = read_string(packet, wire->kernels),
+                        .on_gpu = wire->on_gpu};
     return TS_OK;
 }
 

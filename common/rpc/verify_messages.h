@@ -61,6 +61,7 @@ typedef struct ts_welcome {
     ts_dtype feature_dtype;
     uint32_t feature_width, max_context, max_tree_nodes, max_sequences, max_message_bytes;
     const char *device, *kernels;
+    bool on_gpu;
 } ts_welcome;
 
 typedef struct ts_sequence_error {

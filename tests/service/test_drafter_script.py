@@ -1,6 +1,7 @@
 """The drafter against a scripted verifier, which can put any token at any offset of an accepted run."""
 
 import contextlib
+from pathlib import Path
 
 import pytest
 from clients import SMALL_WINDOW, DrafterClient, Result, assert_fails, connect, pack, unpack
@@ -220,6 +221,14 @@ def test_a_batch_stays_within_the_verifiers_messages(start, tiny_pair):
         gate.open()
         assert [Result.join(call).text for call in calls] == [LETTERS.decode()] * 5
         assert max(stage.verifier.batch_sizes) == 2
+
+
+def test_a_drafter_that_polls_for_a_gpus_answers_goes_to_sleep_when_idle(start, tiny_pair):
+    with staged(start, tiny_pair, {"on_gpu": True}) as stage:
+        assert stage.play_all_ways(LETTERS, max_tokens=24).text == LETTERS.decode()
+        status = Path(f"/proc/{stage.service.process.pid}/status")
+        wait_until(lambda: "S (sleeping)" in status.read_text())
+        assert stage.play(Script(list(LETTERS), 3), max_tokens=4).text == "ABCD"
 
 
 def test_a_client_that_does_not_read_pauses_only_itself(stage):

@@ -51,6 +51,7 @@ def test_the_welcome_describes_the_model_and_its_kernels(client, options):
     assert (identity.hidden_size, identity.num_layers) == (config["hidden_size"], config["num_hidden_layers"])
     assert client.welcome.feature_width == len(TAPS) * config["hidden_size"]
     assert client.welcome.max_context == config["max_position_embeddings"]
+    assert client.welcome.on_gpu == (options["device"] == "cuda")
     if (options["device"], options["dtype"]) == ("cuda", "bf16"):
         assert client.welcome.kernels == "tuned"
 
