@@ -9,9 +9,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 find_package(PkgConfig REQUIRED)
 
 foreach(folder kernels common/base common/formats common/text common/model proto common/rpc verifier_svc drafter_svc cli)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-        add_subdirectory(${folder})
-    endif()
+    add_subdirectory(${folder})
 endforeach()
 
 if(TREESPEC_TESTS)

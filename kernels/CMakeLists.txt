@@ -19,14 +19,14 @@ if(CMAKE_CUDA_COMPILER_LOADED)
         cuda/attention.cu cuda/attention_tiles.cu cuda/device.cu cuda/graphs.cu cuda/logits.cu cuda/matmul.cu
         cuda/matmul_tiles.cu cuda/routing.cu cuda/rows.cu cuda/tiles.cu cuda/trees.cu)
     target_include_directories(ts_cuda PRIVATE ${include_root})
-    set_target_properties(ts_cuda PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES "${TREESPEC_CUDA_ARCHITECTURES}")
+    set_target_properties(ts_cuda PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES "${treespec_architectures}")
 
     # -fmad=false is CUDA's -ffp-contract=off: the kernels fuse only where they call fmaf. The intermediate files are
     # kept because a test reads each kernel's shared memory from the sm_120 ones.
-    set(TREESPEC_CUBIN_DIR ${CMAKE_CURRENT_BINARY_DIR}/cubins CACHE INTERNAL "")
-    file(MAKE_DIRECTORY ${TREESPEC_CUBIN_DIR})
+    set(cubins ${CMAKE_CURRENT_BINARY_DIR}/cubins)
+    file(MAKE_DIRECTORY ${cubins})
     target_compile_options(ts_cuda PRIVATE
-        -fmad=false -Werror=all-warnings -Xcompiler=-Wall,-Werror --keep --keep-dir=${TREESPEC_CUBIN_DIR})
+        -fmad=false -Werror=all-warnings -Xcompiler=-Wall,-Werror --keep --keep-dir=${cubins})
 
     find_package(CUDAToolkit REQUIRED)
     target_sources(ts_kernels PRIVATE $<TARGET_OBJECTS:ts_cuda>)

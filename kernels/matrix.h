@@ -21,7 +21,7 @@ typedef struct ts_matrix_shape {
     bool gated;           /* SwiGLU: output r is silu(row r . x) * (row outputs + r . x), so there are twice the rows */
     bool int4;            /* 4-bit values, which stay packed; `inputs` is a multiple of TS_INT4_GROUP */
     ts_dtype stored;      /* the type of the values, or of INT4's scales, in the checkpoint */
-    ts_dtype activations; /* TS_F32, or TS_BF16, which rounds the weights to BF16 too */
+    ts_dtype activations; /* TS_F32, or TS_BF16, which rounds the weights, and INT4's scales before them, to BF16 */
 } ts_matrix_shape;
 
 /* Rows as a checkpoint holds them, in host memory of any alignment. INT4 is compressed-tensors' packing: column c is

@@ -35,7 +35,5 @@ add_test(NAME write_bundles COMMAND ${TREESPEC_PYTHON} -m refs.generate ${TREESP
 set_tests_properties(write_bundles PROPERTIES FIXTURES_SETUP bundles)
 
 foreach(folder support unit kernels model service cli train bench)
-    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-        add_subdirectory(${folder})
-    endif()
+    add_subdirectory(${folder})
 endforeach()
