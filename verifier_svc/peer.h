@@ -3,6 +3,7 @@
 #define TS_VERIFIER_SVC_PEER_H
 
 #include "common/base/buffer.h"
+#include "common/model/projection.h"
 #include "common/rpc/stream.h"
 #include "common/rpc/verify_messages.h"
 #include "verifier_svc/engine.h"
@@ -10,9 +11,10 @@
 /* What all streams share. */
 typedef struct ts_verifier {
     ts_engine *engine;
-    ts_model_limits limits; /* the engine's */
-    ts_welcome welcome;     /* the model and the stated limits; feature_width is each stream's own */
-    int prefill_chunk;      /* rows of a prompt in one step */
+    ts_model_limits limits;            /* the engine's */
+    ts_welcome welcome;                /* the model and the stated limits; feature_width is each stream's own */
+    ts_projection_identity projection; /* of the `fc` that --drafter names; no taps without one */
+    int prefill_chunk;                 /* rows of a prompt in one step */
     uint32_t open_sequences;
 } ts_verifier;
 
