@@ -1,5 +1,7 @@
 #include "common/base/engine_options.h"
 
+#include "kernels/collective.h"
+
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
@@ -16,16 +18,25 @@ static const char *const DTYPES[] = {[DTYPE_AUTO] = "auto", [DTYPE_F32] = "f32",
 static const char NO_DRAFTER[] = "none";
 
 void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_engine_role role) {
-    *engine = (ts_engine_options){.drafter = NO_DRAFTER, .ranks = 1};
+    *engine = (ts_engine_options){.drafter = NO_DRAFTER, .ranks = 1, .rank_timeout = 30, .verifier_timeout = 60};
     ts_options_add(options, (ts_option){"model", "PATH", "the target: a Hugging Face folder or a KDTR model bundle",
                                         TS_OPTION_STRING, .to.string = &engine->model});
-    if (role & TS_ROLE_DRAFTER) {
-        ts_options_add(options, (ts_option){"drafter", "PATH|none", "a DFlash drafter; none is plain decoding",
-                                            TS_OPTION_STRING, .to.string = &engine->drafter});
-    }
+    const char *drafter_help = role == TS_ROLE_VERIFIER ? "a DFlash drafter, whose fc then shrinks the features sent"
+                                                        : "a DFlash drafter; none is plain decoding";
+    ts_options_add(options,
+                   (ts_option){"drafter", "PATH|none", drafter_help, TS_OPTION_STRING, .to.string = &engine->drafter});
     if (role & TS_ROLE_VERIFIER) {
-        ts_options_add(options, (ts_option){"ranks", "N", "GPUs that share the target; only 1 is supported",
-                                            TS_OPTION_INT, .to.integer = &engine->ranks, .min = 1, .max = 1024});
+        ts_options_add(options, (ts_option){"ranks", "N", "processes that share the target, one a GPU", TS_OPTION_INT,
+                                            .to.integer = &engine->ranks, .min = 1, .max = TS_MAX_RANKS});
+        ts_options_add(options,
+                       (ts_option){"rank-timeout", "SECONDS", "how long a rank may keep the others waiting",
+                                   TS_OPTION_INT, .to.integer = &engine->rank_timeout, .min = 1, .max = 86400});
+    }
+    if (role & TS_ROLE_DRAFTER) {
+        ts_options_add(options,
+                       (ts_option){"verifier-timeout", "SECONDS",
+                                   "how long the verifier may be silent while it owes an answer", TS_OPTION_INT,
+                                   .to.integer = &engine->verifier_timeout, .min = 1, .max = 86400});
     }
     const ts_option shared[] = {
         {"device", NULL, "auto is CUDA if a GPU answers", TS_OPTION_CHOICE, .to.integer = &engine->device_choice,
@@ -37,6 +48,8 @@ void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_en
         {"gpu", "N", "the CUDA device's index", TS_OPTION_INT, .to.integer = &engine->gpu, .min = 0, .max = 1023},
         {"cache-tokens", "N", "tokens that the KV cache holds", TS_OPTION_INT, .to.integer = &engine->cache_tokens,
          .min = 1, .max = 1 << 30, .allows_auto = true},
+        {"memory", "SIZE", "the most that a process may take of its device, such as 80GiB", TS_OPTION_SIZE,
+         .to.size = &engine->memory_bytes, .min = 1},
         {"portable-kernels", NULL, "use plain C loops on a CPU, the general kernels on a GPU", TS_OPTION_FLAG,
          .to.flag = &engine->portable_kernels},
         {"quiet", NULL, "log only errors", TS_OPTION_FLAG, .to.flag = &engine->quiet},
@@ -57,9 +70,6 @@ ts_status ts_model_path_check(const char *option, const char *path) {
 ts_status ts_engine_options_check(ts_engine_options *engine) {
     if (engine->model == NULL) {
         return TS_FAIL(TS_INVALID, "--model is required; see --help");
-    }
-    if (engine->ranks != 1) {
-        return TS_FAIL(TS_UNSUPPORTED, "--ranks: %d ranks are not supported, only 1", engine->ranks);
     }
     if (engine->drafter != NULL && strcmp(engine->drafter, NO_DRAFTER) == 0) {
         engine->drafter = NULL;

@@ -9,26 +9,29 @@ typedef struct ts_engine_options {
     const char *model;
     const char *drafter; /* once checked, NULL means plain decoding */
     int ranks;
-    int device_choice; /* read through ts_engine_options_device */
-    int dtype_choice;  /* read through ts_engine_options_dtype */
-    int threads;       /* 0 is auto */
+    int rank_timeout;     /* seconds */
+    int verifier_timeout; /* seconds */
+    int device_choice;    /* read through ts_engine_options_device */
+    int dtype_choice;     /* read through ts_engine_options_dtype */
+    int threads;          /* 0 is auto */
     int gpu;
-    int cache_tokens; /* 0 is auto, as in ts_model_limits */
+    int cache_tokens;    /* 0 is auto */
+    size_t memory_bytes; /* the most that a process may take of its device; 0 if there is no such limit */
     bool portable_kernels;
     bool quiet;
 } ts_engine_options;
 
 typedef enum ts_engine_role {
-    TS_ROLE_VERIFIER = 1, /* also takes --ranks */
-    TS_ROLE_DRAFTER = 2,  /* also takes --drafter */
+    TS_ROLE_VERIFIER = 1, /* also takes --ranks and --rank-timeout */
+    TS_ROLE_DRAFTER = 2,  /* also takes --verifier-timeout */
     TS_ROLE_BOTH = 3,
 } ts_engine_role;
 
-/* Sets the defaults, and adds --model, --device, --dtype, --threads, --gpu, --cache-tokens, --portable-kernels, --quiet
- * and the role's own options. */
+/* Sets the defaults, and adds --model, --drafter, --device, --dtype, --threads, --gpu, --cache-tokens, --memory,
+ * --portable-kernels, --quiet and the role's own options. */
 void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_engine_role role);
 
-/* Call after parsing. Refuses a missing --model, a model or drafter that is not a path on disk, and several ranks. */
+/* Call after parsing. Refuses a missing --model, and a model or drafter that is not a path on disk. */
 ts_status ts_engine_options_check(ts_engine_options *engine);
 
 ts_device_options ts_engine_options_device(const ts_engine_options *engine);

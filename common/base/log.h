@@ -10,4 +10,8 @@ void ts_log_setup(const char *program, bool quiet);
 void ts_log_info(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void ts_log_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* For a terminal: a line that stays only until the next one of any kind, or until ts_log_erase. */
+void ts_log_passing(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void ts_log_erase(void);
+
 #endif

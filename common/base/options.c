@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 enum {
     HELP_COLUMN = 28,
@@ -57,6 +58,8 @@ static void describe_default(const ts_option *option, char text[VALUE_TEXT_BYTES
         snprintf(text, VALUE_TEXT_BYTES, "%" PRIu64, *option->to.uint64);
     } else if (option->kind == TS_OPTION_FLOAT) {
         snprintf(text, VALUE_TEXT_BYTES, "%g", (double)*option->to.real);
+    } else if (option->kind == TS_OPTION_SIZE && *option->to.size > 0) {
+        snprintf(text, VALUE_TEXT_BYTES, "%zu", *option->to.size);
     } else if (option->kind == TS_OPTION_CHOICE) {
         snprintf(text, VALUE_TEXT_BYTES, "%s", option->choices[*option->to.integer]);
     }
@@ -123,6 +126,39 @@ static ts_status store_float(const ts_option *option, const char *value) {
     return TS_OK;
 }
 
+/* The bytes in one `unit`, or 0. A bare M or G is not taken, since tools disagree on what it means. */
+static double unit_bytes(const char *unit) {
+    static const struct {
+        const char *name;
+        double bytes;
+    } UNITS[] = {{"", 1},      {"B", 1},        {"KB", 1e3},     {"MB", 1e6},     {"GB", 1e9},
+                 {"TB", 1e12}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
+    for (size_t i = 0; i < sizeof UNITS / sizeof *UNITS; i++) {
+        if (strcasecmp(UNITS[i].name, unit) == 0) {
+            return UNITS[i].bytes;
+        }
+    }
+    return 0;
+}
+
+static ts_status store_size(const ts_option *option, const char *value) {
+    char *end = NULL;
+    double number = strtod(value, &end);
+    bool is_decimal = end > value && end == value + strspn(value, "0123456789.");
+    double unit = unit_bytes(end + (end[0] == ' ' && end[1] != '\0'));
+    if (!is_decimal || unit == 0 || (unit == 1 && strchr(value, '.') != NULL)) {
+        return TS_FAIL(TS_INVALID, "--%s: '%s' is not a size such as 97887MiB, 1.5GiB, 96GB or a number of bytes",
+                       option->name, value);
+    }
+    double bytes = number * unit + 0.5; /* to the nearest */
+    if (bytes < option->min || bytes > 0x1p50) {
+        return TS_FAIL(TS_INVALID, "--%s: '%s' is not a size from %.0f B to 1024 TiB", option->name, value,
+                       option->min);
+    }
+    *option->to.size = (size_t)bytes;
+    return TS_OK;
+}
+
 static ts_status store_choice(const ts_option *option, const char *value) {
     for (int i = 0; option->choices[i] != NULL; i++) {
         if (strcmp(option->choices[i], value) == 0) {
@@ -161,6 +197,8 @@ static ts_status store(ts_option *option, const char *value) {
         return store_uint64(option, value);
     case TS_OPTION_FLOAT:
         return store_float(option, value);
+    case TS_OPTION_SIZE:
+        return store_size(option, value);
     case TS_OPTION_CHOICE:
         return store_choice(option, value);
     }

@@ -14,6 +14,7 @@ static const char CONFIG[] = "config.json";
 static const char GENERATION_CONFIG[] = "generation_config.json";
 static const char SINGLE_FILE[] = "model.safetensors";
 static const char INDEX[] = "model.safetensors.index.json";
+static const char KDTR_MAGIC[] = "KDTR";
 
 typedef struct shard {
     struct shard *next;
@@ -38,6 +39,7 @@ struct ts_checkpoint {
     shard *shards; /* those opened so far */
     ts_mapped_file bundle_file;
     ts_kdtr bundle;
+    bool config_only;
 };
 
 static bool is_bundle(const ts_checkpoint *checkpoint) {
@@ -111,13 +113,18 @@ static ts_status read_index(json_file *index) {
     return TS_OK;
 }
 
-static ts_status open_folder(ts_checkpoint *checkpoint) {
+static ts_status read_folder_configs(ts_checkpoint *checkpoint) {
     TS_TRY(ts_path_join(checkpoint->path, CONFIG, checkpoint->config.path));
     TS_TRY(ts_json_load(checkpoint->config.path, &checkpoint->config.object));
     TS_TRY(ts_path_join(checkpoint->path, GENERATION_CONFIG, checkpoint->generation_config.path));
     if (ts_path_is_present(checkpoint->generation_config.path)) {
         TS_TRY(ts_json_load(checkpoint->generation_config.path, &checkpoint->generation_config.object));
     }
+    return TS_OK;
+}
+
+static ts_status open_folder(ts_checkpoint *checkpoint) {
+    TS_TRY(read_folder_configs(checkpoint));
     /* As in transformers, a single file wins over an index. */
     char single_path[PATH_MAX];
     TS_TRY(ts_path_join(checkpoint->path, SINGLE_FILE, single_path));
@@ -163,7 +170,27 @@ static ts_status open_bundle(ts_checkpoint *checkpoint) {
     return ts_json_parse(config.data, config.bytes, checkpoint->config.path, &checkpoint->config.object);
 }
 
-ts_status ts_checkpoint_open(const char *path, ts_checkpoint **out) {
+static ts_status open_whole(ts_checkpoint *checkpoint) {
+    return ts_path_is_folder(checkpoint->path) ? open_folder(checkpoint) : open_bundle(checkpoint);
+}
+
+static ts_status open_config(ts_checkpoint *checkpoint) {
+    checkpoint->config_only = true;
+    if (ts_path_is_folder(checkpoint->path)) {
+        return read_folder_configs(checkpoint);
+    }
+    ts_mapped_file file;
+    TS_TRY(ts_file_map(checkpoint->path, &file));
+    bool is_kdtr = file.bytes >= strlen(KDTR_MAGIC) && memcmp(file.data, KDTR_MAGIC, strlen(KDTR_MAGIC)) == 0;
+    ts_file_unmap(&file);
+    if (is_kdtr) {
+        return open_bundle(checkpoint);
+    }
+    memcpy(checkpoint->config.path, checkpoint->path, PATH_MAX);
+    return ts_json_load(checkpoint->config.path, &checkpoint->config.object);
+}
+
+static ts_status create(const char *path, ts_status (*read)(ts_checkpoint *), ts_checkpoint **out) {
     *out = NULL;
     ts_checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
     if (checkpoint == NULL) {
@@ -173,7 +200,7 @@ ts_status ts_checkpoint_open(const char *path, ts_checkpoint **out) {
     if (snprintf(checkpoint->path, PATH_MAX, "%s", path) >= PATH_MAX) {
         status = TS_FAIL(TS_INVALID, "%.400s...: the path is too long", path);
     } else {
-        status = ts_path_is_folder(path) ? open_folder(checkpoint) : open_bundle(checkpoint);
+        status = read(checkpoint);
     }
     if (status != TS_OK) {
         ts_checkpoint_close(checkpoint);
@@ -181,6 +208,18 @@ ts_status ts_checkpoint_open(const char *path, ts_checkpoint **out) {
     }
     *out = checkpoint;
     return TS_OK;
+}
+
+ts_status ts_checkpoint_open(const char *path, ts_checkpoint **out) {
+    return create(path, open_whole, out);
+}
+
+ts_status ts_checkpoint_open_config(const char *path, ts_checkpoint **out) {
+    return create(path, open_config, out);
+}
+
+bool ts_checkpoint_is_config_only(const ts_checkpoint *checkpoint) {
+    return checkpoint->config_only;
 }
 
 void ts_checkpoint_close(ts_checkpoint *checkpoint) {
@@ -208,6 +247,9 @@ ts_json_fields ts_checkpoint_generation_config(const ts_checkpoint *checkpoint, 
 }
 
 bool ts_checkpoint_has(const ts_checkpoint *checkpoint, const char *name) {
+    if (checkpoint->config_only) {
+        return false;
+    }
     if (checkpoint->index.object == NULL) {
         return ts_safetensors_has(&checkpoint->shards->tensors, name);
     }
@@ -237,6 +279,9 @@ static ts_status bundle_tensor(const ts_checkpoint *checkpoint, size_t offset, t
 }
 
 ts_status ts_checkpoint_tensor(ts_checkpoint *checkpoint, const char *name, ts_tensor *out) {
+    if (checkpoint->config_only) {
+        return TS_FAIL(TS_NOT_FOUND, "%s: only its config was read, so it has no tensor %s", checkpoint->path, name);
+    }
     if (checkpoint->index.object == NULL) {
         return ts_safetensors_tensor(&checkpoint->shards->tensors, name, out);
     }

@@ -23,6 +23,9 @@ typedef struct ts_tensor {
 /* Reads the config and the index. A shard is opened when one of its tensors is first asked for, so the shards that a
  * service does not need may be absent. */
 ts_status ts_checkpoint_open(const char *path, ts_checkpoint **out);
+/* The config alone, for planning: `path` is a folder, a bundle or a config's JSON file. It has no tensors. */
+ts_status ts_checkpoint_open_config(const char *path, ts_checkpoint **out);
+bool ts_checkpoint_is_config_only(const ts_checkpoint *checkpoint);
 void ts_checkpoint_close(ts_checkpoint *checkpoint); /* NULL is allowed */
 
 /* The top of config.json, with failures going to *status. */

@@ -27,7 +27,7 @@ INDEX = "target/model.safetensors.index.json"
         ("tokenize --model nobody/no-model", "nobody/no-model"),
         ("serve", "--model"),
         ("serve --model . --listen 50051", "--listen"),
-        ("serve --model . --ranks 2", "--ranks"),
+        ("serve --model . --ranks 17", "--ranks"),
         ("generate --prompt x", "--model or --server"),
         ("generate --model .", "--prompt"),
         ("generate --model . --prompt x --prompt-ids 1", "--prompt-ids"),

@@ -250,13 +250,36 @@ static void a_bundle_is_a_checkpoint(void **state) {
     assert_fails(ts_checkpoint_open("m.kdtr", &checkpoint), TS_INVALID, "m.kdtr: is not a KDTR file");
 }
 
+static void a_config_opens_without_weights(void **state) {
+    (void)state;
+    ts_checkpoint *checkpoint;
+    assert_fails(ts_checkpoint_open_config(".", &checkpoint), TS_NOT_FOUND, "./config.json: No such file");
+    write_text("config.json", "{\"width\": 7}");
+    const ts_kdtr_array arrays[] = {{"config.json", TS_KDTR_U8, .shape = {1, 12}, .data = "{\"width\": 7}"},
+                                    {"a", TS_KDTR_BF16, .shape = {2, 3}, .data = DATA}};
+    write_and_free("m.kdtr", bundle(arrays, 2));
+    static const char *const paths[] = {".", "config.json", "m.kdtr"};
+    for (size_t i = 0; i < COUNT(paths); i++) {
+        assert_ok(ts_checkpoint_open_config(paths[i], &checkpoint));
+        ts_status status = TS_OK;
+        assert_int_equal(ts_json_int(ts_checkpoint_config(checkpoint, &status), "width", 0, 9), 7);
+        assert_true(ts_checkpoint_is_config_only(checkpoint));
+        assert_false(ts_checkpoint_has(checkpoint, "a"));
+        ts_tensor tensor;
+        assert_fails(ts_checkpoint_tensor(checkpoint, "a", &tensor), TS_NOT_FOUND, "only its config");
+        ts_checkpoint_close(checkpoint);
+    }
+    write_text("notes", "no config");
+    assert_fails(ts_checkpoint_open_config("notes", &checkpoint), TS_INVALID, "notes: is not valid JSON");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_truncation_is_found),     cmocka_unit_test(no_changed_byte_leads_outside_the_file),
         cmocka_unit_test(lying_headers_are_refused),     cmocka_unit_test(an_unknown_dtype_fails_only_when_asked_for),
         scratch_test(a_single_file_loads_through_links), scratch_test(shards_open_only_when_needed),
         scratch_test(an_index_as_large_as_kimis_loads),  scratch_test(broken_folders_name_the_file),
-        scratch_test(a_bundle_is_a_checkpoint),
+        scratch_test(a_bundle_is_a_checkpoint),          scratch_test(a_config_opens_without_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

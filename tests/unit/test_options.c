@@ -15,6 +15,7 @@ typedef struct sample {
     int count, size, colour;
     uint64_t seed;
     float heat;
+    size_t room;
 } sample;
 
 static void declare(sample *to) {
@@ -29,6 +30,7 @@ static void declare(sample *to) {
         {"colour", NULL, "a colour", TS_OPTION_CHOICE, .to.integer = &to->colour, .choices = colours},
         {"seed", "S", "a seed", TS_OPTION_UINT64, .to.uint64 = &to->seed},
         {"heat", "T", "a heat", TS_OPTION_FLOAT, .to.real = &to->heat, .min = 0, .max = 2},
+        {"room", "SIZE", "some room", TS_OPTION_SIZE, .to.size = &to->room, .min = 1},
     };
     for (size_t i = 0; i < COUNT(table); i++) {
         ts_options_add(&to->options, table[i]);
@@ -58,6 +60,26 @@ static void every_kind_is_read_in_both_spellings(void **state) {
     assert_true(got.seed == UINT64_MAX && got.heat == 1.25F);
 }
 
+static void sizes_take_decimal_and_binary_units(void **state) {
+    (void)state;
+    static const struct {
+        char *text;
+        size_t bytes;
+    } cases[] = {{"4096", 4096},
+                 {"7B", 7},
+                 {"96GB", 96000000000},
+                 {"4.1gb", 4100000000},
+                 {"1.5GiB", 3ULL << 29},
+                 {"97887MiB", 97887ULL << 20},
+                 {"97887 MiB", 97887ULL << 20}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        sample got;
+        declare(&got);
+        assert_ok(PARSE(&got.options, "--room", cases[i].text));
+        assert_int_equal(got.room, cases[i].bytes);
+    }
+}
+
 static void defaults_stay_and_the_last_value_wins(void **state) {
     (void)state;
     sample got;
@@ -79,11 +101,14 @@ static void a_value_may_look_like_an_option(void **state) {
 static void bad_values_are_named_with_their_option(void **state) {
     (void)state;
     static char *const cases[][2] = {
-        {"--count", "10"},   {"--count", "-3"},    {"--count", ""},     {"--count", "-"},
-        {"--count", "3x"},   {"--count", " 3"},    {"--count", "1.0"},  {"--count", "4294967299"},
-        {"--count", "auto"}, {"--size", "0"},      {"--seed", "-1"},    {"--seed", "18446744073709551616"},
-        {"--heat", "nan"},   {"--heat", "inf"},    {"--heat", "-0.1"},  {"--heat", "1,5"},
-        {"--heat", ""},      {"--colour", "blue"}, {"--colour", "gre"},
+        {"--count", "10"},   {"--count", "-3"},    {"--count", ""},       {"--count", "-"},
+        {"--count", "3x"},   {"--count", " 3"},    {"--count", "1.0"},    {"--count", "4294967299"},
+        {"--count", "auto"}, {"--size", "0"},      {"--seed", "-1"},      {"--seed", "18446744073709551616"},
+        {"--heat", "nan"},   {"--heat", "inf"},    {"--heat", "-0.1"},    {"--heat", "1,5"},
+        {"--heat", ""},      {"--colour", "blue"}, {"--colour", "gre"},   {"--room", ""},
+        {"--room", "GB"},    {"--room", "96G"},    {"--room", "-1GB"},    {"--room", "0"},
+        {"--room", "1.5"},   {"--room", "1,5GB"},  {"--room", "1.2.3GB"}, {"--room", "1e3MB"},
+        {"--room", "0x10"},  {"--room", "inf"},    {"--room", "5 "},      {"--room", "99999999999TiB"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         sample got;
@@ -159,17 +184,18 @@ static void engine_options_refuse_what_cannot_run(void **state) {
     assert_fails(ts_engine_options_check(&engine), TS_NOT_FOUND, "someone/some-model", "--model");
     assert_ok(PARSE(&options, "--model=.", "--drafter=absent"));
     assert_fails(ts_engine_options_check(&engine), TS_NOT_FOUND, "absent", "--drafter");
-    assert_ok(PARSE(&options, "--ranks=2"));
-    assert_fails(ts_engine_options_check(&engine), TS_UNSUPPORTED, "--ranks");
+    assert_ok(PARSE(&options, "--ranks=16"));
+    assert_fails(PARSE(&options, "--ranks=17"), TS_INVALID, "--ranks", "1 to 16");
 
     options = (ts_options){0};
-    ts_engine_options_add(&options, &engine, TS_ROLE_VERIFIER);
-    assert_fails(PARSE(&options, "--drafter=none"), TS_INVALID, "unknown option --drafter");
+    ts_engine_options_add(&options, &engine, TS_ROLE_DRAFTER);
+    assert_fails(PARSE(&options, "--ranks=1"), TS_INVALID, "unknown option --ranks");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_kind_is_read_in_both_spellings),
+        cmocka_unit_test(sizes_take_decimal_and_binary_units),
         cmocka_unit_test(defaults_stay_and_the_last_value_wins),
         cmocka_unit_test(a_value_may_look_like_an_option),
         cmocka_unit_test(bad_values_are_named_with_their_option),
