@@ -2,7 +2,7 @@ pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET GLOBAL libprotobuf-c)
 find_program(PROTOC protoc REQUIRED)
 find_program(PROTOC_GEN_C protoc-gen-c REQUIRED)
 
-set(protos treespec/v1/common.proto treespec/v1/drafter.proto treespec/v1/verifier.proto)
+set(protos treespec/v1/common.proto treespec/v1/drafter.proto treespec/v1/health.proto treespec/v1/verifier.proto)
 
 # protobuf-c ends a string at its first NUL, but text may hold U+0000. So C is generated from copies in which every
 # string is bytes, which is the same on the wire, and the RPC layer checks the UTF-8.

@@ -31,6 +31,10 @@ static inline grpc_arg ts_integer_arg(const char *key, int value) {
 ts_stream *ts_stream_of_server_call(ts_loop *loop, grpc_call *call);
 ts_stream *ts_stream_of_client_call(ts_loop *loop, grpc_call *call, grpc_channel *channel);
 
+/* Has the loop call the tag, once, when the stream's first message has come or its input has ended: for an owner inside
+ * this layer, which gets no turns. Call it before the loop runs again. */
+void ts_stream_notify(ts_stream *stream, const ts_tag *tag);
+
 /* Packs the message at once and queues it. It is dropped if the call has ended. */
 void ts_stream_send(ts_stream *stream, const ProtobufCMessage *message);
 

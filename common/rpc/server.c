@@ -1,6 +1,7 @@
 #include "common/rpc/server.h"
 
 #include "common/rpc/address.h"
+#include "common/rpc/health.h"
 #include "common/rpc/internal.h"
 
 #include <grpc/grpc_security.h>
@@ -15,6 +16,7 @@ struct ts_server {
     const char *method;
     ts_call_handler *handler;
     void *context;
+    ts_health health;
 
     ts_tag call_tag, shutdown_tag;
     bool accepting, stopping, stopped;
@@ -39,8 +41,11 @@ static void dispatch(ts_server *server) {
     ts_stream *stream = ts_stream_of_server_call(server->loop, server->call);
     if (server->stopping) {
         ts_stream_abort(stream, TS_FAIL(TS_UNAVAILABLE, "the service is shutting down"));
+    } else if (grpc_slice_str_cmp(server->details.method, TS_HEALTH_METHOD) == 0) {
+        ts_health_take(&server->health, stream);
     } else if (grpc_slice_str_cmp(server->details.method, server->method) != 0) {
-        ts_stream_finish(stream, TS_FAIL(TS_UNSUPPORTED, "this port serves only %s", server->method));
+        ts_stream_finish(stream,
+                         TS_FAIL(TS_UNSUPPORTED, "this port serves only %s and %s", server->method, TS_HEALTH_METHOD));
     } else {
         server->handler(server->context, stream);
     }
@@ -97,10 +102,15 @@ void ts_server_start(ts_server *server, const char *method, ts_call_handler *han
     server->method = method;
     server->handler = handler;
     server->context = context;
+    server->health = (ts_health){.method = method, .serving = true};
     grpc_server_start(server->server);
     accept_next(server);
     printf("listening on %s\n", server->bound_address);
     fflush(stdout);
+}
+
+void ts_server_set_serving(ts_server *server, bool serving) {
+    server->health.serving = serving;
 }
 
 void ts_server_destroy(ts_server *server) {
@@ -111,7 +121,7 @@ void ts_server_destroy(ts_server *server) {
     ts_loop_expect(server->loop);
     grpc_server_shutdown_and_notify(server->server, ts_loop_queue(server->loop), &server->shutdown_tag);
     grpc_server_cancel_all_calls(server->server);
-    while (!server->stopped || server->accepting) {
+    while (!server->stopped || server->accepting || server->health.open_checks > 0) {
         ts_loop_wait(server->loop);
     }
     grpc_server_destroy(server->server);

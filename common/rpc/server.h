@@ -1,4 +1,4 @@
-/* A listening port that hands the calls of one method to its owner. */
+/* A listening port that hands the calls of one method to its owner, and answers health checks itself. */
 #ifndef TS_COMMON_RPC_SERVER_H
 #define TS_COMMON_RPC_SERVER_H
 
@@ -16,6 +16,9 @@ ts_status ts_server_create(ts_loop *loop, const char *address, int max_message_b
 
 /* Serves `method`, which must outlive the server, and prints "listening on HOST:PORT" on standard output. */
 void ts_server_start(ts_server *server, const char *method, ts_call_handler *handler, void *context);
+
+/* What health checks are told from now on. A server starts as serving. */
+void ts_server_set_serving(ts_server *server, bool serving);
 
 /* Call once the owner has given up its streams. Cancels the calls that are still sending. NULL is allowed. */
 void ts_server_destroy(ts_server *server);

@@ -26,6 +26,7 @@ struct ts_stream {
     ts_tag read_tag, resume_tag;
     grpc_byte_buffer *incoming; /* gRPC's while `reading` */
     bool reading, input_ended;
+    const ts_tag *input_tag; /* the owner's, or NULL */
 
     ts_tag write_tag;
     outgoing *first, *last; /* `first` is gRPC's while `writing` */
@@ -108,6 +109,11 @@ static void on_read(void *context, bool ok) {
     ts_stream *stream = context;
     stream->reading = false;
     stream->input_ended = !ok || stream->incoming == NULL;
+    const ts_tag *tag = stream->input_tag;
+    if (tag != NULL) {
+        stream->input_tag = NULL;
+        tag->done(tag->context, ok);
+    }
     on_completed(stream, ok);
 }
 
@@ -190,6 +196,10 @@ ts_stream *ts_stream_of_client_call(ts_loop *loop, grpc_call *call, grpc_channel
     start(stream, &end, 1, &stream->end_tag);
     read_next(stream);
     return stream;
+}
+
+void ts_stream_notify(ts_stream *stream, const ts_tag *tag) {
+    stream->input_tag = tag;
 }
 
 ts_packet *ts_stream_take(ts_stream *stream) {

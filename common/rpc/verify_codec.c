@@ -73,13 +73,15 @@ static void send_hello(ts_stream *stream, Treespec__V1__VerifyRequest envelope, 
     wire.model = &model;
     wire.tap_layers = (uint32_t *)hello->taps;
     wire.n_tap_layers = hello->tap_count;
+    wire.projection_fingerprint = wire_string(hello->projection_fingerprint);
     envelope.kind_case = TREESPEC__V1__VERIFY_REQUEST__KIND_HELLO;
     envelope.hello = &wire;
     ts_stream_send(stream, &envelope.base);
 }
 
 static ts_hello read_hello(ts_packet *packet, const Treespec__V1__Hello *wire) {
-    return (ts_hello){wire->protocol_version, read_identity(packet, wire->model), wire->tap_layers, wire->n_tap_layers};
+    return (ts_hello){wire->protocol_version, read_identity(packet, wire->model), wire->tap_layers, wire->n_tap_layers,
+                      read_string(packet, wire->projection_fingerprint)};
 }
 
 static void send_prefill(ts_stream *stream, Treespec__V1__VerifyRequest envelope, const ts_prefill *prefill) {
@@ -197,6 +199,8 @@ static void send_welcome(ts_stream *stream, Treespec__V1__VerifyResponse envelop
     wire.device = wire_string(welcome->device);
     wire.kernels = wire_string(welcome->kernels);
     wire.on_gpu = welcome->on_gpu;
+    wire.projected = welcome->projected;
+    wire.projection_fingerprint = wire_string(welcome->projection_fingerprint);
     envelope.kind_case = TREESPEC__V1__VERIFY_RESPONSE__KIND_WELCOME;
     envelope.welcome = &wire;
     ts_stream_send(stream, &envelope.base);
@@ -217,7 +221,9 @@ static ts_status read_welcome(ts_packet *packet, const Treespec__V1__Welcome *wi
                         .max_message_bytes = wire->max_message_bytes,
                         .device = read_string(packet, wire->device),
                         .kernels = read_string(packet, wire->kernels),
-                        .on_gpu = wire->on_gpu};
+                        .on_gpu = wire->on_gpu,
+                        .projected = wire->projected,
+                        .projection_fingerprint = read_string(packet, wire->projection_fingerprint)};
     return TS_OK;
 }
 

@@ -34,6 +34,7 @@ typedef struct ts_hello {
     ts_model_identity model;
     const uint32_t *taps;
     size_t tap_count;
+    const char *projection_fingerprint;
 } ts_hello;
 
 typedef struct ts_prefill {
@@ -61,7 +62,8 @@ typedef struct ts_welcome {
     ts_dtype feature_dtype;
     uint32_t feature_width, max_context, max_tree_nodes, max_sequences, max_message_bytes;
     const char *device, *kernels;
-    bool on_gpu;
+    bool on_gpu, projected;
+    const char *projection_fingerprint;
 } ts_welcome;
 
 typedef struct ts_sequence_error {

@@ -21,6 +21,15 @@ def connect(address, options=()):
     return grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0), own_connection, *options])
 
 
+def health(address, service=""):
+    """Gives "SERVING" or "NOT_SERVING", or raises grpc.RpcError. It spells out the standard's bytes, as a stranger
+    to this project's protos would."""
+    request = b"\x0a" + bytes([len(service)]) + service.encode() if service else b""
+    with connect(address) as channel:
+        response = channel.unary_unary("/grpc.health.v1.Health/Check")(request, timeout=PATIENCE)
+    return {b"\x08\x01": "SERVING", b"\x08\x02": "NOT_SERVING"}[response]
+
+
 def pack(values, dtype="<i4"):
     return np.asarray(values, dtype).tobytes()
 
@@ -191,9 +200,10 @@ class VerifierClient:
         assert response.WhichOneof("kind") == kind
         return getattr(response, kind)
 
-    def hello(self, taps=(), protocol_version=1, **model):
+    def hello(self, taps=(), protocol_version=1, projection_fingerprint="", **model):
         identity = verifier_pb2.ModelIdentity(**model)
-        self.send(hello=verifier_pb2.Hello(protocol_version=protocol_version, model=identity, tap_layers=taps))
+        fields = {"model": identity, "tap_layers": taps, "projection_fingerprint": projection_fingerprint}
+        self.send(hello=verifier_pb2.Hello(protocol_version=protocol_version, **fields))
         self.welcome = self.receive("welcome")
         return self
 
