@@ -37,11 +37,13 @@ struct ts_dflash {
     int vocabulary;
     ts_dflash_model *model;
     ts_cache cache;
+    ts_memory_plan plan;
     ts_step_item *items; /* [max_sequences], for either pass */
 
     ts_stage context_stage;
-    ts_view host_features, features; /* [max_rows, taps * hidden] */
-    ts_view context;                 /* [max_rows, hidden] */
+    ts_view host_features, features; /* [max_rows, the width of the extend in hand] */
+    bool projected;
+    ts_view context; /* [max_rows, hidden] */
 
     ts_stage block_stage;
     int32_t *block_tokens; /* in host memory: [max_sequences, block] */
@@ -52,13 +54,13 @@ struct ts_dflash {
     int tree_count, tree_room; /* of the draft in hand */
 };
 
-/* Replays one of the two passes, which its stage tells apart. */
-static void replay(ts_dflash *dflash, const ts_stage *stage, int trees, int room, void (*enqueue)(void *)) {
+/* Replays one of the two passes, which its stage tells apart. `details` are what else its operations depend on. */
+static void replay(ts_dflash *dflash, const ts_stage *stage, const int details[2], void (*enqueue)(void *)) {
     struct {
         const ts_stage *stage;
         ts_batch_size size;
-        int trees, room;
-    } key = {stage, stage->size, trees, room};
+        int details[2];
+    } key = {stage, stage->size, {details[0], details[1]}};
     ts_device_replay(dflash->device, &key, sizeof key, enqueue, dflash);
 }
 
@@ -66,7 +68,7 @@ static void enqueue_context(void *context) {
     const ts_dflash *dflash = context;
     const ts_batch *batch = &dflash->context_stage.batch;
     ts_op_layout(dflash->device, batch);
-    ts_dflash_store_context(dflash->model, batch, &dflash->cache, dflash->features, dflash->context);
+    ts_dflash_store_context(dflash->model, batch, &dflash->cache, dflash->features, dflash->projected, dflash->context);
 }
 
 /* How far an extend has come: `row` rows into item `item`. */
@@ -100,7 +102,7 @@ static ts_status extend_once(ts_dflash *dflash, const ts_context_item *items, in
     ts_device_copy(dflash->device, dflash->features.data, dflash->host_features.data,
                    rows * width * ts_dtype_size(dflash->limits.dtype));
     if (rows <= taken * dflash->config.block) {
-        replay(dflash, &dflash->context_stage, 0, 0, enqueue_context);
+        replay(dflash, &dflash->context_stage, (int[2]){dflash->projected}, enqueue_context);
     } else {
         enqueue_context(dflash); /* a piece of a prompt, whose size is unlikely to recur */
     }
@@ -120,6 +122,9 @@ static ts_status check_count(const ts_dflash *dflash, int count) {
 
 ts_status ts_dflash_extend(ts_dflash *dflash, const ts_context_item *items, int count) {
     TS_TRY(check_count(dflash, count));
+    ts_taps taps = dflash->config.taps;
+    dflash->projected = taps.projected = count > 0 && items->projected;
+    dflash->features.stride = dflash->host_features.stride = ts_feature_width(&taps, dflash->config.hidden);
     for (progress done = {0, 0}; done.item < count;) {
         TS_TRY(extend_once(dflash, items, count, &done));
     }
@@ -187,7 +192,7 @@ ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int cou
         block.spans[i] = (ts_span){.first_row = i * room, .rows = items[i].budget + 1, .is_tree = 1};
         block.tokens[(size_t)i * room] = items[i].anchor;
     }
-    replay(dflash, &dflash->block_stage, count, room, enqueue_draft);
+    replay(dflash, &dflash->block_stage, (int[2]){count, room}, enqueue_draft);
     TS_TRY(ts_device_sync(dflash->device));
     for (int i = 0; i < count; i++) {
         size_t first = (size_t)i * room;
@@ -218,46 +223,70 @@ static void allocate_buffers(ts_dflash *dflash, const ts_model_limits *block_lim
     dflash->host_trees = ts_arena_alloc_host(arena, sequences * tree_bytes);
 }
 
-static ts_status load(ts_dflash *dflash, ts_checkpoint *drafter, ts_checkpoint *target,
-                      const ts_target_config *target_config) {
+ts_model_limits ts_dflash_limits(ts_dtype dtype) {
+    return (ts_model_limits){.dtype = dtype, .max_rows = 512, .max_sequences = TS_DRAFT_CALL_SEQUENCES};
+}
+
+static ts_status load_weights(ts_dflash *dflash, const ts_dflash_setup *setup) {
+    ts_loader loader =
+        ts_loader_create(setup->target, dflash->device, dflash->arena, setup->limits.dtype, setup->reading);
+    ts_vocabulary vocabulary = ts_vocabulary_load(&loader, setup->target_config, (ts_range){0, dflash->vocabulary});
+    TS_TRY(ts_loader_finish(&loader));
+    loader = ts_loader_create(setup->drafter, dflash->device, dflash->arena, setup->limits.dtype, setup->reading);
+    return ts_dflash_model_load(&loader, &dflash->config, vocabulary, &dflash->model);
+}
+
+static ts_status load(ts_dflash *dflash, const ts_dflash_setup *setup) {
     const ts_dflash_config *config = &dflash->config;
     const ts_model_limits *limits = &dflash->limits;
     ts_device *device = dflash->device;
+    TS_TRY(ts_arena_create(device, &dflash->arena));
+    TS_TRY(load_weights(dflash, setup));
+    size_t weight_bytes = ts_arena_device_bytes(dflash->arena);
+
     ts_model_limits block_limits = *limits;
     block_limits.max_rows = limits->max_sequences * config->block;
-
-    TS_TRY(ts_arena_create(device, &dflash->arena));
-    ts_loader own = {.checkpoint = drafter, .device = device, .arena = dflash->arena, .activations = limits->dtype};
-    ts_loader borrowed = own;
-    borrowed.checkpoint = target;
-    ts_vocabulary vocabulary = ts_vocabulary_load(&borrowed, target_config);
-    TS_TRY(ts_loader_finish(&borrowed));
-    TS_TRY(ts_dflash_model_create(&own, config, vocabulary, ts_max(limits->max_rows, block_limits.max_rows),
-                                  &dflash->model));
-
+    ts_dflash_model_allocate(dflash->model, dflash->arena, limits->dtype,
+                             ts_max(limits->max_rows, block_limits.max_rows));
     allocate_buffers(dflash, &block_limits);
     TS_TRY(
         ts_cache_create(device, dflash->arena, limits, config->layers, ts_dflash_cache_width(config), &dflash->cache));
     ts_stage_init(&dflash->context_stage, device, dflash->arena, limits, dflash->cache.slots, MIN_CONTEXT_ROWS);
     ts_stage_init(&dflash->block_stage, device, dflash->arena, &block_limits, dflash->cache.slots, 1);
+    dflash->plan = ts_memory_plan_of(device, dflash->arena, weight_bytes, &dflash->cache);
     return ts_device_sync(device);
 }
 
-ts_status ts_dflash_create(ts_device *device, ts_checkpoint *drafter, const ts_dflash_config *config,
-                           ts_checkpoint *target, const ts_target_config *target_config, const ts_model_limits *limits,
-                           ts_dflash **out) {
+ts_status ts_dflash_create(ts_device *device, const ts_dflash_setup *setup, ts_dflash **out) {
     ts_dflash *dflash = malloc(sizeof *dflash);
     if (dflash == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
-    *dflash =
-        (ts_dflash){.device = device, .config = *config, .limits = *limits, .vocabulary = target_config->vocabulary};
-    ts_status status = load(dflash, drafter, target, target_config);
+    *dflash = (ts_dflash){.device = device,
+                          .config = *setup->config,
+                          .limits = setup->limits,
+                          .vocabulary = setup->target_config->vocabulary};
+    ts_status status = load(dflash, setup);
     if (status != TS_OK) {
         ts_dflash_destroy(dflash);
         dflash = NULL;
     }
     *out = dflash;
+    return status;
+}
+
+ts_status ts_dflash_plan(const ts_device_options *device, const ts_dflash_setup *setup, ts_memory_plan *out) {
+    ts_dflash_setup smallest = *setup;
+    smallest.limits.cache_tokens = TS_PAGE_TOKENS;
+    ts_device *counting;
+    TS_TRY(ts_device_create_counting(device, &counting));
+    ts_dflash *dflash = NULL;
+    ts_status status = ts_dflash_create(counting, &smallest, &dflash);
+    if (status == TS_OK) {
+        *out = dflash->plan;
+    }
+    ts_dflash_destroy(dflash);
+    ts_device_destroy(counting);
     return status;
 }
 
@@ -284,5 +313,8 @@ ts_status ts_dflash_read_context(ts_dflash *dflash, int rows, float *out) {
 }
 
 ts_status ts_dflash_read_logits(ts_dflash *dflash, int item, float *out) {
-    return ts_stage_read_logits(&dflash->block_stage, dflash->logits, item, out);
+    size_t rows = dflash->config.block - 1;
+    ts_device_copy(dflash->device, out, ts_view_from_row(dflash->logits, item * rows).data,
+                   rows * dflash->vocabulary * sizeof *out);
+    return ts_device_sync(dflash->device);
 }

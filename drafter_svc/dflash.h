@@ -3,7 +3,9 @@
 #define TS_DRAFTER_SVC_DFLASH_H
 
 #include "common/model/limits.h"
+#include "common/model/memory.h"
 #include "common/model/pages.h"
+#include "common/model/reading.h"
 #include "drafter_svc/dflash_config.h"
 #include "kernels/device.h"
 
@@ -12,9 +14,10 @@ typedef struct ts_dflash ts_dflash;
 /* The features of a sequence's next committed tokens. The caller has reserved pages for them. */
 typedef struct ts_context_item {
     ts_kv_sequence *sequence; /* its length grows by `rows` */
-    const void *features;     /* [rows, taps * hidden], in host memory of any alignment */
-    ts_dtype dtype;           /* of the features; need not be the drafter's */
+    const void *features; /* [rows, taps * hidden], or [rows, hidden] if projected; in host memory of any alignment */
+    ts_dtype dtype;       /* of the features; need not be the drafter's */
     int rows;
+    bool projected; /* the verifier has applied `fc`; the same for all the items of a call */
 } ts_context_item;
 
 /* The caller has reserved pages for sequence->length + block tokens. */
@@ -32,11 +35,27 @@ typedef struct ts_draft_tree {
     const double *scores; /* each node's log-probability of being reached */
 } ts_draft_tree;
 
-/* Of the target, only the embedding and the output head are read. The device must outlive the drafter; the
- * checkpoints and configs need not. */
-ts_status ts_dflash_create(ts_device *device, ts_checkpoint *drafter, const ts_dflash_config *config,
-                           ts_checkpoint *target, const ts_target_config *target_config, const ts_model_limits *limits,
-                           ts_dflash **out);
+typedef struct ts_dflash_setup {
+    ts_checkpoint *drafter;
+    const ts_dflash_config *config;
+    ts_checkpoint *target; /* only its embedding and output head are read */
+    const ts_target_config *target_config;
+    ts_model_limits limits;
+    ts_reading *reading; /* or NULL; the plan fills it, and the load that follows uses it */
+} ts_dflash_setup;
+
+/* The limits that the service runs with, so that `treespec plan` can use the same. */
+enum {
+    TS_DRAFT_CALL_SEQUENCES = 64
+};
+ts_model_limits ts_dflash_limits(ts_dtype dtype);
+
+/* What ts_dflash_create would allocate on such a device, which this machine need not have. It reads no weights and does
+ * not use limits.cache_tokens. Either checkpoint may be from ts_checkpoint_open_config. */
+ts_status ts_dflash_plan(const ts_device_options *device, const ts_dflash_setup *setup, ts_memory_plan *out);
+
+/* The device must outlive the drafter; the checkpoints and configs need not. */
+ts_status ts_dflash_create(ts_device *device, const ts_dflash_setup *setup, ts_dflash **out);
 void ts_dflash_destroy(ts_dflash *dflash); /* NULL is allowed */
 
 ts_page_pool *ts_dflash_pages(ts_dflash *dflash);

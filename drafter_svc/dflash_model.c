@@ -49,8 +49,7 @@ static void load_layer(ts_loader *loader, const ts_dflash_config *config, dflash
     key_value[1] = ts_find_weight(loader, "self_attn.v_proj", key_width, config->hidden);
     layer->key_value = ts_load_matrix(loader, key_value, 2);
     layer->output = ts_load_linear(loader, "self_attn.o_proj", config->hidden, query_width);
-    ts_mlp_load(loader, &layer->mlp, "mlp", 0,
-                &(ts_mlp_shape){config->hidden, config->mlp_width, {0, config->mlp_width}, 1});
+    layer->mlp = ts_mlp_load(loader, "mlp", &(ts_mlp_shape){config->hidden, config->mlp_width, .ranks = 1});
 }
 
 static ts_status load_weights(ts_loader *loader, ts_dflash_model *model) {
@@ -68,8 +67,8 @@ static ts_status load_weights(ts_loader *loader, ts_dflash_model *model) {
     return ts_loader_finish(loader);
 }
 
-ts_status ts_dflash_model_create(ts_loader *loader, const ts_dflash_config *config, ts_vocabulary vocabulary,
-                                 int max_rows, ts_dflash_model **out) {
+ts_status ts_dflash_model_load(ts_loader *loader, const ts_dflash_config *config, ts_vocabulary vocabulary,
+                               ts_dflash_model **out) {
     ts_dflash_model *model = *out = calloc(1, sizeof *model);
     if (model == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
@@ -77,10 +76,11 @@ ts_status ts_dflash_model_create(ts_loader *loader, const ts_dflash_config *conf
     model->device = loader->device;
     model->config = config;
     model->vocabulary = vocabulary;
-    TS_TRY(load_weights(loader, model));
+    return load_weights(loader, model);
+}
 
-    ts_arena *arena = loader->arena;
-    ts_dtype dtype = loader->activations;
+void ts_dflash_model_allocate(ts_dflash_model *model, ts_arena *arena, ts_dtype dtype, int max_rows) {
+    const ts_dflash_config *config = model->config;
     int width = config->head_width;
     model->residual = ts_residual_create(model->device, arena, dtype, max_rows, config->hidden, config->norm_epsilon);
     model->shape = (ts_attention_shape){.heads = config->heads,
@@ -95,7 +95,6 @@ ts_status ts_dflash_model_create(ts_loader *loader, const ts_dflash_config *conf
     model->mlp_inner = ts_arena_view(arena, dtype, max_rows, config->mlp_width);
     model->scratch_bytes = ts_attention_scratch_bytes(model->device, &model->shape, max_rows);
     model->scratch = ts_arena_alloc(arena, model->scratch_bytes);
-    return ts_device_sync(model->device);
 }
 
 void ts_dflash_model_destroy(ts_dflash_model *model) {
@@ -140,11 +139,13 @@ static void project_heads(const ts_dflash_model *model, const dflash_layer *laye
 }
 
 void ts_dflash_store_context(const ts_dflash_model *model, const ts_batch *batch, const ts_cache *cache,
-                             ts_view features, ts_view context) {
+                             ts_view features, bool projected, ts_view context) {
     const ts_dflash_config *config = model->config;
-    ts_project(model->device, model->residual.update, features, model->fc, batch->row_count);
+    if (!projected) {
+        ts_project(model->device, model->residual.update, features, model->fc, batch->row_count);
+    }
     ts_op_norm(model->device, &(ts_norm_params){.out = context,
-                                                .in = model->residual.update,
+                                                .in = projected ? features : model->residual.update,
                                                 .weight = model->context_norm,
                                                 .epsilon = config->norm_epsilon,
                                                 .rows = batch->row_count,
@@ -175,7 +176,8 @@ void ts_dflash_predict(const ts_dflash_model *model, const ts_stage *stage, cons
     const ts_residual *residual = &model->residual;
     const ts_batch *batch = &stage->batch;
     int layers = model->config->layers;
-    ts_residual_start(residual, model->vocabulary.embedding, batch, model->layers[0].attention_norm);
+    ts_vocabulary_embed(model->device, &model->vocabulary, batch, residual->stream);
+    ts_residual_start(residual, batch->row_count, model->layers[0].attention_norm);
     for (int index = 0; index < layers; index++) {
         const dflash_layer *layer = &model->layers[index];
         run_attention(model, index, batch, ts_cache_layer(cache, index));
@@ -184,9 +186,5 @@ void ts_dflash_predict(const ts_dflash_model *model, const ts_stage *stage, cons
         ts_residual_advance(residual, batch->row_count,
                             index + 1 < layers ? layer[1].attention_norm : model->final_norm, (ts_view){0});
     }
-    ts_op_matmul(model->device, &(ts_matmul_params){.out = logits,
-                                                    .in = residual->normed,
-                                                    .matrix = model->vocabulary.head,
-                                                    .in_rows = stage->output_rows,
-                                                    .rows = stage->size.outputs});
+    ts_vocabulary_logits(model->device, &model->vocabulary, stage, residual->normed, logits);
 }

@@ -18,7 +18,7 @@ typedef struct allocation {
 struct ts_arena {
     ts_device *device;
     allocation *allocations;
-    size_t device_bytes;
+    size_t device_bytes, rounding_bytes;
 };
 
 ts_status ts_arena_create(ts_device *device, ts_arena **out) {
@@ -67,7 +67,10 @@ static void *allocate(ts_arena *arena, size_t bytes, memory_kind kind) {
     }
     *entry = (allocation){.next = arena->allocations, .memory = memory, .kind = kind};
     arena->allocations = entry;
-    arena->device_bytes += kind == DEVICE_MEMORY ? bytes : 0;
+    if (kind == DEVICE_MEMORY) {
+        arena->device_bytes += bytes;
+        arena->rounding_bytes += device->sizing != NULL ? device->sizing->allocated_bytes(taken) - bytes : 0;
+    }
     return memory;
 }
 
@@ -89,6 +92,10 @@ ts_view ts_arena_view(ts_arena *arena, ts_dtype dtype, size_t rows, int width) {
 
 size_t ts_arena_device_bytes(const ts_arena *arena) {
     return arena->device_bytes;
+}
+
+size_t ts_arena_rounding_bytes(const ts_arena *arena) {
+    return arena->rounding_bytes;
 }
 
 ts_device *ts_arena_device(ts_arena *arena) {

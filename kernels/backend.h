@@ -2,27 +2,26 @@
 #ifndef TS_KERNELS_BACKEND_H
 #define TS_KERNELS_BACKEND_H
 
+#include "kernels/members.h"
 #include "kernels/ops.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-struct ts_matrix {
-    ts_matrix_shape shape;
-    ts_dtype dtype; /* of the values as held, or of INT4's scales */
-    /* A tiled matrix is in the tensor-core layout of cuda/tiles.cuh. Any other is [count, rows, inputs], with INT4
-     * packed as in ts_matrix_rows and scales of [count, rows, inputs / TS_INT4_GROUP]. */
-    bool tiled;
-    int rows; /* of each member as held: both halves if gated, and padded if tiled */
-    size_t value_row_bytes, scale_row_bytes;
-    char *values, *scales;
+enum {
+    TS_MAX_SLAB_BYTES = 16 << 20 /* of values in one write_tiles call; its scales take less */
 };
 
-enum {
-    TS_TILE_ROWS = 32,            /* a tiled matrix has a multiple of this many rows */
-    TS_MAX_SLAB_BYTES = 16 << 20, /* of values in one write_tiles call; its scales take less */
-};
+/* A backend's choices that decide how much memory things take. One that has none keeps matrices as rows, needs no
+ * scratch, and allocates what it is asked for. */
+typedef struct ts_sizing {
+    bool (*wants_tiles)(const ts_device *device, const ts_matrix_shape *shape);
+    size_t (*attention_scratch_bytes)(const ts_device *device, const ts_attention_shape *shape, int max_rows);
+    size_t (*allocated_bytes)(size_t bytes);
+} ts_sizing;
+
+typedef struct ts_transport ts_transport;
 
 typedef struct ts_backend {
     void (*destroy)(ts_device *device);
@@ -31,17 +30,18 @@ typedef struct ts_backend {
     void (*free)(ts_device *device, void *memory, bool host);
     void (*copy)(ts_device *device, void *to, const void *from, size_t bytes);
 
-    /* These five may be NULL, on a device that works as it is called, has no tiled layout and needs no scratch. */
+    const ts_transport *transport;
+
+    /* These three may be NULL, on a device that works as it is called and has no tiled layout. */
     void (*wait)(ts_device *device);
     void (*replay)(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context);
-    bool (*wants_tiles)(const ts_device *device, const ts_matrix_shape *shape);
     /* The slab's rows are contiguous, and of the matrix's own dtype. */
     void (*write_tiles)(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *slab);
-    size_t (*attention_scratch_bytes)(const ts_device *device, const ts_attention_shape *shape, int max_rows);
 
     void (*layout)(ts_device *device, const ts_batch *batch);
     void (*embed)(ts_device *device, const ts_embed_params *params);
     void (*norm)(ts_device *device, const ts_norm_params *params);
+    void (*add_rows)(ts_device *device, const ts_add_rows_params *params);
     void (*matmul)(ts_device *device, const ts_matmul_params *params);
     void (*route)(ts_device *device, const ts_route_params *params);
     void (*expert_matmul)(ts_device *device, const ts_expert_matmul_params *params);
@@ -51,6 +51,7 @@ typedef struct ts_backend {
     void (*top_k)(ts_device *device, const ts_top_k_params *params);
     void (*build_tree)(ts_device *device, const ts_build_tree_params *params);
     void (*choose)(ts_device *device, const ts_choose_params *params);
+    void (*count_votes)(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks);
     void (*accept)(ts_device *device, const ts_accept_params *params);
     void (*compact)(ts_device *device, const ts_compact_params *params);
     void (*gather_paths)(ts_device *device, const ts_gather_paths_params *params);
@@ -59,8 +60,10 @@ typedef struct ts_backend {
 /* The first member of each backend's own device struct. */
 struct ts_device {
     const ts_backend *backend;
+    const ts_sizing *sizing; /* or NULL */
     ts_device_info info;
     bool portable;
+    bool abandoned; /* read and written atomically */
     ts_status failure;
     char failure_message[512];
 };
@@ -70,6 +73,9 @@ ts_status ts_cuda_device_create(const ts_device_options *options, ts_device **ou
 
 /* Fails the queue, unless it has failed already. */
 void ts_device_fail(ts_device *device, ts_status status, const char *format, ...) __attribute__((format(printf, 3, 4)));
+
+/* Fails the queue if so. */
+bool ts_device_is_abandoned(ts_device *device);
 
 ts_device *ts_arena_device(ts_arena *arena);
 /* Zeroed host memory that is freed with the arena and that kernels never see. */

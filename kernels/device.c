@@ -5,6 +5,10 @@
 #include <stdio.h>
 
 #ifndef TS_WITH_CUDA
+int ts_gpu_count(void) {
+    return 0;
+}
+
 ts_status ts_cuda_device_create(const ts_device_options *options, ts_device **out) {
     (void)options;
     (void)out;
@@ -47,8 +51,20 @@ void ts_device_fail(ts_device *device, ts_status status, const char *format, ...
     va_end(arguments);
 }
 
+void ts_device_abandon(ts_device *device) {
+    __atomic_store_n(&device->abandoned, true, __ATOMIC_RELAXED);
+}
+
+bool ts_device_is_abandoned(ts_device *device) {
+    bool abandoned = __atomic_load_n(&device->abandoned, __ATOMIC_RELAXED);
+    if (abandoned) {
+        ts_device_fail(device, TS_UNAVAILABLE, "gave up waiting for the other ranks");
+    }
+    return abandoned;
+}
+
 void ts_device_copy(ts_device *device, void *to, const void *from, size_t bytes) {
-    if (device->failure == TS_OK && bytes > 0) {
+    if (device->failure == TS_OK && bytes > 0 && !device->info.only_counts) {
         device->backend->copy(device, to, from, bytes);
     }
 }

@@ -30,7 +30,9 @@ typedef struct ts_device_options {
 typedef struct ts_device_info {
     ts_device_kind kind;    /* never TS_DEVICE_AUTO */
     char name[128];         /* "NVIDIA H200", "CPU (AVX2, 8 threads)" */
+    char uuid[33];          /* a GPU's, in hexadecimal; empty for a CPU */
     ts_dtype natural_dtype; /* the activation type that `--dtype auto` means here */
+    bool only_counts;       /* it is from ts_device_create_counting */
     /* Products and attention calls so far, by the kind of kernel that served them. A replay does not count. */
     long tuned_calls;
     long general_calls;
@@ -39,6 +41,11 @@ typedef struct ts_device_info {
 
 /* Fails with TS_UNAVAILABLE if CUDA is asked for and the build or the machine lacks it. */
 ts_status ts_device_create(const ts_device_options *options, ts_device **out);
+/* The GPUs that CUDA can use here, or 0. It starts CUDA's driver, which a child made by fork cannot then use. */
+int ts_gpu_count(void);
+/* A device that runs nothing, but whose arenas count what a real one of that kind would allocate. The kind is not
+ * TS_DEVICE_AUTO, and the machine and the build need not have it. */
+ts_status ts_device_create_counting(const ts_device_options *options, ts_device **out);
 void ts_device_destroy(ts_device *device); /* after its arenas; NULL is allowed */
 const ts_device_info *ts_device_describe(const ts_device *device);
 size_t ts_device_free_bytes(ts_device *device);
@@ -49,6 +56,11 @@ void ts_device_copy(ts_device *device, void *to, const void *from, size_t bytes)
 
 /* Waits for all queued work, then reports and clears the first failure. */
 ts_status ts_device_sync(ts_device *device);
+
+/* The one call that any thread may make. Ends every wait for other ranks, now and later, with TS_UNAVAILABLE. A GPU may
+ * be left with work that never ends, and a wait inside NCCL or CUDA cannot be broken; so the process should report the
+ * cause and leave with _exit, destroying nothing. */
+void ts_device_abandon(ts_device *device);
 
 /* Queues the operations that `enqueue` queues. A GPU records them as a CUDA graph the first time it sees `key` and
  * replays that from then on, so the key's bytes must determine every argument of every operation. */
@@ -66,7 +78,8 @@ void ts_arena_destroy(ts_arena *arena);                   /* NULL is allowed */
 void *ts_arena_alloc(ts_arena *arena, size_t bytes);      /* zeroed device memory, aligned to 16 bytes or more */
 void *ts_arena_alloc_host(ts_arena *arena, size_t bytes); /* host memory that kernels can reach too */
 ts_view ts_arena_view(ts_arena *arena, ts_dtype dtype, size_t rows, int width);
-size_t ts_arena_device_bytes(const ts_arena *arena);
+size_t ts_arena_device_bytes(const ts_arena *arena);   /* asked for */
+size_t ts_arena_rounding_bytes(const ts_arena *arena); /* what the device's allocator adds to that */
 
 #ifdef __cplusplus
 }

@@ -4,6 +4,7 @@
 
 #include "kernels/noise.h"
 #include "kernels/ops.h"
+#include "kernels/ranking.h"
 
 TS_INLINE float ts_sigmoid(float x) {
     return 1.0F / (1.0F + expf(-x));
@@ -15,6 +16,12 @@ TS_INLINE float ts_swiglu(float gate, float up) {
 
 TS_INLINE float ts_inverse_rms(float sum_of_squares, int width, float epsilon) {
     return 1.0F / sqrtf(sum_of_squares / (float)width + epsilon);
+}
+
+/* The row of the table that holds a token, or -1. */
+TS_INLINE int ts_embedding_row(const ts_embed_params *params, int32_t token) {
+    int row = token - params->first_token;
+    return params->table_rows == 0 || (row >= 0 && row < params->table_rows) ? row : -1;
 }
 
 /* The two columns of a head that rotary pair `pair` turns. */
@@ -59,6 +66,35 @@ TS_INLINE float ts_choice_score(ts_chooser chooser, float logit, float highest, 
         return (logit - highest) / chooser.temperature + ts_gumbel_noise(chooser.noise_key, token);
     }
     return logit;
+}
+
+/* The choice that `count` votes make, which lie `step` apart. NaN in any slice's logits has reached its total. */
+TS_INLINE ts_choice ts_count_votes(ts_chooser chooser, const ts_vote *votes, int count, size_t step) {
+    float highest = -INFINITY;
+    for (int i = 0; i < count; i++) {
+        highest = fmaxf(highest, votes[i * step].highest);
+    }
+    float total = 0.0F;
+    uint64_t best = 0;
+    float logit = 0.0F;
+    for (int i = 0; i < count; i++) {
+        ts_vote vote = votes[i * step];
+        uint64_t key = ts_rank_key(ts_choice_score(chooser, vote.logit, highest, vote.token), vote.token);
+        total += vote.total * expf(vote.highest - highest);
+        logit = key > best ? vote.logit : logit;
+        best = ts_higher_key(best, key);
+    }
+    ts_choice choice = {isnan(total) ? -1 : ts_ranked_id(best), (logit - highest) - logf(total)};
+    return choice;
+}
+
+/* Ends ts_op_choose for one row. */
+TS_INLINE void ts_cast_vote(const ts_choose_params *params, int output, ts_chooser chooser, ts_vote vote) {
+    if (params->votes != NULL) {
+        params->votes[output] = vote;
+    } else {
+        params->choices[output] = ts_count_votes(chooser, &vote, 1, 0);
+    }
 }
 
 /* What follows row `node` of a span: its choice, or token -1 if that row has no logits. */

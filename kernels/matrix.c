@@ -5,15 +5,31 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int logical_rows(const ts_matrix_shape *shape) {
-    return shape->gated ? 2 * shape->outputs : shape->outputs;
+static int logical_rows(const ts_matrix *matrix, int outputs) {
+    return matrix->shape.gated ? 2 * outputs : outputs;
+}
+
+static bool is_valid_narrowing(const ts_matrix_shape *shape) {
+    const ts_narrowing *narrow = &shape->narrow;
+    return narrow->period >= 0 && narrow->phase >= 0 && narrow->full >= 0 && narrow->full <= narrow->period &&
+           narrow->outputs >= 0 && narrow->outputs <= shape->outputs && narrow->inputs >= 0 &&
+           narrow->inputs <= shape->inputs;
 }
 
 static bool is_valid_shape(const ts_matrix_shape *shape) {
     return shape->count > 0 && shape->outputs > 0 && shape->inputs > 0 && ts_dtype_is_float(shape->stored) &&
-           (shape->activations == TS_F32 || shape->activations == TS_BF16) &&
+           (shape->activations == TS_F32 || shape->activations == TS_BF16) && is_valid_narrowing(shape) &&
            (size_t)shape->inputs * sizeof(float) <= TS_MAX_SLAB_BYTES &&
-           (!shape->int4 || shape->inputs % TS_INT4_GROUP == 0);
+           (!shape->int4 || (shape->inputs % TS_INT4_GROUP == 0 && shape->narrow.inputs % TS_INT4_GROUP == 0));
+}
+
+static ts_member member_of_size(const ts_matrix *matrix, int outputs, int inputs) {
+    int element = (int)ts_dtype_size(matrix->dtype);
+    return (ts_member){.outputs = outputs,
+                       .inputs = inputs,
+                       .rows = ts_round_up(logical_rows(matrix, outputs), matrix->tiled ? TS_TILE_ROWS : 1),
+                       .value_row_bytes = matrix->shape.int4 ? inputs / 2 : inputs * element,
+                       .scale_row_bytes = matrix->shape.int4 ? inputs / TS_INT4_GROUP * element : 0};
 }
 
 ts_matrix *ts_matrix_create(ts_arena *arena, const ts_matrix_shape *shape) {
@@ -28,17 +44,12 @@ ts_matrix *ts_matrix_create(ts_arena *arena, const ts_matrix_shape *shape) {
     }
     matrix->shape = *shape;
     matrix->dtype = shape->activations == TS_BF16 ? TS_BF16 : shape->stored;
-    matrix->tiled = device->backend->wants_tiles != NULL && device->backend->wants_tiles(device, shape);
-    matrix->rows = ts_round_up(logical_rows(shape), matrix->tiled ? TS_TILE_ROWS : 1);
-
-    size_t element = ts_dtype_size(matrix->dtype);
-    size_t all_rows = (size_t)shape->count * (size_t)matrix->rows;
-    matrix->value_row_bytes = shape->int4 ? (size_t)shape->inputs / 2 : (size_t)shape->inputs * element;
-    matrix->values = ts_arena_alloc(arena, all_rows * matrix->value_row_bytes);
-    if (shape->int4) {
-        matrix->scale_row_bytes = (size_t)(shape->inputs / TS_INT4_GROUP) * element;
-        matrix->scales = ts_arena_alloc(arena, all_rows * matrix->scale_row_bytes);
-    }
+    matrix->tiled = device->sizing != NULL && device->sizing->wants_tiles(device, shape);
+    matrix->full = member_of_size(matrix, shape->outputs, shape->inputs);
+    matrix->narrow = member_of_size(matrix, shape->narrow.outputs, shape->narrow.inputs);
+    ts_member_offsets size = ts_offsets_of_member(matrix, shape->count);
+    matrix->full.values = ts_arena_alloc(arena, size.values);
+    matrix->full.scales = shape->int4 ? ts_arena_alloc(arena, size.scales) : NULL;
     return device->failure == TS_OK ? matrix : NULL;
 }
 
@@ -58,11 +69,11 @@ static const void *contiguous_rows(char *buffer, size_t row_bytes, ts_dtype to, 
     return buffer;
 }
 
-static ts_matrix_rows make_slab(const ts_matrix *matrix, const ts_matrix_rows *source, int first, int rows,
-                                char *buffer) {
+static ts_matrix_rows make_slab(const ts_matrix *matrix, const ts_member *member, const ts_matrix_rows *source,
+                                int first, int rows, char *buffer) {
     bool int4 = matrix->shape.int4;
-    ts_matrix_rows slab = {.value_stride = matrix->value_row_bytes,
-                           .scale_stride = matrix->scale_row_bytes,
+    ts_matrix_rows slab = {.value_stride = member->value_row_bytes,
+                           .scale_stride = member->scale_row_bytes,
                            .dtype = matrix->dtype,
                            .rows = rows};
     slab.values = contiguous_rows(buffer, slab.value_stride, int4 ? TS_U8 : matrix->dtype,
@@ -76,42 +87,51 @@ static ts_matrix_rows make_slab(const ts_matrix *matrix, const ts_matrix_rows *s
     return slab;
 }
 
-static void write_slab(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *slab) {
+static void write_slab(ts_device *device, ts_matrix *matrix, int index, int first_row, const ts_matrix_rows *slab) {
     if (matrix->tiled) {
-        device->backend->write_tiles(device, matrix, member, first_row, slab);
+        device->backend->write_tiles(device, matrix, index, first_row, slab);
         return;
     }
-    size_t row = (size_t)member * (size_t)matrix->rows + (size_t)first_row;
-    ts_device_copy(device, matrix->values + row * slab->value_stride, slab->values, slab->rows * slab->value_stride);
+    ts_member member = ts_member_of(matrix, index);
+    ts_device_copy(device, member.values + first_row * slab->value_stride, slab->values,
+                   slab->rows * slab->value_stride);
     if (matrix->shape.int4) {
-        ts_device_copy(device, matrix->scales + row * slab->scale_stride, slab->scales,
+        ts_device_copy(device, member.scales + first_row * slab->scale_stride, slab->scales,
                        slab->rows * slab->scale_stride);
     }
 }
 
-void ts_matrix_write(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *source) {
-    if (device->failure != TS_OK) {
-        return;
-    }
-    if (member < 0 || member >= matrix->shape.count || first_row < 0 || source->rows <= 0 ||
-        source->rows > logical_rows(&matrix->shape) - first_row) {
+static bool admit_rows(ts_device *device, const ts_matrix *matrix, int member, int first_row,
+                       const ts_matrix_rows *source) {
+    if (member < 0 || member >= matrix->shape.count || first_row < 0 || source->rows < 0 ||
+        source->rows > logical_rows(matrix, ts_member_of(matrix, member).outputs) - first_row) {
         ts_device_fail(device, TS_INVALID, "%d rows from row %d of member %d lie outside the matrix", source->rows,
                        first_row, member);
-        return;
     }
     if (!ts_dtype_is_float(source->dtype) || (matrix->dtype == TS_F16 && source->dtype != TS_F16)) {
         ts_device_fail(device, TS_INVALID, "%s rows cannot go into a %s matrix", ts_dtype_name(source->dtype),
                        ts_dtype_name(matrix->dtype));
+    }
+    return device->failure == TS_OK;
+}
+
+void ts_matrix_write(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *source) {
+    if (device->failure != TS_OK || device->info.only_counts ||
+        !admit_rows(device, matrix, member, first_row, source)) {
         return;
     }
-    int slab_rows = ts_min(source->rows, (int)(TS_MAX_SLAB_BYTES / matrix->value_row_bytes));
-    char *buffer = malloc(slab_rows * (matrix->value_row_bytes + matrix->scale_row_bytes));
+    ts_member held = ts_member_of(matrix, member);
+    if (source->rows == 0 || held.inputs == 0) {
+        return;
+    }
+    int slab_rows = ts_min(source->rows, TS_MAX_SLAB_BYTES / held.value_row_bytes);
+    char *buffer = malloc((size_t)slab_rows * (held.value_row_bytes + held.scale_row_bytes));
     if (buffer == NULL) {
         ts_device_fail(device, TS_EXHAUSTED, "out of host memory while loading weights");
         return;
     }
     for (int first = 0; first < source->rows && device->failure == TS_OK; first += slab_rows) {
-        ts_matrix_rows slab = make_slab(matrix, source, first, ts_min(slab_rows, source->rows - first), buffer);
+        ts_matrix_rows slab = make_slab(matrix, &held, source, first, ts_min(slab_rows, source->rows - first), buffer);
         write_slab(device, matrix, member, first_row + first, &slab);
     }
     free(buffer);

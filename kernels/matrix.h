@@ -14,6 +14,13 @@ enum {
 
 typedef struct ts_matrix ts_matrix;
 
+/* Makes some members of a stack smaller, down to nothing: member m has the stack's own size only if
+ * (phase + m) % period < full. Products leave a narrow member's missing outputs alone, and read only its own inputs. */
+typedef struct ts_narrowing {
+    int period, phase, full; /* a period of 0 means that all members are full */
+    int outputs, inputs;
+} ts_narrowing;
+
 typedef struct ts_matrix_shape {
     int count;   /* matrices in the stack: 1, or one for each head or expert */
     int outputs; /* width of the product */
@@ -22,6 +29,7 @@ typedef struct ts_matrix_shape {
     bool int4;            /* 4-bit values, which stay packed; `inputs` is a multiple of TS_INT4_GROUP */
     ts_dtype stored;      /* the type of the values, or of INT4's scales, in the checkpoint */
     ts_dtype activations; /* TS_F32, or TS_BF16, which rounds the weights, and INT4's scales before them, to BF16 */
+    ts_narrowing narrow;
 } ts_matrix_shape;
 
 /* Rows as a checkpoint holds them, in host memory of any alignment. INT4 is compressed-tensors' packing: column c is

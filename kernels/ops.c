@@ -42,6 +42,13 @@ void ts_op_norm(ts_device *device, const ts_norm_params *params) {
     }
 }
 
+void ts_op_add_rows(ts_device *device, const ts_add_rows_params *params) {
+    if (admit(device, "add_rows", params->width, params->precision == TS_F32 || params->precision == TS_BF16,
+              "float32 or BF16 precision")) {
+        device->backend->add_rows(device, params);
+    }
+}
+
 void ts_op_matmul(ts_device *device, const ts_matmul_params *params) {
     if (admit_product(device, "matmul", params->rows, params->matrix, params->in)) {
         device->backend->matmul(device, params);
@@ -92,8 +99,7 @@ void ts_op_place_heads(ts_device *device, const ts_place_heads_params *params) {
 }
 
 size_t ts_attention_scratch_bytes(const ts_device *device, const ts_attention_shape *shape, int max_rows) {
-    const ts_backend *backend = device->backend;
-    return backend->attention_scratch_bytes != NULL ? backend->attention_scratch_bytes(device, shape, max_rows) : 0;
+    return device->sizing != NULL ? device->sizing->attention_scratch_bytes(device, shape, max_rows) : 0;
 }
 
 void ts_op_attention(ts_device *device, const ts_attention_params *params) {
@@ -124,6 +130,12 @@ void ts_op_build_tree(ts_device *device, const ts_build_tree_params *params) {
 void ts_op_choose(ts_device *device, const ts_choose_params *params) {
     if (admit(device, "choose", params->outputs, params->vocabulary > 0, "a vocabulary")) {
         device->backend->choose(device, params);
+    }
+}
+
+void ts_op_count_votes(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks) {
+    if (admit(device, "count_votes", params->outputs, ranks > 0, "a vote")) {
+        device->backend->count_votes(device, params, votes, ranks);
     }
 }
 

@@ -25,6 +25,8 @@ typedef struct ts_embed_params {
     ts_view table; /* [vocabulary, width], of any floating-point type */
     const int32_t *tokens;
     int rows, width;
+    /* If `table_rows` is not 0, the table holds only that many tokens, from `first_token` on. Others give zeros. */
+    int first_token, table_rows;
 } ts_embed_params;
 void ts_op_embed(ts_device *device, const ts_embed_params *params);
 
@@ -39,6 +41,15 @@ typedef struct ts_norm_params {
     int rows, width;
 } ts_norm_params;
 void ts_op_norm(ts_device *device, const ts_norm_params *params);
+
+/* out = the sum, in order, of the rows of `in`, rounded to `precision`. No rows give zeros. */
+typedef struct ts_add_rows_params {
+    ts_view out; /* [width] */
+    ts_view in;  /* [rows, width] */
+    int rows, width;
+    ts_dtype precision;
+} ts_add_rows_params;
+void ts_op_add_rows(ts_device *device, const ts_add_rows_params *params);
 
 /* ---- Products ---- */
 
@@ -182,6 +193,13 @@ typedef struct ts_build_tree_params {
 } ts_build_tree_params;
 void ts_op_build_tree(ts_device *device, const ts_build_tree_params *params);
 
+/* What one slice of the vocabulary contributes to a choice. */
+typedef struct ts_vote {
+    int32_t token; /* the slice's own choice */
+    float logit;
+    float highest, total; /* of the slice's logits, and of exp(logit - highest) */
+} ts_vote;
+
 /* Chooses the token after each row that has logits: the argmax, lower id first, of the logits, or at a temperature of
  * logits / temperature + Gumbel noise keyed by (seed, the chosen token's position, token id); see noise.h. */
 typedef struct ts_choose_params {
@@ -190,8 +208,13 @@ typedef struct ts_choose_params {
     const int32_t *output_rows; /* [outputs]: the row of the batch that each belongs to */
     ts_batch batch;
     int outputs, vocabulary;
+    /* [outputs] or NULL. With it the logits are a slice of the vocabulary, and votes are written instead of choices. */
+    ts_vote *votes;
+    int first_token;
 } ts_choose_params;
 void ts_op_choose(ts_device *device, const ts_choose_params *params);
+/* Makes params->choices from the votes of all the slices: [ranks, outputs]. */
+void ts_op_count_votes(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks);
 
 /* Walks each tree from its root to the child that holds the chosen token, for as long as there is one. A chain is
  * accepted whole, with token -1 after its rows that have no logits. Needs no ts_op_layout. */

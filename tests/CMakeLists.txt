@@ -2,6 +2,9 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 set(TREESPEC_PYTHON ${PROJECT_SOURCE_DIR}/.venv/bin/python CACHE FILEPATH "Python with tests/requirements.txt")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
+# Tables of cases give their leading fields by position, and leave the rest zero.
+add_compile_options(-Wno-missing-field-initializers)
+
 # Every test learns where things are from these variables, so the built programs also run on another machine.
 set(TREESPEC_BUNDLE_DIR ${PROJECT_BINARY_DIR}/bundles)
 set(test_environment
@@ -34,6 +37,6 @@ add_test(NAME write_bundles COMMAND ${TREESPEC_PYTHON} -m refs.generate ${TREESP
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(write_bundles PROPERTIES FIXTURES_SETUP bundles)
 
-foreach(folder support unit kernels model service cli train bench)
+foreach(folder support unit kernels model service ranks cli train bench)
     add_subdirectory(${folder})
 endforeach()

@@ -1,42 +1,69 @@
-/* The target and its cache, run one step at a time: forward pass, token choice, accept walk and compaction, with no
- * return to the host between them. It knows nothing of streams or messages. For one thread. */
+/* One rank's share of the target and its cache, run one step at a time: forward pass, token choice, accept walk and
+ * compaction, with no return to the host between them. It knows nothing of streams or messages. For one thread.
+ *
+ * With several ranks, every rank's engine makes the calls marked "on every rank" with the same arguments, in the same
+ * order. Only rank 0 uses its page pool, and only rank 0 gets features. */
 #ifndef TS_VERIFIER_SVC_ENGINE_H
 #define TS_VERIFIER_SVC_ENGINE_H
 
+#include "common/model/memory.h"
+#include "common/model/reading.h"
 #include "common/model/stage.h"
 #include "common/model/target_config.h"
 #include "verifier_svc/ranks.h"
 
 typedef struct ts_engine ts_engine;
 
+typedef struct ts_engine_setup {
+    ts_checkpoint *target;
+    ts_checkpoint *drafter; /* or NULL; only its `fc` is read, for steps whose taps are `projected` */
+    ts_model_limits limits;
+    ts_ranks ranks;
+    ts_reading *reading; /* or NULL; the plan fills it, and the load that follows uses it */
+} ts_engine_setup;
+
+/* The limits that the service runs with, so that `treespec plan` can use the same. */
+enum {
+    TS_DEFAULT_MAX_SEQUENCES = 256
+};
+ts_model_limits ts_engine_limits(ts_dtype dtype, int max_sequences);
+
+/* What ts_engine_create would allocate on such a device, which this machine need not have. It reads no weights, and
+ * uses neither limits.cache_tokens nor the collective. It checks every tensor that loading will, except in a checkpoint
+ * from ts_checkpoint_open_config, whose tensors are taken to be what its config says. */
+ts_status ts_engine_plan(const ts_device_options *device, const ts_engine_setup *setup, ts_memory_plan *out);
+
+/* Loads this rank's share, without the other ranks. The device and the collective must outlive the engine. */
+ts_status ts_engine_create(ts_device *device, const ts_engine_setup *setup, ts_engine **out);
+void ts_engine_destroy(ts_engine *engine); /* NULL is allowed */
+
+/* On every rank. Decodes one token, so that a device which cannot run the model fails at start. Says which kernels
+ * served its products and attention: "tuned", "general" or "tuned and general". */
+ts_status ts_engine_warm_up(ts_engine *engine, const char **kernels);
+
+const ts_target_config *ts_engine_config(const ts_engine *engine);
+ts_page_pool *ts_engine_pages(ts_engine *engine);
+size_t ts_engine_device_bytes(const ts_engine *engine); /* all that it has allocated */
+
 /* Points into the engine, and is valid until its next step. */
 typedef struct ts_step_result {
     int length;              /* accepted rows, root included */
     const ts_accepted *path; /* [length]; a next.token of -1 after a row with logits means that they held NaN */
-    const void *features;    /* [length, taps * hidden] of the limits' dtype, in host memory; NULL without taps */
+    const void *features;    /* [length, ts_feature_width] of the limits' dtype, in host memory; NULL without taps */
 } ts_step_result;
 
-/* The device must outlive the engine; the checkpoint need not. */
-ts_status ts_engine_create(ts_device *device, ts_checkpoint *checkpoint, const ts_model_limits *limits, ts_ranks ranks,
-                           ts_engine **out);
-void ts_engine_destroy(ts_engine *engine); /* NULL is allowed */
-
-const ts_target_config *ts_engine_config(const ts_engine *engine);
-ts_page_pool *ts_engine_pages(ts_engine *engine);
-
-/* Which kernels serve this model's products and attention: "tuned", "general" or "tuned and general". */
-const char *ts_engine_kernels(const ts_engine *engine);
-
-/* Runs `count` items, of different sequences and within the limits, and fills as many results. A chain is accepted
- * whole. Each sequence's length grows by its accepted length. Any failure but TS_INVALID, which means that nothing
- * ran, is a fault of the device. */
+/* On every rank. Runs `count` items, of different sequences and within the limits, and fills as many results. A chain
+ * is accepted whole. Each sequence's length grows by its accepted length. Any failure but TS_INVALID, which means that
+ * nothing ran, is a fault of the device or of another rank. */
 ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_item *items, int count,
                          ts_step_result *results);
 
-/* Copies the logits of one item of the last step: [rows, vocabulary] for a tree, else [outputs, vocabulary]. */
+/* On every rank. Copies the logits of one item of the last step, [rows, vocabulary] for a tree, else [outputs,
+ * vocabulary], unless `out` is NULL. */
 ts_status ts_engine_read_logits(ts_engine *engine, int item, float *out);
 
-/* Copies what the cache holds for one token of a sequence: [layers, latent_rank + rope.width] of the limits' dtype. */
+/* Copies what the cache holds for one token of a sequence: [layers, latent_rank + rope.width] of the limits' dtype.
+ * A rank that has no head keeps none. */
 ts_status ts_engine_read_cache(ts_engine *engine, const ts_kv_sequence *sequence, int position, void *out);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include "common/model/residual.h"
 #include "kernels/arithmetic.h"
-#include "verifier_svc/target_weights.h"
 
 #include <stdlib.h>
 
@@ -30,17 +29,18 @@ typedef struct expert_buffers {
 struct ts_target {
     ts_device *device;
     const ts_target_config *config;
+    const ts_target_weights *weights;
     ts_ranks ranks;
     ts_residual residual;
     attention_buffers attention;
     ts_view mlp_inner;
     expert_buffers experts;
-    ts_target_weights weights;
+    void *sum_scratch;
 };
 
 static attention_buffers allocate_attention(const ts_target *target, ts_arena *arena, const ts_model_limits *limits) {
     const ts_target_config *config = target->config;
-    int heads = target->weights.share.heads.count;
+    int heads = target->weights->heads.count;
     int key_width = config->latent_rank + config->rope.width;
     int query_width = heads * (config->plain_width + config->rope.width);
     ts_dtype dtype = limits->dtype;
@@ -69,32 +69,32 @@ static expert_buffers allocate_experts(const ts_target *target, ts_arena *arena,
     buffers.routing.weights = ts_arena_alloc(arena, picks * sizeof(float));
     buffers.routing.plan =
         ts_arena_alloc(arena, ts_routing_plan_bytes(limits->max_rows, config->experts, config->experts_per_token));
-    buffers.inner = ts_arena_view(arena, limits->dtype, picks, target->weights.share.expert.count);
+    buffers.inner =
+        ts_arena_view(arena, limits->dtype, picks, ts_mlp_widest_slice(config->expert_width, target->ranks.count));
     buffers.outputs = ts_arena_view(arena, limits->dtype, picks, config->hidden);
     return buffers;
 }
 
-ts_status ts_target_create(ts_device *device, ts_arena *arena, ts_checkpoint *checkpoint,
-                           const ts_target_config *config, const ts_model_limits *limits, ts_ranks ranks,
+ts_status ts_target_create(ts_device *device, ts_arena *arena, const ts_target_config *config,
+                           const ts_target_weights *weights, const ts_model_limits *limits, ts_ranks ranks,
                            ts_target **out) {
-    ts_target *target = *out = calloc(1, sizeof *target);
+    ts_target *target = *out = malloc(sizeof *target);
     if (target == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
-    target->device = device;
-    target->config = config;
-    target->ranks = ranks;
-    ts_loader loader = {.checkpoint = checkpoint, .device = device, .arena = arena, .activations = limits->dtype};
-    TS_TRY(ts_target_weights_load(&loader, config, ranks, &target->weights));
-
-    const ts_target_share *share = &target->weights.share;
-    target->residual =
-        ts_residual_create(device, arena, limits->dtype, limits->max_rows, config->hidden, config->norm_epsilon);
+    *target = (ts_target){.device = device, .config = config, .weights = weights, .ranks = ranks};
+    int rows = limits->max_rows;
+    int mlp_width = ts_max(ts_mlp_widest_slice(config->dense_width, ranks.count),
+                           ts_mlp_widest_slice(config->shared_width, ranks.count));
+    target->residual = ts_residual_create(device, arena, limits->dtype, rows, config->hidden, config->norm_epsilon);
     target->attention = allocate_attention(target, arena, limits);
-    target->mlp_inner =
-        ts_arena_view(arena, limits->dtype, limits->max_rows, ts_max(share->dense.count, share->shared.count));
+    target->mlp_inner = ts_arena_view(arena, limits->dtype, rows, ts_round_up(mlp_width, TS_INT4_GROUP));
     target->experts = allocate_experts(target, arena, limits);
-    return ts_device_sync(device);
+    if (ranks.count > 1) {
+        target->sum_scratch =
+            ts_arena_alloc(arena, ts_sum_scratch_bytes(ranks.count, rows * config->hidden, limits->dtype));
+    }
+    return TS_OK;
 }
 
 void ts_target_destroy(ts_target *target) {
@@ -148,7 +148,7 @@ static void place_heads(const ts_target *target, const ts_target_attention *weig
                                     .rotate = true};
     ts_op_place_heads(target->device, &(ts_place_heads_params){.groups = {latent, rotary_key, rotary_queries},
                                                                .group_count = 3,
-                                                               .rope = target->weights.rope,
+                                                               .rope = target->weights->rope,
                                                                .epsilon = config->latent_norm_epsilon,
                                                                .row_info = batch->rows,
                                                                .rows = batch->row_count});
@@ -209,13 +209,23 @@ static void run_experts(const ts_target *target, const ts_target_layer *layer, c
                                                        .accumulate = layer->mlp.down != NULL});
 }
 
-/* Each rank has left its part of a sublayer's output in the update. */
-static void finish_sublayer(const ts_target *target, int rows, const float *next_norm, ts_view tap) {
+/* `part` is float32 [rows, hidden]. Ranks exchange their parts in the activations' type. */
+static void sum_over_ranks(const ts_target *target, ts_view part, int rows) {
     if (target->ranks.count > 1) {
-        target->ranks.sum(target->ranks.context, target->device, target->residual.update.data,
-                          (size_t)rows * target->config->hidden);
+        ts_collective_sum(target->ranks.collective, &(ts_sum_params){.values = part.data,
+                                                                     .count = rows * target->config->hidden,
+                                                                     .wire = target->residual.normed.dtype,
+                                                                     .scratch = target->sum_scratch});
     }
-    ts_residual_advance(&target->residual, rows, next_norm, tap);
+}
+
+/* Completes the update from every rank's part. A rank whose share of the work was empty has none, and adds zeros. */
+static void sum_update(const ts_target *target, bool has_part, int rows) {
+    if (!has_part) {
+        ts_op_add_rows(target->device,
+                       &(ts_add_rows_params){.out = target->residual.update, .width = rows * target->config->hidden});
+    }
+    sum_over_ranks(target, target->residual.update, rows);
 }
 
 /* Where the layer's output goes among the features, or an empty view. */
@@ -228,30 +238,60 @@ static ts_view tap_for(const ts_target_pass *pass, int layer, int hidden) {
     return (ts_view){0};
 }
 
-void ts_target_forward(const ts_target *target, const ts_target_pass *pass) {
-    const ts_target_config *config = target->config;
-    const ts_target_weights *weights = &target->weights;
+static void run_layer(const ts_target *target, const ts_target_pass *pass, int index) {
+    const ts_target_weights *weights = target->weights;
+    const ts_target_layer *layer = &weights->layers[index];
     const ts_residual *residual = &target->residual;
     const ts_batch *batch = &pass->stage->batch;
     int rows = batch->row_count;
 
-    ts_residual_start(residual, weights->vocabulary.embedding, batch, weights->layers[0].attention_norm);
-    for (int index = 0; index < config->layers; index++) {
-        const ts_target_layer *layer = &weights->layers[index];
+    if (weights->heads.count > 0) {
         run_attention(target, &layer->attention, batch, ts_cache_layer(pass->cache, index));
-        finish_sublayer(target, rows, layer->mlp_norm, (ts_view){0});
-        if (layer->mlp.down != NULL) {
-            ts_mlp_run(target->device, &layer->mlp, residual->update, residual->normed, target->mlp_inner, rows);
-        }
-        if (layer->router != NULL) {
-            run_experts(target, layer, batch);
-        }
-        finish_sublayer(target, rows, index + 1 < config->layers ? layer[1].attention_norm : weights->final_norm,
-                        tap_for(pass, index, config->hidden));
     }
-    ts_op_matmul(target->device, &(ts_matmul_params){.out = pass->logits,
-                                                     .in = residual->normed,
-                                                     .matrix = weights->vocabulary.head,
-                                                     .in_rows = pass->stage->output_rows,
-                                                     .rows = pass->stage->size.outputs});
+    sum_update(target, weights->heads.count > 0, rows);
+    ts_residual_advance(residual, rows, layer->mlp_norm, (ts_view){0});
+
+    if (layer->mlp.down != NULL) {
+        ts_mlp_run(target->device, &layer->mlp, residual->update, residual->normed, target->mlp_inner, rows);
+    }
+    if (layer->router != NULL) {
+        run_experts(target, layer, batch);
+    }
+    sum_update(target, layer->mlp.down != NULL || layer->router != NULL, rows);
+    ts_residual_advance(residual, rows,
+                        index + 1 < target->config->layers ? layer[1].attention_norm : weights->final_norm,
+                        tap_for(pass, index, target->config->hidden));
+}
+
+static void project_taps(const ts_target *target, const ts_target_pass *pass, int rows) {
+    const ts_target_weights *weights = target->weights;
+    ts_view update = target->residual.update;
+    ts_view columns = ts_view_from_column(pass->tapped, weights->projection_columns.first);
+    if (target->ranks.count == 1) {
+        ts_project(target->device, pass->projected, columns, weights->projection, rows);
+        return;
+    }
+    if (weights->projection != NULL) {
+        ts_project(target->device, update, columns, weights->projection, rows);
+    }
+    sum_update(target, weights->projection != NULL, rows);
+    ts_op_add_rows(target->device,
+                   &(ts_add_rows_params){pass->projected, update, 1, rows * target->config->hidden, TS_F32});
+}
+
+void ts_target_forward(const ts_target *target, const ts_target_pass *pass) {
+    const ts_target_weights *weights = target->weights;
+    const ts_residual *residual = &target->residual;
+    int rows = pass->stage->batch.row_count;
+
+    ts_vocabulary_embed(target->device, &weights->vocabulary, &pass->stage->batch, residual->stream);
+    sum_over_ranks(target, residual->stream, rows);
+    ts_residual_start(residual, rows, weights->layers[0].attention_norm);
+    for (int index = 0; index < target->config->layers; index++) {
+        run_layer(target, pass, index);
+    }
+    ts_vocabulary_logits(target->device, &weights->vocabulary, pass->stage, residual->normed, pass->logits);
+    if (pass->taps->projected) {
+        project_taps(target, pass, rows);
+    }
 }

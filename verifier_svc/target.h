@@ -3,16 +3,13 @@
 #define TS_VERIFIER_SVC_TARGET_H
 
 #include "common/model/cache.h"
-#include "common/model/stage.h"
-#include "common/model/target_config.h"
-#include "verifier_svc/ranks.h"
+#include "verifier_svc/target_weights.h"
 
 typedef struct ts_target ts_target;
 
-/* Loads the weights and allocates the activations, in the arena. The config must outlive the target. Destroy *out
- * even if this fails. */
-ts_status ts_target_create(ts_device *device, ts_arena *arena, ts_checkpoint *checkpoint,
-                           const ts_target_config *config, const ts_model_limits *limits, ts_ranks ranks,
+/* Allocates the activations, in the arena. The config and the weights must outlive the target. */
+ts_status ts_target_create(ts_device *device, ts_arena *arena, const ts_target_config *config,
+                           const ts_target_weights *weights, const ts_model_limits *limits, ts_ranks ranks,
                            ts_target **out);
 void ts_target_destroy(ts_target *target); /* NULL is allowed */
 
@@ -20,8 +17,9 @@ typedef struct ts_target_pass {
     const ts_stage *stage; /* the batch, after ts_op_layout */
     const ts_cache *cache; /* of latent_rank + rope.width a layer; gets the batch's rows */
     const ts_taps *taps;
-    ts_view tapped; /* out: [rows, taps * hidden] */
-    ts_view logits; /* out: float32 [outputs, vocabulary] */
+    ts_view tapped;    /* out: [rows, taps * hidden] */
+    ts_view projected; /* out, if the taps are projected: [rows, hidden] */
+    ts_view logits;    /* out: float32 [outputs, this rank's tokens] */
 } ts_target_pass;
 
 /* Queues the pass. */

@@ -1,55 +1,29 @@
 #include "verifier_svc/target_weights.h"
 
-#include "kernels/arithmetic.h"
+#include "common/model/projection.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Deals out `total` in whole units; the first ranks take one more where they do not divide. */
-static ts_range deal(int total, int unit, ts_ranks ranks) {
-    int each = total / unit / ranks.count;
-    int extra = total / unit % ranks.count;
-    return (ts_range){(ranks.rank * each + ts_min(ranks.rank, extra)) * unit, (each + (ranks.rank < extra)) * unit};
-}
-
-static int width_unit(int width) {
-    return width % TS_INT4_GROUP == 0 ? TS_INT4_GROUP : 1;
-}
-
-static ts_status share_out(const ts_target_config *config, ts_ranks ranks, ts_target_share *share) {
-    if (ranks.rank < 0 || ranks.rank >= ranks.count) {
-        return TS_FAIL(TS_INVALID, "there is no rank %d among %d", ranks.rank, ranks.count);
-    }
-    int most = config->heads;
-    const int widths[] = {config->dense_width, config->expert_width};
-    for (size_t i = 0; i < sizeof widths / sizeof *widths; i++) {
-        most = widths[i] > 0 ? ts_min(most, widths[i] / width_unit(widths[i])) : most;
-    }
-    if (ranks.count > most) {
-        return TS_FAIL(TS_UNSUPPORTED, "this model divides among at most %d ranks, not %d", most, ranks.count);
-    }
-    share->heads = deal(config->heads, 1, ranks);
-    share->dense = deal(config->dense_width, width_unit(config->dense_width), ranks);
-    share->expert = deal(config->expert_width, width_unit(config->expert_width), ranks);
-    share->shared = deal(config->shared_width, width_unit(config->expert_width), ranks);
-    return TS_OK;
+ts_range ts_target_tokens(const ts_target_config *config, int rank, int ranks) {
+    return ts_deal(config->vocabulary, 1, rank, ranks);
 }
 
 static ts_range head_columns(ts_range heads, int width) {
     return (ts_range){heads.first * width, heads.count * width};
 }
 
-/* `out` has room for the weight's values. */
-static ts_weight transposed(ts_weight weight, char *out) {
+/* `out` has room for the weight's values, which a plan does not read. */
+static ts_weight transposed(const ts_loader *loader, ts_weight weight, char *out) {
     size_t element = ts_dtype_size(weight.rows.dtype);
     int rows = weight.rows.rows;
-    for (size_t row = 0; row < (size_t)rows; row++) {
+    for (size_t row = 0; row < (size_t)rows && !loader->planning; row++) {
         const char *in = (const char *)weight.rows.values + row * weight.rows.value_stride;
         for (size_t column = 0; column < (size_t)weight.columns; column++) {
             memcpy(out + (column * rows + row) * element, in + column * element, element);
         }
     }
+    weight.copied = true;
     weight.rows.values = out;
     weight.rows.value_stride = rows * element;
     weight.rows.rows = weight.columns;
@@ -71,12 +45,18 @@ static void load_absorbed(ts_loader *loader, const ts_target_config *config, ts_
         loader->status = TS_FAIL(TS_EXHAUSTED, "out of host memory");
         return;
     }
+    attention->absorb_keys = ts_matrix_for(
+        loader, (ts_matrix_shape){.count = heads.count, .outputs = config->latent_rank, .inputs = config->plain_width},
+        &both);
+    attention->expand_values = ts_matrix_for(
+        loader, (ts_matrix_shape){.count = heads.count, .outputs = config->value_width, .inputs = config->latent_rank},
+        &both);
     for (int head = 0; head < heads.count; head++) {
         int first = (heads.first + head) * head_rows;
-        ts_weight keys = transposed(ts_weight_rows(both, (ts_range){first, config->plain_width}), buffer);
+        ts_weight keys = transposed(loader, ts_weight_rows(both, (ts_range){first, config->plain_width}), buffer);
         ts_weight values = ts_weight_rows(both, (ts_range){first + config->plain_width, config->value_width});
-        ts_load_member(loader, &attention->absorb_keys, head, heads.count, &keys, 1, false);
-        ts_load_member(loader, &attention->expand_values, head, heads.count, &values, 1, false);
+        ts_load_member(loader, attention->absorb_keys, head, &keys, 1);
+        ts_load_member(loader, attention->expand_values, head, &values, 1);
     }
     free(buffer);
 }
@@ -108,26 +88,28 @@ static void load_attention(ts_loader *loader, const ts_target_config *config, ts
     attention->output = ts_load_matrix(loader, &output, 1);
 }
 
-static void load_experts(ts_loader *loader, const ts_target_config *config, const ts_target_share *share,
-                         ts_target_layer *layer) {
-    layer->router = ts_load_linear(loader, "mlp.gate", config->experts, config->hidden);
-    layer->routing_bias = ts_load_vector(loader, "mlp.gate.e_score_correction_bias", config->experts);
-    if (config->shared_width > 0) {
-        ts_mlp_load(loader, &layer->mlp, "mlp.shared_experts", 0,
-                    &(ts_mlp_shape){config->hidden, config->shared_width, share->shared, 1});
-    }
-    for (int expert = 0; expert < config->experts; expert++) {
-        char module[32];
-        snprintf(module, sizeof module, "mlp.experts.%d", expert);
-        ts_mlp_load(loader, &layer->experts, module, expert,
-                    &(ts_mlp_shape){config->hidden, config->expert_width, share->expert, config->experts});
+static void load_mlp(ts_loader *loader, const ts_target_config *config, ts_ranks ranks, bool is_dense,
+                     ts_target_layer *layer) {
+    ts_mlp_shape shape = {config->hidden, is_dense ? config->dense_width : config->shared_width, ranks.rank,
+                          ranks.count};
+    layer->mlp = ts_mlp_load(loader, is_dense ? "mlp" : "mlp.shared_experts", &shape);
+    if (!is_dense) {
+        shape.width = config->expert_width;
+        layer->router = ts_load_linear(loader, "mlp.gate", config->experts, config->hidden);
+        layer->routing_bias = ts_load_vector(loader, "mlp.gate.e_score_correction_bias", config->experts);
+        layer->experts = ts_mlp_load_experts(loader, "mlp.experts", config->experts, &shape);
     }
 }
 
 ts_status ts_target_weights_load(ts_loader *loader, const ts_target_config *config, ts_ranks ranks,
                                  ts_target_weights *out) {
-    TS_TRY(share_out(config, ranks, &out->share));
-    out->vocabulary = ts_vocabulary_load(loader, config);
+    int most_ranks = ts_min(TS_MAX_RANKS, config->vocabulary);
+    if (ranks.rank < 0 || ranks.rank >= ranks.count || ranks.count > most_ranks) {
+        return TS_FAIL(TS_INVALID, "cannot be rank %d of %d: this model takes 1 to %d", ranks.rank, ranks.count,
+                       most_ranks);
+    }
+    out->heads = ts_deal(config->heads, 1, ranks.rank, ranks.count);
+    out->vocabulary = ts_vocabulary_load(loader, config, ts_target_tokens(config, ranks.rank, ranks.count));
     out->final_norm = ts_load_vector(loader, "model.norm.weight", config->hidden);
     out->rope = ts_load_rope(loader, &config->rope);
     for (int index = 0; index < config->layers && loader->status == TS_OK; index++) {
@@ -135,15 +117,25 @@ ts_status ts_target_weights_load(ts_loader *loader, const ts_target_config *conf
         ts_loader_scope(loader, "%smodel.layers.%d.", config->tensor_prefix, index);
         layer->attention_norm = ts_load_vector(loader, "input_layernorm.weight", config->hidden);
         layer->mlp_norm = ts_load_vector(loader, "post_attention_layernorm.weight", config->hidden);
-        load_attention(loader, config, out->share.heads, &layer->attention);
-        if (index < config->dense_layers) {
-            ts_mlp_load(loader, &layer->mlp, "mlp", 0,
-                        &(ts_mlp_shape){config->hidden, config->dense_width, out->share.dense, 1});
-        } else {
-            load_experts(loader, config, &out->share, layer);
+        if (out->heads.count > 0) {
+            load_attention(loader, config, out->heads, &layer->attention);
         }
+        load_mlp(loader, config, ranks, index < config->dense_layers, layer);
     }
     ts_loader_scope(loader, "%smodel.layers.", config->tensor_prefix);
     ts_require_no_layer(loader, config->layers + config->extra_layers);
+    return ts_loader_finish(loader);
+}
+
+ts_status ts_target_projection_load(ts_loader *loader, const ts_target_config *config, ts_ranks ranks,
+                                    ts_target_weights *out) {
+    TS_TRY(ts_projection_taps(loader->checkpoint, config, &out->projected_taps));
+    int width = out->projected_taps * config->hidden;
+    out->projection_columns = ts_deal(width, ts_input_unit(width), ranks.rank, ranks.count);
+    if (out->projection_columns.count > 0) {
+        ts_weight fc =
+            ts_weight_columns(loader, ts_find_weight(loader, "fc", config->hidden, width), out->projection_columns);
+        out->projection = ts_load_matrix(loader, &fc, 1);
+    }
     return ts_loader_finish(loader);
 }

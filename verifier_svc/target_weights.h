@@ -1,16 +1,11 @@
-/* One rank's share of the target's weights, on the device. */
+/* One rank's share of the target's weights, on the device: its heads, its slices of every MLP and expert, and its part
+ * of the vocabulary. Norms, routers and the projections down to the latent are the same on every rank. */
 #ifndef TS_VERIFIER_SVC_TARGET_WEIGHTS_H
 #define TS_VERIFIER_SVC_TARGET_WEIGHTS_H
 
 #include "common/model/mlp.h"
 #include "common/model/vocabulary.h"
 #include "verifier_svc/ranks.h"
-
-/* What a rank computes. Everything else, the latent cache included, is the same on every rank. */
-typedef struct ts_target_share {
-    ts_range heads;
-    ts_range dense, expert, shared; /* columns of each kind of MLP's width */
-} ts_target_share;
 
 typedef struct ts_target_attention {
     ts_matrix *compress;     /* hidden to: the query's low rank (or its heads, without one), latent, rotary key */
@@ -24,23 +19,34 @@ typedef struct ts_target_attention {
 
 typedef struct ts_target_layer {
     const float *attention_norm, *mlp_norm;
-    ts_target_attention attention;
-    ts_mlp mlp;        /* the dense MLP or the shared experts; its matrices are NULL if there are neither */
-    ts_matrix *router; /* NULL in a dense layer */
+    ts_target_attention attention; /* empty on a rank that has no head */
+    ts_mlp mlp;                    /* the dense MLP or the shared experts; empty if there are neither */
+    ts_matrix *router;             /* NULL in a dense layer */
     const float *routing_bias;
     ts_mlp experts;
 } ts_target_layer;
 
 typedef struct ts_target_weights {
-    ts_target_share share;
+    ts_range heads;
     ts_vocabulary vocabulary;
     ts_rope rope;
     const float *final_norm;
     ts_target_layer layers[TS_MAX_LAYERS];
+
+    int projected_taps;          /* that the drafter's `fc` takes; 0 without one */
+    ts_range projection_columns; /* of the joined taps, that this rank applies it to */
+    ts_matrix *projection;       /* NULL if there are none */
 } ts_target_weights;
 
 /* Everything goes into the loader's arena. */
 ts_status ts_target_weights_load(ts_loader *loader, const ts_target_config *config, ts_ranks ranks,
                                  ts_target_weights *out);
+
+/* The same for the `fc` in the loader's checkpoint, which is a drafter's. */
+ts_status ts_target_projection_load(ts_loader *loader, const ts_target_config *config, ts_ranks ranks,
+                                    ts_target_weights *out);
+
+/* The tokens whose embedding and logits a rank holds. */
+ts_range ts_target_tokens(const ts_target_config *config, int rank, int ranks);
 
 #endif

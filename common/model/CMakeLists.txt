@@ -1,3 +1,6 @@
+pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET GLOBAL libcrypto)
+
 add_library(ts_model STATIC
-    cache.c loader.c mlp.c pages.c require.c residual.c rope.c stage.c target_config.c vocabulary.c)
-target_link_libraries(ts_model PUBLIC ts_formats ts_kernels)
+    cache.c loader.c memory.c mlp.c pages.c projection.c reading.c require.c residual.c rope.c stage.c target_config.c
+    vocabulary.c)
+target_link_libraries(ts_model PUBLIC ts_base ts_formats ts_kernels PRIVATE PkgConfig::CRYPTO)

@@ -2,25 +2,13 @@
 
 #include "kernels/arithmetic.h"
 
-enum {
-    MAX_CACHE_TOKENS = 1 << 30
-};
-
-static int automatic_pages(ts_device *device, size_t token_bytes) {
-    /* The rest is for CUDA graphs, and for the other service where both share a device. */
-    size_t tokens = ts_device_free_bytes(device) / 4 * 3 / token_bytes;
-    return ts_max(1, (int)(tokens < TS_AUTO_CACHE_TOKENS ? tokens : TS_AUTO_CACHE_TOKENS) / TS_PAGE_TOKENS);
-}
-
 ts_status ts_cache_create(ts_device *device, ts_arena *arena, const ts_model_limits *limits, int layers, int width,
                           ts_cache *out) {
     TS_TRY(ts_device_sync(device));
-    if (limits->cache_tokens < 0 || limits->cache_tokens > MAX_CACHE_TOKENS) {
-        return TS_FAIL(TS_INVALID, "a cache holds at most %d tokens, not %d", MAX_CACHE_TOKENS, limits->cache_tokens);
+    if (limits->cache_tokens < 1 || limits->cache_tokens > TS_MAX_CACHE_TOKENS) {
+        return TS_FAIL(TS_INVALID, "a cache holds 1 to %d tokens, not %d", TS_MAX_CACHE_TOKENS, limits->cache_tokens);
     }
-    size_t token_bytes = (size_t)layers * width * ts_dtype_size(limits->dtype);
-    int pages = limits->cache_tokens > 0 ? ts_ceil_div(limits->cache_tokens, TS_PAGE_TOKENS)
-                                         : automatic_pages(device, token_bytes);
+    int pages = ts_ceil_div(limits->cache_tokens, TS_PAGE_TOKENS);
     out->layers = layers;
     out->slots = pages * TS_PAGE_TOKENS;
     out->rows = ts_arena_view(arena, limits->dtype, (size_t)layers * out->slots, width);

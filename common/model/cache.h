@@ -12,7 +12,6 @@ typedef struct ts_cache {
     ts_page_pool *pool; /* the caller destroys it */
 } ts_cache;
 
-/* Call after a model's other allocations: a cache of automatic size takes a share of what is then free. */
 ts_status ts_cache_create(ts_device *device, ts_arena *arena, const ts_model_limits *limits, int layers, int width,
                           ts_cache *out);
 

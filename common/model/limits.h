@@ -8,11 +8,11 @@ typedef struct ts_model_limits {
     ts_dtype dtype;    /* of activations, the cache and features: TS_F32 or TS_BF16 */
     int max_rows;      /* in one step, over all its sequences */
     int max_sequences; /* in one step */
-    int cache_tokens;  /* or 0 for what memory allows, up to TS_AUTO_CACHE_TOKENS */
+    int cache_tokens;  /* from ts_memory_choose_cache */
 } ts_model_limits;
 
 enum {
-    TS_AUTO_CACHE_TOKENS = 1 << 18
+    TS_MAX_CACHE_TOKENS = 1 << 30
 };
 
 #endif

@@ -4,11 +4,44 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     FULL_NAME_BYTES = 3 * TS_MAX_TENSOR_NAME,
-    INT4_PER_WORD = 8
+    INT4_PER_WORD = 8,
+    PIECE_BYTES = 32 << 20, /* of a file, in one range of the reading */
 };
+
+static void assume_from_config(ts_loader *loader) {
+    ts_json_fields top = ts_checkpoint_config(loader->checkpoint, &loader->status);
+    const ts_json_fields sections[] = {top, ts_json_child(top, "text_config")};
+    const char *name = "bfloat16";
+    for (size_t i = 0; i < sizeof sections / sizeof *sections; i++) {
+        name = ts_json_string_or(sections[i], "dtype", ts_json_string_or(sections[i], "torch_dtype", name));
+        loader->assumes_packed_experts |= ts_json_get(sections[i], "quantization_config") != NULL;
+    }
+    loader->assumed_dtype = strcmp(name, "float32") == 0 ? TS_F32 : strcmp(name, "float16") == 0 ? TS_F16 : TS_BF16;
+}
+
+ts_loader ts_loader_create(ts_checkpoint *checkpoint, ts_device *device, ts_arena *arena, ts_dtype activations,
+                           ts_reading *reading) {
+    ts_loader loader = {.checkpoint = checkpoint,
+                        .device = device,
+                        .arena = arena,
+                        .activations = activations,
+                        .reading = reading,
+                        .planning = ts_device_describe(device)->only_counts};
+    if (loader.planning && ts_checkpoint_is_config_only(checkpoint)) {
+        assume_from_config(&loader);
+    } else if (!loader.planning && reading != NULL) {
+        ts_reading_start(reading);
+    }
+    return loader;
+}
+
+static bool is_assuming(const ts_loader *loader) {
+    return loader->planning && ts_checkpoint_is_config_only(loader->checkpoint);
+}
 
 void ts_loader_scope(ts_loader *loader, const char *format, ...) {
     va_list arguments;
@@ -38,6 +71,10 @@ static ts_status find_tensor(ts_loader *loader, const char *stem, const char *su
                              bool packed, ts_tensor *out) {
     char name[FULL_NAME_BYTES];
     snprintf(name, sizeof name, "%s%s", stem, suffix);
+    if (is_assuming(loader)) {
+        *out = (ts_tensor){.dtype = packed ? TS_I32 : loader->assumed_dtype, .file = "config.json"};
+        return TS_OK;
+    }
     TS_TRY(ts_checkpoint_tensor(loader->checkpoint, name, out));
     int rank = rows > 0 ? 2 : 1;
     int64_t shape[2] = {rows > 0 ? rows : columns, columns};
@@ -96,7 +133,8 @@ ts_weight ts_find_weight(ts_loader *loader, const char *module, int rows, int co
         return weight;
     }
     snprintf(weight.name, sizeof weight.name, "%s%s", loader->scope, module);
-    weight.int4 = has_tensor(loader, weight.name, ".weight_packed");
+    weight.int4 = is_assuming(loader) ? loader->assumes_packed_experts && strstr(module, ".experts.") != NULL
+                                      : has_tensor(loader, weight.name, ".weight_packed");
     loader->status = weight.int4 ? find_packed(loader, &weight, rows) : find_unpacked(loader, &weight, rows);
     if (loader->status == TS_OK && has_tensor(loader, weight.name, ".bias")) {
         loader->status = TS_FAIL(TS_UNSUPPORTED, "%s: %s has a bias, which is not supported", weight.file, weight.name);
@@ -137,25 +175,49 @@ ts_weight ts_weight_columns(ts_loader *loader, ts_weight weight, ts_range column
                       columns.first / TS_INT4_GROUP * element);
 }
 
-void ts_load_member(ts_loader *loader, ts_matrix **stack, int member, int count, const ts_weight *parts, int part_count,
-                    bool gated) {
-    if (loader->status == TS_OK && member == 0) {
-        int rows = 0;
-        for (int part = 0; part < part_count; part++) {
-            rows += parts[part].rows.rows;
-        }
-        *stack = ts_matrix_create(loader->arena, &(ts_matrix_shape){.count = count,
-                                                                    .outputs = gated ? rows / 2 : rows,
-                                                                    .inputs = parts->columns,
-                                                                    .gated = gated,
-                                                                    .int4 = parts->int4,
-                                                                    .stored = parts->rows.dtype,
-                                                                    .activations = loader->activations});
-        loader->status = *stack != NULL ? TS_OK : ts_device_sync(loader->device);
+ts_matrix *ts_matrix_for(ts_loader *loader, ts_matrix_shape size, const ts_weight *like) {
+    if (loader->status != TS_OK) {
+        return NULL;
     }
+    size.int4 = like->int4;
+    size.stored = like->rows.dtype;
+    size.activations = loader->activations;
+    ts_matrix *matrix = ts_matrix_create(loader->arena, &size);
+    loader->status = matrix != NULL ? TS_OK : ts_device_sync(loader->device);
+    return matrix;
+}
+
+/* A plan lists each range of the files, and the load that follows passes them in the same order. */
+static void pass_range(ts_loader *loader, const void *start, size_t stride, size_t row_bytes, int rows) {
+    if (loader->reading == NULL || loader->status != TS_OK || row_bytes == 0) {
+        return;
+    }
+    if (loader->planning) {
+        loader->status = ts_reading_list(loader->reading, start, (rows - 1) * stride + row_bytes, rows * row_bytes);
+    } else {
+        ts_reading_advance(loader->reading);
+    }
+}
+
+/* The weight's rows from `first` on, as many as make one range. */
+static ts_weight piece_of(const ts_weight *weight, int first) {
+    int rows = ts_max(1, (int)(PIECE_BYTES / weight->rows.value_stride));
+    return ts_weight_rows(*weight, (ts_range){first, ts_min(rows, weight->rows.rows - first)});
+}
+
+static void pass_piece(ts_loader *loader, const ts_weight *piece) {
+    const ts_matrix_rows *rows = &piece->rows;
+    size_t element = ts_dtype_size(rows->dtype);
+    pass_range(loader, piece->copied ? NULL : rows->values, rows->value_stride,
+               piece->int4 ? (size_t)piece->columns / 2 : piece->columns * element, rows->rows);
+    pass_range(loader, rows->scales, rows->scale_stride, piece->int4 ? piece->columns / TS_INT4_GROUP * element : 0,
+               rows->rows);
+}
+
+void ts_load_member(ts_loader *loader, ts_matrix *stack, int member, const ts_weight *parts, int part_count) {
     int first_row = 0;
     for (const ts_weight *part = parts; part < parts + part_count && loader->status == TS_OK; part++) {
-        const ts_matrix_shape *shape = ts_matrix_describe(*stack);
+        const ts_matrix_shape *shape = ts_matrix_describe(stack);
         if (part->int4 != shape->int4 || part->rows.dtype != shape->stored) {
             loader->status =
                 TS_FAIL(TS_UNSUPPORTED, "%s: %s is %s%s, unlike the %s%s weights that it is used with", part->file,
@@ -163,15 +225,39 @@ void ts_load_member(ts_loader *loader, ts_matrix **stack, int member, int count,
                         shape->int4 ? "int4 scaled by " : "", ts_dtype_name(shape->stored));
             return;
         }
-        ts_matrix_write(loader->device, *stack, member, first_row, &part->rows);
+        for (int done = 0; done < part->rows.rows;) {
+            ts_weight piece = piece_of(part, done);
+            ts_matrix_write(loader->device, stack, member, first_row + done, &piece.rows);
+            pass_piece(loader, &piece);
+            done += piece.rows.rows;
+        }
         first_row += part->rows.rows;
     }
 }
 
 ts_matrix *ts_load_matrix(ts_loader *loader, const ts_weight *parts, int part_count) {
-    ts_matrix *matrix = NULL;
-    ts_load_member(loader, &matrix, 0, 1, parts, part_count, false);
+    ts_matrix_shape size = {.count = 1, .inputs = parts->columns};
+    for (int part = 0; part < part_count; part++) {
+        size.outputs += parts[part].rows.rows;
+    }
+    ts_matrix *matrix = ts_matrix_for(loader, size, parts);
+    ts_load_member(loader, matrix, 0, parts, part_count);
     return matrix;
+}
+
+ts_view ts_load_table(ts_loader *loader, const ts_weight *weight) {
+    if (!ts_require_unpacked(loader, weight)) {
+        return (ts_view){0};
+    }
+    ts_view table = ts_arena_view(loader->arena, weight->rows.dtype, weight->rows.rows, weight->columns);
+    for (int done = 0; table.data != NULL && done < weight->rows.rows;) {
+        ts_weight piece = piece_of(weight, done);
+        ts_device_copy(loader->device, ts_view_from_row(table, done).data, piece.rows.values,
+                       piece.rows.rows * piece.rows.value_stride);
+        pass_piece(loader, &piece);
+        done += piece.rows.rows;
+    }
+    return table;
 }
 
 ts_matrix *ts_load_linear(ts_loader *loader, const char *module, int rows, int columns) {
@@ -192,6 +278,9 @@ const float *ts_load_vector(ts_loader *loader, const char *name, int width) {
     }
     if (loader->status != TS_OK) {
         return NULL;
+    }
+    if (loader->planning) {
+        return upload_floats(loader, NULL, width);
     }
     float *values = malloc(width * sizeof *values);
     if (values == NULL) {

@@ -1,12 +1,16 @@
 /* Moves a checkpoint's tensors to a device, checking each against the shape that the config gives it.
  *
  * The first failure is kept, and names the file and the tensor. After it every call does nothing and returns NULL or
- * an empty weight, so a model loads in straight lines and checks once, with ts_loader_finish. */
+ * an empty weight, so a model loads in straight lines and checks once, with ts_loader_finish.
+ *
+ * On a counting device the same calls make a plan: they check and size everything, and read nothing. */
 #ifndef TS_COMMON_MODEL_LOADER_H
 #define TS_COMMON_MODEL_LOADER_H
 
 #include "common/formats/checkpoint.h"
+#include "common/model/reading.h"
 #include "common/model/rope.h"
+#include "common/model/split.h"
 #include "kernels/ops.h"
 
 enum {
@@ -18,19 +22,25 @@ typedef struct ts_loader {
     ts_device *device;
     ts_arena *arena; /* owns all that is loaded */
     ts_dtype activations;
+    ts_reading *reading; /* or NULL */
+    bool planning;
+    /* What a checkpoint that is only a config is taken to hold: tensors of the config's dtype and the expected shapes,
+     * with routed experts in INT4 if it names a quantisation. */
+    ts_dtype assumed_dtype;
+    bool assumes_packed_experts;
     char scope[TS_MAX_TENSOR_NAME]; /* what every name starts with */
     ts_status status;
 } ts_loader;
 
-typedef struct ts_range {
-    int first, count;
-} ts_range;
+ts_loader ts_loader_create(ts_checkpoint *checkpoint, ts_device *device, ts_arena *arena, ts_dtype activations,
+                           ts_reading *reading);
 
 /* A linear layer's weight, or a block of it, still in the checkpoint. */
 typedef struct ts_weight {
     ts_matrix_rows rows;
     int columns;
     bool int4;
+    bool copied; /* its values are not those in the file */
     const char *file;
     char name[2 * TS_MAX_TENSOR_NAME];
 } ts_weight;
@@ -47,14 +57,17 @@ bool ts_require_unpacked(ts_loader *loader, const ts_weight *weight);
 ts_weight ts_weight_rows(ts_weight weight, ts_range rows);
 ts_weight ts_weight_columns(ts_loader *loader, ts_weight weight, ts_range columns);
 
-/* Fills member `member` of a stack of `count` with the parts, one under another; two equal parts if `gated`. Member 0
- * comes first, and creates *stack. */
-void ts_load_member(ts_loader *loader, ts_matrix **stack, int member, int count, const ts_weight *parts, int part_count,
-                    bool gated);
+/* An empty stack of that size, with the types of `like` and of the loader. */
+ts_matrix *ts_matrix_for(ts_loader *loader, ts_matrix_shape size, const ts_weight *like);
+/* Fills one member with the parts, one under another. */
+void ts_load_member(ts_loader *loader, ts_matrix *stack, int member, const ts_weight *parts, int part_count);
 /* One matrix, of the parts one under another. */
 ts_matrix *ts_load_matrix(ts_loader *loader, const ts_weight *parts, int part_count);
 /* The whole of one module's weight. */
 ts_matrix *ts_load_linear(ts_loader *loader, const char *module, int rows, int columns);
+
+/* The rows of an unpacked weight, as they are stored, for looking up. */
+ts_view ts_load_table(ts_loader *loader, const ts_weight *weight);
 
 /* A tensor of `width` values, as floats in device memory. */
 const float *ts_load_vector(ts_loader *loader, const char *name, int width);

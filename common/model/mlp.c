@@ -4,21 +4,69 @@
 
 #include <stdio.h>
 
+static ts_range slice_of(const ts_mlp_shape *shape, int part) {
+    return ts_deal(shape->width, ts_input_unit(shape->width), part % shape->ranks, shape->ranks);
+}
+
+int ts_mlp_widest_slice(int width, int ranks) {
+    return slice_of(&(ts_mlp_shape){.width = width, .ranks = ranks}, 0).count;
+}
+
 static ts_weight find_projection(ts_loader *loader, const char *module, const char *projection, int rows, int columns) {
     char name[TS_MAX_TENSOR_NAME];
     snprintf(name, sizeof name, "%s.%s", module, projection);
     return ts_find_weight(loader, name, rows, columns);
 }
 
-void ts_mlp_load(ts_loader *loader, ts_mlp *mlp, const char *module, int member, const ts_mlp_shape *shape) {
+/* The stacks' members are `width` wide, or as narrow as the last rank's slice where `pattern` says so. */
+typedef struct stack_size {
+    int count, width;
+    ts_narrowing pattern;
+} stack_size;
+
+static void load_member(ts_loader *loader, ts_mlp *mlp, const char *module, int member, const ts_mlp_shape *shape,
+                        stack_size size) {
+    ts_range slice = slice_of(shape, shape->rank + member);
     ts_weight gate_up[2];
-    gate_up[0] =
-        ts_weight_rows(find_projection(loader, module, "gate_proj", shape->width, shape->hidden), shape->slice);
-    gate_up[1] = ts_weight_rows(find_projection(loader, module, "up_proj", shape->width, shape->hidden), shape->slice);
+    gate_up[0] = ts_weight_rows(find_projection(loader, module, "gate_proj", shape->width, shape->hidden), slice);
+    gate_up[1] = ts_weight_rows(find_projection(loader, module, "up_proj", shape->width, shape->hidden), slice);
     ts_weight down = find_projection(loader, module, "down_proj", shape->hidden, shape->width);
-    down = ts_weight_columns(loader, down, shape->slice);
-    ts_load_member(loader, &mlp->gate_up, member, shape->count, gate_up, 2, true);
-    ts_load_member(loader, &mlp->down, member, shape->count, &down, 1, false);
+    down = ts_weight_columns(loader, down, slice);
+    if (member == 0) {
+        int narrow = size.pattern.period > 0 ? slice_of(shape, shape->ranks - 1).count : size.width;
+        ts_matrix_shape inward = {size.count, size.width, shape->hidden, .gated = true, .narrow = size.pattern};
+        ts_matrix_shape outward = {size.count, shape->hidden, size.width, .narrow = size.pattern};
+        inward.narrow.outputs = outward.narrow.inputs = narrow;
+        inward.narrow.inputs = outward.narrow.outputs = shape->hidden;
+        mlp->gate_up = ts_matrix_for(loader, inward, gate_up);
+        mlp->down = ts_matrix_for(loader, outward, &down);
+    }
+    ts_load_member(loader, mlp->gate_up, member, gate_up, 2);
+    ts_load_member(loader, mlp->down, member, &down, 1);
+}
+
+ts_mlp ts_mlp_load(ts_loader *loader, const char *module, const ts_mlp_shape *shape) {
+    ts_mlp mlp = {0};
+    int width = slice_of(shape, shape->rank).count;
+    if (width > 0) {
+        load_member(loader, &mlp, module, 0, shape, (stack_size){.count = 1, .width = width});
+    }
+    return mlp;
+}
+
+ts_mlp ts_mlp_load_experts(ts_loader *loader, const char *module, int count, const ts_mlp_shape *shape) {
+    ts_mlp mlp = {0};
+    stack_size size = {.count = count, .width = slice_of(shape, 0).count};
+    int wider_slices = shape->width / ts_input_unit(shape->width) % shape->ranks;
+    if (wider_slices > 0) {
+        size.pattern = (ts_narrowing){.period = shape->ranks, .phase = shape->rank, .full = wider_slices};
+    }
+    for (int expert = 0; expert < count && loader->status == TS_OK; expert++) {
+        char name[TS_MAX_TENSOR_NAME / 2];
+        snprintf(name, sizeof name, "%s.%d", module, expert);
+        load_member(loader, &mlp, name, expert, shape, size);
+    }
+    return mlp;
 }
 
 void ts_mlp_run(ts_device *device, const ts_mlp *mlp, ts_view out, ts_view in, ts_view inner, int rows) {

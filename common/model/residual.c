@@ -18,13 +18,8 @@ static ts_norm_params norm_of_stream(const ts_residual *residual, int rows, cons
                             .width = residual->stream.stride};
 }
 
-void ts_residual_start(const ts_residual *residual, ts_view embedding, const ts_batch *batch, const float *norm) {
-    ts_op_embed(residual->device, &(ts_embed_params){.out = residual->stream,
-                                                     .table = embedding,
-                                                     .tokens = batch->tokens,
-                                                     .rows = batch->row_count,
-                                                     .width = residual->stream.stride});
-    ts_norm_params params = norm_of_stream(residual, batch->row_count, norm);
+void ts_residual_start(const ts_residual *residual, int rows, const float *norm) {
+    ts_norm_params params = norm_of_stream(residual, rows, norm);
     ts_op_norm(residual->device, &params);
 }
 

@@ -15,8 +15,8 @@ typedef struct ts_residual {
 ts_residual ts_residual_create(ts_device *device, ts_arena *arena, ts_dtype activations, int max_rows, int hidden,
                                float epsilon);
 
-/* Starts the stream from the batch's tokens, and norms it for the first sublayer. */
-void ts_residual_start(const ts_residual *residual, ts_view embedding, const ts_batch *batch, const float *norm);
+/* Norms the stream, which holds the embedded tokens, for the first sublayer. */
+void ts_residual_start(const ts_residual *residual, int rows, const float *norm);
 
 /* Adds the update to the stream and norms it for the next sublayer. `copy`, unless its data is NULL, gets the sum. */
 void ts_residual_advance(const ts_residual *residual, int rows, const float *norm, ts_view copy);

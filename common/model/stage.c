@@ -141,10 +141,3 @@ ts_status ts_stage_batch(ts_stage *stage, const ts_step_item *items, int count) 
     stage->batch.parents = device.parents;
     return TS_OK;
 }
-
-ts_status ts_stage_read_logits(const ts_stage *stage, ts_view logits, int item, float *out) {
-    const ts_span *span = &stage->spans[item];
-    ts_device_copy(stage->device, out, ts_view_from_row(logits, span->first_output).data,
-                   (size_t)span->outputs * logits.stride * sizeof *out);
-    return ts_device_sync(stage->device);
-}

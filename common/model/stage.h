@@ -46,7 +46,4 @@ void ts_stage_init(ts_stage *stage, ts_device *device, ts_arena *arena, const ts
  * nothing, if the items exceed the limits or their pages. */
 ts_status ts_stage_batch(ts_stage *stage, const ts_step_item *items, int count);
 
-/* Waits, and copies one item's rows of `logits`, float32 [size.outputs, stride], to the host. */
-ts_status ts_stage_read_logits(const ts_stage *stage, ts_view logits, int item, float *out);
-
 #endif

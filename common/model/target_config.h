@@ -20,7 +20,13 @@ enum {
 typedef struct ts_taps {
     int count;
     int layers[TS_MAX_TAPS];
+    bool projected; /* the features are the taps after the drafter's `fc` (projection.h), not the taps themselves */
 } ts_taps;
+
+/* The elements in one token's features. */
+static inline int ts_feature_width(const ts_taps *taps, int hidden) {
+    return taps->projected ? hidden : taps->count * hidden;
+}
 
 /* Fails with TS_INVALID, naming the layer, if one repeats or lies outside a target of `layers` layers. */
 ts_status ts_taps_check(const ts_taps *taps, int layers);

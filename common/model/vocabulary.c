@@ -14,18 +14,34 @@ static ts_weight find_embedding(ts_loader *loader, const ts_target_config *confi
     return embedding;
 }
 
-ts_vocabulary ts_vocabulary_load(ts_loader *loader, const ts_target_config *config) {
-    ts_vocabulary vocabulary = {0};
+ts_vocabulary ts_vocabulary_load(ts_loader *loader, const ts_target_config *config, ts_range tokens) {
     ts_weight embedding = find_embedding(loader, config);
     ts_weight head =
         config->tied_head ? embedding : ts_find_weight(loader, "lm_head", config->vocabulary, config->hidden);
-    if (loader->status == TS_OK) {
-        vocabulary.embedding = ts_arena_view(loader->arena, embedding.rows.dtype, config->vocabulary, config->hidden);
-        ts_device_copy(loader->device, vocabulary.embedding.data, embedding.rows.values,
-                       config->vocabulary * embedding.rows.value_stride);
-        vocabulary.head = ts_load_matrix(loader, &head, 1);
-    }
+    embedding = ts_weight_rows(embedding, tokens);
+    head = ts_weight_rows(head, tokens);
+    ts_vocabulary vocabulary = {.tokens = tokens, .embedding = ts_load_table(loader, &embedding)};
+    vocabulary.head = ts_load_matrix(loader, &head, 1);
     return vocabulary;
+}
+
+void ts_vocabulary_embed(ts_device *device, const ts_vocabulary *vocabulary, const ts_batch *batch, ts_view out) {
+    ts_op_embed(device, &(ts_embed_params){.out = out,
+                                           .table = vocabulary->embedding,
+                                           .tokens = batch->tokens,
+                                           .rows = batch->row_count,
+                                           .width = vocabulary->embedding.stride,
+                                           .first_token = vocabulary->tokens.first,
+                                           .table_rows = vocabulary->tokens.count});
+}
+
+void ts_vocabulary_logits(ts_device *device, const ts_vocabulary *vocabulary, const ts_stage *stage, ts_view normed,
+                          ts_view out) {
+    ts_op_matmul(device, &(ts_matmul_params){.out = out,
+                                             .in = normed,
+                                             .matrix = vocabulary->head,
+                                             .in_rows = stage->output_rows,
+                                             .rows = stage->size.outputs});
 }
 
 ts_status ts_target_fingerprint(ts_checkpoint *checkpoint, const ts_target_config *config,

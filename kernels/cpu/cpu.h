@@ -31,9 +31,12 @@ static inline ts_cpu_plan ts_cpu_plan_of(const ts_routing *routing) {
     return (ts_cpu_plan){routing->plan, routing->plan + (size_t)routing->rows * routing->top_k};
 }
 
+extern const ts_transport TS_SHARED_MEMORY_TRANSPORT;
+
 void ts_cpu_layout(ts_device *device, const ts_batch *batch);
 void ts_cpu_embed(ts_device *device, const ts_embed_params *params);
 void ts_cpu_norm(ts_device *device, const ts_norm_params *params);
+void ts_cpu_add_rows(ts_device *device, const ts_add_rows_params *params);
 void ts_cpu_place_heads(ts_device *device, const ts_place_heads_params *params);
 void ts_cpu_matmul(ts_device *device, const ts_matmul_params *params);
 void ts_cpu_expert_matmul(ts_device *device, const ts_expert_matmul_params *params);
@@ -42,6 +45,7 @@ void ts_cpu_mix_experts(ts_device *device, const ts_mix_experts_params *params);
 void ts_cpu_attention(ts_device *device, const ts_attention_params *params);
 void ts_cpu_top_k(ts_device *device, const ts_top_k_params *params);
 void ts_cpu_choose(ts_device *device, const ts_choose_params *params);
+void ts_cpu_count_votes(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks);
 void ts_cpu_build_tree(ts_device *device, const ts_build_tree_params *params);
 void ts_cpu_accept(ts_device *device, const ts_accept_params *params);
 void ts_cpu_compact(ts_device *device, const ts_compact_params *params);

@@ -10,9 +10,9 @@ enum {
     LOGIT_WORK = 64
 };
 
-/* A logit's log-probability is (logit - highest) - log_total. NaN anywhere in the row makes log_total NaN. */
+/* The highest logit, and the sum of exp(logit - highest). NaN anywhere in the row makes that NaN. */
 typedef struct softmax_terms {
-    float highest, log_total;
+    float highest, total;
 } softmax_terms;
 
 static softmax_terms softmax_terms_of(const float *logits, int vocabulary) {
@@ -24,7 +24,7 @@ static softmax_terms softmax_terms_of(const float *logits, int vocabulary) {
     for (int token = 0; token < vocabulary; token++) {
         total += expf(logits[token] - highest);
     }
-    return (softmax_terms){highest, (float)log(total)};
+    return (softmax_terms){highest, (float)total};
 }
 
 static int compare_falling(const void *a, const void *b) {
@@ -55,7 +55,7 @@ static void top_k_row(const void *context, int row) {
     for (int rank = 0; rank < params->k; rank++) {
         int32_t token = ts_ranked_id(keys[rank]);
         params->tokens[(size_t)row * params->k + rank] = token;
-        params->logprobs[(size_t)row * params->k + rank] = (logits[token] - terms.highest) - terms.log_total;
+        params->logprobs[(size_t)row * params->k + rank] = (logits[token] - terms.highest) - logf(terms.total);
     }
 }
 
@@ -70,15 +70,24 @@ static void choose_row(const void *context, int output) {
     softmax_terms terms = softmax_terms_of(logits, params->vocabulary);
     ts_chooser chooser = ts_chooser_for(params, output);
     uint64_t best = 0;
-    for (int token = 0; token < params->vocabulary; token++) {
-        best = ts_higher_key(best, ts_rank_key(ts_choice_score(chooser, logits[token], terms.highest, token), token));
+    for (int index = 0; index < params->vocabulary; index++) {
+        float score = ts_choice_score(chooser, logits[index], terms.highest, params->first_token + index);
+        best = ts_higher_key(best, ts_rank_key(score, index));
     }
-    int32_t token = ts_ranked_id(best);
-    params->choices[output] =
-        (ts_choice){isnan(terms.log_total) ? -1 : token, (logits[token] - terms.highest) - terms.log_total};
+    int32_t index = ts_ranked_id(best);
+    ts_cast_vote(params, output, chooser,
+                 (ts_vote){params->first_token + index, logits[index], terms.highest, terms.total});
 }
 
 void ts_cpu_choose(ts_device *device, const ts_choose_params *params) {
     double work = (double)params->outputs * params->vocabulary * LOGIT_WORK;
     ts_threads_run(ts_cpu(device)->threads, params->outputs, work, choose_row, params);
+}
+
+void ts_cpu_count_votes(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks) {
+    (void)device;
+    for (int output = 0; output < params->outputs; output++) {
+        params->choices[output] =
+            ts_count_votes(ts_chooser_for(params, output), votes + output, ranks, params->outputs);
+    }
 }

@@ -45,18 +45,17 @@ static operand operand_of(const product *job, int member, int index) {
 }
 
 /* The rows for the outputs from `output` on: four, or two gates and then their two ups. The last output repeats. */
-static ts_dot_rows weight_rows(const ts_matrix *matrix, int member, int output) {
+static ts_dot_rows weight_rows(const ts_matrix *matrix, const ts_member *held, int output) {
     const ts_matrix_shape *shape = &matrix->shape;
     ts_dot_rows rows = {.dtype = matrix->dtype,
                         .int4 = shape->int4,
                         .round_to_bf16 = shape->activations == TS_BF16,
-                        .width = shape->inputs};
+                        .width = held->inputs};
     int outputs = shape->gated ? TS_DOT_ROWS / 2 : TS_DOT_ROWS;
     for (int i = 0; i < TS_DOT_ROWS; i++) {
-        size_t row = (size_t)member * matrix->rows + ts_min(output + i % outputs, shape->outputs - 1) +
-                     (size_t)(i / outputs) * shape->outputs;
-        rows.values[i] = matrix->values + row * matrix->value_row_bytes;
-        rows.scales[i] = shape->int4 ? matrix->scales + row * matrix->scale_row_bytes : NULL;
+        size_t row = ts_min(output + i % outputs, held->outputs - 1) + i / outputs * held->outputs;
+        rows.values[i] = held->values + row * held->value_row_bytes;
+        rows.scales[i] = shape->int4 ? held->scales + row * held->scale_row_bytes : NULL;
     }
     return rows;
 }
@@ -71,9 +70,10 @@ static void multiply_block(const product *job, int member, int first_output, int
         outputs[i] = ts_element(job->out, one.out_row, (size_t)member * job->out_step);
     }
     int step = shape->gated ? TS_DOT_ROWS / 2 : TS_DOT_ROWS;
-    int end = ts_min(first_output + TASK_OUTPUTS, shape->outputs);
+    ts_member held = ts_member_of(job->matrix, member);
+    int end = ts_min(first_output + TASK_OUTPUTS, held.outputs);
     for (int output = first_output; output < end; output += step) {
-        ts_dot_rows rows = weight_rows(job->matrix, member, output);
+        ts_dot_rows rows = weight_rows(job->matrix, &held, output);
         float sums[CACHED_INPUTS][TS_DOT_ROWS];
         for (int i = 0; i < operands; i += TS_DOT_INPUTS) {
             job->loops->dots(&rows, inputs + i, ts_min(TS_DOT_INPUTS, operands - i), sums + i);
@@ -127,7 +127,7 @@ static void multiply(ts_device *device, product *job, size_t operands) {
     job->loops = cpu->loops;
     if (job->in.dtype == TS_F32 || widen_inputs(cpu, job, operands)) {
         ts_threads_run(cpu->threads, shape->count * ts_ceil_div(shape->outputs, TASK_OUTPUTS),
-                       (double)operands * job->matrix->rows * shape->inputs, multiply_task, job);
+                       (double)operands * job->matrix->full.rows * shape->inputs, multiply_task, job);
     }
 }
 

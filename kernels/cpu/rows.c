@@ -18,8 +18,25 @@ void ts_cpu_layout(ts_device *device, const ts_batch *batch) {
 void ts_cpu_embed(ts_device *device, const ts_embed_params *params) {
     (void)device;
     for (int row = 0; row < params->rows; row++) {
-        ts_convert(ts_element(params->out, row, 0), params->out.dtype,
-                   ts_element(params->table, params->tokens[row], 0), params->table.dtype, params->width);
+        int held = ts_embedding_row(params, params->tokens[row]);
+        void *out = ts_element(params->out, row, 0);
+        if (held >= 0) {
+            ts_convert(out, params->out.dtype, ts_element(params->table, held, 0), params->table.dtype, params->width);
+        } else {
+            memset(out, 0, params->width * ts_dtype_size(params->out.dtype));
+        }
+    }
+}
+
+void ts_cpu_add_rows(ts_device *device, const ts_add_rows_params *params) {
+    (void)device;
+    for (int column = 0; column < params->width; column++) {
+        float sum = 0.0F;
+        for (int row = 0; row < params->rows; row++) {
+            sum += ts_load(params->in.data, params->in.dtype, (size_t)row * params->in.stride + column);
+        }
+        ts_store(params->out.data, params->out.dtype, column,
+                 params->precision == TS_BF16 ? ts_rounded_to_bf16(sum) : sum);
     }
 }
 

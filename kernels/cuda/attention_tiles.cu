@@ -30,10 +30,6 @@ template <int KEY_WIDTH, int VALUE_WIDTH, int VALUE_START> struct head_sizes {
     }
 };
 
-using mla_head = head_sizes<576, 512, 0>;
-using wide_gqa_head = head_sizes<128, 128, 128>;
-using narrow_gqa_head = head_sizes<64, 64, 64>;
-
 struct tiled_attention : ts_attention_params {
     segment_parts parts;
 };
@@ -86,19 +82,31 @@ struct itinerary {
 // Keys that the visit does not see become zeros, whatever the cache holds there.
 template <typename Head, int TEAMS>
 __device__ void start_tile(const tiled_attention &job, const itinerary &route, visit next, typename Head::tile &tile) {
-    constexpr int KEY_THREADS = TEAMS * TEAM_THREADS / TILE_KEYS;
+    // Eight threads to a key read whole 128-byte lines, and write to all the banks at once.
+    constexpr int KEY_THREADS = 8;
+    constexpr int KEYS_AT_ONCE = TEAMS * TEAM_THREADS / KEY_THREADS;
+    constexpr int PASSES = TILE_KEYS / KEYS_AT_ONCE;
     static_assert(Head::CACHED % (8 * KEY_THREADS) == 0);
-    const int key = threadIdx.x / KEY_THREADS;
-    const int position = next.tile * TILE_KEYS + key;
     const ts_key_range keys = next.node == EVERY_NODE ? route.keys : route.node_keys[next.node];
-    const bool seen = position >= keys.first && position < keys.end;
-    const size_t slot =
-        seen ? ts_key_slot(&job.batch, &route.span, route.first_row + ts_max(next.node, 0), position) : 0;
-    const uint16_t *row = static_cast<const uint16_t *>(job.cache.data) + slot * job.cache.stride;
+    int slots[PASSES]; // -1 if not seen
 #pragma unroll
-    for (int i = 0; i < Head::CACHED / (8 * KEY_THREADS); i++) {
-        int column = (i * KEY_THREADS + threadIdx.x % KEY_THREADS) * 8;
-        start_copy(&tile[key][column], row + blockIdx.z * Head::CACHED + column, seen);
+    for (int pass = 0; pass < PASSES; pass++) {
+        const int position = next.tile * TILE_KEYS + pass * KEYS_AT_ONCE + threadIdx.x / KEY_THREADS;
+        slots[pass] = position >= keys.first && position < keys.end
+                          ? ts_key_slot(&job.batch, &route.span, route.first_row + ts_max(next.node, 0), position)
+                          : -1;
+    }
+#pragma unroll
+    for (int pass = 0; pass < PASSES; pass++) {
+        const int first_column = threadIdx.x % KEY_THREADS * 8;
+        uint16_t *to = &tile[pass * KEYS_AT_ONCE + threadIdx.x / KEY_THREADS][first_column];
+        const uint16_t *from = static_cast<const uint16_t *>(job.cache.data) +
+                               size_t(ts_max(slots[pass], 0)) * job.cache.stride + blockIdx.z * Head::CACHED +
+                               first_column;
+#pragma unroll
+        for (int column = 0; column < Head::CACHED; column += 8 * KEY_THREADS) {
+            start_copy(to + column, from + column, slots[pass] >= 0);
+        }
     }
 }
 
@@ -125,11 +133,11 @@ struct query {
             highest = fmaxf(highest, scores[i]);
         }
         highest = reduce_lanes(highest, higher{}, 4);
-        const float decay = exp2f(segment.highest - highest);
+        const float decay = power_of_two(segment.highest - highest);
         float total = segment.total * decay;
 #pragma unroll
         for (int i = 0; i < 2 * KEY_OCTETS; i++) {
-            scores[i] = exp2f(scores[i] - highest);
+            scores[i] = power_of_two(scores[i] - highest);
             total += scores[i];
         }
         segment = active ? softmax_state{highest, total} : segment;
@@ -394,10 +402,6 @@ __global__ void merge_kernel(const __grid_constant__ tiled_attention job) {
     }
 }
 
-size_t part_bytes(const ts_attention_shape &shape) {
-    return shape.value_width * sizeof(float) + sizeof(softmax_state);
-}
-
 int query_blocks(const ts_attention_params &params, int teams) {
     int heads_per_kv = params.shape.heads / params.shape.kv_heads;
     return params.batch.row_count * heads_per_kv / (teams * TEAM_QUERIES) + params.batch.span_count;
@@ -415,7 +419,7 @@ template <typename Head> bool attend(ts_device *device, const ts_attention_param
     const ts_batch &batch = params.batch;
     const int multiprocessors = gpu_of(device)->multiprocessors;
     const size_t heads = size_t(batch.row_count) * params.shape.heads;
-    const size_t room = params.scratch_bytes / part_bytes(params.shape);
+    const size_t room = params.scratch_bytes / ts_attention_part_bytes(&params.shape);
     if (heads > room) {
         ts_device_fail(device, TS_INVALID, "attention over %d rows needs more scratch memory", batch.row_count);
         return true;
@@ -442,23 +446,10 @@ template <typename Head> bool attend(ts_device *device, const ts_attention_param
 
 } // namespace
 
-size_t attention_scratch_bytes(const ts_device *device, const ts_attention_shape *shape, int max_rows) {
-    constexpr size_t MOST_SEGMENTS = 128;
-    constexpr size_t SPARE_PARTS = 65536; // for giving segments their own blocks: 135 MB with MLA's heads
-    if (device->portable ||
-        !(mla_head::match(*shape) || wide_gqa_head::match(*shape) || narrow_gqa_head::match(*shape))) {
-        return 0;
-    }
-    size_t heads = size_t(max_rows) * shape->heads;
-    size_t spare = heads * MOST_SEGMENTS < SPARE_PARTS ? heads * MOST_SEGMENTS : SPARE_PARTS;
-    return (heads > spare ? heads : spare) * part_bytes(*shape);
-}
-
 bool attend_on_tensor_cores(ts_device *device, const ts_attention_params *params) {
+#define OR_ATTEND(key, value, offset) || attend<head_sizes<key, value, offset>>(device, *params)
     return !device->portable && params->cache.dtype == TS_BF16 && has_aligned_rows(params->cache) &&
-           has_aligned_rows(params->query) &&
-           (attend<mla_head>(device, *params) || attend<wide_gqa_head>(device, *params) ||
-            attend<narrow_gqa_head>(device, *params));
+           has_aligned_rows(params->query) && (false TS_TUNED_HEADS(OR_ATTEND));
 }
 
 } // namespace ts_cuda

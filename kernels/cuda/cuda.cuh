@@ -2,8 +2,9 @@
 #pragma once
 
 #include "kernels/arithmetic.h"
-#include "kernels/backend.h"
+#include "kernels/collective.h"
 #include "kernels/cuda/kernel_list.h"
+#include "kernels/cuda/sizing.h"
 
 #include <cuda_runtime.h>
 
@@ -16,6 +17,8 @@ struct gpu : ts_device {
     int multiprocessors;
     char *slab; // device memory that weights pass through on their way into tiles
     graph_cache *graphs;
+    ts_collective *collective; // or null
+    bool stranded; // a wait was given up, so the stream may never empty, and CUDA calls that wait for it would hang
 };
 
 inline gpu *gpu_of(ts_device *device) {
@@ -53,15 +56,19 @@ inline bool has_aligned_rows(ts_view view) {
 void replay(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context);
 void forget_graphs(gpu *device);
 
-bool wants_tiles(const ts_device *device, const ts_matrix_shape *shape);
+extern const ts_transport NCCL_TRANSPORT;
+// Fails the device's queue if not.
+bool is_connected(ts_collective *collective);
+
 void write_tiles(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *slab);
-size_t attention_scratch_bytes(const ts_device *device, const ts_attention_shape *shape, int max_rows);
+
 // Returns false, having done nothing, if no tensor-core kernel fits these parameters.
 bool attend_on_tensor_cores(ts_device *device, const ts_attention_params *params);
 
 void layout(ts_device *device, const ts_batch *batch);
 void embed(ts_device *device, const ts_embed_params *params);
 void norm(ts_device *device, const ts_norm_params *params);
+void add_rows(ts_device *device, const ts_add_rows_params *params);
 void place_heads(ts_device *device, const ts_place_heads_params *params);
 void matmul(ts_device *device, const ts_matmul_params *params);
 void expert_matmul(ts_device *device, const ts_expert_matmul_params *params);
@@ -70,6 +77,7 @@ void mix_experts(ts_device *device, const ts_mix_experts_params *params);
 void attention(ts_device *device, const ts_attention_params *params);
 void top_k(ts_device *device, const ts_top_k_params *params);
 void choose(ts_device *device, const ts_choose_params *params);
+void count_votes(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks);
 void build_tree(ts_device *device, const ts_build_tree_params *params);
 void accept(ts_device *device, const ts_accept_params *params);
 void compact(ts_device *device, const ts_compact_params *params);

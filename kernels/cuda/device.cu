@@ -4,14 +4,29 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <sched.h>
 
 namespace ts_cuda {
 namespace {
 
 const ts_cuda_kernel *first_kernel;
 
+// With other ranks the stream may never empty, so it is polled.
 void wait(ts_device *device) {
-    check(device, cudaStreamSynchronize(gpu_of(device)->stream), "running kernels");
+    gpu *self = gpu_of(device);
+    if (self->collective == nullptr) {
+        check(device, cudaStreamSynchronize(self->stream), "running kernels");
+        return;
+    }
+    cudaError_t state;
+    while ((state = cudaStreamQuery(self->stream)) == cudaErrorNotReady) {
+        if (ts_device_is_abandoned(device) || !is_connected(self->collective)) {
+            self->stranded = true;
+            return;
+        }
+        sched_yield();
+    }
+    check(device, state, "running kernels");
 }
 
 void destroy(ts_device *device) {
@@ -47,6 +62,9 @@ void *alloc(ts_device *device, size_t bytes, bool host) {
 
 void free_memory(ts_device *device, void *memory, bool host) {
     wait(device);
+    if (gpu_of(device)->stranded) {
+        return;
+    }
     forget_graphs(gpu_of(device)); // any of them may hold this address
     check(device, host ? cudaFreeHost(memory) : cudaFree(memory), "freeing memory");
 }
@@ -61,14 +79,14 @@ const ts_backend BACKEND = {
     .alloc = alloc,
     .free = free_memory,
     .copy = copy,
+    .transport = &NCCL_TRANSPORT,
     .wait = wait,
     .replay = replay,
-    .wants_tiles = wants_tiles,
     .write_tiles = write_tiles,
-    .attention_scratch_bytes = attention_scratch_bytes,
     .layout = layout,
     .embed = embed,
     .norm = norm,
+    .add_rows = add_rows,
     .matmul = matmul,
     .route = route,
     .expert_matmul = expert_matmul,
@@ -78,6 +96,7 @@ const ts_backend BACKEND = {
     .top_k = top_k,
     .build_tree = build_tree,
     .choose = choose,
+    .count_votes = count_votes,
     .accept = accept,
     .compact = compact,
     .gather_paths = gather_paths,
@@ -130,6 +149,11 @@ const ts_cuda_kernel *ts_cuda_kernels(void) {
     return ts_cuda::first_kernel;
 }
 
+int ts_gpu_count(void) {
+    int count = 0;
+    return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
 ts_status ts_cuda_device_create(const ts_device_options *options, ts_device **out) {
     using namespace ts_cuda;
     cudaDeviceProp properties;
@@ -139,11 +163,15 @@ ts_status ts_cuda_device_create(const ts_device_options *options, ts_device **ou
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
     device->backend = &BACKEND;
+    device->sizing = &TS_CUDA_SIZING;
     device->portable = options->portable;
     device->multiprocessors = properties.multiProcessorCount;
     device->info.kind = TS_DEVICE_CUDA;
     device->info.natural_dtype = TS_BF16;
     snprintf(device->info.name, sizeof device->info.name, "%.100s", properties.name);
+    for (size_t i = 0; i < sizeof properties.uuid.bytes; i++) {
+        snprintf(device->info.uuid + 2 * i, 3, "%02x", static_cast<unsigned char>(properties.uuid.bytes[i]));
+    }
 
     if (check(device, cudaSetDevice(options->gpu), "starting") &&
         check(device, cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking), "starting") &&

@@ -32,6 +32,10 @@ __device__ inline void store(ts_view view, size_t row, size_t column, float valu
     }
 }
 
+__device__ inline float rounded_to(ts_dtype dtype, float value) {
+    return dtype == TS_BF16 ? __bfloat162float(__float2bfloat16_rn(value)) : value;
+}
+
 struct add {
     template <typename T> __device__ T operator()(T a, T b) const {
         return a + b;

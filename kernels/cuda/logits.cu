@@ -111,14 +111,29 @@ __global__ void __launch_bounds__(THREADS) choose_kernel(const __grid_constant__
     total = reduce_block(total, add{}, 0.0F);
     if (chooser.temperature > 0.0F) {
         best = 0;
-        for_each_logit(logits, params.vocabulary, [&](int token, float logit) {
-            best = ts_higher_key(best, ts_rank_key(ts_choice_score(chooser, logit, highest, token), token));
+        for_each_logit(logits, params.vocabulary, [&](int index, float logit) {
+            float score = ts_choice_score(chooser, logit, highest, params.first_token + index);
+            best = ts_higher_key(best, ts_rank_key(score, index));
         });
         best = reduce_block(best, higher{}, uint64_t{0});
     }
     if (threadIdx.x == 0) {
-        const int32_t token = ts_ranked_id(best);
-        params.choices[blockIdx.x] = {isnan(total) ? -1 : token, (logits[token] - highest) - logf(total)};
+        const int32_t index = ts_ranked_id(best);
+        ts_cast_vote(&params, blockIdx.x, chooser, {params.first_token + index, logits[index], highest, total});
+    }
+}
+
+struct ballot : ts_choose_params {
+    const ts_vote *all_votes;
+    int ranks;
+};
+
+// A thread for each row.
+__global__ void count_votes_kernel(const __grid_constant__ ballot params) {
+    const int output = blockIdx.x * blockDim.x + threadIdx.x;
+    if (output < params.outputs) {
+        params.choices[output] =
+            ts_count_votes(ts_chooser_for(&params, output), params.all_votes + output, params.ranks, params.outputs);
     }
 }
 
@@ -130,6 +145,10 @@ void top_k(ts_device *device, const ts_top_k_params *params) {
 
 void choose(ts_device *device, const ts_choose_params *params) {
     launch<choose_kernel>(device, params->outputs, THREADS, *params);
+}
+
+void count_votes(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks) {
+    launch<count_votes_kernel>(device, ts_ceil_div(params->outputs, WARP), WARP, ballot{*params, votes, ranks});
 }
 
 } // namespace ts_cuda

@@ -10,30 +10,29 @@ namespace {
 constexpr int WARPS = 4;
 constexpr int PASS_ROWS = 8; // input rows that share one reading of the weights
 
-// `row` counts over all the members, in the order that they are held.
-__device__ float weight_at(const ts_matrix &matrix, size_t row, int column) {
-    const size_t index = row * matrix.shape.inputs + column;
+// `row` counts as the member holds them.
+__device__ float weight_at(const ts_matrix &matrix, const ts_member &member, int row, int column) {
+    const size_t index = size_t(row) * member.inputs + column;
     if (!matrix.shape.int4) {
-        return load(matrix.values, matrix.dtype,
-                    matrix.tiled ? bf16_word(matrix, row, column) * 2 + column % 2 : index);
+        return load(member.values, matrix.dtype,
+                    matrix.tiled ? bf16_word(member, row, column) * 2 + column % 2 : index);
     }
-    const auto *words = reinterpret_cast<const uint32_t *>(matrix.values);
-    uint32_t nibbles = matrix.tiled ? words[int4_word(matrix, row, column)] >> int4_shift(column)
+    const auto *words = reinterpret_cast<const uint32_t *>(member.values);
+    uint32_t nibbles = matrix.tiled ? words[int4_word(member, row, column)] >> int4_shift(column)
                                     : words[index / OCTET] >> 4 * (column % OCTET);
     float scale =
-        load(matrix.scales, matrix.dtype, matrix.tiled ? int4_scale_index(matrix, row, column) : index / TS_INT4_GROUP);
-    float weight = float(int(nibbles & 15U) - 8) * scale;
-    return matrix.shape.activations == TS_BF16 ? __bfloat162float(__float2bfloat16_rn(weight)) : weight;
+        load(member.scales, matrix.dtype, matrix.tiled ? int4_scale_index(member, row, column) : index / TS_INT4_GROUP);
+    return rounded_to(matrix.shape.activations, float(int(nibbles & 15U) - 8) * scale);
 }
 
 // One row of weights against PASS_ROWS inputs, by one warp. Lane i returns the sum for input i.
-__device__ float dot_rows(const product &job, int member, int row, const size_t (&inputs)[PASS_ROWS]) {
+__device__ float dot_rows(const product &job, const ts_member &member, int row, const size_t (&inputs)[PASS_ROWS]) {
     const ts_matrix &matrix = job.matrix;
     const int lane = threadIdx.x % WARP;
-    const size_t held_row = matrix.tiled ? tiled_row(matrix, member, row) : size_t(member) * matrix.rows + row;
+    const int held_row = matrix.tiled ? tiled_row(member, matrix.shape.gated, row) : row;
     float sums[PASS_ROWS] = {};
-    for (int column = lane; column < matrix.shape.inputs; column += WARP) {
-        float weight = weight_at(matrix, held_row, column);
+    for (int column = lane; column < member.inputs; column += WARP) {
+        float weight = weight_at(matrix, member, held_row, column);
 #pragma unroll
         for (int i = 0; i < PASS_ROWS; i++) {
             sums[i] = fmaf(weight, load(job.in.data, job.in.dtype, inputs[i] + column), sums[i]);
@@ -50,19 +49,19 @@ __device__ float dot_rows(const product &job, int member, int row, const size_t 
 
 // A warp for each output.
 __global__ void general_product_kernel(const __grid_constant__ product job) {
-    const ts_matrix_shape &shape = job.matrix.shape;
     const work mine = job.block_work(PASS_ROWS);
+    const ts_member member = ts_member_of(&job.matrix, mine.member);
     const int lane = threadIdx.x % WARP;
-    for (int output = blockIdx.y * WARPS + threadIdx.x / WARP; output < shape.outputs; output += gridDim.y * WARPS) {
+    for (int output = blockIdx.y * WARPS + threadIdx.x / WARP; output < member.outputs; output += gridDim.y * WARPS) {
         for (int first = 0; first < mine.count; first += PASS_ROWS) {
             size_t inputs[PASS_ROWS];
 #pragma unroll
             for (int i = 0; i < PASS_ROWS; i++) {
                 inputs[i] = job.in_offset(mine, first + i);
             }
-            float value = dot_rows(job, mine.member, output, inputs);
-            if (shape.gated) {
-                value = ts_swiglu(value, dot_rows(job, mine.member, shape.outputs + output, inputs));
+            float value = dot_rows(job, member, output, inputs);
+            if (job.matrix.shape.gated) {
+                value = ts_swiglu(value, dot_rows(job, member, member.outputs + output, inputs));
             }
             if (lane < PASS_ROWS && first + lane < mine.count) {
                 store(job.out, job.out_row(mine, first + lane), mine.member * job.out_step + output, value);

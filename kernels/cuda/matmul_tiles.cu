@@ -21,7 +21,7 @@ int pieces_for(const ts_matrix &matrix) {
     constexpr int ENOUGH_WARPS = 8192;
     constexpr int FEWEST_CHUNKS = 4;   // in a piece
     constexpr int TYPICAL_MEMBERS = 8; // of a stack that one row uses
-    int strips = matrix.rows / (matrix.shape.int4 ? TS_TILE_ROWS : UNIT_ROWS);
+    int strips = matrix.full.rows / (matrix.shape.int4 ? TS_TILE_ROWS : UNIT_ROWS);
     int warps = strips * ts_min(matrix.shape.count, TYPICAL_MEMBERS);
     int pieces = 1;
     while (pieces < MAX_PIECES && warps * pieces < ENOUGH_WARPS &&
@@ -37,8 +37,8 @@ template <int STRIP_UNITS> struct bf16_chunk {
     static constexpr int STORED_UNITS = 1;
     uint4 fragments[UNITS][2];
 
-    __device__ void load(const ts_matrix &matrix, size_t index, int chunks) {
-        const uint4 *lane = reinterpret_cast<const uint4 *>(matrix.values) + threadIdx.x % WARP;
+    __device__ void load(const ts_member &member, size_t index, int chunks) {
+        const uint4 *lane = reinterpret_cast<const uint4 *>(member.values) + threadIdx.x % WARP;
 #pragma unroll
         for (int unit = 0; unit < UNITS; unit++) {
             fragments[unit][0] = load_once(lane + (index + unit * chunks) * 2 * WARP);
@@ -57,10 +57,10 @@ struct int4_chunk {
     uint4 words;
     uint2 scales;
 
-    __device__ void load(const ts_matrix &matrix, size_t index, int) {
+    __device__ void load(const ts_member &member, size_t index, int) {
         const int lane = threadIdx.x % WARP;
-        words = load_once(reinterpret_cast<const uint4 *>(matrix.values) + index * WARP + lane);
-        scales = __ldg(reinterpret_cast<const uint2 *>(matrix.scales) + index * 8 + lane / 4);
+        words = load_once(reinterpret_cast<const uint4 *>(member.values) + index * WARP + lane);
+        scales = __ldg(reinterpret_cast<const uint2 *>(member.scales) + index * 8 + lane / 4);
     }
 
     // A nibble under the exponent of 128 is the BF16 number 128 + nibble. Taking 136 away is exact, and the scale then
@@ -95,16 +95,17 @@ template <typename Chunk, int OCTETS> struct warp_product {
 
     const tiled_product &job;
     const work mine;
+    const ts_member member;
     const int first_unit;
     const int chunks;
     size_t first_tile;
     const uint4 *inputs[OCTETS]; // this thread's row of each octet, at its eight columns of chunk 0
 
     __device__ warp_product(const tiled_product &job, work mine, int strip)
-        : job(job), mine(mine), first_unit(strip * UNITS), chunks(job.matrix.shape.inputs / CHUNK) {
+        : job(job), mine(mine), member(ts_member_of(&job.matrix, mine.member)), first_unit(strip * UNITS),
+          chunks(member.inputs / CHUNK) {
         const int lane = threadIdx.x % WARP;
-        size_t first_row = size_t(mine.member) * job.matrix.rows + first_unit * UNIT_ROWS;
-        first_tile = tile_index(job.matrix, first_row, 0, Chunk::STORED_UNITS * UNIT_ROWS);
+        first_tile = tile_index(member, first_unit * UNIT_ROWS, 0, Chunk::STORED_UNITS * UNIT_ROWS);
 #pragma unroll
         for (int octet = 0; octet < OCTETS; octet++) {
             size_t offset = job.in_offset(mine, octet * OCTET + lane / 4);
@@ -113,14 +114,14 @@ template <typename Chunk, int OCTETS> struct warp_product {
     }
 
     __device__ bool exists() const {
-        return first_unit * UNIT_ROWS < job.matrix.rows;
+        return first_unit * UNIT_ROWS < member.rows;
     }
 
     template <int COUNT> __device__ void add_chunks(sums &sum, int first) const {
         Chunk weights[COUNT];
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            weights[i].load(job.matrix, first_tile + first + i, chunks);
+            weights[i].load(member, first_tile + first + i, chunks);
         }
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
@@ -161,13 +162,13 @@ template <typename Chunk, int OCTETS> struct warp_product {
     __device__ void write_pair(int unit, int index, float upper, float lower) const {
         const ts_matrix_shape &shape = job.matrix.shape;
         const int output = (first_unit + unit) * (shape.gated ? OCTET : UNIT_ROWS) + threadIdx.x % WARP / 4;
-        if (index >= mine.count || output >= shape.outputs) {
+        if (index >= mine.count || output >= member.outputs) {
             return;
         }
         const int row = job.out_row(mine, index);
         const int column = mine.member * job.out_step + output;
         store(job.out, row, column, shape.gated ? ts_swiglu(upper, lower) : upper);
-        if (!shape.gated && output + OCTET < shape.outputs) {
+        if (!shape.gated && output + OCTET < member.outputs) {
             store(job.out, row, column + OCTET, lower);
         }
     }
@@ -243,7 +244,7 @@ __global__ void __launch_bounds__(MANY_WARPS *WARP, 2) many_rows_kernel(const __
 }
 
 int strips_of(const tiled_product &job, int units) {
-    return job.matrix.rows / (units * UNIT_ROWS);
+    return job.matrix.full.rows / (units * UNIT_ROWS);
 }
 
 template <typename Chunk, int OCTETS> void launch_few_rows(ts_device *device, const tiled_product &job) {

@@ -19,11 +19,24 @@ __global__ void layout_kernel(const __grid_constant__ ts_batch batch) {
     }
 }
 
-__global__ void embed_kernel(const ts_embed_params params) {
-    int token = params.tokens[blockIdx.x];
+__global__ void embed_kernel(const __grid_constant__ ts_embed_params params) {
+    int held = ts_embedding_row(&params, params.tokens[blockIdx.x]);
     for (int column = threadIdx.x; column < params.width; column += blockDim.x) {
-        store(params.out, blockIdx.x, column, load(params.table, token, column));
+        store(params.out, blockIdx.x, column, held >= 0 ? load(params.table, held, column) : 0.0F);
     }
+}
+
+template <ts_dtype IN> __global__ void add_rows_kernel(const ts_add_rows_params params) {
+    const int column = blockIdx.x * blockDim.x + threadIdx.x;
+    if (column >= params.width) {
+        return;
+    }
+    float sum = 0.0F;
+#pragma unroll 8
+    for (int row = 0; row < params.rows; row++) {
+        sum += load({params.in.data, IN, params.in.stride}, row, column);
+    }
+    store(params.out, 0, column, rounded_to(params.precision, sum));
 }
 
 // A thread reads HELD of its columns before it writes any, so that the reads overlap. Up to a width of HELD * 1024
@@ -130,6 +143,15 @@ void norm(ts_device *device, const ts_norm_params *params) {
         launch<norm_kernel<TS_F32>>(device, params->rows, threads_for_width(params->width), *params);
     } else {
         launch<norm_kernel<TS_BF16>>(device, params->rows, threads_for_width(params->width), *params);
+    }
+}
+
+void add_rows(ts_device *device, const ts_add_rows_params *params) {
+    constexpr int THREADS = 256;
+    if (params->in.dtype == TS_F32) {
+        launch<add_rows_kernel<TS_F32>>(device, ts_ceil_div(params->width, THREADS), THREADS, *params);
+    } else {
+        launch<add_rows_kernel<TS_BF16>>(device, ts_ceil_div(params->width, THREADS), THREADS, *params);
     }
 }
 

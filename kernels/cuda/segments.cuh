@@ -40,6 +40,13 @@ TS_INLINE int first_tile_of_segment(int segment) {
     return (SHORT_TILES + later % DOUBLING_SEGMENTS * (SHORT_TILES / DOUBLING_SEGMENTS)) << (later / DOUBLING_SEGMENTS);
 }
 
+// One instruction. Results under 2^-126 become 0, which a sum that holds 1 cannot tell.
+__device__ inline float power_of_two(float exponent) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    return power;
+}
+
 // Of some keys: their highest score, and the sum of 2^(score - highest). Scores are in powers of two.
 struct __align__(8) softmax_state {
     float highest, total;
@@ -51,8 +58,8 @@ struct fold {
 
     __device__ fold(softmax_state &before, softmax_state segment) {
         float highest = fmaxf(before.highest, segment.highest);
-        before_weight = exp2f(before.highest - highest);
-        segment_weight = exp2f(segment.highest - highest);
+        before_weight = power_of_two(before.highest - highest);
+        segment_weight = power_of_two(segment.highest - highest);
         before = {highest, (*this)(before.total, segment.total)};
     }
 

@@ -7,45 +7,42 @@ namespace ts_cuda {
 namespace {
 
 struct tiling {
-    ts_matrix matrix;
-    int member, first_row, rows;
+    ts_member member;
+    bool gated, int4;
+    int first_row, rows;
     const uint32_t *values; // the slab, in device memory
     const uint16_t *scales;
 };
 
 // A thread for each word of the slab.
 __global__ void tile_kernel(const tiling job) {
-    const ts_matrix &matrix = job.matrix;
-    const int per_word = matrix.shape.int4 ? OCTET : 2;
-    const int row_words = matrix.shape.inputs / per_word;
+    const ts_member &member = job.member;
+    const int per_word = job.int4 ? OCTET : 2;
+    const int row_words = member.inputs / per_word;
     const int index = blockIdx.x * blockDim.x + threadIdx.x;
     if (index >= job.rows * row_words) {
         return;
     }
-    const size_t row = tiled_row(matrix, job.member, job.first_row + index / row_words);
+    const int row = tiled_row(member, job.gated, job.first_row + index / row_words);
     const int column = index % row_words * per_word;
-    auto *words = reinterpret_cast<uint32_t *>(matrix.values);
+    auto *words = reinterpret_cast<uint32_t *>(member.values);
     uint32_t word = job.values[index];
-    if (!matrix.shape.int4) {
-        words[bf16_word(matrix, row, column)] = word;
+    if (!job.int4) {
+        words[bf16_word(member, row, column)] = word;
         return;
     }
     uint32_t shuffled = 0;
     for (int i = 0; i < OCTET; i++) {
         shuffled |= (word >> 4 * i & 15U) << int4_shift(i);
     }
-    words[int4_word(matrix, row, column)] = shuffled;
+    words[int4_word(member, row, column)] = shuffled;
     if (column % CHUNK == 0) {
-        reinterpret_cast<uint16_t *>(matrix.scales)[int4_scale_index(matrix, row, column)] =
+        reinterpret_cast<uint16_t *>(member.scales)[int4_scale_index(member, row, column)] =
             job.scales[index / (CHUNK / OCTET)];
     }
 }
 
 } // namespace
-
-bool wants_tiles(const ts_device *device, const ts_matrix_shape *shape) {
-    return !device->portable && shape->activations == TS_BF16 && shape->inputs % CHUNK == 0;
-}
 
 void write_tiles(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *slab) {
     constexpr int THREADS = 256;
@@ -55,7 +52,8 @@ void write_tiles(ts_device *device, ts_matrix *matrix, int member, int first_row
     ts_device_copy(device, values, slab->values, value_bytes);
     ts_device_copy(device, scales, slab->scales, slab->rows * slab->scale_stride);
     launch<tile_kernel>(device, ts_ceil_div(int(value_bytes / sizeof(uint32_t)), THREADS), THREADS,
-                        tiling{*matrix, member, first_row, slab->rows, reinterpret_cast<const uint32_t *>(values),
+                        tiling{ts_member_of(matrix, member), matrix->shape.gated, matrix->shape.int4, first_row,
+                               slab->rows, reinterpret_cast<const uint32_t *>(values),
                                reinterpret_cast<const uint16_t *>(scales)});
 }
 

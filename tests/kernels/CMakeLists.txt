@@ -1,4 +1,5 @@
 treespec_c_test(kdtr_reader ts_test_support)
+treespec_c_test(collective ts_test_support)
 
 add_library(ts_test_matrices STATIC matrices.c)
 target_link_libraries(ts_test_matrices PUBLIC ts_test_support)

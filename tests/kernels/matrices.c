@@ -66,6 +66,25 @@ test_matrix random_matrix(ts_matrix_shape shape) {
     return (test_matrix){shape, matrix, weights};
 }
 
+test_matrix *random_narrowed_stack(ts_matrix_shape shape) {
+    ts_matrix *matrix = ts_matrix_create(test_arena(), &shape);
+    EXPECT_OK(ts_device_sync(test_device()));
+    test_matrix *members = HOST_ARRAY(test_matrix, shape.count);
+    for (int member = 0; member < shape.count; member++) {
+        ts_matrix_shape own = shape;
+        if ((shape.narrow.phase + member) % shape.narrow.period >= shape.narrow.full) {
+            own.outputs = shape.narrow.outputs;
+            own.inputs = shape.narrow.inputs;
+        }
+        float *weights = HOST_ARRAY(float, (size_t)rows_of(&own) * own.inputs + 1);
+        if (rows_of(&own) > 0) {
+            write_rows(matrix, &own, member, 0, rows_of(&own), weights);
+        }
+        members[member] = (test_matrix){own, matrix, weights};
+    }
+    return members;
+}
+
 const char *describe_matrix(const ts_matrix_shape *shape) {
     return format_text("%d x [%d, %d]%s%s stored as %s, with %s activations", shape->count, shape->outputs,
                        shape->inputs, shape->gated ? " gated" : "", shape->int4 ? " INT4" : "",

@@ -14,6 +14,9 @@ typedef struct test_matrix {
 /* Scaled so that products of inputs of size 1 have size 1. */
 test_matrix random_matrix(ts_matrix_shape shape);
 
+/* A stack with narrow members. Each entry describes one member, as member 0 of a stack of its own size. */
+test_matrix *random_narrowed_stack(ts_matrix_shape shape);
+
 const char *describe_matrix(const ts_matrix_shape *shape);
 bool suits_tensor_cores(const ts_matrix_shape *shape);
 

@@ -250,6 +250,42 @@ static void a_pick_is_the_same_under_any_routing(void **state) {
     }
 }
 
+static void check_narrowed(const ts_matrix_shape *shape, const test_matrix *members, int rows) {
+    enum {
+        TOP_K = 3
+    };
+    name_case("%s, narrowed to [%d, %d]; %d rows", describe_matrix(shape), shape->narrow.outputs, shape->narrow.inputs,
+              rows);
+    routed picks = route_randomly(shape->count, TOP_K, rows, 0, false);
+    table in = random_table(shape->activations, rows, shape->inputs);
+    const float *actual = run_expert_matmul(&(test_matrix){*shape, members->matrix}, &picks, in.view, false, TS_F32);
+    for (int pick = 0; pick < rows * TOP_K; pick++) {
+        const test_matrix *member = &members[picks.experts[pick]];
+        const float *out = actual + pick * shape->outputs;
+        expect_product("product", member, 0, in.values + pick / TOP_K * shape->inputs, out, TS_F32);
+        expect_untouched("missing outputs", out + member->shape.outputs, shape->outputs - member->shape.outputs);
+    }
+}
+
+/* The slices that ranks get where an expert's width does not divide among them. */
+static void narrow_members_use_only_their_own_size(void **state) {
+    (void)state;
+    static const ts_matrix_shape shapes[] = {
+        {9, 320, 256, true, true, TS_BF16, TS_BF16, {7, 3, 1, 288, 256}},
+        {9, 96, 320, false, true, TS_BF16, TS_BF16, {7, 6, 2, 96, 288}},
+        {8, 32, 64, true, true, TS_BF16, TS_BF16, {7, 2, 3, 0, 64}},
+        {8, 64, 32, false, false, TS_BF16, TS_BF16, {7, 2, 3, 64, 0}},
+        {6, 14, 50, true, false, TS_F16, TS_F32, {3, 1, 2, 13, 50}},
+        {6, 50, 64, false, true, TS_F32, TS_F32, {3, 2, 1, 50, 32}},
+    };
+    for (int i = 0; i < COUNT_OF(shapes); i++, end_case()) {
+        const test_matrix *members = random_narrowed_stack(shapes[i]);
+        for (int rows = 3; rows < 100; rows *= 3) {
+            check_narrowed(&shapes[i], members, rows);
+        }
+    }
+}
+
 static void a_row_of_nan_is_routed_within_bounds_and_spoils_no_other(void **state) {
     (void)state;
     test_matrix matrix = random_matrix((ts_matrix_shape){8, 32, 64, false, true, TS_BF16, TS_BF16});
@@ -304,6 +340,7 @@ int main(int argc, char **argv) {
         HARNESS_TEST(routing_picks_by_biased_score_and_weighs_by_score),
         HARNESS_TEST(expert_products_match_the_reference),
         HARNESS_TEST(a_pick_is_the_same_under_any_routing),
+        HARNESS_TEST(narrow_members_use_only_their_own_size),
         HARNESS_TEST(a_row_of_nan_is_routed_within_bounds_and_spoils_no_other),
         HARNESS_TEST(mixing_adds_the_weighted_picks),
     };

@@ -189,6 +189,50 @@ static void choices_are_the_argmax_under_each_sequences_own_noise(void **state) 
     }
 }
 
+/* The choices that `slices` ranks make, each holding some columns of the logits. */
+static ts_choice *choose_by_votes(const test_batch *laid_out, const float *logits, int vocabulary, int slices) {
+    int outputs = laid_out->outputs;
+    ts_vote *votes = device_poisoned(sizeof(ts_vote) * slices * outputs);
+    ts_choose_params params = {.choices = device_poisoned(outputs * sizeof(ts_choice)),
+                               .output_rows = upload(laid_out->output_rows, outputs * sizeof(int32_t)),
+                               .batch = laid_out->batch,
+                               .outputs = outputs};
+    for (int slice = 0; slice < slices; slice++) {
+        params.first_token = vocabulary * slice / slices;
+        params.vocabulary = vocabulary * (slice + 1) / slices - params.first_token;
+        float *own = HOST_ARRAY(float, outputs *params.vocabulary);
+        for (int i = 0; i < outputs * params.vocabulary; i++) {
+            own[i] = logits[i / params.vocabulary * vocabulary + params.first_token + i % params.vocabulary];
+        }
+        params.logits = upload(own, sizeof(float) * outputs * params.vocabulary);
+        params.votes = votes + slice * outputs;
+        ts_op_choose(test_device(), &params);
+    }
+    ts_op_count_votes(test_device(), &params, votes, slices);
+    return download(params.choices, outputs * sizeof(ts_choice));
+}
+
+static void slices_of_the_vocabulary_vote_for_the_same_token(void **state) {
+    (void)state;
+    enum {
+        VOCABULARY = 1000,
+        ROWS = 40
+    };
+    const span_plan plans[] = {{.rows = ROWS, .outputs = ROWS},
+                               {.prefix = 9, .rows = ROWS, .outputs = ROWS, .temperature = 0.8F, .seed = 5}};
+    test_batch laid_out = make_batch(plans, COUNT_OF(plans), true);
+    float *logits = random_floats((size_t)laid_out.outputs * VOCABULARY, 2);
+    logits[100] = logits[900] = 9; /* a tie between slices */
+    logits[VOCABULARY + 500] = NAN;
+    const ts_choice *whole = run_choose(&laid_out, logits, VOCABULARY);
+    const ts_choice *voted = choose_by_votes(&laid_out, logits, VOCABULARY, 7);
+    EXPECT_TRUE(voted[0].token == 100 && voted[1].token == -1);
+    for (int output = 2; output < laid_out.outputs; output++) {
+        EXPECT_EQUAL(voted[output].token, whole[output].token);
+        expect_close("logprob", &voted[output].logprob, &whole[output].logprob, 1, LOGPROB_TOLERANCE);
+    }
+}
+
 static void logits_with_nan_or_no_finite_maximum_choose_nothing(void **state) {
     (void)state;
     enum {
@@ -258,6 +302,7 @@ int main(int argc, char **argv) {
         HARNESS_TEST(top_k_is_best_first_with_the_lower_id_on_a_tie),
         HARNESS_TEST(nan_spoils_only_its_own_row_of_top_k),
         HARNESS_TEST(choices_are_the_argmax_under_each_sequences_own_noise),
+        HARNESS_TEST(slices_of_the_vocabulary_vote_for_the_same_token),
         HARNESS_TEST(logits_with_nan_or_no_finite_maximum_choose_nothing),
         HARNESS_TEST(sampled_frequencies_match_softmax),
     };

@@ -8,10 +8,10 @@ static void destroy_drafter(void *drafter) {
 test_pair open_pair(const char *target_path, const char *drafter_path, ts_dtype dtype) {
     test_pair pair = {.target = open_engine(target_path, dtype)};
     ts_checkpoint *checkpoint = open_checkpoint(drafter_path);
-    ts_model_limits limits = test_limits(dtype);
     EXPECT_OK(ts_dflash_config_read(checkpoint, pair.target.config, 0, &pair.config));
-    EXPECT_OK(ts_dflash_create(test_device(), checkpoint, &pair.config, open_checkpoint(target_path),
-                               pair.target.config, &limits, &pair.drafter));
+    ts_dflash_setup setup = {checkpoint, &pair.config, open_checkpoint(target_path), pair.target.config,
+                             test_limits(dtype)};
+    EXPECT_OK(ts_dflash_create(test_device(), &setup, &pair.drafter));
     defer(destroy_drafter, pair.drafter);
     pair.target.taps = pair.config.taps;
     return pair;

@@ -40,9 +40,9 @@ static void destroy_engine(void *engine) {
 }
 
 test_engine open_engine(const char *path, ts_dtype dtype) {
-    ts_model_limits limits = test_limits(dtype);
+    ts_engine_setup setup = {.target = open_checkpoint(path), .limits = test_limits(dtype), .ranks = TS_SINGLE_RANK};
     ts_engine *engine = NULL;
-    EXPECT_OK(ts_engine_create(test_device(), open_checkpoint(path), &limits, TS_SINGLE_RANK, &engine));
+    EXPECT_OK(ts_engine_create(test_device(), &setup, &engine));
     defer(destroy_engine, engine);
     return (test_engine){.engine = engine, .config = ts_engine_config(engine), .dtype = dtype};
 }

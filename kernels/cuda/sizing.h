@@ -1,0 +1,29 @@
+/* The CUDA backend's choices that decide how much memory a model takes. They are plain C, so that a build without CUDA
+ * can plan for a GPU. */
+#ifndef TS_KERNELS_CUDA_SIZING_H
+#define TS_KERNELS_CUDA_SIZING_H
+
+#include "kernels/backend.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The heads that tensor-core attention is built for: X(key width, value width, value offset). */
+#define TS_TUNED_HEADS(X) X(576, 512, 0) X(128, 128, 128) X(64, 64, 64)
+
+enum {
+    TS_TILE_COLUMNS = 32 /* a tiled matrix has a multiple of this many inputs */
+};
+
+extern const ts_sizing TS_CUDA_SIZING;
+
+/* What tensor-core attention keeps of one segment of one head: its sums, its highest score and its total. */
+static inline size_t ts_attention_part_bytes(const ts_attention_shape *shape) {
+    return ((size_t)shape->value_width + 2) * sizeof(float);
+}
+
+#ifdef __cplusplus
+}
+#endif
+#endif
