@@ -41,7 +41,7 @@ static void give_up(const ts_models *models, const group *failed) {
 }
 
 void ts_drafting_extend(const ts_models *models, ts_request *const *requests, const ts_path *paths, int count,
-                        ts_dtype dtype) {
+                        const ts_welcome *welcome) {
     for (int next = 0; next < count;) {
         group call = {0};
         ts_context_item items[TS_DRAFT_CALL_SEQUENCES];
@@ -51,8 +51,8 @@ void ts_drafting_extend(const ts_models *models, ts_request *const *requests, co
                 ts_drafting_stop(models, request);
             }
             if (request->draft_room > 0) {
-                items[call.count] =
-                    (ts_context_item){&request->draft_cache, paths[next].features, dtype, paths[next].length};
+                items[call.count] = (ts_context_item){&request->draft_cache, paths[next].features,
+                                                      welcome->feature_dtype, paths[next].length, welcome->projected};
                 call.requests[call.count++] = request;
             }
         }

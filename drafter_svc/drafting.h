@@ -12,9 +12,10 @@ bool ts_drafting_start(const ts_models *models, ts_request *request);
 /* Frees its draft cache, if it has any. */
 void ts_drafting_stop(const ts_models *models, ts_request *request);
 
-/* Gives the drafter each path's features, of type `dtype`. A request's length must already count its path. */
+/* Gives the drafter each path's features, of the kind that `welcome` states. A request's length must already count its
+ * path. */
 void ts_drafting_extend(const ts_models *models, ts_request *const *requests, const ts_path *paths, int count,
-                        ts_dtype dtype);
+                        const ts_welcome *welcome);
 
 /* The most nodes besides the root that the request's next tree will have. */
 int ts_drafting_budget(const ts_request *request);

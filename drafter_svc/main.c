@@ -60,15 +60,20 @@ static ts_status check_settings(settings *chosen) {
     return ts_engine_options_check(&chosen->engine);
 }
 
+static void take_turn(program *self) {
+    ts_scheduler_turn(self->scheduler);
+    ts_server_set_serving(self->server, self->link.ready);
+}
+
 static void serve(program *self) {
     ts_server_start(self->server, TS_GENERATE_METHOD, ts_scheduler_add, self->scheduler);
     while (!ts_lifetime_stopping()) {
         /* The event that ends a wait is acted on at once. Those that follow, such as a write to each client, share a
          * turn. */
         ts_loop_wait(self->loop);
-        ts_scheduler_turn(self->scheduler);
+        take_turn(self);
         ts_loop_poll(self->loop);
-        ts_scheduler_turn(self->scheduler);
+        take_turn(self);
     }
 }
 
@@ -77,8 +82,11 @@ static ts_status run(program *self, settings *chosen) {
     self->loop = ts_loop_create();
     TS_TRY(ts_server_create(self->loop, chosen->listen, MAX_REQUEST_BYTES, &self->server));
     TS_TRY(ts_models_load(&chosen->engine, &self->models));
-    self->link = (ts_link){.loop = self->loop, .address = chosen->verifier, .models = &self->models};
-    ts_scheduler_options options = {chosen->budget >= 0 ? chosen->budget : TS_AUTO_BUDGET, chosen->max_queue};
+    self->link = (ts_link){.loop = self->loop,
+                           .address = chosen->verifier,
+                           .models = &self->models,
+                           .timeout = chosen->engine.verifier_timeout};
+    ts_scheduler_options options = {chosen->budget, chosen->max_queue};
     TS_TRY(ts_scheduler_create(&self->link, options, &self->scheduler));
     ts_lifetime_serving();
     TS_TRY(ts_link_await(&self->link, chosen->verifier_wait));

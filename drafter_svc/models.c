@@ -1,10 +1,26 @@
 #include "drafter_svc/models.h"
 
 #include "common/base/log.h"
+#include "common/base/progress.h"
 
-enum {
-    DRAFT_CALL_ROWS = 512
-};
+/* Plans first, so that what cannot fit is refused before any weight is read. */
+static ts_status plan_and_load(const ts_engine_options *options, ts_dflash_setup *setup, ts_progress *progress,
+                               ts_models *out) {
+    const ts_device_info *info = ts_device_describe(out->device);
+    ts_device_options device = ts_engine_options_device(options);
+    device.kind = info->kind;
+    setup->limits = ts_dflash_limits(ts_engine_options_dtype(options, info->natural_dtype));
+    ts_memory_plan plan;
+    TS_TRY(ts_dflash_plan(&device, setup, &plan));
+    size_t runtime = info->kind == TS_DEVICE_CUDA ? ts_gpu_runtime_bytes(1) : 0;
+    size_t available = ts_engine_options_available(options, ts_device_free_bytes(out->device), runtime);
+    TS_TRY(ts_memory_choose_cache(&plan, available, options->cache_tokens, &setup->limits.cache_tokens));
+    *progress = ts_progress_start();
+    TS_TRY(ts_dflash_create(out->device, setup, &out->dflash));
+    ts_log_info("%s on %s in %s, with a cache of %d tokens", options->drafter, info->name,
+                ts_dtype_name(setup->limits.dtype), setup->limits.cache_tokens);
+    return ts_projection_identify(setup->drafter, &out->target, false, &out->projection);
+}
 
 static ts_status load_drafter(const ts_engine_options *options, ts_checkpoint *target, ts_checkpoint *drafter,
                               ts_models *out) {
@@ -12,15 +28,13 @@ static ts_status load_drafter(const ts_engine_options *options, ts_checkpoint *t
     TS_TRY(ts_dflash_config_read(drafter, &out->target, named_tokens, &out->draft));
     ts_device_options device = ts_engine_options_device(options);
     TS_TRY(ts_device_create(&device, &out->device));
-    const ts_device_info *info = ts_device_describe(out->device);
-    ts_model_limits limits = {.dtype = ts_engine_options_dtype(options, info->natural_dtype),
-                              .max_rows = DRAFT_CALL_ROWS,
-                              .max_sequences = TS_DRAFT_CALL_SEQUENCES,
-                              .cache_tokens = options->cache_tokens};
-    TS_TRY(ts_dflash_create(out->device, drafter, &out->draft, target, &out->target, &limits, &out->dflash));
-    ts_log_info("%s on %s in %s, with a cache of %d tokens", options->drafter, info->name, ts_dtype_name(limits.dtype),
-                ts_page_pool_total_tokens(ts_dflash_pages(out->dflash)));
-    return TS_OK;
+    ts_dflash_setup setup = {
+        .drafter = drafter, .config = &out->draft, .target = target, .target_config = &out->target};
+    ts_progress progress = {0};
+    TS_TRY(ts_reading_create(ts_progress_update, &progress, &setup.reading));
+    ts_status status = plan_and_load(options, &setup, &progress, out);
+    ts_reading_destroy(setup.reading);
+    return status;
 }
 
 static ts_status load_from(const ts_engine_options *options, ts_checkpoint *target, ts_models *out) {

@@ -3,12 +3,9 @@
 #define TS_DRAFTER_SVC_MODELS_H
 
 #include "common/base/engine_options.h"
+#include "common/model/projection.h"
 #include "common/text/tokenizer.h"
 #include "drafter_svc/dflash.h"
-
-enum {
-    TS_DRAFT_CALL_SEQUENCES = 64 /* in one call to the draft model */
-};
 
 typedef struct ts_models {
     ts_target_config target;
@@ -16,6 +13,7 @@ typedef struct ts_models {
     ts_tokenizer *tokenizer; /* NULL if the target has none */
     /* All zeros without a drafter. */
     ts_dflash_config draft;
+    ts_projection_identity projection;
     ts_device *device;
     ts_dflash *dflash;
 } ts_models;

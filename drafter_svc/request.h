@@ -8,8 +8,7 @@
 #include "drafter_svc/models.h"
 
 enum {
-    TS_MAX_BUDGET = TS_MAX_TREE_NODES - 1,
-    TS_AUTO_BUDGET = 15, /* what the service chooses */
+    TS_MAX_BUDGET = TS_MAX_TREE_NODES - 1
 };
 
 typedef enum ts_request_phase {

@@ -9,9 +9,13 @@
 
 /* Other drafters may share the verifier, and nothing tells this one when they free their cache. */
 static const double ADMISSION_RETRY_SECONDS = 0.05;
+static const double RECONNECT_SECONDS = 1;
 
 enum {
-    PREFILL_HEADER_BYTES = 128
+    PREFILL_HEADER_BYTES = 128,
+    /* On a CPU every node costs its full arithmetic, so a wide tree loses more than it gains. */
+    AUTO_BUDGET_ON_GPU = 15,
+    AUTO_BUDGET_ON_CPU = 3,
 };
 
 struct ts_scheduler {
@@ -22,7 +26,8 @@ struct ts_scheduler {
     ts_request *requests; /* a list, in order of arrival */
     ts_request *prefilling;
     double next_admission_time;
-    ts_round_batch batch; /* empty unless it is with the verifier */
+    ts_status link_failure; /* the kind that was last logged */
+    ts_round_batch batch;   /* empty unless it is with the verifier */
 
     /* Scratch for one function at a time. */
     ts_request *chosen[TS_MAX_BATCH_TREES];
@@ -114,10 +119,11 @@ static void start_prefill(ts_scheduler *scheduler, ts_request *request) {
                           .seed = request->seed,
                           .skip_features = !drafts,
                           .reserve_tokens = (uint32_t)request->reserved};
-    ts_verify_request_send(scheduler->link->stream, &(ts_verify_request){TS_VERIFY_PREFILL, .prefill = prefill});
+    ts_link_send(scheduler->link, &(ts_verify_request){TS_VERIFY_PREFILL, .prefill = prefill});
 }
 
-/* Starts the first queued request if there may be room for it, connecting first if need be. */
+/* Starts the first queued request if there may be room for it. A closed link is opened at once for a request, and
+ * otherwise now and then. */
 static ts_status admit(ts_scheduler *scheduler) {
     uint32_t admitted = 0;
     ts_request *first = NULL;
@@ -126,7 +132,7 @@ static ts_status admit(ts_scheduler *scheduler) {
         first = first == NULL && request->phase == TS_REQUEST_QUEUED ? request : first;
     }
     ts_link *link = scheduler->link;
-    if (first != NULL && link->stream == NULL) {
+    if (link->stream == NULL && (first != NULL || ts_clock_seconds() >= link->open_time + RECONNECT_SECONDS)) {
         return ts_link_open(link);
     }
     bool has_place = admitted < link->welcome.max_sequences && admitted < TS_MAX_BATCH_TREES;
@@ -177,7 +183,7 @@ static ts_status take_chunk(ts_scheduler *scheduler, const ts_prefill_chunk *chu
         ts_request_accept(request, &chunk->token, &chunk->logprob, 1);
     }
     ts_path piece = {.length = (int)chunk->positions, .features = chunk->features.data};
-    ts_drafting_extend(scheduler->models, &request, &piece, 1, scheduler->link->welcome.feature_dtype);
+    ts_drafting_extend(scheduler->models, &request, &piece, 1, &scheduler->link->welcome);
     return TS_OK;
 }
 
@@ -198,8 +204,7 @@ static ts_status take_acceptance(ts_scheduler *scheduler, const ts_acceptance *a
             end_with_error(request, path->error);
         }
     }
-    ts_drafting_extend(scheduler->models, batch->requests, scheduler->paths, batch->count,
-                       scheduler->link->welcome.feature_dtype);
+    ts_drafting_extend(scheduler->models, batch->requests, scheduler->paths, batch->count, &scheduler->link->welcome);
     ts_round_batch_clear(batch);
     return TS_OK;
 }
@@ -216,13 +221,18 @@ static ts_status take_answer(ts_scheduler *scheduler) {
     return received && answer.kind == TS_VERIFY_TREES ? take_acceptance(scheduler, &answer.acceptance) : TS_OK;
 }
 
-/* Fails the requests that the verifier held. Queued ones fail only if it could not be reached for them. */
-static void drop_link(ts_scheduler *scheduler) {
+/* Fails the requests that the verifier held. Queued ones fail only if a try that began after their arrival has
+ * failed. Tries that keep failing in the same way are logged once. */
+static void drop_link(ts_scheduler *scheduler, ts_status failure) {
     ts_link *link = scheduler->link;
     ts_error_set("%s the verifier at %s: %s", link->ready ? "lost" : "cannot reach", link->address, ts_error_message());
-    ts_log_error("%s", ts_error_message());
+    if (link->ready || failure != scheduler->link_failure) {
+        ts_log_error("%s", ts_error_message());
+    }
+    scheduler->link_failure = failure;
     for (ts_request *request = scheduler->requests; request != NULL; request = request->next) {
-        if (is_admitted(request) || (request->phase == TS_REQUEST_QUEUED && !link->ready)) {
+        bool tried = request->phase == TS_REQUEST_QUEUED && !link->ready && request->arrival_time <= link->open_time;
+        if (is_admitted(request) || tried) {
             ts_request_end(request, TS_UNAVAILABLE);
             request->phase = TS_REQUEST_QUEUED;
         }
@@ -263,17 +273,24 @@ static ts_status start_round(ts_scheduler *scheduler) {
     if (count > 0) {
         TS_TRY(ts_drafting_add_trees(scheduler->models, scheduler->chosen, count, &scheduler->batch));
         ts_verify_request trees = {TS_VERIFY_TREES, .trees = ts_round_batch_message(&scheduler->batch)};
-        ts_verify_request_send(scheduler->link->stream, &trees);
+        ts_link_send(scheduler->link, &trees);
     }
     return TS_OK;
 }
 
 /* Clients. */
 
+static int default_budget(const ts_scheduler *scheduler) {
+    if (scheduler->options.default_budget >= 0) {
+        return scheduler->options.default_budget;
+    }
+    return scheduler->link->welcome.on_gpu ? AUTO_BUDGET_ON_GPU : AUTO_BUDGET_ON_CPU;
+}
+
 static void serve_client(ts_scheduler *scheduler, ts_request *request) {
     ts_request_write(request);
     if (request->client != NULL && request->phase == TS_REQUEST_ARRIVING) {
-        ts_request_read(request, scheduler->models, scheduler->options.default_budget);
+        ts_request_read(request, scheduler->models, default_budget(scheduler));
     }
     if (request->client != NULL && request->phase == TS_REQUEST_QUEUED && scheduler->link->ready) {
         ts_status status = check_fit(&scheduler->link->welcome, request);
@@ -300,18 +317,23 @@ static void serve_clients(ts_scheduler *scheduler) {
         remove_request(scheduler, place);
     }
     if (release.count > 0) {
-        ts_verify_request_send(scheduler->link->stream, &(ts_verify_request){TS_VERIFY_RELEASE, .release = release});
+        ts_link_send(scheduler->link, &(ts_verify_request){TS_VERIFY_RELEASE, .release = release});
         scheduler->next_admission_time = 0;
     }
 }
 
 void ts_scheduler_turn(ts_scheduler *scheduler) {
     /* The next trees go first, so that the verifier works while clients are written to. */
-    if (take_answer(scheduler) != TS_OK || start_round(scheduler) != TS_OK) {
-        drop_link(scheduler);
+    ts_status status = take_answer(scheduler);
+    if (status == TS_OK) {
+        status = start_round(scheduler);
+    }
+    if (status != TS_OK) {
+        drop_link(scheduler, status);
     }
     serve_clients(scheduler);
-    if (admit(scheduler) != TS_OK) {
-        drop_link(scheduler);
+    status = admit(scheduler);
+    if (status != TS_OK) {
+        drop_link(scheduler, status);
     }
 }

@@ -8,8 +8,8 @@
 typedef struct ts_scheduler ts_scheduler;
 
 typedef struct ts_scheduler_options {
-    int default_budget;
-    int max_queue; /* requests that have not been admitted */
+    int default_budget; /* -1 is auto */
+    int max_queue;      /* requests that have not been admitted */
 } ts_scheduler_options;
 
 /* The link, with its models, must outlive the scheduler. */

@@ -1,5 +1,6 @@
 #include "verifier_svc/session.h"
 
+#include "common/base/log.h"
 #include "common/rpc/verify_codec.h"
 #include "verifier_svc/prefill.h"
 #include "verifier_svc/round.h"
@@ -77,6 +78,30 @@ static ts_status read_taps(const ts_hello *hello, uint32_t layers, ts_taps *out)
     return ts_taps_check(out, (int)layers);
 }
 
+/* NULL if the drafter's features can be projected. */
+static const char *why_not_project(const ts_projection_identity *held, const ts_hello *hello) {
+    if (hello->projection_fingerprint[0] == '\0') {
+        return "it did not ask for projected ones";
+    }
+    if (held->taps == 0) {
+        return "this verifier was started without --drafter";
+    }
+    if (strcmp(hello->projection_fingerprint, held->fingerprint) != 0) {
+        return "its fc is not the one that this verifier holds";
+    }
+    return hello->tap_count == (size_t)held->taps ? NULL : "its fc takes another number of taps than it asked for";
+}
+
+static void choose_features(ts_peer *peer, const ts_hello *hello) {
+    const char *obstacle = why_not_project(&peer->verifier->projection, hello);
+    peer->taps.projected = obstacle == NULL;
+    if (peer->taps.projected) {
+        ts_log_info("a drafter gets projected features: its fc is the one that this verifier holds");
+    } else if (peer->taps.count > 0) {
+        ts_log_info("a drafter gets raw taps as features: %s", obstacle);
+    }
+}
+
 static ts_status greet(ts_peer *peer, const ts_hello *hello) {
     ts_welcome welcome = peer->verifier->welcome;
     if (hello->protocol_version != welcome.protocol_version) {
@@ -85,7 +110,10 @@ static ts_status greet(ts_peer *peer, const ts_hello *hello) {
     }
     TS_TRY(check_model(&hello->model, &welcome.model));
     TS_TRY(read_taps(hello, welcome.model.layers, &peer->taps));
-    welcome.feature_width = (uint32_t)peer->taps.count * welcome.model.hidden;
+    choose_features(peer, hello);
+    welcome.projected = peer->taps.projected;
+    welcome.projection_fingerprint = peer->verifier->projection.fingerprint;
+    welcome.feature_width = (uint32_t)ts_feature_width(&peer->taps, (int)welcome.model.hidden);
     peer->feature_bytes = welcome.feature_width * ts_dtype_size(welcome.feature_dtype);
     ts_verify_response_send(peer->stream, &(ts_verify_response){TS_VERIFY_HELLO, .welcome = welcome});
     return TS_OK;

@@ -91,3 +91,8 @@ ts_dtype ts_engine_options_dtype(const ts_engine_options *engine, ts_dtype natur
     }
     return engine->dtype_choice == DTYPE_F32 ? TS_F32 : TS_BF16;
 }
+
+size_t ts_engine_options_available(const ts_engine_options *engine, size_t free_bytes, size_t runtime_bytes) {
+    size_t allowed = engine->memory_bytes > runtime_bytes ? engine->memory_bytes - runtime_bytes : 0;
+    return engine->memory_bytes > 0 && allowed < free_bytes ? allowed : free_bytes;
+}

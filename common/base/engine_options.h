@@ -39,6 +39,10 @@ ts_device_options ts_engine_options_device(const ts_engine_options *engine);
 /* `natural` is what "auto" means: the device's natural_dtype. */
 ts_dtype ts_engine_options_dtype(const ts_engine_options *engine, ts_dtype natural);
 
+/* What a model may take of `free_bytes` under --memory, which also counts the `runtime_bytes` that are in use already.
+ */
+size_t ts_engine_options_available(const ts_engine_options *engine, size_t free_bytes, size_t runtime_bytes);
+
 /* Fails with TS_NOT_FOUND unless `path`, the value of --`option`, exists. */
 ts_status ts_model_path_check(const char *option, const char *path);
 

@@ -205,7 +205,7 @@ static ts_status store(ts_option *option, const char *value) {
     return TS_OK;
 }
 
-static ts_option *find(ts_options *options, const char *name, size_t bytes) {
+ts_option *ts_options_find(ts_options *options, const char *name, size_t bytes) {
     for (int i = 0; i < options->count; i++) {
         if (strncmp(options->table[i].name, name, bytes) == 0 && options->table[i].name[bytes] == '\0') {
             return &options->table[i];
@@ -221,7 +221,7 @@ static ts_status parse_option(ts_options *options, int argc, char *const *argv, 
         return TS_FAIL(TS_INVALID, "unexpected argument '%s'; see --help", word);
     }
     size_t bytes = strcspn(word, "=");
-    ts_option *option = find(options, word + 2, bytes - 2);
+    ts_option *option = ts_options_find(options, word + 2, bytes - 2);
     if (option == NULL) {
         return TS_FAIL(TS_INVALID, "unknown option %.*s; see --help", (int)bytes, word);
     }

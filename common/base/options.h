@@ -73,6 +73,9 @@ typedef struct ts_options {
 /* Aborts if the table is full, which is a mistake in the program. */
 void ts_options_add(ts_options *options, ts_option option);
 
+/* The option named by the first `bytes` of `name`, or NULL. */
+ts_option *ts_options_find(ts_options *options, const char *name, size_t bytes);
+
 /* Parses argv[1] onwards. Fails with TS_INVALID, naming the option and its value, or with TS_CANCELLED once it has
  * answered --help or --version on `out`. */
 ts_status ts_options_parse(ts_options *options, int argc, char *const *argv, FILE *out);
