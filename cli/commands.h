@@ -5,6 +5,7 @@
 #include "common/base/options.h"
 
 int ts_command_generate(int argc, char **argv);
+int ts_command_plan(int argc, char **argv);
 int ts_command_serve(int argc, char **argv);
 int ts_command_tokenize(int argc, char **argv);
 

@@ -1,42 +1,44 @@
 #include "cli/local_engine.h"
 
+#include "cli/placement.h"
+#include "cli/planning.h"
 #include "common/text/tokenizer.h"
-#include "drafter_svc/dflash_config.h"
 
 #include <string.h>
 
 enum {
     MAX_WORDS = 2 * TS_MAX_OPTIONS + 8,
-    FLAG_BYTES = 64,
+    WORD_BYTES = 64,
 };
 
 /* A child's argv. */
 typedef struct command_line {
     int count;
-    char *words[MAX_WORDS]; /* ends with NULL */
-    char flags[MAX_WORDS][FLAG_BYTES];
+    char *words[MAX_WORDS];           /* ends with NULL */
+    char made[MAX_WORDS][WORD_BYTES]; /* those that are not borrowed */
 } command_line;
 
 bool ts_is_engine_option(const char *name, ts_engine_role role) {
     ts_options taken = {0};
     ts_engine_options unused;
     ts_engine_options_add(&taken, &unused, role);
-    for (int i = 0; i < taken.count; i++) {
-        if (strcmp(taken.table[i].name, name) == 0) {
-            return true;
-        }
-    }
-    return false;
+    return ts_options_find(&taken, name, strlen(name)) != NULL;
 }
 
 /* `value` is borrowed, and NULL for a flag. */
 static void add_option(command_line *line, const char *name, const char *value) {
-    snprintf(line->flags[line->count], FLAG_BYTES, "--%s", name);
-    line->words[line->count] = line->flags[line->count];
+    snprintf(line->made[line->count], WORD_BYTES, "--%s", name);
+    line->words[line->count] = line->made[line->count];
     line->count++;
     if (value != NULL) {
         line->words[line->count++] = (char *)value;
     }
+}
+
+static void add_number(command_line *line, const char *name, size_t value) {
+    char *text = line->made[line->count + 1];
+    snprintf(text, WORD_BYTES, "%zu", value);
+    add_option(line, name, text);
 }
 
 static void begin_command(command_line *line, const char *program, const ts_options *options, ts_engine_role role) {
@@ -48,44 +50,53 @@ static void begin_command(command_line *line, const char *program, const ts_opti
     }
 }
 
-static ts_status check_drafter(const ts_engine_options *settings, int named_tokens, ts_checkpoint **target,
-                               ts_checkpoint **drafter) {
-    ts_target_config target_config;
-    ts_dflash_config drafter_config;
-    TS_TRY(ts_checkpoint_open(settings->model, target));
-    TS_TRY(ts_target_config_read(*target, &target_config));
-    TS_TRY(ts_checkpoint_open(settings->drafter, drafter));
-    return ts_dflash_config_read(*drafter, &target_config, named_tokens, &drafter_config);
+/* Gives 0 if the model has no tokenizer. */
+static ts_status count_named_tokens(const char *model, int *count) {
+    ts_tokenizer *tokenizer;
+    ts_status status = ts_tokenizer_open(model, &tokenizer);
+    *count = status == TS_OK ? ts_tokenizer_size(tokenizer) : 0;
+    ts_tokenizer_close(tokenizer);
+    return status == TS_NOT_FOUND ? TS_OK : status;
 }
 
-/* The drafter starts only after the target has loaded, which can take minutes. So the faults that it would find in its
- * first moment are looked for now. */
-static ts_status check_drafter_files(const ts_engine_options *settings, bool *has_tokenizer) {
-    ts_tokenizer *tokenizer;
-    ts_status status = ts_tokenizer_open(settings->model, &tokenizer);
-    if (status != TS_OK && status != TS_NOT_FOUND) {
-        return status;
+static ts_status plan_drafter(const ts_engine_options *settings, int gpus, int named_tokens, ts_service_plan *out) {
+    ts_planner planner;
+    ts_status status = ts_planner_open(&planner, settings, gpus > 0 ? TS_DEVICE_CUDA : TS_DEVICE_CPU, false);
+    if (status == TS_OK) {
+        status = ts_plan_drafter(&planner, named_tokens, out);
     }
-    *has_tokenizer = status == TS_OK;
-    int named_tokens = *has_tokenizer ? ts_tokenizer_size(tokenizer) : 0;
-    ts_tokenizer_close(tokenizer);
+    ts_planner_close(&planner);
+    return status;
+}
+
+/* The drafter starts only after the target has loaded, which can take minutes. Reading its tokenizer and planning its
+ * model now also finds the faults that it would meet then. */
+static ts_status place(const ts_engine_options *settings, bool *has_tokenizer, ts_placement *out) {
+    int named_tokens;
+    TS_TRY(count_named_tokens(settings->model, &named_tokens));
+    *has_tokenizer = named_tokens > 0;
     if (settings->drafter == NULL) {
+        *out = ts_place_services(settings, 0, NULL);
         return TS_OK;
     }
-    ts_checkpoint *target = NULL;
-    ts_checkpoint *drafter = NULL;
-    status = check_drafter(settings, named_tokens, &target, &drafter);
-    ts_checkpoint_close(drafter);
-    ts_checkpoint_close(target);
-    return status;
+    int gpus = ts_engine_options_device(settings).kind != TS_DEVICE_CPU ? ts_gpu_count() : 0;
+    ts_service_plan drafter;
+    TS_TRY(plan_drafter(settings, gpus, named_tokens, &drafter));
+    *out = ts_place_services(settings, gpus, &drafter.devices[0].model);
+    return TS_OK;
 }
 
 ts_status ts_local_engine_start(ts_local_engine *engine, const ts_options *options, const ts_engine_options *settings,
                                 const char *listen) {
     *engine = (ts_local_engine){0};
-    TS_TRY(check_drafter_files(settings, &engine->has_tokenizer));
+    ts_placement placement;
+    TS_TRY(place(settings, &engine->has_tokenizer, &placement));
     command_line line;
     begin_command(&line, "treespec-verifier", options, TS_ROLE_VERIFIER);
+    add_number(&line, "gpu", (size_t)placement.verifier_gpu); /* the last value wins */
+    if (placement.keep_free_bytes > 0) {
+        add_number(&line, "keep-free", placement.keep_free_bytes);
+    }
     add_option(&line, "listen", TS_ANY_LOOPBACK_PORT);
     TS_TRY(ts_child_start(&engine->verifier, line.words, NULL));
 

@@ -13,8 +13,9 @@ typedef struct ts_local_engine {
     bool has_tokenizer;
 } ts_local_engine;
 
-/* Starts both services, passing on each engine option that `options` was given, with the drafter on `listen`. Call it
- * before gRPC starts any thread, and call ts_local_engine_stop whatever the outcome. */
+/* Starts both services, passing on each engine option that `options` was given, with the drafter on `listen` and the
+ * devices shared out as in placement.h. Call it before gRPC starts any thread, and call ts_local_engine_stop whatever
+ * the outcome. */
 ts_status ts_local_engine_start(ts_local_engine *engine, const ts_options *options, const ts_engine_options *settings,
                                 const char *listen);
 

@@ -11,6 +11,7 @@ static const struct {
     int (*run)(int argc, char **argv);
 } COMMANDS[] = {
     {"generate", ts_command_generate},
+    {"plan", ts_command_plan},
     {"serve", ts_command_serve},
     {"tokenize", ts_command_tokenize},
 };
@@ -19,6 +20,7 @@ static const char ABOUT[] = "Serves a language model faster, with a tree of draf
                             "Commands, each with its own --help:\n"
                             "  generate   continue a prompt\n"
                             "  serve      serve a model over gRPC\n"
+                            "  plan       say whether a model fits the GPUs\n"
                             "  tokenize   turn text into token ids";
 
 int main(int argc, char **argv) {
@@ -36,7 +38,7 @@ int main(int argc, char **argv) {
         if (!ts_options_read(&options, argc, argv, &exit_code)) {
             return exit_code;
         }
-        ts_error_set("a command is needed: generate, serve or tokenize; see --help");
+        ts_error_set("a command is needed: generate, serve, plan or tokenize; see --help");
     }
     return ts_process_usage_error();
 }

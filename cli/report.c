@@ -1,19 +1,14 @@
 #include "cli/report.h"
 
 #include "cli/ids.h"
+#include "cli/json_output.h"
 #include "cli/process.h"
 #include "common/base/log.h"
 
-#include <jansson.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-enum {
-    FLOAT_DIGITS = 9 /* enough to give back the same float32 */
-};
 
 /* The first token comes from the prompt's pass, so it is no part of decoding. */
 static double tokens_per_second(const ts_generate_finish *finish) {
@@ -21,19 +16,10 @@ static double tokens_per_second(const ts_generate_finish *finish) {
     return measured ? (finish->completion_tokens - 1) / finish->decode_seconds : 0;
 }
 
-/* Appends to a list and returns it; if memory runs out, releases both and returns NULL. */
-static json_t *appended(json_t *list, json_t *entry) {
-    if (json_array_append_new(list, entry) != 0) {
-        json_decref(list);
-        return NULL;
-    }
-    return list;
-}
-
 static json_t *integer_list(const int32_t *values, size_t count) {
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++) {
-        list = appended(list, json_integer(values[i]));
+        list = ts_json_appended(list, json_integer(values[i]));
     }
     return list;
 }
@@ -42,7 +28,7 @@ static json_t *integer_list(const int32_t *values, size_t count) {
 static json_t *real_list(const float *values, size_t count) {
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++) {
-        list = appended(list, isfinite(values[i]) ? json_real(values[i]) : json_null());
+        list = ts_json_appended(list, isfinite(values[i]) ? json_real(values[i]) : json_null());
     }
     return list;
 }
@@ -58,14 +44,7 @@ static ts_status print_json(const ts_report *report, const ts_generate_finish *f
         "tokens_per_second", tokens_per_second(finish),
         "logprobs", real_list(report->logprobs.data, report->logprobs.bytes / sizeof(float)));
     // clang-format on
-    char *text = json_dumps(object, JSON_REAL_PRECISION(FLOAT_DIGITS));
-    json_decref(object);
-    if (text == NULL) {
-        return TS_FAIL(TS_INTERNAL, "the result cannot be written as JSON");
-    }
-    ts_status status = ts_process_write(text, strlen(text));
-    free(text);
-    return status == TS_OK ? ts_process_write("\n", 1) : status;
+    return ts_json_print(object);
 }
 
 /* The text itself gets no newline, so that a file or a pipe holds exactly what was generated. */

@@ -162,26 +162,62 @@ static void shards_open_only_when_needed(void **state) {
     ts_checkpoint_close(checkpoint);
 }
 
-static void an_index_as_large_as_kimis_loads(void **state) {
+enum {
+    KIMI_TENSORS = 208550,
+    KIMI_SHARDS = 64,
+    NAME_BYTES = 128,
+};
+
+static const char *kimi_name(int tensor, char name[NAME_BYTES]) {
+    static const char *const modules[] = {"gate", "up", "down"};
+    static const char *const parts[] = {"packed", "scale", "shape"};
+    snprintf(name, NAME_BYTES, "language_model.model.layers.%d.mlp.experts.%d.%s_proj.weight_%s", tensor / 9 / 384,
+             tensor / 9 % 384, modules[tensor / 3 % 3], parts[tensor % 3]);
+    return name;
+}
+
+/* Each tensor holds its own number. */
+static void write_numbered_shard(int shard, FILE *index) {
+    char file_name[NAME_BYTES];
+    snprintf(file_name, sizeof file_name, "model-%05d-of-000064.safetensors", shard + 1);
+    FILE *file = fopen(file_name, "w");
+    int first = shard * KIMI_TENSORS / KIMI_SHARDS;
+    int end = (shard + 1) * KIMI_TENSORS / KIMI_SHARDS;
+    uint64_t header_bytes = 0;
+    fwrite(&header_bytes, sizeof header_bytes, 1, file);
+    for (int i = first; i < end; i++) {
+        char name[NAME_BYTES];
+        fprintf(index, "%s\"%s\": \"%s\"", i > 0 ? ",\n" : "", kimi_name(i, name), file_name);
+        header_bytes += fprintf(file, "%c" ENTRY("%s", "I32", "[1,1]", "[%d,%d]") "%s", i > first ? ',' : '{', name,
+                                4 * (i - first), 4 * (i - first + 1), i + 1 == end ? "}" : "");
+    }
+    for (int32_t i = first; i < end; i++) {
+        fwrite(&i, sizeof i, 1, file);
+    }
+    rewind(file);
+    fwrite(&header_bytes, sizeof header_bytes, 1, file);
+    fclose(file);
+}
+
+static void every_tensor_is_found_among_as_many_as_kimis(void **state) {
     (void)state;
-    enum {
-        TENSORS = 208550
-    };
-    write_text("config.json", "{\"width\": 7}");
-    write_and_free("one", safetensors(HEADER));
+    write_text("config.json", "{}");
     FILE *index = fopen(INDEX, "w");
-    fputs("{\"weight_map\": {\"a\": \"one\"", index);
-    for (int i = 0; i < TENSORS; i++) {
-        fprintf(index, ",\n\"language_model.model.experts.%d.weight\": \"model-%05d.safetensors\"", i, i / 3300);
+    fputs("{\"weight_map\": {", index);
+    for (int shard = 0; shard < KIMI_SHARDS; shard++) {
+        write_numbered_shard(shard, index);
     }
     fputs("}}", index);
     fclose(index);
-    ts_checkpoint *checkpoint = open_sample(".", "./one");
-    for (int i = 0; i <= TENSORS; i++) {
-        char name[64];
-        snprintf(name, sizeof name, "language_model.model.experts.%d.weight", i);
-        assert_int_equal(ts_checkpoint_has(checkpoint, name), i < TENSORS);
+    ts_checkpoint *checkpoint;
+    assert_ok(ts_checkpoint_open(".", &checkpoint));
+    char name[NAME_BYTES];
+    for (int32_t i = 0; i < KIMI_TENSORS; i++) {
+        ts_tensor tensor;
+        assert_ok(ts_checkpoint_tensor(checkpoint, kimi_name(i, name), &tensor));
+        assert_memory_equal(tensor.data, &i, sizeof i);
     }
+    assert_false(ts_checkpoint_has(checkpoint, kimi_name(KIMI_TENSORS, name)));
     ts_checkpoint_close(checkpoint);
 }
 
@@ -275,11 +311,16 @@ static void a_config_opens_without_weights(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_truncation_is_found),     cmocka_unit_test(no_changed_byte_leads_outside_the_file),
-        cmocka_unit_test(lying_headers_are_refused),     cmocka_unit_test(an_unknown_dtype_fails_only_when_asked_for),
-        scratch_test(a_single_file_loads_through_links), scratch_test(shards_open_only_when_needed),
-        scratch_test(an_index_as_large_as_kimis_loads),  scratch_test(broken_folders_name_the_file),
-        scratch_test(a_bundle_is_a_checkpoint),          scratch_test(a_config_opens_without_weights),
+        cmocka_unit_test(every_truncation_is_found),
+        cmocka_unit_test(no_changed_byte_leads_outside_the_file),
+        cmocka_unit_test(lying_headers_are_refused),
+        cmocka_unit_test(an_unknown_dtype_fails_only_when_asked_for),
+        scratch_test(a_single_file_loads_through_links),
+        scratch_test(shards_open_only_when_needed),
+        scratch_test(every_tensor_is_found_among_as_many_as_kimis),
+        scratch_test(broken_folders_name_the_file),
+        scratch_test(a_bundle_is_a_checkpoint),
+        scratch_test(a_config_opens_without_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

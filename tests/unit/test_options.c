@@ -174,6 +174,14 @@ static void engine_options_become_device_settings(void **state) {
     assert_int_equal(ts_engine_options_dtype(&engine, TS_BF16), TS_F32);
 }
 
+static void memory_caps_what_is_free_and_counts_the_runtime(void **state) {
+    (void)state;
+    assert_int_equal(ts_engine_options_available(&(ts_engine_options){0}, 100, 10), 100);
+    assert_int_equal(ts_engine_options_available(&(ts_engine_options){.memory_bytes = 500}, 100, 10), 100);
+    assert_int_equal(ts_engine_options_available(&(ts_engine_options){.memory_bytes = 50}, 100, 10), 40);
+    assert_int_equal(ts_engine_options_available(&(ts_engine_options){.memory_bytes = 5}, 100, 10), 0);
+}
+
 static void engine_options_refuse_what_cannot_run(void **state) {
     (void)state;
     ts_options options = {0};
@@ -202,6 +210,7 @@ int main(void) {
         cmocka_unit_test(malformed_command_lines_are_refused),
         cmocka_unit_test(help_comes_from_the_table),
         cmocka_unit_test(engine_options_become_device_settings),
+        cmocka_unit_test(memory_caps_what_is_free_and_counts_the_runtime),
         scratch_test(engine_options_refuse_what_cannot_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

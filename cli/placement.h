@@ -1,0 +1,16 @@
+/* Which devices the two services get when they run on one host. */
+#ifndef TS_CLI_PLACEMENT_H
+#define TS_CLI_PLACEMENT_H
+
+#include "common/base/engine_options.h"
+#include "common/model/memory.h"
+
+typedef struct ts_placement {
+    int verifier_gpu;       /* the first of its ranks; the drafter is always on --gpu */
+    size_t keep_free_bytes; /* what the verifier, which starts first, must leave to the drafter; 0 if they are apart */
+} ts_placement;
+
+/* `gpus` is how many the host has, and 0 for running on the CPU. `draft` is NULL without a draft model. */
+ts_placement ts_place_services(const ts_engine_options *settings, int gpus, const ts_memory_plan *draft);
+
+#endif

@@ -1,0 +1,75 @@
+#include "cli/planning.h"
+
+#include "drafter_svc/dflash.h"
+#include "kernels/arithmetic.h"
+#include "verifier_svc/engine.h"
+
+ts_status ts_planner_open(ts_planner *planner, const ts_engine_options *settings, ts_device_kind kind,
+                          bool config_only) {
+    *planner = (ts_planner){.settings = settings, .device = ts_engine_options_device(settings)};
+    planner->device.kind = kind;
+    ts_device *counting;
+    TS_TRY(ts_device_create_counting(&planner->device, &counting));
+    planner->dtype = ts_engine_options_dtype(settings, ts_device_describe(counting)->natural_dtype);
+    ts_device_destroy(counting);
+
+    ts_status (*open_model)(const char *, ts_checkpoint **) =
+        config_only ? ts_checkpoint_open_config : ts_checkpoint_open;
+    TS_TRY(open_model(settings->model, &planner->target));
+    TS_TRY(ts_target_config_read(planner->target, &planner->config));
+    return settings->drafter != NULL ? open_model(settings->drafter, &planner->drafter) : TS_OK;
+}
+
+void ts_planner_close(ts_planner *planner) {
+    ts_checkpoint_close(planner->drafter);
+    ts_checkpoint_close(planner->target);
+}
+
+ts_status ts_plan_verifier(const ts_planner *planner, int ranks, int max_sequences, ts_service_plan *out) {
+    *out = (ts_service_plan){.count = ranks};
+    for (int rank = 0; rank < ranks; rank++) {
+        ts_engine_setup setup = {.target = planner->target,
+                                 .drafter = planner->drafter,
+                                 .limits = ts_engine_limits(planner->dtype, max_sequences),
+                                 .ranks = {.rank = rank, .count = ranks}};
+        TS_TRY(ts_engine_plan(&planner->device, &setup, &out->devices[rank].model));
+    }
+    return TS_OK;
+}
+
+ts_status ts_plan_drafter(const ts_planner *planner, int named_tokens, ts_service_plan *out) {
+    *out = (ts_service_plan){.count = 1};
+    ts_dflash_config config;
+    TS_TRY(ts_dflash_config_read(planner->drafter, &planner->config, named_tokens, &config));
+    ts_dflash_setup setup = {.drafter = planner->drafter,
+                             .config = &config,
+                             .target = planner->target,
+                             .target_config = &planner->config,
+                             .limits = ts_dflash_limits(planner->dtype)};
+    return ts_dflash_plan(&planner->device, &setup, &out->devices[0].model);
+}
+
+void ts_plan_fit(const ts_planner *planner, size_t device_bytes, ts_service_plan *plan) {
+    size_t runtime = planner->device.kind == TS_DEVICE_CUDA ? ts_gpu_runtime_bytes(plan->count) : 0;
+    size_t available = device_bytes > runtime ? device_bytes - runtime : 0;
+    int wanted = planner->settings->cache_tokens;
+    plan->kv_tokens = plan->cache_tokens = TS_MAX_CACHE_TOKENS;
+    for (int i = 0; i < plan->count; i++) {
+        const ts_memory_plan *model = &plan->devices[i].model;
+        int chosen = 0;
+        bool fits = ts_memory_choose_cache(model, available, wanted, &chosen) == TS_OK;
+        plan->cache_tokens = fits ? ts_min(plan->cache_tokens, chosen) : 0;
+        plan->kv_tokens = ts_min(plan->kv_tokens, ts_memory_tokens_that_fit(model, available));
+    }
+    /* A plan that does not fit shows the cache that it failed to place. */
+    int shown = plan->cache_tokens > 0 ? plan->cache_tokens : ts_round_up(ts_max(wanted, 1), TS_PAGE_TOKENS);
+    for (ts_device_plan *device = plan->devices; device < plan->devices + plan->count; device++) {
+        size_t allocated = ts_memory_total_bytes(&device->model, shown);
+        device->runtime_bytes = runtime;
+        device->cache_bytes = allocated - device->model.weight_bytes - device->model.scratch_bytes;
+        device->total_bytes = allocated + runtime;
+        if (device->total_bytes > device_bytes + plan->missing_bytes) {
+            plan->missing_bytes = device->total_bytes - device_bytes;
+        }
+    }
+}
