@@ -28,6 +28,10 @@ INDEX = "target/model.safetensors.index.json"
         ("serve", "--model"),
         ("serve --model . --listen 50051", "--listen"),
         ("serve --model . --ranks 17", "--ranks"),
+        ("serve --model . --memory 80G", "--memory: '80G'"),
+        ("plan --gpu-memory 96GB", "--model"),
+        ("plan --model . --gpu-memory lots", "--gpu-memory: 'lots'"),
+        ("plan --model . --device cpu", "--gpu-memory"),
         ("generate --prompt x", "--model or --server"),
         ("generate --model .", "--prompt"),
         ("generate --model . --prompt x --prompt-ids 1", "--prompt-ids"),
@@ -56,12 +60,20 @@ def test_a_bad_command_line_is_refused_by_name(line, named):
 
 def test_help_and_version():
     overview = succeed("--help").output.decode()
-    assert all(f"\n  {command} " in overview for command in ("generate", "serve", "tokenize"))
+    assert all(f"\n  {command} " in overview for command in ("generate", "serve", "plan", "tokenize"))
     assert re.fullmatch(rb"treespec \d+\.\d+\.\d+\n", succeed("--version").output)
 
 
 @pytest.mark.parametrize(
-    "program", ["treespec generate", "treespec serve", "treespec tokenize", "treespec-verifier", "treespec-drafter"]
+    "program",
+    [
+        "treespec generate",
+        "treespec serve",
+        "treespec plan",
+        "treespec tokenize",
+        "treespec-verifier",
+        "treespec-drafter",
+    ],
 )
 def test_the_manual_has_every_option(program):
     options = re.findall(r"^  (--[a-z-]+)", run(*program.split(), "--help").stdout, re.MULTILINE)
@@ -148,9 +160,9 @@ def test_a_broken_checkpoint_gives_one_line(pair, tmp_path, file, damage, cause)
 
 
 @pytest.mark.parametrize("command", [["generate", "--prompt=x"], ["serve", "--listen=127.0.0.1:0"]])
-def test_a_fault_that_only_the_drafter_finds_gives_one_error(pair, command):
+def test_a_bad_tensor_of_the_drafter_is_found_before_the_target_loads(pair, command):
     shrink_last_matrix(pair.drafter / "model.safetensors")
-    line = treespec(*command, *engine(pair), "--quiet").error()
+    line = treespec(*command, *engine(pair)).error()
     assert str(pair.drafter / "model.safetensors") in line and "o_proj" in line
 
 

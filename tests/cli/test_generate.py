@@ -159,6 +159,13 @@ def test_the_conformance_pair_gives_the_expected_text_and_rounds(conformance, co
     assert rounds[:-1] == case["accept_lengths"]["7"][: len(rounds) - 1]
 
 
+def test_the_services_get_the_ranks_and_agree_on_projection(tiny_pair):
+    request = [*engine(tiny_pair), "--dtype=f32", *PROMPT, "--json"]
+    outcome = succeed("generate", *request, "--ranks=3", "--rank-timeout=100", "--verifier-timeout=100", "--memory=1GB")
+    assert json.loads(outcome.output)["token_ids"] == generate(*request)["token_ids"]
+    assert "on 3 x CPU" in "\n".join(outcome.log) and "sends projected features" in "\n".join(outcome.log)
+
+
 def test_the_demo_drafter_saves_rounds_and_changes_no_token(device):
     if not (DEMO.drafter / "config.json").exists():
         pytest.skip("refs/demo has no model")

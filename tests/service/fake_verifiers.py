@@ -33,13 +33,16 @@ def trees_of(batch):
 class RecordingProxy(_Server):
     """Passes everything on to a real verifier, and keeps the requests."""
 
-    def __init__(self, verifier_address):
+    def __init__(self, verifier_address, allow_projection=True):
         self._stub = verifier_pb2_grpc.VerifierStub(connect(verifier_address))
+        self._allow_projection = allow_projection
         self.requests = []
 
     def _record(self, requests):
         try:
             for request in requests:
+                if request.HasField("hello") and not self._allow_projection:
+                    request.hello.projection_fingerprint = ""
                 self.requests.append(request)
                 yield request
         except grpc.RpcError:  # the drafter has gone

@@ -19,19 +19,26 @@ def expected(conformance):
 
 @pytest.fixture(scope="module")
 def verifier(start_shared, conformance_pair, device):
-    return start_shared("verifier", model=conformance_pair.target, device=device, dtype="f32")
+    models = {"model": conformance_pair.target, "drafter": conformance_pair.drafter}
+    return start_shared("verifier", **models, device=device, dtype="f32")
+
+
+@pytest.fixture(scope="module", params=["projected features", "raw taps"])
+def features(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def proxy(verifier):
-    with RecordingProxy(verifier.address) as recording:
+def proxy(verifier, features):
+    with RecordingProxy(verifier.address, allow_projection=features == "projected features") as recording:
         yield recording
 
 
 @pytest.fixture(scope="module")
-def drafter(start_shared, conformance_pair, proxy, device):
+def drafter(start_shared, conformance_pair, proxy, features, device):
     models = {"model": conformance_pair.target, "drafter": conformance_pair.drafter}
     service = start_shared("drafter", **models, verifier=proxy.address, device=device, dtype="f32")
+    assert service.address and f"sends {features}" in service.log
     yield DrafterClient(service.address)
     service.stop()
 

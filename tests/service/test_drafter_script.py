@@ -129,13 +129,20 @@ def test_a_special_tokens_spelling_stays_text_unless_asked(stage):
 
 
 def test_a_budget_is_kept_to_the_last_round_and_reserved_for(stage):
-    for budget, nodes in (None, 16), (0, 1), (1, 2), (100, 101):
+    for budget, nodes in (None, 4), (0, 1), (1, 2), (100, 101):
         script = Script(list(LETTERS), 1)
         stage.play(script, max_tokens=4, budget=budget)
         assert script.tree_sizes == [nodes] * 3
         assert script.prefill.skip_features == (budget == 0)
         assert script.prefill.reserve_tokens == len(PROMPT) + 4 + nodes - 1
         wait_until(lambda script=script: script.released)
+
+
+def test_the_automatic_budget_is_larger_for_a_target_on_a_gpu(start, tiny_pair):
+    script = Script(list(LETTERS), 1)
+    with staged(start, tiny_pair, {"on_gpu": True}) as stage:
+        stage.play(script, max_tokens=2, budget=None)
+    assert script.tree_sizes == [16]
 
 
 def test_without_max_tokens_a_request_gets_128(stage):

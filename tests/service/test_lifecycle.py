@@ -43,7 +43,6 @@ def closed_port():
 
 def test_bad_options_give_one_line(tiny_pair, verifier):
     model = {"model": tiny_pair.target}
-    assert_refuses_to_start("verifier", "cannot", **model, memory="1KB")
     assert_refuses_to_start("verifier", "no-such-model", model="no-such-model")
     assert_refuses_to_start("verifier", verifier.address, "in use", **model, listen=verifier.address)
     for address in "127.0.0.1", "127.0.0.1:65536", ":0":

@@ -1,0 +1,163 @@
+"""treespec plan, and the services keeping to it."""
+
+import json
+import os
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from command import succeed, treespec
+from kimi_size import KIMI, KIMI_DRAFTER, write_hollow_kimi
+from programs import run
+
+from refs import random_models
+from refs.checkpoint import write_json
+
+CARD = "97887MiB"
+CARD_BYTES = 97887 << 20
+PARTS = "weight_bytes", "scratch_bytes", "runtime_bytes", "cache_bytes"
+
+
+def plan(model, *options, memory=CARD):
+    outcome = succeed("plan", "--model", model, "--gpu-memory", memory, "--json", *options)
+    assert outcome.log == []
+    return json.loads(outcome.output)
+
+
+def table(model, *options):
+    return succeed("plan", "--model", model, "--gpu-memory", CARD, *options).output.decode()
+
+
+@pytest.fixture(scope="module")
+def published_configs():
+    shared = os.environ.get("TREESPEC_SHARED_DIR")
+    if not shared or not Path(shared, "facts/configs").is_dir():
+        pytest.skip("TREESPEC_SHARED_DIR does not hold facts/configs/")
+    return Path(shared, "facts/configs")
+
+
+@pytest.fixture
+def kimi_config(tmp_path):
+    write_json(tmp_path / "config.json", random_models.target_config(KIMI))
+    return tmp_path
+
+
+@pytest.fixture(params=["written", "published folder", "published file"])
+def kimi(request, tmp_path):
+    if request.param == "written":
+        return request.getfixturevalue("kimi_config")
+    file = request.getfixturevalue("published_configs") / "moonshotai--Kimi-K2.5_config.json"
+    shutil.copyfile(file, tmp_path / "config.json")
+    return file if request.param == "published file" else tmp_path
+
+
+def test_kimi_fits_seven_cards_and_not_five(kimi):
+    seven = plan(kimi, "--ranks=7")
+    assert (seven["fits"], seven["missing_bytes"], seven["drafter"], len(seven["ranks"])) == (True, 0, None, 7)
+    assert seven["kv_tokens"] >= seven["cache_tokens"] >= 150_000
+    assert seven["token_bytes"] == 61 * 576 * 2
+    assert sum(rank["weight_bytes"] for rank in seven["ranks"]) > 594e9
+    for rank in seven["ranks"]:
+        assert rank["weight_bytes"] <= 88e9
+        assert sum(rank[part] for part in PARTS) == rank["total_bytes"] <= CARD_BYTES
+
+    five = plan(kimi, "--ranks=5")
+    assert (five["fits"], five["kv_tokens"], five["cache_tokens"], len(five["ranks"])) == (False, 0, 0, 5)
+    assert five["missing_bytes"] == max(rank["total_bytes"] for rank in five["ranks"]) - CARD_BYTES > 0
+    assert five["fewest_ranks"] == 7
+
+
+def test_the_table_gives_the_same_figures(kimi_config):
+    seven, text = plan(kimi_config, "--ranks=7"), table(kimi_config, "--ranks=7")
+    for index, rank in enumerate(seven["ranks"]):
+        figures = [f"{rank[part] / 1e9:.3f}" for part in (*PARTS, "total_bytes")]
+        assert ["rank", str(index), *figures] in [line.split() for line in text.splitlines()]
+    assert f"room for {seven['kv_tokens']} tokens" in text and "70272 bytes a token" in text
+    assert re.search(r"does not fit: .* \d+\.\d+ GB short.*with 7 ranks", table(kimi_config, "--ranks=5"), re.S)
+
+
+def test_a_drafter_gets_a_device_and_its_fc_goes_to_the_ranks(kimi_config):
+    drafter = kimi_config / "drafter.json"
+    write_json(drafter, random_models.drafter_config(KIMI, KIMI_DRAFTER))
+    alone, paired = plan(kimi_config, "--ranks=7"), plan(kimi_config, "--ranks=7", "--drafter", drafter)
+    assert paired["fits"] and paired["drafter"]["fits"]
+    assert paired["drafter"]["token_bytes"] == 6 * 2 * 8 * 128 * 2
+    assert paired["drafter"]["total_bytes"] == sum(paired["drafter"][part] for part in PARTS)
+    added = sum(b["weight_bytes"] - a["weight_bytes"] for a, b in zip(alone["ranks"], paired["ranks"], strict=True))
+    assert added == pytest.approx(6 * 7168 * 7168 * 2, rel=0.02)
+    assert "\ndrafter " in table(kimi_config, "--ranks=7", "--drafter", drafter)
+
+
+def test_a_format_that_cannot_load_is_refused(published_configs):
+    config = published_configs / "nvidia--Kimi-K2.6-NVFP4_config.json"
+    line = treespec("plan", "--model", config, "--ranks=7", "--gpu-memory", CARD).error()
+    assert config.name in line and "quant" in line.replace(str(config), "")
+
+
+@pytest.mark.parametrize("role", ["verifier", "drafter"])
+def test_a_service_starts_in_just_the_planned_memory(start, tiny_pair, role):
+    def planned(memory):
+        whole = plan(
+            tiny_pair.target, "--drafter", tiny_pair.drafter, "--device=cpu", "--cache-tokens=640", memory=memory
+        )
+        return whole["drafter"] if role == "drafter" else whole | whole["ranks"][0]
+
+    needed = planned("1GB")["total_bytes"]
+    assert (planned(needed)["cache_tokens"], planned(needed - 1)["missing_bytes"]) == (640, 1)
+
+    options = {"model": tiny_pair.target, "drafter": tiny_pair.drafter}
+    if role == "drafter":
+        options["verifier"] = start("verifier", model=tiny_pair.target).address
+    service = start(role, **options, cache_tokens="auto", memory=needed)
+    assert service.address and "a cache of 640 tokens" in service.log
+    words = [f"--{name}={value}" for name, value in options.items()]
+    refused = run(
+        f"treespec-{role}",
+        *words,
+        "--listen=127.0.0.1:0",
+        "--device=cpu",
+        "--cache-tokens=640",
+        f"--memory={needed - 1}",
+    )
+    assert refused.returncode == 1 and re.search("error: .*weights.*", refused.stderr) and "640" in refused.stderr
+
+
+def test_a_checkpoint_of_kimis_size_is_refused_with_the_plans_figures(tmp_path):
+    write_hollow_kimi(tmp_path)
+    (rank,) = plan(tmp_path, "--device=cpu", memory="1GB")["ranks"]
+    line = treespec("generate", "--model", tmp_path, "--device=cpu", "--memory=1GB", "--prompt-ids=1").error()
+    assert f"needs {rank['total_bytes'] / 1e9:.2f} GB (weights {rank['weight_bytes'] / 1e9:.2f}" in line
+
+
+def assert_uses_what_was_planned(start, model, device, ranks, cache_tokens):
+    verifier = start("verifier", model=model, device=device, ranks=ranks, cache_tokens=cache_tokens)
+    assert verifier.address
+    used = float(re.search(r"rank 0 uses ([\d.]+) GB", verifier.log)[1]) * 1e9
+    assert used > 1e8  # so that the log's three decimals resolve a half percent
+    first = plan(model, "--device", device, "--ranks", ranks, "--cache-tokens", cache_tokens)["ranks"][0]
+    assert first["total_bytes"] - first["runtime_bytes"] == pytest.approx(used, rel=0.02)
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_a_loaded_model_uses_what_was_planned(start, tmp_path, ranks):
+    """Weights, scratch and cache are each far more than the tolerance."""
+    spec = replace(random_models.REAL_HEADS, vocabulary=16384, hidden=512, expert_width=384, tokenizer=False)
+    random_models.write_target(tmp_path, spec)
+    assert_uses_what_was_planned(start, tmp_path, "cpu", ranks, 16384)
+
+
+def test_a_model_of_real_widths_uses_what_was_planned_on_cuda(start, why_no_cuda):
+    model = os.environ.get("TREESPEC_WIDE_MODEL")
+    if why_no_cuda or not model:
+        pytest.skip(why_no_cuda or "TREESPEC_WIDE_MODEL names no model")
+    assert_uses_what_was_planned(start, model, "cuda", 1, 65536)
+
+
+def test_the_memory_may_be_left_out_only_where_a_gpu_answers(tiny_pair, why_no_cuda):
+    outcome = treespec("plan", "--model", tiny_pair.target, "--json")
+    if why_no_cuda:
+        assert "--gpu-memory" in outcome.error(code=2)
+    else:
+        assert json.loads(outcome.output)["fits"]
