@@ -3,5 +3,14 @@ include(engine.cmake)
 add_library(ts_tree_check STATIC tree_check.c)
 target_link_libraries(ts_tree_check PUBLIC ts_rpc)
 
+add_library(ts_team_command STATIC team/command.c)
+target_link_libraries(ts_team_command PUBLIC ts_base ts_model)
+
+find_package(Threads REQUIRED)
+add_library(ts_team STATIC team/children.c team/join.c team/lobby.c team/options.c team/placement.c team/profile.c
+    team/pulse.c team/sockets.c team/start.c team/steps.c team/team.c team/watchdog.c)
+target_link_libraries(ts_team PUBLIC ts_engine ts_rpc ts_team_command Threads::Threads)
+set_source_files_properties(team/join.c PROPERTIES COMPILE_DEFINITIONS TS_VERSION="${PROJECT_VERSION}")
+
 add_executable(treespec-verifier main.c peer.c prefill.c round.c service.c session.c)
-target_link_libraries(treespec-verifier PRIVATE ts_engine ts_rpc ts_tree_check)
+target_link_libraries(treespec-verifier PRIVATE ts_team ts_tree_check)

@@ -1,4 +1,4 @@
-/* treespec-verifier: its options, and loading what it serves. */
+/* treespec-verifier: its options, and what each rank does from start to exit. */
 #include "common/base/engine_options.h"
 #include "common/base/log.h"
 #include "common/rpc/lifetime.h"
@@ -8,21 +8,22 @@
 
 typedef struct settings {
     ts_engine_options engine;
+    ts_team_options team;
     const char *listen;
     int prefill_chunk, max_sequences, max_message_mib;
 } settings;
 
 typedef struct program {
-    ts_loop *loop;
+    ts_team *team;
+    ts_loop *loop; /* this and the server are rank 0's */
     ts_server *server;
-    ts_checkpoint *checkpoint;
-    ts_device *device;
-    ts_verifier verifier;
-    char fingerprint[TS_FINGERPRINT_BYTES];
 } program;
 
 static bool read_settings(int argc, char **argv, settings *out, int *exit_code) {
-    *out = (settings){.listen = "127.0.0.1:50052", .prefill_chunk = 512, .max_sequences = 256, .max_message_mib = 256};
+    *out = (settings){.listen = "127.0.0.1:50052",
+                      .prefill_chunk = 512,
+                      .max_sequences = TS_DEFAULT_MAX_SEQUENCES,
+                      .max_message_mib = 256};
     ts_options options = {.usage = "treespec-verifier --model PATH [options]",
                           .about = "Holds the target model, and verifies the trees that drafters send."};
     ts_engine_options_add(&options, &out->engine, TS_ROLE_VERIFIER);
@@ -34,57 +35,56 @@ static bool read_settings(int argc, char **argv, settings *out, int *exit_code) 
                                          .to.integer = &out->max_sequences, .min = 1, .max = TS_MAX_BATCH_TREES});
     ts_options_add(&options, (ts_option){"max-message-mib", "N", "the largest message taken or sent, in MiB",
                                          TS_OPTION_INT, .to.integer = &out->max_message_mib, .min = 4, .max = 1024});
+    ts_team_options_add(&options, &out->team);
     return ts_options_read(&options, argc, argv, exit_code);
 }
 
-static ts_welcome describe(const program *self, const settings *chosen) {
-    ts_engine *engine = self->verifier.engine;
-    const ts_target_config *config = ts_engine_config(engine);
-    int cache_tokens = ts_page_pool_total_tokens(ts_engine_pages(engine));
+static ts_welcome describe(const ts_team_model *model, const settings *chosen) {
+    const ts_target_config *config = ts_engine_config(model->engine);
+    int cache_tokens = model->limits.cache_tokens;
     return (ts_welcome){
         .protocol_version = TS_PROTOCOL_VERSION,
-        .model = ts_model_identity_of(config, self->fingerprint),
-        .feature_dtype = self->verifier.limits.dtype,
+        .model = ts_model_identity_of(config, model->fingerprint),
+        .feature_dtype = model->limits.dtype,
         .max_context = (uint32_t)(cache_tokens < config->max_context ? cache_tokens : config->max_context),
         .max_tree_nodes = TS_MAX_TREE_NODES,
         .max_sequences = (uint32_t)chosen->max_sequences,
         .max_message_bytes = (uint32_t)chosen->max_message_mib << 20,
-        .device = ts_device_describe(self->device)->name,
-        .kernels = ts_engine_kernels(engine),
-        .on_gpu = ts_device_describe(self->device)->kind == TS_DEVICE_CUDA,
+        .device = model->device->name,
+        .kernels = model->kernels,
+        .on_gpu = model->device->kind == TS_DEVICE_CUDA,
     };
 }
 
-static ts_status load(program *self, const settings *chosen) {
-    TS_TRY(ts_checkpoint_open(chosen->engine.model, &self->checkpoint));
-    ts_device_options device = ts_engine_options_device(&chosen->engine);
-    TS_TRY(ts_device_create(&device, &self->device));
-
-    ts_verifier *verifier = &self->verifier;
-    verifier->prefill_chunk = chosen->prefill_chunk;
-    verifier->limits = (ts_model_limits){
-        .dtype = ts_engine_options_dtype(&chosen->engine, ts_device_describe(self->device)->natural_dtype),
-        .max_rows = TS_MAX_TREE_NODES,
-        .max_sequences = chosen->max_sequences < TS_MAX_TREE_NODES ? chosen->max_sequences : TS_MAX_TREE_NODES,
-        .cache_tokens = chosen->engine.cache_tokens};
-    TS_TRY(ts_engine_create(self->device, self->checkpoint, &verifier->limits, TS_SINGLE_RANK, &verifier->engine));
-    TS_TRY(ts_target_fingerprint(self->checkpoint, ts_engine_config(verifier->engine), self->fingerprint));
-    ts_checkpoint_close(self->checkpoint);
-    self->checkpoint = NULL;
-
-    verifier->welcome = describe(self, chosen);
-    ts_log_info("%s on %s in %s, with %s kernels and a cache of %d tokens", chosen->engine.model,
-                verifier->welcome.device, ts_dtype_name(verifier->limits.dtype), verifier->welcome.kernels,
-                ts_page_pool_total_tokens(ts_engine_pages(verifier->engine)));
-    return TS_OK;
-}
-
-static ts_status run(program *self, settings *chosen) {
-    TS_TRY(ts_engine_options_check(&chosen->engine));
+static ts_status lead(program *self, const settings *chosen) {
     self->loop = ts_loop_create();
     TS_TRY(ts_server_create(self->loop, chosen->listen, chosen->max_message_mib << 20, &self->server));
-    TS_TRY(load(self, chosen));
-    return ts_verifier_serve(&self->verifier, self->loop, self->server);
+    const ts_team_model *model;
+    TS_TRY(ts_team_start(self->team, chosen->max_sequences, &model));
+    ts_log_info("%s on %d x %s in %s, with %s kernels and a cache of %d tokens", chosen->engine.model,
+                chosen->engine.ranks, model->device->name, ts_dtype_name(model->limits.dtype), model->kernels,
+                model->limits.cache_tokens);
+    ts_verifier verifier = {.team = self->team,
+                            .engine = model->engine,
+                            .limits = model->limits,
+                            .welcome = describe(model, chosen),
+                            .projection = model->projection,
+                            .prefill_chunk = chosen->prefill_chunk};
+    return ts_verifier_serve(&verifier, self->loop, self->server);
+}
+
+static ts_status follow(ts_team *team, const settings *chosen) {
+    const ts_team_model *model;
+    TS_TRY(ts_team_start(team, chosen->max_sequences, &model));
+    if (ts_team_speaks(team)) {
+        ts_log_info("following rank 0 with %d x %s", chosen->team.local_ranks, model->device->name);
+    }
+    return ts_team_follow(team);
+}
+
+static ts_status run(program *self, const settings *chosen) {
+    TS_TRY(ts_team_form(&chosen->engine, &chosen->team, &self->team));
+    return ts_team_leads(self->team) ? lead(self, chosen) : follow(self->team, chosen);
 }
 
 int main(int argc, char **argv) {
@@ -96,16 +96,16 @@ int main(int argc, char **argv) {
         return exit_code;
     }
     ts_log_setup("treespec-verifier", chosen.engine.quiet);
+    if (ts_engine_options_check(&chosen.engine) != TS_OK ||
+        ts_team_options_check(&chosen.team, chosen.engine.ranks) != TS_OK) {
+        ts_log_error("%s", ts_error_message());
+        return EXIT_FAILURE;
+    }
 
     program self = {0};
     ts_status status = run(&self, &chosen);
-    if (status != TS_OK) {
-        ts_log_error("%s", ts_error_message());
-    }
+    ts_team_conclude(self.team, status);
     ts_server_destroy(self.server);
     ts_loop_destroy(self.loop);
-    ts_engine_destroy(self.verifier.engine);
-    ts_device_destroy(self.device);
-    ts_checkpoint_close(self.checkpoint);
-    return status == TS_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+    return ts_team_leave(self.team);
 }

@@ -94,7 +94,7 @@ ts_step_item ts_sequence_item(ts_sequence *sequence, const int32_t *tokens, cons
 ts_status ts_peer_step(const ts_peer *peer, bool with_features, const ts_step_item *items, int count,
                        ts_step_result *results) {
     static const ts_taps NO_TAPS = {0};
-    return ts_engine_step(peer->verifier->engine, with_features ? &peer->taps : &NO_TAPS, items, count, results);
+    return ts_team_step(peer->verifier->team, with_features ? &peer->taps : &NO_TAPS, items, count, results);
 }
 
 size_t ts_peer_logit_bytes(const ts_peer *peer) {

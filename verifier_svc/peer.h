@@ -3,14 +3,14 @@
 #define TS_VERIFIER_SVC_PEER_H
 
 #include "common/base/buffer.h"
-#include "common/model/projection.h"
 #include "common/rpc/stream.h"
 #include "common/rpc/verify_messages.h"
-#include "verifier_svc/engine.h"
+#include "verifier_svc/team/team.h"
 
 /* What all streams share. */
 typedef struct ts_verifier {
-    ts_engine *engine;
+    ts_team *team;
+    ts_engine *engine;                 /* rank 0's, for its pages; steps go through the team */
     ts_model_limits limits;            /* the engine's */
     ts_welcome welcome;                /* the model and the stated limits; feature_width is each stream's own */
     ts_projection_identity projection; /* of the `fc` that --drafter names; no taps without one */

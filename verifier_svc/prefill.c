@@ -153,7 +153,7 @@ ts_status ts_prefill_job_step(ts_prefill_job *job, bool *done) {
         return TS_OK;
     }
     if (job->request.want_logits) {
-        TS_TRY(ts_engine_read_logits(job->peer->verifier->engine, 0, job->logits));
+        TS_TRY(ts_team_read_logits(job->peer->verifier->team, 0, job->logits));
     }
     send_step(job, first, &result);
     return TS_OK;

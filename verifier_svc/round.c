@@ -233,7 +233,7 @@ static ts_status answer_tree(ts_round *round, size_t index, int item) {
     }
     float *logits = (float *)round->logits.data + round->logits.bytes / sizeof(float);
     round->logits.bytes += at->tree.nodes * round->logit_bytes;
-    return ts_engine_read_logits(round->peer->verifier->engine, item, logits);
+    return ts_team_read_logits(round->peer->verifier->team, item, logits);
 }
 
 static void send_answer(const ts_round *round) {

@@ -52,11 +52,17 @@ ts_status ts_verifier_serve(ts_verifier *verifier, ts_loop *loop, ts_server *ser
         } else {
             ts_loop_wait(loop);
         }
-        status = give_turns(&self, &busy);
+        status = ts_team_check(verifier->team);
+        if (status == TS_OK) {
+            status = give_turns(&self, &busy);
+        }
     }
     if (status != TS_OK) {
         ts_error_set("the device failed: %s", ts_error_message());
-    } else {
+    }
+    /* The calls that are open end with the cause. */
+    status = ts_team_conclude(verifier->team, status);
+    if (status == TS_OK) {
         ts_error_set("the verifier is shutting down");
     }
     for (int i = 0; i < self.count; i++) {

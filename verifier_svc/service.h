@@ -6,7 +6,7 @@
 #include "verifier_svc/peer.h"
 
 /* Starts the server and runs until the process is told to stop, after which the server must be destroyed before the
- * loop runs again. Fails only on a fault of the device. */
+ * loop runs again. It concludes the team, and fails only on a fault of a device or a rank. */
 ts_status ts_verifier_serve(ts_verifier *verifier, ts_loop *loop, ts_server *server);
 
 #endif

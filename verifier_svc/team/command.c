@@ -1,0 +1,152 @@
+#include "verifier_svc/team/command.h"
+
+#include "kernels/arithmetic.h"
+
+#include <math.h>
+#include <string.h>
+
+/* A step's body is a wire_taps, a wire_item for each item, and then each item's pages, tokens and, in a tree, parents.
+ */
+typedef struct wire_taps {
+    int32_t count, projected;
+    int32_t layers[TS_MAX_TAPS];
+} wire_taps;
+
+typedef struct wire_item {
+    uint64_t seed;
+    float temperature;
+    int32_t length, pages, rows, outputs, is_tree;
+} wire_item;
+
+_Static_assert(sizeof(wire_taps) % _Alignof(wire_item) == 0, "the items are read in place");
+
+static ts_status begin(ts_command_kind kind, int argument, ts_buffer *out) {
+    out->bytes = 0;
+    return ts_buffer_append(out, &(ts_command_header){.kind = kind, .argument = argument}, sizeof(ts_command_header));
+}
+
+/* Pages that are only reserved stay out of the message. */
+static int pages_in_use(const ts_step_item *item) {
+    return ts_min(ts_ceil_div(item->sequence->length + item->rows, TS_PAGE_TOKENS), item->sequence->page_count);
+}
+
+ts_status ts_command_write_step(const ts_taps *taps, const ts_step_item *items, int count, ts_buffer *out) {
+    TS_TRY(begin(TS_COMMAND_STEP, count, out));
+    wire_taps sent_taps = {.count = taps->count, .projected = taps->projected};
+    memcpy(sent_taps.layers, taps->layers, taps->count * sizeof *taps->layers);
+    TS_TRY(ts_buffer_append(out, &sent_taps, sizeof sent_taps));
+    for (const ts_step_item *item = items; item < items + count; item++) {
+        wire_item sent = {.seed = item->seed,
+                          .temperature = item->temperature,
+                          .length = item->sequence->length,
+                          .pages = pages_in_use(item),
+                          .rows = item->rows,
+                          .outputs = item->outputs,
+                          .is_tree = item->parents != NULL};
+        TS_TRY(ts_buffer_append(out, &sent, sizeof sent));
+    }
+    for (const ts_step_item *item = items; item < items + count; item++) {
+        TS_TRY(ts_buffer_append(out, item->sequence->pages, pages_in_use(item) * sizeof(int32_t)));
+        TS_TRY(ts_buffer_append(out, item->tokens, item->rows * sizeof(int32_t)));
+        TS_TRY(item->parents != NULL ? ts_buffer_append(out, item->parents, item->rows * sizeof(int32_t)) : TS_OK);
+    }
+    ((ts_command_header *)out->data)->body_bytes = out->bytes - sizeof(ts_command_header);
+    return TS_OK;
+}
+
+ts_status ts_command_write_read_logits(int item, ts_buffer *out) {
+    return begin(TS_COMMAND_READ_LOGITS, item, out);
+}
+
+static ts_status check_range(const char *name, int64_t value, int64_t low, int64_t high) {
+    if (value < low || value > high) {
+        return TS_FAIL(TS_INVALID, "rank 0 sent a command whose %s is %lld, not from %lld to %lld", name,
+                       (long long)value, (long long)low, (long long)high);
+    }
+    return TS_OK;
+}
+
+static int64_t bytes_before_arrays(int count) {
+    return (int64_t)(sizeof(wire_taps) + count * sizeof(wire_item));
+}
+
+ts_status ts_command_check_header(const ts_command_header *header, const ts_model_limits *limits, int last_count) {
+    TS_TRY(check_range("kind", header->kind, TS_COMMAND_STEP, TS_COMMAND_READ_LOGITS));
+    if (header->kind == TS_COMMAND_READ_LOGITS) {
+        TS_TRY(check_range("item", header->argument, 0, last_count - 1));
+        return check_range("size", (int64_t)header->body_bytes, 0, 0);
+    }
+    TS_TRY(check_range("count of items", header->argument, 1, ts_min(limits->max_sequences, TS_MAX_TREE_NODES)));
+    int64_t least = bytes_before_arrays(header->argument);
+    int64_t most_values = limits->cache_tokens / TS_PAGE_TOKENS + 2 * limits->max_rows;
+    return check_range("size", (int64_t)header->body_bytes, least, least + most_values * (int64_t)sizeof(int32_t));
+}
+
+static ts_status read_taps(const wire_taps *sent, int layers, ts_taps *out) {
+    TS_TRY(check_range("count of taps", sent->count, 0, TS_MAX_TAPS));
+    *out = (ts_taps){.count = sent->count, .projected = sent->projected != 0};
+    memcpy(out->layers, sent->layers, sent->count * sizeof *out->layers);
+    return ts_taps_check(out, layers);
+}
+
+/* What is left of a body's arrays. */
+typedef struct values {
+    int32_t *next;
+    int64_t count;
+} values;
+
+/* Takes an array of ids that lie from `low` to `high`. */
+static ts_status take(values *left, const char *name, int count, int low, int high, int32_t **out) {
+    TS_TRY(check_range("length of an array", count, 0, left->count));
+    for (int i = 0; i < count; i++) {
+        TS_TRY(check_range(name, left->next[i], low, high));
+    }
+    *out = left->next;
+    left->next += count;
+    left->count -= count;
+    return TS_OK;
+}
+
+static ts_status check_tree(const int32_t *parents, int nodes) {
+    for (int node = 0; node < nodes; node++) {
+        TS_TRY(check_range("parent", parents[node], node == 0 ? -1 : 0, node - 1));
+    }
+    return TS_OK;
+}
+
+static ts_status read_item(const wire_item *sent, values *left, const ts_target_config *config,
+                           const ts_model_limits *limits, ts_step_item *item) {
+    TS_TRY(check_range("count of rows", sent->rows, 1, limits->max_rows));
+    TS_TRY(check_range("count of outputs", sent->outputs, 0, sent->rows));
+    if (!isfinite(sent->temperature) || sent->temperature < 0) {
+        return TS_FAIL(TS_INVALID, "rank 0 sent a command whose temperature is %g", (double)sent->temperature);
+    }
+    int32_t *pages = NULL;
+    int32_t *tokens = NULL;
+    int32_t *parents = NULL;
+    TS_TRY(take(left, "page", sent->pages, 0, limits->cache_tokens / TS_PAGE_TOKENS - 1, &pages));
+    TS_TRY(take(left, "token", sent->rows, 0, config->vocabulary - 1, &tokens));
+    if (sent->is_tree) {
+        TS_TRY(take(left, "parent", sent->rows, -1, sent->rows - 1, &parents));
+        TS_TRY(check_tree(parents, sent->rows));
+    }
+    int room = ts_min(config->max_context, sent->pages * TS_PAGE_TOKENS) - sent->rows;
+    TS_TRY(check_range("sequence length", sent->length, 0, room));
+    *item->sequence = (ts_kv_sequence){.pages = pages, .page_count = sent->pages, .length = sent->length};
+    *item = (ts_step_item){item->sequence, tokens, parents, sent->rows, sent->outputs, sent->temperature, sent->seed};
+    return TS_OK;
+}
+
+ts_status ts_command_read_step(const ts_command_header *header, void *body, const ts_target_config *config,
+                               const ts_model_limits *limits, ts_step_command *out) {
+    TS_TRY(read_taps(body, config->layers, &out->taps));
+    wire_item *sent = (wire_item *)((wire_taps *)body + 1);
+    out->count = header->argument;
+    int64_t array_bytes = (int64_t)header->body_bytes - bytes_before_arrays(out->count);
+    values left = {(int32_t *)(sent + out->count), array_bytes / (int64_t)sizeof(int32_t)};
+    for (int i = 0; i < out->count; i++) {
+        out->items[i].sequence = &out->sequences[i];
+        TS_TRY(read_item(&sent[i], &left, config, limits, &out->items[i]));
+    }
+    return check_range("count of spare values", left.count, 0, 0);
+}

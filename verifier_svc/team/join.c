@@ -1,0 +1,85 @@
+#include "verifier_svc/team/join.h"
+
+#include "common/base/clock.h"
+#include "common/base/log.h"
+#include "verifier_svc/team/sockets.h"
+
+#include <poll.h>
+
+enum {
+    RETRY_MILLISECONDS = 100,
+    ATTEMPT_SECONDS = 5,
+};
+
+void ts_links_init(ts_links *links) {
+    for (int rank = 0; rank < TS_MAX_RANKS; rank++) {
+        links->sockets[rank][TS_COMMANDS] = links->sockets[rank][TS_PULSE] = TS_NO_SOCKET;
+    }
+}
+
+void ts_links_close_rank(ts_links *links, int rank) {
+    ts_socket_close(&links->sockets[rank][TS_COMMANDS]);
+    ts_socket_close(&links->sockets[rank][TS_PULSE]);
+}
+
+ts_greeting ts_greeting_of(int ranks, int rank, ts_channel channel) {
+    ts_greeting greeting = {.magic = "treespec ranks", .ranks = ranks, .rank = rank, .channel = channel};
+    snprintf(greeting.version, sizeof greeting.version, "%s (wire format %d)", TS_VERSION, TS_TEAM_WIRE_FORMAT);
+    return greeting;
+}
+
+/* A refusal is TS_MISMATCH. */
+static ts_status await_admission(int socket, ts_patience patience) {
+    ts_admission admission;
+    TS_TRY(ts_socket_receive(socket, &admission, sizeof admission, patience));
+    if (admission.refusal[0] != '\0') {
+        return TS_FAIL(TS_MISMATCH, "%.*s", (int)sizeof admission.refusal, admission.refusal);
+    }
+    return TS_OK;
+}
+
+static ts_status try_once(const char *leader, const ts_greeting *greeting, int *socket) {
+    ts_patience patience = ts_patience_for(ATTEMPT_SECONDS);
+    TS_TRY(ts_socket_connect(leader, patience, socket));
+    TS_TRY(ts_socket_send(*socket, greeting, sizeof *greeting, patience));
+    return await_admission(*socket, patience);
+}
+
+/* Rank 0 may start later than this host, and its name may not resolve until then. */
+static ts_status keep_trying(const char *leader, ts_greeting greeting, double deadline, int *socket) {
+    for (;;) {
+        ts_status status = try_once(leader, &greeting, socket);
+        if (status != TS_UNAVAILABLE || ts_clock_seconds() >= deadline) {
+            return status;
+        }
+        ts_socket_close(socket);
+        poll(NULL, 0, RETRY_MILLISECONDS);
+    }
+}
+
+static ts_status join(const ts_team_options *options, int ranks, ts_links *links) {
+    ts_patience patience = ts_patience_for(options->join_timeout);
+    int end = options->first_rank + options->local_ranks;
+    for (int rank = options->first_rank; rank < end; rank++) {
+        for (ts_channel channel = TS_COMMANDS; channel < TS_CHANNELS; channel++) {
+            TS_TRY(keep_trying(options->leader, ts_greeting_of(ranks, rank, channel), patience.deadline,
+                               &links->sockets[rank][channel]));
+        }
+    }
+    ts_log_info("reached rank 0; waiting for all %d ranks", ranks);
+    for (int rank = options->first_rank; rank < end; rank++) {
+        TS_TRY(await_admission(links->sockets[rank][TS_COMMANDS], patience));
+    }
+    return TS_OK;
+}
+
+ts_status ts_join_as_follower(const ts_team_options *options, int ranks, ts_links *links) {
+    ts_log_info("looking for rank 0 at %s", options->leader);
+    double started = ts_clock_seconds();
+    ts_status status = join(options, ranks, links);
+    if (status != TS_OK) {
+        ts_error_set("cannot join rank 0 at %s, after %.0f s: %s", options->leader, ts_clock_seconds() - started,
+                     ts_error_message());
+    }
+    return status;
+}

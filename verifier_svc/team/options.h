@@ -1,0 +1,21 @@
+/* The options that say which of a verifier's ranks this process starts, and how they find the rest. */
+#ifndef TS_VERIFIER_SVC_TEAM_OPTIONS_H
+#define TS_VERIFIER_SVC_TEAM_OPTIONS_H
+
+#include "common/base/options.h"
+
+typedef struct ts_team_options {
+    const char *leader; /* or NULL */
+    int first_rank;
+    int local_ranks;  /* once checked, at least 1 */
+    int join_timeout; /* seconds */
+    size_t keep_free_bytes;
+} ts_team_options;
+
+/* Sets the defaults, and adds --leader, --first-rank, --local-ranks, --join-timeout and --keep-free. */
+void ts_team_options_add(ts_options *options, ts_team_options *team);
+
+/* Call after parsing, with the value of --ranks. */
+ts_status ts_team_options_check(ts_team_options *team, int ranks);
+
+#endif

@@ -1,0 +1,52 @@
+/* The processes that share one target, a rank each. Rank 0 serves, decides every step and tells the others, which only
+ * follow. A team of one is just its engine: it has no other process, socket or thread. For the main thread. */
+#ifndef TS_VERIFIER_SVC_TEAM_TEAM_H
+#define TS_VERIFIER_SVC_TEAM_TEAM_H
+
+#include "common/base/engine_options.h"
+#include "common/model/projection.h"
+#include "verifier_svc/engine.h"
+#include "verifier_svc/team/options.h"
+
+typedef struct ts_team ts_team;
+
+/* Finds the other hosts and forks this one's ranks, so it must come before any thread, gRPC or CUDA. It returns in each
+ * of those processes. The options must outlive the team. Even after a failure, *out is to be left. */
+ts_status ts_team_form(const ts_engine_options *engine, const ts_team_options *options, ts_team **out);
+
+bool ts_team_leads(const ts_team *team);  /* this is rank 0 */
+bool ts_team_speaks(const ts_team *team); /* this is a host's first process, which logs for all of its ranks */
+
+/* What a rank holds once it has started. The team owns it. */
+typedef struct ts_team_model {
+    ts_engine *engine;
+    ts_model_limits limits;
+    const ts_device_info *device;
+    const char *kernels;
+    char fingerprint[TS_FINGERPRINT_BYTES];
+    ts_projection_identity projection; /* on rank 0; no taps without --drafter */
+} ts_team_model;
+
+/* On every rank. Checks that the ranks agree, that the model fits and that collectives work; then loads. */
+ts_status ts_team_start(ts_team *team, int max_sequences, const ts_team_model **out);
+
+/* On the other ranks: makes rank 0's calls until the team ends, which shows as a failure for ts_team_conclude. */
+ts_status ts_team_follow(ts_team *team);
+
+/* On rank 0: the engine's calls of the same names, on all ranks. */
+ts_status ts_team_step(ts_team *team, const ts_taps *taps, const ts_step_item *items, int count,
+                       ts_step_result *results);
+ts_status ts_team_read_logits(ts_team *team, int item, float *out);
+
+/* Fails once the team has ended. It costs no more than reading a flag. */
+ts_status ts_team_check(const ts_team *team);
+
+/* Ends the team, with this rank's outcome, unless it has ended. If that is in a fault, it fails with the fault's first
+ * cause, on whichever rank, and logs that once for the host. */
+ts_status ts_team_conclude(ts_team *team, ts_status outcome);
+
+/* After ts_team_conclude, and last of all: reaps the host's other ranks, and gives the exit code. Unless several ranks
+ * stopped in order it ends the process itself, since their devices may be waiting for each other. */
+int ts_team_leave(ts_team *team);
+
+#endif
