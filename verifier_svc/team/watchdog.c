@@ -17,10 +17,11 @@ enum {
 };
 
 /* In seconds. */
-static const double LONGEST_TICK = 0.5;   /* more than this between turns, and this process was itself held up */
-static const double FOLLOWER_DELAY = 1;   /* rank 0 sees every rank, so its account of a hang should come first */
-static const double NEWS_DELAY = 0.5;     /* how long an error waits for news of the fault that may have caused it */
-static const double PARTING_TIME = 0.5;   /* for the peers to take the verdict */
+static const double LONGEST_TICK = 0.5; /* more than this between turns, and this process was itself held up */
+static const double FOLLOWER_DELAY = 1; /* rank 0 sees every rank, so its account of a hang should come first */
+static const double NEWS_DELAY = 0.5;   /* how long an error waits for news of the fault that may have caused it */
+static const double GPU_NEWS_DELAY = 5; /* a dying process may close its pulse last, after a slow release of its GPU */
+static const double PARTING_TIME = 0.5; /* for the peers to take the verdict */
 static const double TIME_TO_REPORT = 1.5; /* for the main thread to fail its calls */
 
 struct ts_watchdog {
@@ -249,7 +250,8 @@ ts_verdict ts_watchdog_conclude(ts_watchdog *self, ts_status status) {
     }
     ts_pulse last = status == TS_OK ? (ts_pulse){.verdict = TS_STOPPED} : fault_of(self->setup.rank);
     if (status == TS_UNAVAILABLE || status == TS_INTERNAL) {
-        ts_socket_wait(self->alarm, POLLIN, ts_patience_for(NEWS_DELAY));
+        bool on_gpu = self->device != NULL && ts_device_describe(self->device)->kind == TS_DEVICE_CUDA;
+        ts_socket_wait(self->alarm, POLLIN, ts_patience_for(on_gpu ? GPU_NEWS_DELAY : NEWS_DELAY));
     }
     decide(self, (ts_verdict)last.verdict, &last);
     return ts_watchdog_verdict(self);
