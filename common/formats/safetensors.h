@@ -3,11 +3,11 @@
 #ifndef TS_COMMON_FORMATS_SAFETENSORS_H
 #define TS_COMMON_FORMATS_SAFETENSORS_H
 
-#include "common/formats/checkpoint.h"
+#include "common/formats/safetensors_header.h"
 
 /* Borrows the bytes and the origin. A zeroed one holds no tensors. */
 typedef struct ts_safetensors {
-    json_t *header;
+    ts_safetensors_header header;
     const char *data;
     size_t data_bytes;
     const char *origin; /* names the bytes in errors */

@@ -124,10 +124,17 @@ def test_a_service_starts_in_just_the_planned_memory(start, tiny_pair, role):
     assert refused.returncode == 1 and re.search("error: .*weights.*", refused.stderr) and "640" in refused.stderr
 
 
-def test_a_checkpoint_of_kimis_size_is_refused_with_the_plans_figures(tmp_path):
+@pytest.fixture
+def hollow_kimi(tmp_path):
+    """Removed at once, since a tool that copies sparse files in full would choke on it."""
     write_hollow_kimi(tmp_path)
-    (rank,) = plan(tmp_path, "--device=cpu", memory="1GB")["ranks"]
-    line = treespec("generate", "--model", tmp_path, "--device=cpu", "--memory=1GB", "--prompt-ids=1").error()
+    yield tmp_path
+    shutil.rmtree(tmp_path)
+
+
+def test_a_checkpoint_of_kimis_size_is_refused_with_the_plans_figures(hollow_kimi):
+    (rank,) = plan(hollow_kimi, "--device=cpu", memory="1GB")["ranks"]
+    line = treespec("generate", "--model", hollow_kimi, "--device=cpu", "--memory=1GB", "--prompt-ids=1").error()
     assert f"needs {rank['total_bytes'] / 1e9:.2f} GB (weights {rank['weight_bytes'] / 1e9:.2f}" in line
 
 

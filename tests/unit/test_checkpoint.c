@@ -80,6 +80,35 @@ static void no_changed_byte_leads_outside_the_file(void **state) {
     ts_buffer_free(&file);
 }
 
+/* A leading space sends a header to Jansson, whatever the rest of it is. */
+static void assert_spelling_does_not_matter(const char *spaced_header) {
+    ts_buffer spaced = safetensors(spaced_header);
+    ts_buffer usual = safetensors(spaced_header + 1);
+    assert_int_equal(read_tensor(usual.data, usual.bytes, "a"), read_tensor(spaced.data, spaced.bytes, "a"));
+    ts_buffer_free(&spaced);
+    ts_buffer_free(&usual);
+}
+
+static void the_usual_spelling_reads_as_any_other_json(void **state) {
+    (void)state;
+    ts_safetensors_header direct;
+    assert_ok(ts_safetensors_header_read(HEADER, strlen(HEADER), "x", &direct));
+    assert_null(direct.parsed);
+    ts_safetensors_header_free(&direct);
+
+    char header[sizeof HEADER + 1];
+    for (size_t at = 1; at < sizeof HEADER; at++) {
+        for (const char *change = "\xff\n\\ -019ab.\"[]{},:"; *change != '\0'; change++) {
+            snprintf(header, sizeof header, " %s", HEADER);
+            header[at] = *change;
+            assert_spelling_does_not_matter(header);
+        }
+    }
+    ts_buffer file = safetensors("{\"\\u0061\": {\"data_offsets\": [0, 16], \"shape\": [4.0], \"dtype\": \"F32\"}}");
+    assert_ok(read_tensor(file.data, file.bytes, "a"));
+    ts_buffer_free(&file);
+}
+
 static void lying_headers_are_refused(void **state) {
     (void)state;
     static const char *const cases[][2] = {
@@ -311,6 +340,7 @@ static void a_config_opens_without_weights(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_usual_spelling_reads_as_any_other_json),
         cmocka_unit_test(every_truncation_is_found),
         cmocka_unit_test(no_changed_byte_leads_outside_the_file),
         cmocka_unit_test(lying_headers_are_refused),
