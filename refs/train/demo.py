@@ -40,20 +40,20 @@ class Plan:
 DEMO = Plan(
     target=KimiSizes(
         vocabulary=4096,
-        hidden=256,
-        layers=4,
-        heads=4,
-        query_rank=128,
-        dense_width=512,
-        experts=16,
+        hidden=192,
+        layers=10,
+        heads=2,
+        query_rank=96,
+        dense_width=384,
+        experts=12,
         experts_per_token=4,
-        expert_width=128,
+        expert_width=64,
     ),
-    drafter=DrafterSizes(mlp_width=576),
-    recipe=Recipe(),
+    drafter=DrafterSizes(heads=4, mlp_width=992),
+    recipe=Recipe(length=288, generation_batch=12288, batch=96, anchors=64),
     source_characters=14_000_000,
-    batch=32,
-    context=1024,
+    batch=48,
+    context=512,
     sample_length=192,
 )
 
@@ -121,7 +121,7 @@ def make_demo(out: Path, plan: Plan, seconds: float, device: torch.device, dtype
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m refs.train.demo", description=__doc__)
     parser.add_argument("out", type=Path, help="the folder to write")
-    parser.add_argument("--seconds", type=amount, default=245, help="wall time for everything (245)")
+    parser.add_argument("--seconds", type=amount, default=240, help="wall time for everything (240)")
     options = parser.parse_args()
     device, dtype = training_device()
     if device.type != "cuda":

@@ -12,7 +12,7 @@ from refs.train.optimizer import train
 from refs.train.target import Target, continue_prompts
 from refs.train.tokenizer import random_windows
 
-GENERATION_SHARE = 0.22  # of the time
+GENERATION_SHARE = 0.3  # of the time
 SAMPLED_SHARE = 0.15  # of the continuations; the rest are greedy
 SAMPLING_TEMPERATURE = 0.8
 
@@ -80,8 +80,10 @@ def distil(drafter: Drafter, text: Tensor, recipe: Recipe, seconds: float) -> No
     def batch_loss() -> Tensor:
         rows = torch.randint(len(data.tokens), (recipe.batch,), device=text.device)
         tokens, first = data.tokens[rows], data.prompt_lengths[rows, None]
-        draws = torch.randint(1 << 30, (recipe.batch, recipe.anchors), device=text.device)
-        anchors = first + draws % (recipe.length - drafter.block + 1 - first)
+        # Squaring favours early positions. Later ones are often repeats, which a drafter learns from few examples.
+        draws = torch.rand(recipe.batch, recipe.anchors, device=text.device).square()
+        last = recipe.length - drafter.block
+        anchors = (first + (draws * (last + 1 - first)).long()).clamp_max(last)
         return _draft_loss(*_drafts_and_labels(drafter, tokens, drafter.context(tokens), anchors))
 
     train("drafter", drafter.weights, batch_loss, recipe.rate, deadline - time.monotonic())

@@ -66,6 +66,7 @@ def main():
     parser.add_argument("--drafter", default=DEMO / "drafter", help="its drafter")
     parser.add_argument("--prompts", type=Path, default=DEMO / "prompts.json", help="a JSON list of strings")
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
+    parser.add_argument("--ranks", default="1", help="of the verifier")
     parser.add_argument("--budgets", nargs="+", default=["auto"], help="to compare with 0")
     parser.add_argument("--max-tokens", default="128", help="for each prompt")
     parser.add_argument("--repeats", type=int, default=3, help="of each run; the median counts")
@@ -73,6 +74,7 @@ def main():
     options = parser.parse_args()
 
     engine = ["--model", options.model, "--drafter", options.drafter, "--device", options.device]
+    engine += ["--ranks", options.ranks]
     with contextlib.nullcontext([*engine, "--quiet"]) if options.cold else serving(options.treespec, engine) as where:
 
         def generate(prompt, budget):
