@@ -7,7 +7,7 @@ endif()
 find_package(Threads REQUIRED)
 
 add_library(ts_kernels STATIC
-    arena.c collective.c counting.c device.c dtype.c matrix.c ops.c probe.c status.c cuda/sizing.c
+    arena.c collective.c counting.c cuda_sizing.c device.c dtype.c matrix.c ops.c probe.c status.c
     cpu/attention.c cpu/device.c cpu/logits.c cpu/loops_avx2.c cpu/loops_portable.c cpu/matmul.c cpu/routing.c
     cpu/rows.c cpu/threads.c cpu/transport.c cpu/trees.c)
 cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH include_root)

@@ -1,5 +1,5 @@
 /* A device for planning: it allocates nothing and runs nothing, but sizes things as a real one does. */
-#include "kernels/cuda/sizing.h"
+#include "kernels/cuda_sizing.h"
 
 #include <stdlib.h>
 

@@ -4,7 +4,7 @@
 #include "kernels/arithmetic.h"
 #include "kernels/collective.h"
 #include "kernels/cuda/kernel_list.h"
-#include "kernels/cuda/sizing.h"
+#include "kernels/cuda_sizing.h"
 
 #include <cuda_runtime.h>
 
@@ -30,7 +30,7 @@ bool check(ts_device *device, cudaError_t result, const char *doing);
 
 // Puts a kernel on the list of kernel_list.h when the program starts.
 struct listed_kernel : ts_cuda_kernel {
-    listed_kernel(const void *kernel, const char *file, int shared_bytes);
+    listed_kernel(const void *kernel, const char *file, int shared_bytes) noexcept;
 };
 
 template <auto KERNEL, int SHARED_BYTES>

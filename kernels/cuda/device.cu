@@ -130,7 +130,7 @@ void grant_shared_memory(ts_device *device) {
 
 } // namespace
 
-listed_kernel::listed_kernel(const void *kernel, const char *file, int shared_bytes)
+listed_kernel::listed_kernel(const void *kernel, const char *file, int shared_bytes) noexcept
     : ts_cuda_kernel{kernel, file, shared_bytes, first_kernel} {
     first_kernel = this;
 }

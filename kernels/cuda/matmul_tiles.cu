@@ -180,9 +180,11 @@ template <typename Chunk, int OCTETS> struct warp_product {
     }
 };
 
-// MAX_PIECES warps: one for each piece of as many strips as that allows.
+// MAX_PIECES warps: one for each piece of as many strips as that allows. With one octet the kernel only waits for
+// memory, and three blocks on a multiprocessor keep more loads in flight.
 template <typename Chunk, int OCTETS>
-__global__ void __launch_bounds__(MAX_PIECES *WARP, 2) few_rows_kernel(const __grid_constant__ tiled_product job) {
+__global__ void __launch_bounds__(MAX_PIECES *WARP, OCTETS == 1 ? 3 : 2)
+    few_rows_kernel(const __grid_constant__ tiled_product job) {
     using share = warp_product<Chunk, OCTETS>;
     constexpr int FRAGMENTS = Chunk::UNITS * OCTETS;
     __shared__ float4 piece_sums[MAX_PIECES][FRAGMENTS][WARP];

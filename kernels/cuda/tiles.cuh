@@ -12,7 +12,7 @@
 // In a gated matrix a unit is eight gate rows and then their eight up rows, so one thread ends with both sums.
 #pragma once
 
-#include "kernels/cuda/sizing.h"
+#include "kernels/cuda_sizing.h"
 
 namespace ts_cuda {
 

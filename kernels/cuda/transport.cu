@@ -19,8 +19,8 @@ namespace {
 #define NCCL_FUNCTIONS(X)                                                                                              \
     X(GetUniqueId)                                                                                                     \
     X(CommInitRank)                                                                                                    \
-    X(CommDestroy) X(CommGetAsyncError) X(GetErrorString) X(GetLastError) X(AllGather) X(GroupStart) X(GroupEnd)       \
-        X(Send) X(Recv)
+    X(CommDestroy)                                                                                                     \
+    X(CommGetAsyncError) X(GetErrorString) X(GetLastError) X(AllGather) X(GroupStart) X(GroupEnd) X(Send) X(Recv)
 
 struct {
 #define DECLARE(name) decltype(&nccl##name) name;

@@ -1,4 +1,4 @@
-#include "kernels/cuda/sizing.h"
+#include "kernels/cuda_sizing.h"
 
 static bool wants_tiles(const ts_device *device, const ts_matrix_shape *shape) {
     return !device->portable && shape->activations == TS_BF16 && shape->inputs % TS_TILE_COLUMNS == 0 &&
