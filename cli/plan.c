@@ -63,10 +63,16 @@ static ts_status ask_gpu_for_memory(plan_options *options) {
     return TS_OK;
 }
 
-static int fewest_ranks_that_fit(const ts_planner *planner, const plan_options *options) {
-    for (int ranks = options->engine.ranks + 1; ranks <= TS_MAX_RANKS; ranks++) {
+static int fewest_ranks_that_fit(const ts_planner *planner, const plan_options *options,
+                                 const ts_service_plan *failed) {
+    size_t weight_bytes = 0;
+    for (int rank = 0; rank < failed->count; rank++) {
+        weight_bytes += failed->devices[rank].model.weight_bytes;
+    }
+    for (int ranks = failed->count + 1; ranks <= TS_MAX_RANKS; ranks++) {
         ts_service_plan plan;
-        if (ts_plan_verifier(planner, ranks, options->max_sequences, &plan) != TS_OK) {
+        bool holds_weights = (size_t)ranks * options->device_bytes >= weight_bytes; /* else not worth planning */
+        if (!holds_weights || ts_plan_verifier(planner, ranks, options->max_sequences, &plan) != TS_OK) {
             continue;
         }
         ts_plan_fit(planner, options->device_bytes, &plan);
@@ -87,7 +93,7 @@ static ts_status plan_and_print(ts_planner *planner, const plan_options *options
     TS_TRY(ts_plan_verifier(planner, options->engine.ranks, options->max_sequences, &report.verifier));
     ts_plan_fit(planner, options->device_bytes, &report.verifier);
     if (report.verifier.cache_tokens == 0) {
-        report.fewest_ranks = fewest_ranks_that_fit(planner, options);
+        report.fewest_ranks = fewest_ranks_that_fit(planner, options, &report.verifier);
     }
     return options->json ? ts_plan_print_json(&report) : ts_plan_print_table(&report);
 }

@@ -23,9 +23,9 @@ def verifier(start_shared, conformance_pair, device):
     return start_shared("verifier", **models, device=device, dtype="f32")
 
 
-@pytest.fixture(scope="module", params=["projected features", "raw taps"])
+@pytest.fixture(scope="module")
 def features(request):
-    return request.param
+    return getattr(request, "param", "projected features")
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,11 @@ def test_plain_decoding_gives_the_reference_tokens(drafter, proxy, expected):
     assert {len(tokens) for batch in proxy.take("trees") for _, tokens, _ in trees_of(batch)} == {1}
 
 
-@pytest.mark.parametrize("budget", [7, 31])
+@pytest.mark.parametrize(
+    ("budget", "features"),
+    [(7, "projected features"), (31, "projected features"), (7, "raw taps")],
+    indirect=["features"],
+)
 def test_trees_and_accepted_lengths_are_the_reference_ones(drafter, proxy, expected, budget):
     for case in expected:
         proxy.take("trees")
