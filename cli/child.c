@@ -1,8 +1,8 @@
 #include "cli/child.h"
 
 #include "cli/process.h"
-#include "common/base/clock.h"
 #include "common/formats/file.h"
+#include "kernels/clock.h"
 
 #include <errno.h>
 #include <fcntl.h>

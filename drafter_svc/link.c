@@ -1,10 +1,10 @@
 #include "drafter_svc/link.h"
 
-#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/rpc/client.h"
 #include "common/rpc/lifetime.h"
 #include "kernels/arithmetic.h"
+#include "kernels/clock.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 #include "drafter_svc/request.h"
 
-#include "common/base/clock.h"
 #include "common/rpc/generate_codec.h"
 #include "common/rpc/request_check.h"
+#include "kernels/clock.h"
 
 #include <stdlib.h>
 

@@ -1,9 +1,9 @@
 #include "drafter_svc/scheduler.h"
 
-#include "common/base/clock.h"
 #include "common/base/log.h"
 #include "common/rpc/request_check.h"
 #include "drafter_svc/drafting.h"
+#include "kernels/clock.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,6 @@
 /* A timed, checked trial of a collective, for finding a broken link before any weights are loaded. */
+#include "kernels/clock.h"
 #include "kernels/transport.h"
-
-#include <time.h>
 
 /* One token of Kimi's residual stream and 64, which take the two kinds of sum. */
 enum {
@@ -19,12 +18,6 @@ typedef struct trial {
 /* Whole numbers whose sum over 16 ranks is exact in BF16. */
 static float value_of(int rank, int index) {
     return (float)((index + 5 * rank + index / 251) % 13);
-}
-
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
 static ts_status check_sum(const trial *self) {
@@ -53,12 +46,12 @@ static ts_status check_sum(const trial *self) {
 static ts_status time_sum(trial *self, int count, size_t *bytes, double *seconds) {
     self->sum.count = count;
     TS_TRY(check_sum(self));
-    double start = seconds_now();
+    double start = ts_clock_seconds();
     for (int i = 0; i < TIMED_SUMS; i++) {
         ts_collective_sum(self->collective, &self->sum);
     }
     TS_TRY(ts_device_sync(self->collective->device));
-    *seconds = (seconds_now() - start) / TIMED_SUMS;
+    *seconds = (ts_clock_seconds() - start) / TIMED_SUMS;
     *bytes = count * ts_dtype_size(self->sum.wire);
     return TS_OK;
 }

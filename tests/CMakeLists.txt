@@ -33,6 +33,18 @@ function(treespec_c_test name)
     endif()
 endfunction()
 
+# treespec_python_test(NAME ARGUMENTS...): runs pytest. If it skips every test, that shows as a skip, not as a pass.
+function(treespec_python_test name)
+    treespec_test(${name} ${TREESPEC_PYTHON} -m pytest -q -p no:cacheprovider ${ARGN})
+    set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped(, [0-9]+ deselected)? in ")
+endfunction()
+
+# The same twice, for a file's tests on the GPU and for all its others.
+function(treespec_python_device_test name file)
+    treespec_python_test(${name}_cpu ${file} -k "not cuda")
+    treespec_python_test(${name}_cuda ${file} -k cuda)
+endfunction()
+
 add_test(NAME write_bundles COMMAND ${TREESPEC_PYTHON} -m refs.generate ${TREESPEC_BUNDLE_DIR}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(write_bundles PROPERTIES FIXTURES_SETUP bundles)

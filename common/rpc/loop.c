@@ -1,5 +1,5 @@
-#include "common/base/clock.h"
 #include "common/rpc/internal.h"
+#include "kernels/clock.h"
 
 #include <grpc/support/alloc.h>
 #include <grpc/support/log.h>

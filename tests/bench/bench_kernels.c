@@ -2,8 +2,8 @@
  *
  * Each figure is the median over replays of a graph of back-to-back calls, whose inputs rotate over enough memory that
  * the L2 cache does not help. */
-#include "common/base/clock.h"
 #include "kernels/arithmetic.h"
+#include "kernels/clock.h"
 #include "kernels/noise.h"
 #include "kernels/ops.h"
 

@@ -1,3 +1,3 @@
 foreach(name errors generate plan processes tokenize)
-    treespec_test(cli_${name} ${TREESPEC_PYTHON} -m pytest -q tests/cli/test_${name}.py)
+    treespec_python_test(cli_${name} tests/cli/test_${name}.py)
 endforeach()

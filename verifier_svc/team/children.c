@@ -1,6 +1,6 @@
 #include "verifier_svc/team/children.h"
 
-#include "common/base/clock.h"
+#include "kernels/clock.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -1,6 +1,6 @@
 /* Rank 0's side of the join. It never waits on one connection, so a stray or silent one holds up no other. */
-#include "common/base/clock.h"
 #include "common/base/log.h"
+#include "kernels/clock.h"
 #include "verifier_svc/team/join.h"
 #include "verifier_svc/team/sockets.h"
 

@@ -1,7 +1,7 @@
 #include "verifier_svc/team/sockets.h"
 
-#include "common/base/clock.h"
 #include "common/rpc/address.h"
+#include "kernels/clock.h"
 
 #include <errno.h>
 #include <netdb.h>

@@ -1,6 +1,6 @@
 /* Time for measuring durations. */
-#ifndef TS_COMMON_BASE_CLOCK_H
-#define TS_COMMON_BASE_CLOCK_H
+#ifndef TS_KERNELS_CLOCK_H
+#define TS_KERNELS_CLOCK_H
 
 #include <time.h>
 
