@@ -105,7 +105,8 @@ static void write_item(block_arrays arrays, const ts_step_item *item, const ts_s
 ts_status ts_stage_batch(ts_stage *stage, const ts_step_item *items, int count) {
     ts_batch_size exact;
     TS_TRY(measure(stage, items, count, &exact));
-    ts_batch_size size = padded_size(stage, exact);
+    bool has_graphs = ts_device_describe(stage->device)->kind == TS_DEVICE_CUDA;
+    ts_batch_size size = has_graphs ? padded_size(stage, exact) : exact;
     block_arrays host = arrays_in(stage->host_block, size);
     memset(stage->host_block, 0, block_bytes(size, 0));
 

@@ -1,5 +1,5 @@
-/* Turns a list of sequences and their new rows into a ts_batch on the device, with one copy. Counts are rounded up, and
- * the batch's addresses depend on those counts alone, so that few CUDA graphs serve all batches. */
+/* Turns a list of sequences and their new rows into a ts_batch on the device, with one copy. On a GPU the counts are
+ * rounded up, and the batch's addresses depend on those counts alone, so that few CUDA graphs serve all batches. */
 #ifndef TS_COMMON_MODEL_STAGE_H
 #define TS_COMMON_MODEL_STAGE_H
 
@@ -38,7 +38,7 @@ typedef struct ts_stage {
     char *host_block, *device_block;
 } ts_stage;
 
-/* The arena owns the memory. Batches are padded to at least `min_rows`, where the limits allow. */
+/* The arena owns the memory. A GPU's batches are padded to at least `min_rows`, where the limits allow. */
 void ts_stage_init(ts_stage *stage, ts_device *device, ts_arena *arena, const ts_model_limits *limits, int cache_slots,
                    int min_rows);
 

@@ -9,5 +9,5 @@ foreach(name ranks model_configs published_configs page_pool)
 endforeach()
 
 # The products are tiny, and BLAS threads that wait for a busy core make them ten times slower.
-treespec_test(references ${CMAKE_COMMAND} -E env OPENBLAS_NUM_THREADS=1
-    ${TREESPEC_PYTHON} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR})
+treespec_python_test(references ${CMAKE_CURRENT_SOURCE_DIR})
+set_property(TEST references APPEND PROPERTY ENVIRONMENT OPENBLAS_NUM_THREADS=1)
