@@ -69,6 +69,7 @@ def main():
     parser.add_argument("--ranks", default="1", help="of the verifier")
     parser.add_argument("--budgets", nargs="+", default=["auto"], help="to compare with 0")
     parser.add_argument("--max-tokens", default="128", help="for each prompt")
+    parser.add_argument("--temperature", default="0", help="0 is greedy")
     parser.add_argument("--repeats", type=int, default=3, help="of each run; the median counts")
     parser.add_argument("--cold", action="store_true", help="start the services anew for every run")
     options = parser.parse_args()
@@ -79,7 +80,8 @@ def main():
 
         def generate(prompt, budget):
             command = [options.treespec, "generate", *where, "--prompt", prompt, "--budget", budget, "--json"]
-            return json.loads(subprocess.check_output([*command, "--max-tokens", options.max_tokens]))
+            command += ["--max-tokens", options.max_tokens, "--temperature", options.temperature]
+            return json.loads(subprocess.check_output(command))
 
         prompts = json.loads(options.prompts.read_text())
         report(measure(generate, prompts, ["0", *options.budgets], options.repeats))
