@@ -1,4 +1,4 @@
-/* The operations that treat each row alone: embedding, RMSNorm, and placing heads with their norm and RoPE. */
+/* The operations that treat each row alone: embedding, sums, RMSNorm, and placing heads with their norm and RoPE. */
 #include "kernels/ops.h"
 #include "tests/support/values.h"
 
@@ -211,9 +211,50 @@ static void heads_are_normalized_rotated_and_placed(void **state) {
     }
 }
 
+static void a_slice_of_the_embedding_gives_zeros_for_other_tokens(void **state) {
+    (void)state;
+    enum {
+        FIRST = 10,
+        HELD = 5,
+        WIDTH = 50
+    };
+    static const int32_t tokens[] = {FIRST - 1, FIRST, FIRST + HELD - 1, FIRST + HELD};
+    table words = random_table(TS_BF16, HELD, WIDTH);
+    table out = blank_table(TS_F32, COUNT_OF(tokens), WIDTH);
+    ts_op_embed(test_device(),
+                &(ts_embed_params){out.view, words.view, upload(tokens, sizeof tokens), out.rows, WIDTH, FIRST, HELD});
+    float *expected = HOST_ARRAY(float, out.rows *WIDTH);
+    memcpy(expected + WIDTH, words.values, WIDTH * sizeof(float));
+    memcpy(expected + 2 * WIDTH, words.values + (HELD - 1) * WIDTH, WIDTH * sizeof(float));
+    expect_same_bits("rows", read_table(&out), expected, out.rows * WIDTH);
+}
+
+static void rows_are_added_in_order_and_rounded_once(void **state) {
+    (void)state;
+    static const int row_counts[] = {0, 1, 7, 16};
+    enum {
+        WIDTH = 1001
+    };
+    for (int i = 0; i < 2 * COUNT_OF(row_counts); i++, end_case()) {
+        ts_dtype dtype = ACTIVATION_TYPES[i % 2];
+        int rows = row_counts[i / 2];
+        name_case("%d rows of %s", rows, ts_dtype_name(dtype));
+        table in = random_table(dtype, rows + 1, WIDTH);
+        table out = blank_table(TS_F32, 1, WIDTH);
+        ts_op_add_rows(test_device(), &(ts_add_rows_params){out.view, in.view, rows, WIDTH, dtype});
+        float *sums = HOST_ARRAY(float, WIDTH);
+        for (int at = 0; at < rows * WIDTH; at++) {
+            sums[at % WIDTH] += in.values[at];
+        }
+        expect_same_bits("sums", read_table(&out), rounded(dtype, sums, WIDTH), WIDTH);
+    }
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(embedding_copies_rows_of_any_type),
+        HARNESS_TEST(a_slice_of_the_embedding_gives_zeros_for_other_tokens),
+        HARNESS_TEST(rows_are_added_in_order_and_rounded_once),
         HARNESS_TEST(norms_match_the_reference),
         HARNESS_TEST(heads_are_normalized_rotated_and_placed),
     };
