@@ -127,7 +127,7 @@ def time_loading(options):
                 sys.exit(f"the verifier did not start:\n{start.log}")
             print(f"{name}: listening after {start.seconds:.2f} s")
             for line in start.log.splitlines():
-                if re.search("loaded |planned|cache of", line):
+                if re.search("loaded |planned|free memory|cache of", line):
                     print(f"  {line}")
             print(f"  {start.describe_memory()}", flush=True)
             if on_gpu:

@@ -145,6 +145,10 @@ def assert_uses_what_was_planned(start, model, device, ranks, cache_tokens):
     assert used > 1e8  # so that the log's three decimals resolve a half percent
     first = plan(model, "--device", device, "--ranks", ranks, "--cache-tokens", cache_tokens)["ranks"][0]
     assert first["total_bytes"] - first["runtime_bytes"] == pytest.approx(used, rel=0.02)
+    if device == "cuda":
+        # The driver's figures, which mean something only while nothing else uses the GPU.
+        before, after = map(float, re.search(r"went from ([\d.]+) GB to ([\d.]+) GB", verifier.log).groups())
+        assert first["total_bytes"] - first["runtime_bytes"] == pytest.approx((before - after) * 1e9, rel=0.02)
 
 
 @pytest.mark.parametrize("ranks", [1, 3])

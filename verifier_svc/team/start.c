@@ -196,14 +196,16 @@ static ts_status warm_up(ts_team *team) {
     return meet(team);
 }
 
-/* A GPU that one rank has to itself shows what was really taken, the driver's share included. */
 static void log_memory(const starter *self, size_t free_before) {
     const ts_team *team = self->team;
-    double used = self->device.kind == TS_DEVICE_CUDA && !self->membership.shares_gpu
-                      ? (double)free_before - (double)ts_device_free_bytes(team->device)
-                      : (double)ts_engine_device_bytes(team->model.engine);
     size_t planned = ts_memory_total_bytes(&self->plan, team->model.limits.cache_tokens);
-    ts_log_info("rank 0 uses %.3f GB; %.3f GB were planned", used / 1e9, (double)planned / 1e9);
+    ts_log_info("rank 0 uses %.3f GB; %.3f GB were planned", (double)ts_engine_device_bytes(team->model.engine) / 1e9,
+                (double)planned / 1e9);
+    /* The driver's own account includes what it takes for itself, but also what other programs did meanwhile. */
+    if (self->device.kind == TS_DEVICE_CUDA && !self->membership.shares_gpu) {
+        ts_log_info("the free memory of its GPU went from %.3f GB to %.3f GB", (double)free_before / 1e9,
+                    (double)ts_device_free_bytes(team->device) / 1e9);
+    }
 }
 
 static ts_status start(starter *self, int max_sequences) {
