@@ -4,9 +4,9 @@
 #include "kernels/batch.h"
 
 enum {
-    CONTEXT_BYTES = 700 << 20, /* CUDA's context, the kernels' code and the buffer that weights load through */
-    NCCL_BYTES = 800 << 20,    /* an allowance: its buffers depend on how the GPUs are linked */
-    GRAPH_BYTES = 128 << 20,
+    CONTEXT_BYTES = 600 << 20,     /* CUDA's context, the kernels' code and the buffer that weights load through */
+    NCCL_BYTES = 800 << 20,        /* an allowance: its buffers depend on how the GPUs are linked */
+    GRAPH_BYTES_A_LAYER = 2 << 20, /* room for a few graphs; older ones give way when it runs out */
 };
 
 size_t ts_gpu_runtime_bytes(int ranks) {
@@ -45,6 +45,7 @@ ts_memory_plan ts_memory_plan_of(const ts_device *device, const ts_arena *arena,
     size_t token_bytes = (size_t)cache->layers * cache->rows.stride * ts_dtype_size(cache->rows.dtype);
     size_t scratch_bytes = ts_arena_device_bytes(arena) - weight_bytes - cache->slots * token_bytes;
     scratch_bytes += ts_arena_rounding_bytes(arena);
-    scratch_bytes += ts_device_describe(device)->kind == TS_DEVICE_CUDA ? GRAPH_BYTES : 0;
+    scratch_bytes +=
+        ts_device_describe(device)->kind == TS_DEVICE_CUDA ? (size_t)cache->layers * GRAPH_BYTES_A_LAYER : 0;
     return (ts_memory_plan){weight_bytes, scratch_bytes, token_bytes};
 }

@@ -40,6 +40,33 @@ graph_cache::entry &entry_for(graph_cache &cache, const void *key, size_t key_by
     return *oldest;
 }
 
+// The graph's memory is taken here, where running out of it can be mended, and not at its first launch.
+cudaError_t prepare(gpu *device, cudaGraph_t graph, cudaGraphExec_t *ready) {
+    cudaError_t result = cudaGraphInstantiateWithFlags(ready, graph, 0);
+    if (result != cudaSuccess) {
+        *ready = nullptr;
+    } else if ((result = cudaGraphUpload(*ready, device->stream)) != cudaSuccess) {
+        cudaGraphExecDestroy(*ready);
+        *ready = nullptr;
+    }
+    return result;
+}
+
+// The cache of tokens may have left little memory, and older graphs can be recorded again.
+cudaError_t prepare_making_room(gpu *device, cudaGraph_t graph, cudaGraphExec_t *ready) {
+    cudaError_t result = prepare(device, graph, ready);
+    if (result != cudaErrorMemoryAllocation) {
+        return result;
+    }
+    device->backend->wait(device);
+    for (graph_cache::entry &entry : device->graphs->entries) {
+        if (entry.graph != nullptr) {
+            forget(entry);
+        }
+    }
+    return prepare(device, graph, ready);
+}
+
 cudaGraphExec_t record(gpu *device, void (*enqueue)(void *), void *context) {
     if (!check(device, cudaStreamBeginCapture(device->stream, cudaStreamCaptureModeThreadLocal), "recording a graph")) {
         return nullptr;
@@ -49,7 +76,7 @@ cudaGraphExec_t record(gpu *device, void (*enqueue)(void *), void *context) {
     cudaGraphExec_t ready = nullptr;
     check(device, cudaStreamEndCapture(device->stream, &graph), "recording a graph");
     if (device->failure == TS_OK) {
-        check(device, cudaGraphInstantiateWithFlags(&ready, graph, 0), "preparing a graph");
+        check(device, prepare_making_room(device, graph, &ready), "preparing a graph");
     }
     if (graph != nullptr) {
         cudaGraphDestroy(graph);

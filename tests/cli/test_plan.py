@@ -75,7 +75,8 @@ def test_the_table_gives_the_same_figures(kimi_config):
         figures = [f"{rank[part] / 1e9:.3f}" for part in (*PARTS, "total_bytes")]
         assert ["rank", str(index), *figures] in [line.split() for line in text.splitlines()]
     assert f"room for {seven['kv_tokens']} tokens" in text and "70272 bytes a token" in text
-    assert re.search(r"does not fit: .* \d+\.\d+ GB short.*with 7 ranks", table(kimi_config, "--ranks=5"), re.S)
+    short = re.search(r"does not fit: .* ([\d.]+) GB short.*with 7 ranks", table(kimi_config, "--ranks=5"), re.S)
+    assert float(short[1]) * 1e9 == pytest.approx(plan(kimi_config, "--ranks=5")["missing_bytes"], rel=0.005)
 
 
 def test_a_drafter_gets_a_device_and_its_fc_goes_to_the_ranks(kimi_config):
