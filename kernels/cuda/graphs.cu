@@ -45,7 +45,10 @@ cudaError_t prepare(gpu *device, cudaGraph_t graph, cudaGraphExec_t *ready) {
     cudaError_t result = cudaGraphInstantiateWithFlags(ready, graph, 0);
     if (result != cudaSuccess) {
         *ready = nullptr;
-    } else if ((result = cudaGraphUpload(*ready, device->stream)) != cudaSuccess) {
+        return result;
+    }
+    result = cudaGraphUpload(*ready, device->stream);
+    if (result != cudaSuccess) {
         cudaGraphExecDestroy(*ready);
         *ready = nullptr;
     }
