@@ -13,6 +13,7 @@ ts_placement ts_place_services(const ts_engine_options *settings, int gpus, cons
         return (ts_placement){.verifier_gpu = settings->gpu + 1};
     }
     int cache_tokens = settings->cache_tokens > 0 ? settings->cache_tokens : MODEST_CACHE_TOKENS;
-    size_t bytes = ts_memory_total_bytes(draft, cache_tokens) + (gpus > 0 ? ts_gpu_runtime_bytes(1) : 0);
+    size_t bytes =
+        ts_memory_total_bytes(draft, cache_tokens) + ts_runtime_bytes(gpus > 0 ? TS_DEVICE_CUDA : TS_DEVICE_CPU, 1);
     return (ts_placement){settings->gpu, bytes};
 }

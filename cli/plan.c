@@ -58,7 +58,7 @@ static ts_status ask_gpu_for_memory(plan_options *options) {
         return TS_FAIL(TS_INVALID, "--gpu-memory is needed where no GPU answers: %s", ts_error_message());
     }
     /* This process's own runtime has already been taken from what is free. */
-    options->device_bytes = ts_device_free_bytes(gpu) + ts_gpu_runtime_bytes(1);
+    options->device_bytes = ts_device_free_bytes(gpu) + ts_runtime_bytes(TS_DEVICE_CUDA, 1);
     ts_device_destroy(gpu);
     return TS_OK;
 }

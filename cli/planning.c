@@ -50,7 +50,7 @@ ts_status ts_plan_drafter(const ts_planner *planner, int named_tokens, ts_servic
 }
 
 void ts_plan_fit(const ts_planner *planner, size_t device_bytes, ts_service_plan *plan) {
-    size_t runtime = planner->device.kind == TS_DEVICE_CUDA ? ts_gpu_runtime_bytes(plan->count) : 0;
+    size_t runtime = ts_runtime_bytes(planner->device.kind, plan->count);
     size_t available = device_bytes > runtime ? device_bytes - runtime : 0;
     int wanted = planner->settings->cache_tokens;
     plan->kv_tokens = plan->cache_tokens = TS_MAX_CACHE_TOKENS;

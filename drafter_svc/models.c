@@ -12,7 +12,7 @@ static ts_status plan_and_load(const ts_engine_options *options, ts_dflash_setup
     setup->limits = ts_dflash_limits(ts_engine_options_dtype(options, info->natural_dtype));
     ts_memory_plan plan;
     TS_TRY(ts_dflash_plan(&device, setup, &plan));
-    size_t runtime = info->kind == TS_DEVICE_CUDA ? ts_gpu_runtime_bytes(1) : 0;
+    size_t runtime = ts_runtime_bytes(info->kind, 1);
     size_t available = ts_engine_options_available(options, ts_device_free_bytes(out->device), runtime);
     TS_TRY(ts_memory_choose_cache(&plan, available, options->cache_tokens, &setup->limits.cache_tokens));
     *progress = ts_progress_start();

@@ -9,8 +9,8 @@ enum {
     GRAPH_BYTES_A_LAYER = 2 << 20, /* room for a few graphs; older ones give way when it runs out */
 };
 
-size_t ts_gpu_runtime_bytes(int ranks) {
-    return (size_t)CONTEXT_BYTES + (ranks > 1 ? NCCL_BYTES : 0);
+size_t ts_runtime_bytes(ts_device_kind kind, int ranks) {
+    return kind == TS_DEVICE_CUDA ? (size_t)CONTEXT_BYTES + (ranks > 1 ? NCCL_BYTES : 0) : 0;
 }
 
 size_t ts_memory_total_bytes(const ts_memory_plan *plan, int cache_tokens) {

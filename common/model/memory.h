@@ -16,8 +16,8 @@ enum {
 };
 
 /* What CUDA, and with several ranks NCCL, take of a GPU's memory before anything is loaded. For planning from a card's
- * size: a running service reads its free memory instead. */
-size_t ts_gpu_runtime_bytes(int ranks);
+ * size: a running service reads its free memory instead. It is 0 for a CPU. */
+size_t ts_runtime_bytes(ts_device_kind kind, int ranks);
 
 /* The tokens of cache, in whole pages, that fit in `available` bytes beside the rest of the plan; 0 if none do. */
 int ts_memory_tokens_that_fit(const ts_memory_plan *plan, size_t available);

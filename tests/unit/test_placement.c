@@ -26,7 +26,7 @@ static void on_a_shared_device_the_verifier_leaves_room(void **state) {
     size_t needed = ts_memory_total_bytes(&DRAFT, 640);
     ts_placement placed = ts_place_services(&settings, 8, &DRAFT);
     assert_int_equal(placed.verifier_gpu, 6);
-    assert_int_equal(placed.keep_free_bytes, needed + ts_gpu_runtime_bytes(1));
+    assert_int_equal(placed.keep_free_bytes, needed + ts_runtime_bytes(TS_DEVICE_CUDA, 1));
     assert_int_equal(ts_place_services(&settings, 0, &DRAFT).keep_free_bytes, needed);
 
     settings.cache_tokens = 0;

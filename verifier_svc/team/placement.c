@@ -74,7 +74,7 @@ ts_membership ts_placement_membership(const ts_place *places, int ranks) {
 }
 
 ts_memory_report ts_memory_report_of(ts_device *device, const ts_engine_options *engine, const ts_memory_plan *plan) {
-    size_t runtime = ts_device_describe(device)->kind == TS_DEVICE_CUDA ? ts_gpu_runtime_bytes(engine->ranks) : 0;
+    size_t runtime = ts_runtime_bytes(ts_device_describe(device)->kind, engine->ranks);
     return (ts_memory_report){.plan = *plan,
                               .free_bytes = ts_device_free_bytes(device),
                               .limit_bytes = ts_engine_options_available(engine, SIZE_MAX, runtime)};
