@@ -1,6 +1,7 @@
 #include "cli/child.h"
 
 #include "cli/process.h"
+#include "common/base/forks.h"
 #include "common/formats/file.h"
 #include "kernels/clock.h"
 
@@ -9,13 +10,11 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum {
     POLL_MILLISECONDS = 50,
-    REAP_MILLISECONDS = 2,
     STOP_SECONDS = 10,
     EXIT_CANNOT_RUN = 127,
 };
@@ -38,8 +37,7 @@ static _Noreturn void become_child(const char *path, char *const *arguments, int
      * be able to log to that terminal. */
     setpgid(0, 0);
     signal(SIGTTOU, SIG_IGN);
-    /* The parent may have died before the request for a signal took effect. */
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent && dup2(output, STDOUT_FILENO) >= 0) {
+    if (ts_fork_tie_to_parent(parent) && dup2(output, STDOUT_FILENO) >= 0) {
         execv(path, arguments);
     }
     _exit(EXIT_CANNOT_RUN);
@@ -70,18 +68,11 @@ static ts_status spawn(ts_child *child, char *const *arguments) {
 
 /* Returns whether the child ended within `seconds`. */
 static bool reap(ts_child *child, double seconds) {
-    double deadline = ts_clock_seconds() + seconds;
-    while (child->pid != 0) {
-        if (waitpid(child->pid, &child->wait_status, WNOHANG) != 0) {
-            child->pid = 0;
-            close(child->output);
-        } else if (ts_clock_seconds() >= deadline) {
-            return false;
-        } else {
-            poll(NULL, 0, REAP_MILLISECONDS);
-        }
+    if (child->pid != 0 && ts_fork_await(child->pid, 0, ts_clock_seconds() + seconds, &child->wait_status)) {
+        child->pid = 0;
+        close(child->output);
     }
-    return true;
+    return child->pid == 0;
 }
 
 ts_status ts_child_check(ts_child *child, double seconds) {

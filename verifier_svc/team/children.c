@@ -1,19 +1,17 @@
 #include "verifier_svc/team/children.h"
 
+#include "common/base/forks.h"
 #include "kernels/clock.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum {
-    POLL_MILLISECONDS = 2,
     DYING_SECONDS = 10, /* a process that is stuck in a GPU's driver may never go */
 };
 
@@ -34,8 +32,7 @@ static ts_status pair_up(int rank, ts_links *leader_ends, ts_links *child_ends) 
 }
 
 static void become_child(pid_t parent) {
-    /* The parent may have died before the request for a signal took effect. */
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) {
+    if (!ts_fork_tie_to_parent(parent)) {
         _exit(EXIT_FAILURE);
     }
     signal(SIGINT, SIG_IGN);
@@ -81,17 +78,6 @@ ts_status ts_children_start(const ts_team_options *options, ts_links *links, ts_
     return TS_OK;
 }
 
-/* Returns whether the child ended, or was stopped, by the deadline. */
-static bool await(pid_t pid, int flags, double deadline, int *how) {
-    while (waitpid(pid, how, flags | WNOHANG) == 0) {
-        if (ts_clock_seconds() >= deadline) {
-            return false;
-        }
-        poll(NULL, 0, POLL_MILLISECONDS);
-    }
-    return true;
-}
-
 ts_status ts_children_end(ts_children *children, double seconds) {
     ts_status status = TS_OK;
     double deadline = ts_clock_seconds() + seconds;
@@ -101,7 +87,7 @@ ts_status ts_children_end(ts_children *children, double seconds) {
         if (*pid == 0) {
             continue;
         }
-        if (!await(*pid, WUNTRACED, deadline, &how) || WIFSTOPPED(how)) {
+        if (!ts_fork_await(*pid, WUNTRACED, deadline, &how) || WIFSTOPPED(how)) {
             kill(*pid, SIGKILL);
             status = TS_FAIL(TS_UNAVAILABLE, "rank %d did not exit, and was killed", rank);
             continue;
@@ -114,7 +100,7 @@ ts_status ts_children_end(ts_children *children, double seconds) {
     deadline = ts_clock_seconds() + DYING_SECONDS;
     for (int rank = 0; rank < TS_MAX_RANKS; rank++) {
         if (children->of_rank[rank] != 0) {
-            await(children->of_rank[rank], 0, deadline, NULL);
+            ts_fork_await(children->of_rank[rank], 0, deadline, NULL);
         }
     }
     *children = (ts_children){0};
