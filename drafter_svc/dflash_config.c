@@ -1,10 +1,10 @@
 #include "drafter_svc/dflash_config.h"
 
+#include "common/model/projection.h"
 #include "common/model/require.h"
 #include "kernels/arithmetic.h"
 #include "kernels/ops.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,7 +21,7 @@ static ts_json_fields holder(sections config, const char *key) {
     return ts_json_get(config.inner, key) != NULL ? config.inner : config.top;
 }
 
-/* Every key of "dflash_config" that this file reads. A wrong drafter raises no error and only lowers acceptance, so any
+/* Every key of "dflash_config" that is read. A wrong drafter raises no error and only lowers acceptance, so any
  * other is refused. */
 static const char *const KNOWN_KEYS[] = {
     "attention_bias",    "attention_mode",  "attention_sink_bias",     "attention_value_scale",
@@ -92,23 +92,6 @@ static void match_target(sections config, const ts_target_config *target, int na
     require_match(holder(config, "num_target_layers"), "num_target_layers", target->layers);
 }
 
-static void read_taps(sections config, int target_layers, ts_dflash_config *out) {
-    ts_json_fields fields = holder(config, "target_layer_ids");
-    ts_taps *taps = &out->taps;
-    taps->count = ts_json_ints(fields, "target_layer_ids", 0, INT32_MAX, taps->layers, TS_MAX_TAPS);
-    if (taps->count == 0) {
-        /* The earliest checkpoints leave the list out, and spread one tap for each of their own layers. */
-        taps->count = out->layers;
-        for (int i = 0; i < ts_min(taps->count, TS_MAX_TAPS); i++) {
-            taps->layers[i] =
-                taps->count == 1 ? target_layers / 2 : (int)rint(1.0 + i * (target_layers - 4.0) / (taps->count - 1));
-        }
-    }
-    if (*fields.status == TS_OK && ts_taps_check(taps, target_layers) != TS_OK) {
-        ts_json_refuse(fields, TS_MISMATCH, "target_layer_ids: %s", ts_error_message());
-    }
-}
-
 static bool slides_by_type(ts_json_fields top, int layer, int layers) {
     const json_t *types = ts_json_get(top, "layer_types");
     if (types == NULL) {
@@ -171,7 +154,7 @@ ts_status ts_dflash_config_read(const ts_checkpoint *checkpoint, const ts_target
     out->norm_epsilon = (float)ts_json_number_or(top, "rms_norm_eps", 0.0, 1.0, 1e-6);
     bool is_neox = ts_json_bool_or(holder(config, "is_neox_style"), "is_neox_style", true);
     out->rope = ts_rope_config_read(top, out->head_width, !is_neox);
-    read_taps(config, target->layers, out);
+    out->taps = ts_projection_read_taps(top, target->layers);
     read_visibility(config, out);
     return status;
 }

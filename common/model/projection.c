@@ -2,6 +2,7 @@
 
 #include "kernels/arithmetic.h"
 
+#include <math.h>
 #include <openssl/evp.h>
 #include <stdio.h>
 
@@ -31,17 +32,32 @@ static ts_status find_fc(ts_checkpoint *drafter, int hidden, ts_tensor *fc, int 
     return TS_OK;
 }
 
+ts_taps ts_projection_read_taps(ts_json_fields top, int target_layers) {
+    ts_json_fields inner = ts_json_child(top, "dflash_config");
+    ts_json_fields fields = ts_json_get(inner, "target_layer_ids") != NULL ? inner : top;
+    ts_taps taps = {0};
+    taps.count = ts_json_ints(fields, "target_layer_ids", 0, INT32_MAX, taps.layers, TS_MAX_TAPS);
+    if (taps.count == 0) {
+        /* The earliest checkpoints leave the list out, and spread one tap for each of their own layers. */
+        taps.count = ts_json_int(top, "num_hidden_layers", 1, INT32_MAX);
+        for (int i = 0; i < ts_min(taps.count, TS_MAX_TAPS); i++) {
+            taps.layers[i] =
+                taps.count == 1 ? target_layers / 2 : (int)rint(1.0 + i * (target_layers - 4.0) / (taps.count - 1));
+        }
+    }
+    if (*fields.status == TS_OK && ts_taps_check(&taps, target_layers) != TS_OK) {
+        ts_json_refuse(fields, TS_MISMATCH, "target_layer_ids: %s", ts_error_message());
+    }
+    return taps;
+}
+
 ts_status ts_projection_taps(ts_checkpoint *drafter, const ts_target_config *target, int *taps) {
     ts_tensor fc;
     if (!ts_checkpoint_is_config_only(drafter)) {
         return find_fc(drafter, target->hidden, &fc, taps);
     }
     ts_status status = TS_OK;
-    ts_json_fields top = ts_checkpoint_config(drafter, &status);
-    int layers[TS_MAX_TAPS];
-    *taps = ts_json_ints(ts_json_child(top, "dflash_config"), "target_layer_ids", 0, INT32_MAX, layers, TS_MAX_TAPS);
-    *taps = *taps > 0 ? *taps : ts_json_ints(top, "target_layer_ids", 0, INT32_MAX, layers, TS_MAX_TAPS);
-    *taps = *taps > 0 ? *taps : ts_json_int(top, "num_hidden_layers", 1, TS_MAX_TAPS);
+    *taps = ts_projection_read_taps(ts_checkpoint_config(drafter, &status), target->layers).count;
     return status;
 }
 

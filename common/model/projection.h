@@ -9,6 +9,9 @@ typedef struct ts_projection_identity {
     char fingerprint[TS_FINGERPRINT_BYTES];
 } ts_projection_identity;
 
+/* The layers that `fc` joins, from the top of a drafter's config, checked against a target of `target_layers`. */
+ts_taps ts_projection_read_taps(ts_json_fields top, int target_layers);
+
 /* How many taps the drafter's `fc` takes. The checkpoint may be from ts_checkpoint_open_config. */
 ts_status ts_projection_taps(ts_checkpoint *drafter, const ts_target_config *target, int *taps);
 
