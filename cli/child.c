@@ -113,17 +113,21 @@ static ts_status read_line(ts_child *child, ts_child *needed, char line[TS_CHILD
     return TS_FAIL(TS_CANCELLED, "interrupted");
 }
 
+ts_status ts_child_await(ts_child *child, const char *prefix, ts_child *needed, char rest[TS_CHILD_LINE_BYTES]) {
+    /* A library in the child may print lines of its own first. */
+    char line[TS_CHILD_LINE_BYTES];
+    size_t skipped = strlen(prefix);
+    do {
+        TS_TRY(read_line(child, needed, line));
+    } while (strncmp(line, prefix, skipped) != 0);
+    memcpy(rest, line + skipped, strlen(line + skipped) + 1);
+    return TS_OK;
+}
+
 ts_status ts_child_start(ts_child *child, char *const *arguments, ts_child *needed) {
     *child = (ts_child){.program = arguments[0]};
     TS_TRY(spawn(child, arguments));
-    /* A library in the child may print lines of its own first. */
-    char line[TS_CHILD_LINE_BYTES];
-    size_t prefix = strlen(TS_LISTENING_PREFIX);
-    do {
-        TS_TRY(read_line(child, needed, line));
-    } while (strncmp(line, TS_LISTENING_PREFIX, prefix) != 0);
-    memcpy(child->address, line + prefix, strlen(line + prefix) + 1);
-    return TS_OK;
+    return ts_child_await(child, TS_LISTENING_PREFIX, needed, child->address);
 }
 
 bool ts_child_stop(ts_child *child) {
@@ -132,7 +136,7 @@ bool ts_child_stop(ts_child *child) {
     }
     /* One that is still loading has nothing to finish. */
     bool listening = child->address[0] != '\0';
-    kill(child->pid, listening ? SIGTERM : SIGKILL);
+    kill(child->pid, listening ? SIGINT : SIGKILL);
     if (!reap(child, STOP_SECONDS)) {
         kill(child->pid, SIGKILL);
         reap(child, STOP_SECONDS);

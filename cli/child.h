@@ -1,7 +1,8 @@
 /* One service as a child process, which cannot outlive this one. For the main thread only.
  *
  * A service prints one line, "listening on HOST:PORT", on standard output once it is ready. If it cannot start, it logs
- * the cause and exits with code 1. SIGTERM makes it exit with code 0. */
+ * the cause and exits with code 1. SIGTERM makes it finish its calls first, and SIGINT does not; after either it
+ * exits with code 0. */
 #ifndef TS_CLI_CHILD_H
 #define TS_CLI_CHILD_H
 
@@ -30,10 +31,14 @@ typedef struct ts_child {
  * whatever the outcome. */
 ts_status ts_child_start(ts_child *child, char *const *arguments, ts_child *needed);
 
+/* Waits for the child to print a line that starts with `prefix`, and gives the rest of it. Fails as ts_child_start. */
+ts_status ts_child_await(ts_child *child, const char *prefix, ts_child *needed, char rest[TS_CHILD_LINE_BYTES]);
+
 /* Waits up to `seconds` for the child to end, and fails, saying how, if it has. */
 ts_status ts_child_check(ts_child *child, double seconds);
 
-/* Stops the child if it runs. Returns false if it had to be killed, or did not exit with code 0 when asked to. */
+/* Stops the child at once if it runs. Returns false if it had to be killed, or did not exit with code 0 when asked to.
+ */
 bool ts_child_stop(ts_child *child);
 
 #endif

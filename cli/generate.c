@@ -4,6 +4,7 @@
 #include "cli/local_engine.h"
 #include "cli/process.h"
 #include "cli/report.h"
+#include "cli/sampling_options.h"
 #include "common/base/log.h"
 #include "common/rpc/address.h"
 #include "common/rpc/generate_client.h"
@@ -19,10 +20,13 @@ typedef struct generate_options {
     ts_options table;
     ts_engine_options engine;
     const char *server;
+    ts_access access;
+    float timeout; /* seconds; 0 is none */
     const char *prompt, *prompt_file, *prompt_ids;
     int max_tokens;
     float temperature;
     uint64_t seed;
+    ts_sampling_options sampling;
     int budget; /* -1 is auto */
     ts_option_strings stops;
     bool ignore_end_tokens, parse_special, json;
@@ -48,17 +52,21 @@ static void declare_options(generate_options *to) {
         {"stop", "TEXT", "end just before this text; may be repeated", TS_OPTION_STRINGS, .to.strings = &to->stops},
         {"ignore-end-tokens", NULL, "go on past the model's end tokens", TS_OPTION_FLAG,
          .to.flag = &to->ignore_end_tokens},
+        {"timeout", "SECONDS", "give up on a request that takes longer; 0 is never", TS_OPTION_FLOAT,
+         .to.real = &to->timeout, .min = 0, .max = 1e7},
         {"json", NULL, "print one JSON object instead of streaming", TS_OPTION_FLAG, .to.flag = &to->json},
-        {"server", "HOST:PORT", "use a running server instead of the options below", TS_OPTION_STRING,
-         .to.string = &to->server},
     };
     for (size_t i = 0; i < sizeof own / sizeof *own; i++) {
         ts_options_add(&to->table, own[i]);
     }
+    ts_sampling_options_add(&to->table, &to->sampling);
+    ts_access_add_client_options(&to->table, &to->access);
+    ts_options_add(&to->table, (ts_option){"server", "HOST:PORT", "use a running server instead of the options below",
+                                           TS_OPTION_STRING, .to.string = &to->server});
     ts_engine_options_add(&to->table, &to->engine, TS_ROLE_BOTH);
 }
 
-static ts_status check_server(const generate_options *options) {
+static ts_status check_server(generate_options *options) {
     for (int i = 0; i < options->table.count; i++) {
         const ts_option *option = &options->table.table[i];
         if (option->given != NULL && ts_is_engine_option(option->name, TS_ROLE_BOTH) &&
@@ -67,18 +75,23 @@ static ts_status check_server(const generate_options *options) {
         }
     }
     ts_status status = ts_address_check(options->server, NULL);
-    return status == TS_OK ? TS_OK : TS_FAIL(status, "--server: %s", ts_error_message());
+    return status == TS_OK ? ts_access_load(&options->access) : TS_FAIL(status, "--server: %s", ts_error_message());
 }
 
 static ts_status check_options(generate_options *options) {
     if ((options->prompt != NULL) + (options->prompt_file != NULL) + (options->prompt_ids != NULL) != 1) {
         return TS_FAIL(TS_INVALID, "exactly one of --prompt, --prompt-file and --prompt-ids is needed");
     }
+    TS_TRY(ts_sampling_options_finish(&options->sampling));
     if (options->server != NULL) {
         return check_server(options);
     }
     if (options->engine.model == NULL) {
         return TS_FAIL(TS_INVALID, "--model or --server is needed; see --help");
+    }
+    const ts_access *access = &options->access;
+    if (access->ca_file != NULL || access->tls_name != NULL || access->token_file != NULL) {
+        return TS_FAIL(TS_INVALID, "--tls-ca, --tls-name and --token-file need --server");
     }
     return ts_engine_options_check(&options->engine);
 }
@@ -95,8 +108,13 @@ static ts_status read_prompt(const generate_options *options, ts_buffer *prompt)
     return status == TS_OK ? TS_OK : TS_FAIL(status, "--prompt-ids: %s", ts_error_message());
 }
 
-static ts_status call(const char *address, const generate_options *options, const ts_buffer *prompt,
-                      ts_report_style style) {
+static ts_status watch_services(void *engine) {
+    return ts_local_engine_check(engine, 0);
+}
+
+/* `own` is NULL for --server. */
+static ts_status call(const char *address, ts_local_engine *own, const generate_options *options,
+                      const ts_buffer *prompt, ts_report_style style) {
     ts_rpc_text stops[TS_MAX_OPTION_REPEATS];
     for (int i = 0; i < options->stops.count; i++) {
         stops[i] = (ts_rpc_text){options->stops.values[i], strlen(options->stops.values[i])};
@@ -110,7 +128,8 @@ static ts_status call(const char *address, const generate_options *options, cons
                                    .stops = stops,
                                    .stop_count = (size_t)options->stops.count,
                                    .ignore_end_tokens = options->ignore_end_tokens,
-                                   .parse_special = options->parse_special};
+                                   .parse_special = options->parse_special,
+                                   .rules = options->sampling.rules};
     if (request.has_text) {
         request.text = (ts_rpc_text){prompt->data, prompt->bytes};
     } else {
@@ -118,9 +137,13 @@ static ts_status call(const char *address, const generate_options *options, cons
         request.token_count = prompt->bytes / sizeof(int32_t);
     }
     ts_report report = {.style = options->json ? TS_REPORT_JSON : style};
-    ts_generate_listener listener = {
-        .on_response = ts_report_response, .context = &report, .cancel = &ts_process_signal};
-    ts_status status = ts_generate_call(address, &request, &listener);
+    ts_generate_listener listener = {.on_response = ts_report_response,
+                                     .context = &report,
+                                     .cancel = &ts_process_signal,
+                                     .watch = own != NULL ? watch_services : NULL,
+                                     .watched = own};
+    ts_client_target target = {.address = address, .access = &options->access, .timeout = options->timeout};
+    ts_status status = ts_generate_call_target(&target, &request, &listener);
     ts_report_close(&report);
     return status;
 }
@@ -129,7 +152,8 @@ static ts_status call_own_services(const generate_options *options, const ts_buf
     ts_local_engine engine;
     ts_status status = ts_local_engine_start(&engine, &options->table, &options->engine, TS_ANY_LOOPBACK_PORT);
     if (status == TS_OK) {
-        status = call(engine.drafter.address, options, prompt, engine.has_tokenizer ? TS_REPORT_TEXT : TS_REPORT_IDS);
+        status = call(engine.drafter.address, &engine, options, prompt,
+                      engine.has_tokenizer ? TS_REPORT_TEXT : TS_REPORT_IDS);
         if (status == TS_UNAVAILABLE) {
             /* If a service died, that replaces the message about the broken connection. */
             (void)ts_local_engine_check(&engine, DEATH_NOTICE_SECONDS);
@@ -145,7 +169,7 @@ static ts_status generate(const generate_options *options, const ts_buffer *prom
     }
     /* A server that takes text has a tokenizer, and so does one that takes stop strings. */
     bool has_tokenizer = options->prompt_ids == NULL || options->stops.count > 0;
-    return call(options->server, options, prompt, has_tokenizer ? TS_REPORT_TEXT : TS_REPORT_TEXT_OR_IDS);
+    return call(options->server, NULL, options, prompt, has_tokenizer ? TS_REPORT_TEXT : TS_REPORT_TEXT_OR_IDS);
 }
 
 int ts_command_generate(int argc, char **argv) {
@@ -163,6 +187,7 @@ int ts_command_generate(int argc, char **argv) {
         exit_code = ts_process_exit_code(generate(&options, &prompt));
     }
     ts_buffer_free(&prompt);
+    ts_access_unload(&options.access);
     ts_process_obey_signal();
     return exit_code;
 }

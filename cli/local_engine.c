@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum {
-    MAX_WORDS = 2 * TS_MAX_OPTIONS + 8,
+    MAX_WORDS = 2 * TS_MAX_OPTIONS + 16,
     WORD_BYTES = 64,
 };
 
@@ -41,12 +41,21 @@ static void add_number(command_line *line, const char *name, size_t value) {
     add_option(line, name, text);
 }
 
-static void begin_command(command_line *line, const char *program, const ts_options *options, ts_engine_role role) {
+void ts_service_words_add(ts_service_words *words, const char *name, const char *value) {
+    words->names[words->count] = name;
+    words->values[words->count++] = value;
+}
+
+static void begin_command(command_line *line, const char *program, const ts_options *options, ts_engine_role role,
+                          const ts_service_words *more) {
     *line = (command_line){.count = 1, .words = {(char *)program}};
     for (const ts_option *option = options->table; option < options->table + options->count; option++) {
         if (option->given != NULL && ts_is_engine_option(option->name, role)) {
             add_option(line, option->name, option->kind == TS_OPTION_FLAG ? NULL : option->given);
         }
+    }
+    for (int i = 0; i < more->count; i++) {
+        add_option(line, more->names[i], more->values[i]);
     }
 }
 
@@ -86,13 +95,14 @@ static ts_status place(const ts_engine_options *settings, bool *has_tokenizer, t
     return TS_OK;
 }
 
-ts_status ts_local_engine_start(ts_local_engine *engine, const ts_options *options, const ts_engine_options *settings,
-                                const char *listen) {
+ts_status ts_local_engine_start_with(ts_local_engine *engine, const ts_options *options,
+                                     const ts_engine_options *settings, const ts_service_words *verifier,
+                                     const ts_service_words *drafter) {
     *engine = (ts_local_engine){0};
     ts_placement placement;
     TS_TRY(place(settings, &engine->has_tokenizer, &placement));
     command_line line;
-    begin_command(&line, "treespec-verifier", options, TS_ROLE_VERIFIER);
+    begin_command(&line, "treespec-verifier", options, TS_ROLE_VERIFIER, verifier);
     add_number(&line, "gpu", (size_t)placement.verifier_gpu); /* the last value wins */
     if (placement.keep_free_bytes > 0) {
         add_number(&line, "keep-free", placement.keep_free_bytes);
@@ -100,10 +110,16 @@ ts_status ts_local_engine_start(ts_local_engine *engine, const ts_options *optio
     add_option(&line, "listen", TS_ANY_LOOPBACK_PORT);
     TS_TRY(ts_child_start(&engine->verifier, line.words, NULL));
 
-    begin_command(&line, "treespec-drafter", options, TS_ROLE_DRAFTER);
+    begin_command(&line, "treespec-drafter", options, TS_ROLE_DRAFTER, drafter);
     add_option(&line, "verifier", engine->verifier.address);
-    add_option(&line, "listen", listen);
     return ts_child_start(&engine->drafter, line.words, &engine->verifier);
+}
+
+ts_status ts_local_engine_start(ts_local_engine *engine, const ts_options *options, const ts_engine_options *settings,
+                                const char *listen) {
+    ts_service_words drafter = {0};
+    ts_service_words_add(&drafter, "listen", listen);
+    return ts_local_engine_start_with(engine, options, settings, &(ts_service_words){0}, &drafter);
 }
 
 ts_status ts_local_engine_check(ts_local_engine *engine, double seconds) {

@@ -19,10 +19,23 @@ typedef struct ts_local_engine {
 ts_status ts_local_engine_start(ts_local_engine *engine, const ts_options *options, const ts_engine_options *settings,
                                 const char *listen);
 
+/* More options for one service. Names and values are borrowed, and a flag's value is NULL. */
+typedef struct ts_service_words {
+    int count;
+    const char *names[TS_MAX_OPTIONS], *values[TS_MAX_OPTIONS];
+} ts_service_words;
+
+void ts_service_words_add(ts_service_words *words, const char *name, const char *value);
+
+/* ts_local_engine_start, with more options for each service. The drafter's say where it listens. */
+ts_status ts_local_engine_start_with(ts_local_engine *engine, const ts_options *options,
+                                     const ts_engine_options *settings, const ts_service_words *verifier,
+                                     const ts_service_words *drafter);
+
 /* Waits about `seconds` for either service to end, and fails, saying how, if one has. */
 ts_status ts_local_engine_check(ts_local_engine *engine, double seconds);
 
-/* Stops both. Returns `outcome` if that is a failure, and otherwise whether they stopped cleanly. */
+/* Stops both at once. Returns `outcome` if that is a failure, and otherwise whether they stopped cleanly. */
 ts_status ts_local_engine_stop(ts_local_engine *engine, ts_status outcome);
 
 /* Whether a program in that role takes --`name` as one of its engine options. */

@@ -6,14 +6,9 @@
 
 #include <string.h>
 
-static const struct {
-    const char *name;
-    int (*run)(int argc, char **argv);
-} COMMANDS[] = {
-    {"generate", ts_command_generate},
-    {"plan", ts_command_plan},
-    {"serve", ts_command_serve},
-    {"tokenize", ts_command_tokenize},
+static const ts_command COMMANDS[] = {
+    {"bench", ts_command_bench}, {"generate", ts_command_generate}, {"plan", ts_command_plan},
+    {"serve", ts_command_serve}, {"tokenize", ts_command_tokenize}, {NULL, NULL},
 };
 
 static const char ABOUT[] = "Serves a language model faster, with a tree of drafts, without changing a token.\n\n"
@@ -21,24 +16,30 @@ static const char ABOUT[] = "Serves a language model faster, with a tree of draf
                             "  generate   continue a prompt\n"
                             "  serve      serve a model over gRPC\n"
                             "  plan       say whether a model fits the GPUs\n"
-                            "  tokenize   turn text into token ids";
+                            "  tokenize   turn text into token ids\n"
+                            "  bench      time the kernels, a model's step, or the services under load";
+
+int ts_command_choose(const ts_command *commands, const char *noun, const char *names, ts_options *options, int argc,
+                      char **argv) {
+    if (argc > 1 && argv[1][0] != '-') {
+        for (const ts_command *command = commands; command->name != NULL; command++) {
+            if (strcmp(argv[1], command->name) == 0) {
+                return command->run(argc - 1, argv + 1);
+            }
+        }
+        ts_error_set("unknown %s '%s'; see --help", noun, argv[1]);
+    } else {
+        int exit_code;
+        if (!ts_options_read(options, argc, argv, &exit_code)) {
+            return exit_code;
+        }
+        ts_error_set("a %s is needed: %s; see --help", noun, names);
+    }
+    return ts_process_usage_error();
+}
 
 int main(int argc, char **argv) {
     ts_log_setup("treespec", false);
-    if (argc > 1 && argv[1][0] != '-') {
-        for (size_t i = 0; i < sizeof COMMANDS / sizeof *COMMANDS; i++) {
-            if (strcmp(argv[1], COMMANDS[i].name) == 0) {
-                return COMMANDS[i].run(argc - 1, argv + 1);
-            }
-        }
-        ts_error_set("unknown command '%s'; see --help", argv[1]);
-    } else {
-        ts_options options = {.usage = "treespec COMMAND [options]", .about = ABOUT};
-        int exit_code;
-        if (!ts_options_read(&options, argc, argv, &exit_code)) {
-            return exit_code;
-        }
-        ts_error_set("a command is needed: generate, serve, plan or tokenize; see --help");
-    }
-    return ts_process_usage_error();
+    ts_options options = {.usage = "treespec COMMAND [options]", .about = ABOUT};
+    return ts_command_choose(COMMANDS, "command", "generate, serve, plan, tokenize or bench", &options, argc, argv);
 }

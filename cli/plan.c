@@ -20,7 +20,8 @@ typedef struct plan_options {
 
 /* Those that change a plan. */
 static void add_engine_options(plan_options *to) {
-    static const char *const NAMES[] = {"drafter", "ranks", "dtype", "gpu", "cache-tokens", "portable-kernels"};
+    static const char *const NAMES[] = {"drafter", "drafter-bits", "ranks",           "dtype",
+                                        "gpu",     "cache-tokens", "portable-kernels"};
     ts_options all = {0};
     ts_engine_options_add(&all, &to->engine, TS_ROLE_BOTH);
     for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {

@@ -45,7 +45,8 @@ ts_status ts_plan_drafter(const ts_planner *planner, int named_tokens, ts_servic
                              .config = &config,
                              .target = planner->target,
                              .target_config = &planner->config,
-                             .limits = ts_dflash_limits(planner->dtype)};
+                             .limits = ts_dflash_limits(planner->dtype),
+                             .weight_bits = ts_engine_options_drafter_bits(planner->settings, planner->dtype)};
     return ts_dflash_plan(&planner->device, &setup, &out->devices[0].model);
 }
 

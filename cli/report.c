@@ -25,24 +25,49 @@ static json_t *integer_list(const int32_t *values, size_t count) {
 }
 
 /* JSON has no NaN or infinity. */
+static json_t *real_or_null(float value) {
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
 static json_t *real_list(const float *values, size_t count) {
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++) {
-        list = ts_json_appended(list, isfinite(values[i]) ? json_real(values[i]) : json_null());
+        list = ts_json_appended(list, real_or_null(values[i]));
     }
     return list;
 }
 
+/* For each token, a list of the most probable ones at its position; empty if none were asked for. */
+static json_t *top_lists(const ts_report *report) {
+    const int32_t *tokens = report->top_token_ids.data;
+    const float *logprobs = report->top_logprobs.data;
+    json_t *lists = json_array();
+    for (size_t first = 0; first < report->top_token_ids.bytes / sizeof *tokens; first += report->top_count) {
+        json_t *list = json_array();
+        for (size_t i = first; i < first + report->top_count; i++) {
+            list = ts_json_appended(list,
+                                    json_pack("{si so}", "token_id", tokens[i], "logprob", real_or_null(logprobs[i])));
+        }
+        lists = ts_json_appended(lists, list);
+    }
+    return lists;
+}
+
 static ts_status print_json(const ts_report *report, const ts_generate_finish *finish) {
     // clang-format off
-    json_t *object = json_pack("{so so ss% ss so sf so}",
+    json_t *object = json_pack("{so so ss% ss so sf so so sI sI sI sI}",
         "prompt_ids", integer_list(report->prompt_ids.data, report->prompt_ids.bytes / sizeof(int32_t)),
         "token_ids", integer_list(report->token_ids.data, report->token_ids.bytes / sizeof(int32_t)),
         "text", report->text.data, report->text.bytes,
         "finish_reason", finish->stopped ? "stop" : "length",
         "accept_lengths", integer_list((const int32_t *)finish->accept_lengths, finish->rounds),
         "tokens_per_second", tokens_per_second(finish),
-        "logprobs", real_list(report->logprobs.data, report->logprobs.bytes / sizeof(float)));
+        "logprobs", real_list(report->logprobs.data, report->logprobs.bytes / sizeof(float)),
+        "top_logprobs", top_lists(report),
+        "cached_tokens", (json_int_t)finish->cached_tokens,
+        "draft_nodes", (json_int_t)finish->draft_nodes,
+        "preemptions", (json_int_t)finish->preemptions,
+        "failovers", (json_int_t)finish->failovers);
     // clang-format on
     return ts_json_print(object);
 }
@@ -83,6 +108,20 @@ static ts_status stream(ts_report *report, const ts_generate_response *response)
     return ts_process_write(response->text.data, response->text.bytes);
 }
 
+static ts_status keep_top_tokens(ts_report *report, const ts_generate_response *response) {
+    size_t count = response->token_count * response->top_count;
+    if (count == 0) {
+        return TS_OK;
+    }
+    if (report->top_count != 0 && report->top_count != response->top_count) {
+        return TS_FAIL(TS_INTERNAL, "the server sent %zu top log-probabilities a token, and then %zu",
+                       report->top_count, response->top_count);
+    }
+    report->top_count = response->top_count;
+    TS_TRY(ts_buffer_append(&report->top_token_ids, response->top_token_ids, count * sizeof(int32_t)));
+    return ts_buffer_append(&report->top_logprobs, response->top_logprobs, count * sizeof(float));
+}
+
 ts_status ts_report_response(void *context, const ts_generate_response *response) {
     ts_report *report = context;
     TS_TRY(ts_buffer_append(&report->prompt_ids, response->prompt_ids, response->prompt_count * sizeof(int32_t)));
@@ -90,6 +129,7 @@ ts_status ts_report_response(void *context, const ts_generate_response *response
     TS_TRY(ts_buffer_append(&report->logprobs, response->logprobs, response->token_count * sizeof(float)));
     TS_TRY(ts_buffer_append(&report->text, response->text.data, response->text.bytes));
     if (report->style == TS_REPORT_JSON) {
+        TS_TRY(keep_top_tokens(report, response));
         return response->finished ? print_json(report, &response->finish) : TS_OK;
     }
     TS_TRY(stream(report, response));
@@ -106,4 +146,6 @@ void ts_report_close(ts_report *report) {
     ts_buffer_free(&report->token_ids);
     ts_buffer_free(&report->logprobs);
     ts_buffer_free(&report->text);
+    ts_buffer_free(&report->top_token_ids);
+    ts_buffer_free(&report->top_logprobs);
 }

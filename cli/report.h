@@ -17,7 +17,9 @@ typedef enum ts_report_style {
 typedef struct ts_report {
     ts_report_style style;
     ts_buffer prompt_ids, token_ids, logprobs, text; /* all so far */
-    bool line_open;                                  /* standard output stands in the middle of a line */
+    ts_buffer top_token_ids, top_logprobs;           /* [tokens so far, top_count] */
+    size_t top_count;
+    bool line_open; /* standard output stands in the middle of a line */
 } ts_report;
 
 /* A ts_generate_listener's on_response, whose context is the report. */

@@ -4,49 +4,155 @@
 #include "cli/process.h"
 #include "common/base/log.h"
 #include "common/rpc/address.h"
+#include "common/rpc/server_options.h"
+#include "common/rpc/serving_options.h"
+#include "kernels/clock.h"
+#include "verifier_svc/engine.h"
 
 #include <poll.h>
+#include <string.h>
+
+#define METRICS_PREFIX "metrics on "
 
 enum {
-    WATCH_MILLISECONDS = 100
+    WATCH_MILLISECONDS = 50,
+    EXIT_SECONDS = 10, /* for the drafter to exit once its time to drain is up */
 };
 
-static ts_status announce_and_watch(ts_local_engine *engine) {
-    char line[2 * TS_CHILD_LINE_BYTES];
-    int bytes = snprintf(line, sizeof line, TS_LISTENING_PREFIX "%s\n", engine->drafter.address);
-    TS_TRY(ts_process_write(line, (size_t)bytes));
-    while (ts_process_signal == 0) {
-        TS_TRY(ts_local_engine_check(engine, 0));
-        poll(NULL, 0, WATCH_MILLISECONDS);
+typedef struct serve_options {
+    ts_options table;
+    ts_engine_options engine;
+    ts_serving_options serving;
+    ts_server_options front;
+    const char *verifier_metrics;
+} serve_options;
+
+static void declare_options(serve_options *to) {
+    *to = (serve_options){
+        .serving = {.prefill_chunk = TS_DEFAULT_PREFILL_CHUNK, .max_sequences = TS_DEFAULT_MAX_SEQUENCES}};
+    to->table.usage = "treespec serve --model PATH [options]";
+    to->table.about = "Starts a verifier and a drafter, and serves generation over gRPC until a signal.";
+    ts_engine_options_add(&to->table, &to->engine, TS_ROLE_BOTH);
+    ts_serving_options_add(&to->table, &to->serving, TS_ROLE_BOTH);
+    ts_server_options_add(&to->table, &to->front, "127.0.0.1:50051");
+    ts_options_add(&to->table, (ts_option){"verifier-metrics", "HOST:PORT", "where to serve the verifier's metrics",
+                                           TS_OPTION_STRING, .to.string = &to->verifier_metrics});
+}
+
+static ts_status check_address(const char *option, const char *address) {
+    if (address != NULL && ts_address_check(address, NULL) != TS_OK) {
+        return TS_FAIL(TS_INVALID, "--%s: %s", option, ts_error_message());
     }
     return TS_OK;
 }
 
+/* The drafter would find these faults only once the target has loaded. */
+static ts_status check_options(serve_options *options) {
+    TS_TRY(check_address("listen", options->front.listen));
+    TS_TRY(check_address("metrics", options->front.metrics));
+    TS_TRY(check_address("verifier-metrics", options->verifier_metrics));
+    ts_status status = ts_access_load(&options->front.access);
+    ts_access_unload(&options->front.access);
+    return status == TS_OK ? ts_engine_options_check(&options->engine) : status;
+}
+
+/* Adds those of the options in `taken` that this command was given. */
+static void pass_on(serve_options *options, const ts_options *taken, ts_service_words *to) {
+    for (const ts_option *each = taken->table; each < taken->table + taken->count; each++) {
+        const ts_option *own = ts_options_find(&options->table, each->name, strlen(each->name));
+        if (own->given != NULL) {
+            ts_service_words_add(to, own->name, own->kind == TS_OPTION_FLAG ? NULL : own->given);
+        }
+    }
+}
+
+static void instruct_drafter(serve_options *options, ts_service_words *to) {
+    ts_options taken = {0};
+    ts_serving_options_add(&taken, &(ts_serving_options){0}, TS_ROLE_DRAFTER);
+    ts_server_options_add(&taken, &(ts_server_options){0}, NULL);
+    pass_on(options, &taken, to);
+    if (options->front.access.token_file != NULL) {
+        ts_service_words_add(to, "verifier-token-file", options->front.access.token_file);
+    }
+}
+
+/* Its gRPC port is on loopback, so it needs no TLS; but any user of this machine can reach it, so it needs the token.
+ */
+static void instruct_verifier(serve_options *options, ts_service_words *to) {
+    ts_options taken = {0};
+    ts_serving_options_add(&taken, &(ts_serving_options){0}, TS_ROLE_VERIFIER);
+    pass_on(options, &taken, to);
+    const ts_access *access = &options->front.access;
+    if (access->token_file != NULL) {
+        ts_service_words_add(to, "token-file", access->token_file);
+    }
+    if (options->verifier_metrics != NULL) {
+        ts_service_words_add(to, "metrics", options->verifier_metrics);
+    }
+    if (options->verifier_metrics != NULL && access->cert_file != NULL) {
+        ts_service_words_add(to, "tls-cert", access->cert_file);
+        ts_service_words_add(to, "tls-key", access->key_file);
+        ts_service_words_add(to, "tls-metrics-only", NULL);
+    }
+}
+
+static ts_status print_address(const char *prefix, const char *address) {
+    char line[2 * TS_CHILD_LINE_BYTES];
+    int bytes = snprintf(line, sizeof line, "%s%s\n", prefix, address);
+    return ts_process_write(line, (size_t)bytes);
+}
+
+static ts_status print_metrics_address(const char *prefix, ts_child *service) {
+    char address[TS_CHILD_LINE_BYTES];
+    TS_TRY(ts_child_await(service, METRICS_PREFIX, NULL, address));
+    return print_address(prefix, address);
+}
+
+/* A second signal ends the wait, and so does the verifier's death. Stopping the engine then ends the open calls. */
+static ts_status drain(ts_local_engine *engine, int seconds) {
+    ts_process_signal = 0;
+    kill(engine->drafter.pid, SIGTERM);
+    double deadline = ts_clock_seconds() + seconds + EXIT_SECONDS;
+    while (ts_process_signal == 0 && ts_clock_seconds() < deadline) {
+        ts_status ended = ts_child_check(&engine->drafter, WATCH_MILLISECONDS * 1e-3);
+        if (ended != TS_OK) {
+            return engine->drafter.wait_status == 0 ? TS_OK : ended;
+        }
+        TS_TRY(ts_child_check(&engine->verifier, 0));
+    }
+    return TS_OK;
+}
+
+static ts_status serve(serve_options *options, ts_local_engine *engine) {
+    ts_service_words verifier = {0};
+    ts_service_words drafter = {0};
+    instruct_verifier(options, &verifier);
+    instruct_drafter(options, &drafter);
+    TS_TRY(ts_local_engine_start_with(engine, &options->table, &options->engine, &verifier, &drafter));
+    TS_TRY(print_address(TS_LISTENING_PREFIX, engine->drafter.address));
+    TS_TRY(options->front.metrics != NULL ? print_metrics_address(METRICS_PREFIX, &engine->drafter) : TS_OK);
+    TS_TRY(options->verifier_metrics != NULL ? print_metrics_address("verifier " METRICS_PREFIX, &engine->verifier)
+                                             : TS_OK);
+    while (ts_process_signal == 0) {
+        TS_TRY(ts_local_engine_check(engine, 0));
+        poll(NULL, 0, WATCH_MILLISECONDS);
+    }
+    return ts_process_signal == SIGTERM ? drain(engine, options->serving.drain_seconds) : TS_OK;
+}
+
 int ts_command_serve(int argc, char **argv) {
-    ts_options options = {.usage = "treespec serve --model PATH [options]",
-                          .about = "Starts a verifier and a drafter, and serves generation over gRPC until a signal."};
-    ts_engine_options settings;
-    ts_engine_options_add(&options, &settings, TS_ROLE_BOTH);
-    const char *listen = "127.0.0.1:50051";
-    ts_options_add(&options, (ts_option){"listen", "HOST:PORT", "where clients connect; port 0 picks a free one",
-                                         TS_OPTION_STRING, .to.string = &listen});
+    serve_options options;
+    declare_options(&options);
     int exit_code;
-    if (!ts_options_read(&options, argc, argv, &exit_code)) {
+    if (!ts_options_read(&options.table, argc, argv, &exit_code)) {
         return exit_code;
     }
-    ts_log_setup("treespec", settings.quiet);
-    if (ts_address_check(listen, NULL) != TS_OK) {
-        ts_error_set("--listen: %s", ts_error_message());
-        return ts_process_usage_error();
-    }
-    if (ts_engine_options_check(&settings) != TS_OK) {
+    ts_log_setup("treespec", options.engine.quiet);
+    if (check_options(&options) != TS_OK) {
         return ts_process_usage_error();
     }
     ts_process_catch_signals();
     ts_local_engine engine;
-    ts_status status = ts_local_engine_start(&engine, &options, &settings, listen);
-    if (status == TS_OK) {
-        status = announce_and_watch(&engine);
-    }
+    ts_status status = serve(&options, &engine);
     return ts_process_exit_code(ts_local_engine_stop(&engine, status));
 }

@@ -5,30 +5,32 @@
 #include "common/rpc/verify_messages.h"
 #include "drafter_svc/request.h"
 
+typedef struct ts_batch_entry {
+    ts_request *request;
+    int first_node, nodes; /* of its whole draft, root included */
+    int sent;              /* the leading nodes that go to the verifier */
+} ts_batch_entry;
+
 /* All zeros is an empty one. */
 typedef struct ts_round_batch {
     int count;
-    ts_request *requests[TS_MAX_BATCH_TREES];
-    uint64_t ids[TS_MAX_BATCH_TREES];
-    uint32_t rounds[TS_MAX_BATCH_TREES];
-    int32_t offsets[TS_MAX_BATCH_TREES + 1];
-    ts_buffer tokens, parents;
+    ts_buffer entries;
+    ts_buffer tokens, parents, scores; /* of the drafts */
+    ts_buffer message;                 /* the tensors of the TreeBatch */
+    ts_buffer sleepers;                /* uint64_t: the sequences that drop their features */
+    int sent_nodes;
+    double send_time;
+    bool waited; /* the verifier had other work of this drafter's */
 } ts_round_batch;
 
-/* One request's part of an Acceptance; it points into that. */
-typedef struct ts_path {
-    int length; /* 0 if the verifier gave `error` instead */
-    const int32_t *tokens;
-    const float *logprobs;
-    const void *features; /* NULL if the request skips them */
-    const ts_sequence_error *error;
-} ts_path;
-
-/* Copies the tree. The batch must have room for one more. */
+/* Copies the tree, all of which is to be sent. */
 ts_status ts_round_batch_add(ts_round_batch *batch, ts_request *request, const ts_draft_tree *tree);
 
-/* Points into the batch. */
-ts_tree_batch ts_round_batch_message(const ts_round_batch *batch);
+ts_batch_entry *ts_round_batch_entry(const ts_round_batch *batch, int index);
+ts_draft_tree ts_round_batch_draft(const ts_round_batch *batch, int index);
+
+/* `out` points into the batch. */
+ts_status ts_round_batch_pack(ts_round_batch *batch, ts_tree_batch *out);
 
 /* Gives a path for each tree, or fails if the acceptance is not a sound answer to this batch. */
 ts_status ts_round_batch_match(const ts_round_batch *batch, const ts_acceptance *acceptance, int vocabulary,

@@ -1,5 +1,6 @@
 #include "drafter_svc/dflash.h"
 
+#include "common/model/rule_stage.h"
 #include "drafter_svc/dflash_model.h"
 #include "kernels/arithmetic.h"
 
@@ -48,6 +49,10 @@ struct ts_dflash {
     ts_stage block_stage;
     int32_t *block_tokens; /* in host memory: [max_sequences, block] */
     ts_view logits;
+    ts_sampling_rules *known_rules; /* in host memory: [max_sequences] */
+    ts_rule_stage rules;
+    ts_cutoff *cutoffs;        /* one for each row of the logits */
+    bool any_noise;            /* in the draft in hand */
     int32_t *candidate_tokens; /* [max_sequences, block - 1, k] */
     float *candidate_logprobs;
     char *trees, *host_trees;
@@ -55,12 +60,12 @@ struct ts_dflash {
 };
 
 /* Replays one of the two passes, which its stage tells apart. `details` are what else its operations depend on. */
-static void replay(ts_dflash *dflash, const ts_stage *stage, const int details[2], void (*enqueue)(void *)) {
+static void replay(ts_dflash *dflash, const ts_stage *stage, const int details[4], void (*enqueue)(void *)) {
     struct {
         const ts_stage *stage;
         ts_batch_size size;
-        int details[2];
-    } key = {stage, stage->size, {details[0], details[1]}};
+        int details[4];
+    } key = {stage, stage->size, {details[0], details[1], details[2], details[3]}};
     ts_device_replay(dflash->device, &key, sizeof key, enqueue, dflash);
 }
 
@@ -102,7 +107,7 @@ static ts_status extend_once(ts_dflash *dflash, const ts_context_item *items, in
     ts_device_copy(dflash->device, dflash->features.data, dflash->host_features.data,
                    rows * width * ts_dtype_size(dflash->limits.dtype));
     if (rows <= taken * dflash->config.block) {
-        replay(dflash, &dflash->context_stage, (int[2]){dflash->projected}, enqueue_context);
+        replay(dflash, &dflash->context_stage, (int[4]){dflash->projected}, enqueue_context);
     } else {
         enqueue_context(dflash); /* a piece of a prompt, whose size is unlikely to recur */
     }
@@ -131,6 +136,19 @@ ts_status ts_dflash_extend(ts_dflash *dflash, const ts_context_item *items, int 
     return TS_OK;
 }
 
+/* Makes the logits a guess at what the target will choose, and not only at what it will find probable. */
+static void anticipate_sampling(const ts_dflash *dflash, int rows) {
+    ts_apply_rules_params apply = ts_staged_rules(&dflash->rules, 0, rows);
+    apply.logits = apply.adjusted = dflash->logits.data;
+    if (dflash->rules.needs & TS_NEEDS_RULES) {
+        apply.cutoffs = dflash->cutoffs;
+        ts_op_apply_rules(dflash->device, &apply);
+    }
+    if (dflash->any_noise) {
+        ts_op_blend_noise(dflash->device, &(ts_blend_noise_params){dflash->logits.data, apply.cutoffs, apply.rows});
+    }
+}
+
 static void enqueue_draft(void *context) {
     const ts_dflash *dflash = context;
     ts_device *device = dflash->device;
@@ -141,6 +159,7 @@ static void enqueue_draft(void *context) {
     ts_device_copy(device, dflash->trees, dflash->host_trees, trees.input_bytes);
     ts_op_layout(device, &dflash->block_stage.batch);
     ts_dflash_predict(dflash->model, &dflash->block_stage, &dflash->cache, dflash->logits);
+    anticipate_sampling(dflash, dflash->tree_count * depths);
     ts_op_top_k(device, &(ts_top_k_params){.tokens = dflash->candidate_tokens,
                                            .logprobs = dflash->candidate_logprobs,
                                            .logits = dflash->logits.data,
@@ -159,28 +178,46 @@ static void enqueue_draft(void *context) {
     ts_device_copy(device, dflash->host_trees, dflash->trees, trees.bytes);
 }
 
+/* The drafter's cache holds no token ids, so it cannot count what the penalties would. */
+static ts_sampling_rules known_rules_of(const ts_draft_item *item) {
+    ts_sampling_rules known = item->rules != NULL ? *item->rules : (ts_sampling_rules){0};
+    known.repetition_penalty = known.presence_penalty = known.frequency_penalty = 0;
+    known.top_logprobs = 0;
+    return known;
+}
+
 /* Stages each item's block, and sets the size of the trees. More candidates than a tree's budget change nothing, since
  * a node of rank r comes after its r elder siblings; so one rounded size serves the whole batch. */
 static ts_status stage_blocks(ts_dflash *dflash, const ts_draft_item *items, int count) {
     int block = dflash->config.block;
     int room = 0;
+    dflash->any_noise = false;
     for (int i = 0; i < count; i++) {
         if (items[i].budget < 1 || items[i].budget >= TS_MAX_TREE_NODES || items[i].anchor < 0 ||
             items[i].anchor >= dflash->vocabulary) {
             return TS_FAIL(TS_INVALID, "cannot draft %d nodes after token %d", items[i].budget, items[i].anchor);
         }
-        room = ts_max(room, ts_next_power_of_two(items[i].budget + 1));
+        room = ts_max(room, ts_min(ts_next_power_of_two(items[i].budget) + 1, TS_MAX_TREE_NODES));
         int32_t *tokens = dflash->block_tokens + (size_t)i * block;
         for (int slot = 0; slot < block; slot++) {
             tokens[slot] = slot == 0 ? items[i].anchor : dflash->config.mask_token;
         }
+        dflash->known_rules[i] = known_rules_of(&items[i]);
+        float temperature = dflash->known_rules[i].top_k == 1 ? 0 : items[i].temperature; /* that too is greedy */
+        dflash->any_noise |= temperature > 0;
         /* Slot j predicts the token at its own position, so the anchor's slot needs no logits. */
-        dflash->items[i] =
-            (ts_step_item){.sequence = items[i].sequence, .tokens = tokens, .rows = block, .outputs = block - 1};
+        dflash->items[i] = (ts_step_item){.sequence = items[i].sequence,
+                                          .tokens = tokens,
+                                          .rows = block,
+                                          .outputs = block - 1,
+                                          .temperature = temperature,
+                                          .seed = items[i].seed,
+                                          .rules = &dflash->known_rules[i]};
     }
     dflash->tree_count = count;
     dflash->tree_room = room;
-    return ts_stage_batch(&dflash->block_stage, dflash->items, count);
+    TS_TRY(ts_stage_batch(&dflash->block_stage, dflash->items, count));
+    return ts_stage_rules(&dflash->rules, dflash->items, count);
 }
 
 ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int count, ts_draft_tree *trees) {
@@ -192,7 +229,7 @@ ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int cou
         block.spans[i] = (ts_span){.first_row = i * room, .rows = items[i].budget + 1, .is_tree = 1};
         block.tokens[(size_t)i * room] = items[i].anchor;
     }
-    replay(dflash, &dflash->block_stage, (int[2]){count, room}, enqueue_draft);
+    replay(dflash, &dflash->block_stage, (int[4]){count, room, dflash->rules.needs, dflash->any_noise}, enqueue_draft);
     TS_TRY(ts_device_sync(dflash->device));
     for (int i = 0; i < count; i++) {
         size_t first = (size_t)i * room;
@@ -217,6 +254,8 @@ static void allocate_buffers(ts_dflash *dflash, const ts_model_limits *block_lim
     size_t tree_bytes = sizeof(ts_span) + TS_MAX_TREE_NODES * (2 * sizeof(int32_t) + sizeof(double));
     dflash->block_tokens = ts_arena_alloc_host(arena, block_rows * sizeof(int32_t));
     dflash->logits = ts_arena_view(arena, TS_F32, block_rows, dflash->vocabulary);
+    dflash->known_rules = ts_arena_alloc_host(arena, sequences * sizeof *dflash->known_rules);
+    dflash->cutoffs = ts_arena_alloc(arena, block_rows * sizeof *dflash->cutoffs);
     dflash->candidate_tokens = ts_arena_alloc(arena, block_rows * TS_MAX_TREE_NODES * sizeof(int32_t));
     dflash->candidate_logprobs = ts_arena_alloc(arena, block_rows * TS_MAX_TREE_NODES * sizeof(float));
     dflash->trees = ts_arena_alloc(arena, sequences * tree_bytes);
@@ -227,12 +266,21 @@ ts_model_limits ts_dflash_limits(ts_dtype dtype) {
     return (ts_model_limits){.dtype = dtype, .max_rows = 512, .max_sequences = TS_DRAFT_CALL_SEQUENCES};
 }
 
+static ts_loader loader_of(const ts_dflash *dflash, const ts_dflash_setup *setup, ts_checkpoint *checkpoint) {
+    ts_loader loader = ts_loader_create(checkpoint, dflash->device, dflash->arena, setup->limits.dtype, setup->reading);
+    loader.weight_bits = setup->weight_bits;
+    return loader;
+}
+
 static ts_status load_weights(ts_dflash *dflash, const ts_dflash_setup *setup) {
-    ts_loader loader =
-        ts_loader_create(setup->target, dflash->device, dflash->arena, setup->limits.dtype, setup->reading);
+    int bits = setup->weight_bits;
+    if (bits != 0 && bits != 16 && bits != 8 && bits != 4) {
+        return TS_FAIL(TS_INVALID, "a drafter's weights have 16, 8 or 4 bits, not %d", bits);
+    }
+    ts_loader loader = loader_of(dflash, setup, setup->target);
     ts_vocabulary vocabulary = ts_vocabulary_load(&loader, setup->target_config, (ts_range){0, dflash->vocabulary});
     TS_TRY(ts_loader_finish(&loader));
-    loader = ts_loader_create(setup->drafter, dflash->device, dflash->arena, setup->limits.dtype, setup->reading);
+    loader = loader_of(dflash, setup, setup->drafter);
     return ts_dflash_model_load(&loader, &dflash->config, vocabulary, &dflash->model);
 }
 
@@ -251,8 +299,11 @@ static ts_status load(ts_dflash *dflash, const ts_dflash_setup *setup) {
     allocate_buffers(dflash, &block_limits);
     TS_TRY(
         ts_cache_create(device, dflash->arena, limits, config->layers, ts_dflash_cache_width(config), &dflash->cache));
-    ts_stage_init(&dflash->context_stage, device, dflash->arena, limits, dflash->cache.slots, MIN_CONTEXT_ROWS);
-    ts_stage_init(&dflash->block_stage, device, dflash->arena, &block_limits, dflash->cache.slots, 1);
+    ts_stage_init(&dflash->context_stage, device, dflash->arena, limits, dflash->cache.slots, config->max_context,
+                  MIN_CONTEXT_ROWS);
+    ts_stage_init(&dflash->block_stage, device, dflash->arena, &block_limits, dflash->cache.slots,
+                  config->max_context + config->block, 1);
+    dflash->rules = ts_rule_stage_create(&dflash->block_stage, dflash->arena, dflash->vocabulary);
     dflash->plan = ts_memory_plan_of(device, dflash->arena, weight_bytes, &dflash->cache);
     return ts_device_sync(device);
 }
@@ -301,6 +352,10 @@ void ts_dflash_destroy(ts_dflash *dflash) {
 
 ts_page_pool *ts_dflash_pages(ts_dflash *dflash) {
     return dflash->cache.pool;
+}
+
+void ts_dflash_fill_cache(ts_dflash *dflash, uint64_t seed) {
+    ts_cache_fill_random(dflash->device, &dflash->cache, seed);
 }
 
 ts_status ts_dflash_read_context(ts_dflash *dflash, int rows, float *out) {

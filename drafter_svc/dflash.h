@@ -6,6 +6,7 @@
 #include "common/model/memory.h"
 #include "common/model/pages.h"
 #include "common/model/reading.h"
+#include "common/model/sampling.h"
 #include "drafter_svc/dflash_config.h"
 #include "kernels/device.h"
 
@@ -25,6 +26,10 @@ typedef struct ts_draft_item {
     ts_kv_sequence *sequence; /* not changed */
     int32_t anchor;           /* the token at position sequence->length: chosen by the target, but not yet fed to it */
     int budget;               /* nodes besides the root: from 1 to TS_MAX_TREE_NODES - 1 */
+    /* How the target will choose, so that the drafter can guess with its noise. At 0 the tree is DDTree's. */
+    float temperature;
+    uint64_t seed;
+    const ts_sampling_rules *rules; /* or NULL; the drafter heeds the bias and the cutoffs, but not the penalties */
 } ts_draft_item;
 
 /* In best-first order, so any prefix is the best tree of its size. Valid until the next draft. */
@@ -42,6 +47,7 @@ typedef struct ts_dflash_setup {
     const ts_target_config *target_config;
     ts_model_limits limits;
     ts_reading *reading; /* or NULL; the plan fills it, and the load that follows uses it */
+    int weight_bits;     /* 8 or 4 quantises the matrices and the output head, `fc` always to 8; 0 and 16 do not */
 } ts_dflash_setup;
 
 /* The limits that the service runs with, so that `treespec plan` can use the same. */
@@ -54,11 +60,15 @@ ts_model_limits ts_dflash_limits(ts_dtype dtype);
  * not use limits.cache_tokens. Either checkpoint may be from ts_checkpoint_open_config. */
 ts_status ts_dflash_plan(const ts_device_options *device, const ts_dflash_setup *setup, ts_memory_plan *out);
 
-/* The device must outlive the drafter; the checkpoints and configs need not. */
+/* The device must outlive the drafter; the checkpoints and configs need not. A checkpoint from
+ * ts_checkpoint_open_config gives random weights. */
 ts_status ts_dflash_create(ts_device *device, const ts_dflash_setup *setup, ts_dflash **out);
 void ts_dflash_destroy(ts_dflash *dflash); /* NULL is allowed */
 
 ts_page_pool *ts_dflash_pages(ts_dflash *dflash);
+
+/* As ts_cache_fill_random, for the drafter's cache. */
+void ts_dflash_fill_cache(ts_dflash *dflash, uint64_t seed);
 
 /* Appends context to at most max_sequences different sequences, with any number of rows. The features are read before
  * the call returns, but the device may still be working. */
@@ -70,7 +80,7 @@ ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int cou
 /* For comparison with references. Copies the first `rows` context rows of the last extend, after `fc` and
  * `hidden_norm`: [rows, hidden]. That extend must have had at most max_rows rows. */
 ts_status ts_dflash_read_context(ts_dflash *dflash, int rows, float *out);
-/* Copies the logits of one item of the last draft: [block - 1, the target's vocabulary]. */
+/* Copies the logits of one item of the last draft, with its bias and noise: [block - 1, the target's vocabulary]. */
 ts_status ts_dflash_read_logits(ts_dflash *dflash, int item, float *out);
 
 #endif

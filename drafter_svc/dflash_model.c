@@ -8,8 +8,7 @@
 
 typedef struct dflash_layer {
     const float *attention_norm, *mlp_norm, *query_norm, *key_norm;
-    ts_matrix *query;
-    ts_matrix *key_value; /* all the keys, then all the values; context and block rows share it */
+    ts_matrix *heads; /* all the keys, then all the values, then all the queries */
     ts_matrix *output;
     ts_mlp mlp;
 } dflash_layer;
@@ -20,13 +19,14 @@ struct ts_dflash_model {
     ts_vocabulary vocabulary;
     ts_rope rope;
     ts_matrix *fc;
+    ts_matrix *context_heads; /* a second copy of every layer's keys and values, so that context takes one product */
     const float *context_norm, *final_norm;
     dflash_layer layers[TS_MAX_DRAFTER_LAYERS];
 
     ts_residual residual;
     ts_attention_shape shape;
-    ts_view raw_query, query, attended; /* [rows, heads * head_width] */
-    ts_view key_value;                  /* [rows, cache width] */
+    ts_view raw_heads;       /* the outputs of `context_heads`, or of a layer's `heads` */
+    ts_view query, attended; /* [rows, heads * head_width] */
     ts_view mlp_inner;
     void *scratch;
     size_t scratch_bytes;
@@ -36,32 +36,44 @@ int ts_dflash_cache_width(const ts_dflash_config *config) {
     return 2 * config->kv_heads * config->head_width;
 }
 
-static void load_layer(ts_loader *loader, const ts_dflash_config *config, dflash_layer *layer) {
+/* Also gives the weights of the layer's keys and values. */
+static void load_layer(ts_loader *loader, const ts_dflash_config *config, dflash_layer *layer, ts_weight key_value[2]) {
     int query_width = config->heads * config->head_width;
     int key_width = config->kv_heads * config->head_width;
     layer->attention_norm = ts_load_vector(loader, "input_layernorm.weight", config->hidden);
     layer->mlp_norm = ts_load_vector(loader, "post_attention_layernorm.weight", config->hidden);
     layer->query_norm = ts_load_vector(loader, "self_attn.q_norm.weight", config->head_width);
     layer->key_norm = ts_load_vector(loader, "self_attn.k_norm.weight", config->head_width);
-    layer->query = ts_load_linear(loader, "self_attn.q_proj", query_width, config->hidden);
-    ts_weight key_value[2];
-    key_value[0] = ts_find_weight(loader, "self_attn.k_proj", key_width, config->hidden);
-    key_value[1] = ts_find_weight(loader, "self_attn.v_proj", key_width, config->hidden);
-    layer->key_value = ts_load_matrix(loader, key_value, 2);
+    ts_weight heads[3];
+    heads[0] = key_value[0] = ts_find_weight(loader, "self_attn.k_proj", key_width, config->hidden);
+    heads[1] = key_value[1] = ts_find_weight(loader, "self_attn.v_proj", key_width, config->hidden);
+    heads[2] = ts_find_weight(loader, "self_attn.q_proj", query_width, config->hidden);
+    layer->heads = ts_load_matrix(loader, heads, 3);
     layer->output = ts_load_linear(loader, "self_attn.o_proj", config->hidden, query_width);
     layer->mlp = ts_mlp_load(loader, "mlp", &(ts_mlp_shape){config->hidden, config->mlp_width, .ranks = 1});
 }
 
+/* At 4 bits, `fc` costs about as much accepted length as all the other matrices together, so it keeps 8. */
+static ts_matrix *load_fc(ts_loader *loader, const ts_dflash_config *config) {
+    int bits = loader->weight_bits;
+    loader->weight_bits = bits == 4 ? 8 : bits;
+    ts_matrix *fc = ts_load_linear(loader, "fc", config->hidden, config->taps.count * config->hidden);
+    loader->weight_bits = bits;
+    return fc;
+}
+
 static ts_status load_weights(ts_loader *loader, ts_dflash_model *model) {
     const ts_dflash_config *config = model->config;
-    model->fc = ts_load_linear(loader, "fc", config->hidden, config->taps.count * config->hidden);
+    model->fc = load_fc(loader, config);
     model->context_norm = ts_load_vector(loader, "hidden_norm.weight", config->hidden);
     model->final_norm = ts_load_vector(loader, "norm.weight", config->hidden);
     model->rope = ts_load_rope(loader, &config->rope);
+    ts_weight keys_and_values[2 * TS_MAX_DRAFTER_LAYERS];
     for (int index = 0; index < config->layers; index++) {
         ts_loader_scope(loader, "layers.%d.", index);
-        load_layer(loader, config, &model->layers[index]);
+        load_layer(loader, config, &model->layers[index], keys_and_values + (size_t)2 * index);
     }
+    model->context_heads = ts_load_matrix(loader, keys_and_values, 2 * config->layers);
     ts_loader_scope(loader, "layers.");
     ts_require_no_layer(loader, config->layers);
     return ts_loader_finish(loader);
@@ -88,10 +100,11 @@ void ts_dflash_model_allocate(ts_dflash_model *model, ts_arena *arena, ts_dtype 
                                         .key_width = width,
                                         .value_width = width,
                                         .value_offset = width};
-    model->raw_query = ts_arena_view(arena, dtype, max_rows, config->heads * width);
+    int cached = ts_dflash_cache_width(config);
+    model->raw_heads =
+        ts_arena_view(arena, dtype, max_rows, ts_max(config->layers * cached, cached + config->heads * width));
     model->query = ts_arena_view(arena, dtype, max_rows, config->heads * width);
     model->attended = ts_arena_view(arena, dtype, max_rows, config->heads * width);
-    model->key_value = ts_arena_view(arena, dtype, max_rows, ts_dflash_cache_width(config));
     model->mlp_inner = ts_arena_view(arena, dtype, max_rows, config->mlp_width);
     model->scratch_bytes = ts_attention_scratch_bytes(model->device, &model->shape, max_rows);
     model->scratch = ts_arena_alloc(arena, model->scratch_bytes);
@@ -101,17 +114,14 @@ void ts_dflash_model_destroy(ts_dflash_model *model) {
     free(model);
 }
 
-/* Projects `in` to keys and values and stores them in the cache. Only a block's rows form queries too. */
-static void project_heads(const ts_dflash_model *model, const dflash_layer *layer, const ts_batch *batch, ts_view in,
-                          ts_view cache, bool with_queries) {
+/* Stores one layer's keys and values in the cache. `raw_heads` has all the keys, then all the values, and for a block's
+ * rows the queries after them. */
+static void place_heads(const ts_dflash_model *model, const dflash_layer *layer, const ts_batch *batch,
+                        ts_view raw_heads, ts_view cache, bool with_queries) {
     const ts_dflash_config *config = model->config;
     int width = config->head_width;
-    ts_project(model->device, model->key_value, in, layer->key_value, batch->row_count);
-    if (with_queries) {
-        ts_project(model->device, model->raw_query, in, layer->query, batch->row_count);
-    }
     ts_head_group values = {.out = ts_view_from_column(cache, width),
-                            .in = ts_view_from_column(model->key_value, config->kv_heads * width),
+                            .in = ts_view_from_column(raw_heads, config->kv_heads * width),
                             .heads = config->kv_heads,
                             .width = width,
                             .in_step = width,
@@ -119,11 +129,11 @@ static void project_heads(const ts_dflash_model *model, const dflash_layer *laye
                             .to_cache = true};
     ts_head_group keys = values;
     keys.out = cache;
-    keys.in = model->key_value;
+    keys.in = raw_heads;
     keys.norm = layer->key_norm;
     keys.rotate = true;
     ts_head_group queries = {.out = model->query,
-                             .in = model->raw_query,
+                             .in = ts_view_from_column(raw_heads, ts_dflash_cache_width(config)),
                              .heads = config->heads,
                              .width = width,
                              .in_step = width,
@@ -150,15 +160,18 @@ void ts_dflash_store_context(const ts_dflash_model *model, const ts_batch *batch
                                                 .epsilon = config->norm_epsilon,
                                                 .rows = batch->row_count,
                                                 .width = config->hidden});
+    ts_project(model->device, model->raw_heads, context, model->context_heads, batch->row_count);
     for (int index = 0; index < config->layers; index++) {
-        project_heads(model, &model->layers[index], batch, context, ts_cache_layer(cache, index), false);
+        ts_view raw_heads = ts_view_from_column(model->raw_heads, index * ts_dflash_cache_width(config));
+        place_heads(model, &model->layers[index], batch, raw_heads, ts_cache_layer(cache, index), false);
     }
 }
 
 static void run_attention(const ts_dflash_model *model, int index, const ts_batch *batch, ts_view cache) {
     const dflash_layer *layer = &model->layers[index];
     const ts_dflash_layer_config *visibility = &model->config->layer[index];
-    project_heads(model, layer, batch, model->residual.normed, cache, true);
+    ts_project(model->device, model->raw_heads, model->residual.normed, layer->heads, batch->row_count);
+    place_heads(model, layer, batch, model->raw_heads, cache, true);
     ts_op_attention(model->device, &(ts_attention_params){.out = model->attended,
                                                           .query = model->query,
                                                           .cache = cache,

@@ -1,26 +1,45 @@
 /* The draft model's side of requests: their cache, their context and their trees. Drafting only changes speed, so
- * whatever goes wrong with it here, the request goes on plainly. */
+ * whatever goes wrong with it here, the request goes on plainly.
+ *
+ * Features wait in host memory until a tree needs them. So a round that is not drafted for costs the device nothing.
+ */
 #ifndef TS_DRAFTER_SVC_DRAFTING_H
 #define TS_DRAFTER_SVC_DRAFTING_H
 
 #include "drafter_svc/batch.h"
 
-/* Sets aside the request's draft cache, or as much of it as the drafter can ever give. Returns false, and changes
- * nothing, if other requests hold that for now. */
-bool ts_drafting_start(const ts_models *models, ts_request *request);
+typedef struct ts_drafting {
+    const ts_models *models;
+    bool caches_prefixes;
+    bool uses_noise;
+} ts_drafting;
+
+/* Takes what the prefix cache has of the request's context, and sets aside the rest. Returns false, and holds nothing,
+ * if the request has a budget of its own and others hold that cache for now. */
+bool ts_drafting_start(const ts_drafting *drafting, ts_request *request, const ts_welcome *welcome);
 
 /* Frees its draft cache, if it has any. */
-void ts_drafting_stop(const ts_models *models, ts_request *request);
+void ts_drafting_stop(const ts_drafting *drafting, ts_request *request);
 
-/* Gives the drafter each path's features, of the kind that `welcome` states. A request's length must already count its
- * path. */
-void ts_drafting_extend(const ts_models *models, ts_request *const *requests, const ts_path *paths, int count,
-                        const ts_welcome *welcome);
+/* Keeps the features of the request's next committed tokens. */
+void ts_drafting_keep(const ts_drafting *drafting, ts_request *request, const void *features, int rows);
 
-/* The most nodes besides the root that the request's next tree will have. */
-int ts_drafting_budget(const ts_request *request);
+/* Call before a round. Returns false if a request with a budget of its own needs cache that others hold. */
+bool ts_drafting_make_room(const ts_drafting *drafting, ts_request *request);
 
-/* Adds the next tree of each request to the batch. Fails only if memory runs out. */
-ts_status ts_drafting_add_trees(const ts_models *models, ts_request *const *requests, int count, ts_round_batch *batch);
+/* The features that it has kept should go to the device now: they are large, or they end a prompt or an output and are
+ * worth having in the prefix cache. */
+bool ts_drafting_is_behind(const ts_drafting *drafting, const ts_request *request);
+
+/* Gives the device the features that the requests have kept, and returns the most rows that one had. */
+int ts_drafting_catch_up(const ts_drafting *drafting, ts_request *const *requests, int count);
+
+/* Adds a tree of at most budgets[i] nodes and its root for each request, in order. They must have caught up, and every
+ * budget be above 0. Fails only if memory runs out. */
+ts_status ts_drafting_add_trees(const ts_drafting *drafting, ts_request *const *requests, const int *budgets, int count,
+                                ts_round_batch *batch);
+
+/* Adds a tree of only a root. */
+ts_status ts_drafting_add_root(ts_request *request, ts_round_batch *batch);
 
 #endif

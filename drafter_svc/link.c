@@ -2,7 +2,6 @@
 
 #include "common/base/log.h"
 #include "common/rpc/client.h"
-#include "common/rpc/lifetime.h"
 #include "kernels/arithmetic.h"
 #include "kernels/clock.h"
 
@@ -10,24 +9,30 @@
 
 enum {
     GREETING_SECONDS = 10,
-    IDLE_PROBE_SECONDS = 5,
+    IDLE_PROBE_SECONDS = 1,
 };
 
-static const double RETRY_SECONDS = 0.1;
 /* A longer gap between two looks at the link is this process's own absence, and is not held against the verifier. */
 static const double LONGEST_WATCH_SECONDS = 1;
 
 ts_status ts_link_open(ts_link *link) {
-    TS_TRY(ts_client_call(link->loop, link->address, TS_VERIFY_METHOD, &link->stream));
     link->open_time = ts_clock_seconds();
-    link->greeting_deadline = link->open_time + ts_min(GREETING_SECONDS, link->timeout);
-    const ts_models *models = link->models;
+    ts_client_target target = {.address = link->address,
+                               .name = link->name,
+                               .access = link->setup->access,
+                               .keepalive = link->setup->keepalive};
+    TS_TRY(ts_client_open(link->setup->loop, &target, TS_VERIFY_METHOD, &link->stream));
+    const ts_models *models = link->setup->models;
     uint32_t taps[TS_MAX_TAPS];
     for (int i = 0; i < models->draft.taps.count; i++) {
         taps[i] = (uint32_t)models->draft.taps.layers[i];
     }
-    ts_hello hello = {TS_PROTOCOL_VERSION, ts_model_identity_of(&models->target, models->fingerprint), taps,
-                      (size_t)models->draft.taps.count, models->projection.fingerprint};
+    ts_hello hello = {TS_PROTOCOL_VERSION,
+                      ts_model_identity_of(&models->target, models->fingerprint),
+                      taps,
+                      (size_t)models->draft.taps.count,
+                      models->projection.fingerprint,
+                      .interleave = true};
     ts_verify_request_send(link->stream, &(ts_verify_request){TS_VERIFY_HELLO, .hello = hello});
     return TS_OK;
 }
@@ -35,8 +40,10 @@ ts_status ts_link_open(ts_link *link) {
 void ts_link_close(ts_link *link) {
     ts_stream_abort(link->stream, TS_CANCELLED);
     ts_packet_destroy(link->packet);
+    ts_packet_destroy(link->greeting);
     link->stream = NULL;
-    link->packet = NULL;
+    link->packet = link->greeting = NULL;
+    link->welcome = (ts_welcome){0};
     link->ready = false;
     link->owed = 0;
 }
@@ -53,11 +60,15 @@ void ts_link_send(ts_link *link, const ts_verify_request *request) {
     ts_verify_request_send(link->stream, request);
 }
 
+static void ask_for_load(ts_link *link) {
+    ts_link_send(link, &(ts_verify_request){TS_VERIFY_RELEASE, .release = {0}});
+}
+
 static void log_connection(const ts_link *link, const ts_welcome *welcome) {
     const char *features = "";
     if (welcome->projected) {
         features = "; it holds this drafter's fc, and sends projected features";
-    } else if (link->models->dflash != NULL) {
+    } else if (link->setup->models->dflash != NULL) {
         features = welcome->projection_fingerprint[0] != '\0' ? "; it holds another drafter's fc, so it sends raw taps"
                                                               : "; it holds no drafter's fc, so it sends raw taps";
     }
@@ -69,11 +80,11 @@ static ts_status take_welcome(ts_link *link, ts_welcome welcome) {
         return TS_FAIL(TS_MISMATCH, "it speaks protocol version %u, but the drafter speaks %d",
                        welcome.protocol_version, TS_PROTOCOL_VERSION);
     }
-    if (welcome.projected && strcmp(welcome.projection_fingerprint, link->models->projection.fingerprint) != 0) {
+    if (welcome.projected && strcmp(welcome.projection_fingerprint, link->setup->models->projection.fingerprint) != 0) {
         return TS_FAIL(TS_MISMATCH, "it projects features with another fc than the drafter's");
     }
-    ts_taps taps = {.count = link->models->draft.taps.count, .projected = welcome.projected};
-    uint32_t width = (uint32_t)ts_feature_width(&taps, link->models->target.hidden);
+    ts_taps taps = {.count = link->setup->models->draft.taps.count, .projected = welcome.projected};
+    uint32_t width = (uint32_t)ts_feature_width(&taps, link->setup->models->target.hidden);
     if (welcome.feature_width != width) {
         return TS_FAIL(TS_MISMATCH, "its features have %u elements, but the drafter needs %u", welcome.feature_width,
                        width);
@@ -82,10 +93,11 @@ static ts_status take_welcome(ts_link *link, ts_welcome welcome) {
         return TS_FAIL(TS_MISMATCH, "it allows no open sequence");
     }
     log_connection(link, &welcome);
-    welcome.model.fingerprint = welcome.device = welcome.kernels = welcome.projection_fingerprint = NULL;
-    ts_loop_set_spinning(link->loop, welcome.on_gpu);
+    link->greeting = link->packet;
+    link->packet = NULL;
     link->welcome = welcome;
     link->ready = true;
+    ask_for_load(link);
     return TS_OK;
 }
 
@@ -94,11 +106,11 @@ static ts_status watch_silence(ts_link *link) {
     double gap = now - link->watch_time;
     link->silence += gap < LONGEST_WATCH_SECONDS ? gap : LONGEST_WATCH_SECONDS;
     link->watch_time = now;
-    if (link->owed > 0 && link->silence > link->timeout) {
-        return TS_FAIL(TS_UNAVAILABLE, "it has not answered for %d s (--verifier-timeout)", link->timeout);
+    if (link->owed > 0 && link->silence > link->setup->timeout) {
+        return TS_FAIL(TS_UNAVAILABLE, "it has not answered for %d s (--verifier-timeout)", link->setup->timeout);
     }
-    if (link->owed == 0 && link->silence > ts_min(IDLE_PROBE_SECONDS, link->timeout)) {
-        ts_link_send(link, &(ts_verify_request){TS_VERIFY_RELEASE, .release = {0}});
+    if (link->owed == 0 && link->silence > IDLE_PROBE_SECONDS) {
+        ask_for_load(link);
     }
     return TS_OK;
 }
@@ -108,7 +120,7 @@ static ts_status check_stream(ts_link *link) {
         TS_TRY(ts_stream_outcome(link->stream));
         return TS_FAIL(TS_UNAVAILABLE, "it ended the stream");
     }
-    if (!link->ready && ts_clock_seconds() > link->greeting_deadline) {
+    if (!link->ready && ts_clock_seconds() > link->open_time + ts_min(GREETING_SECONDS, link->setup->timeout)) {
         return TS_FAIL(TS_UNAVAILABLE, "it did not answer Hello");
     }
     return link->ready ? watch_silence(link) : TS_OK;
@@ -133,41 +145,4 @@ ts_status ts_link_receive(ts_link *link, ts_verify_response *answer, bool *recei
     link->owed -= link->owed > 0 && completes_request(answer);
     *received = link->ready;
     return link->ready ? TS_OK : take_welcome(link, answer->welcome);
-}
-
-static ts_status try_once(ts_link *link, double deadline) {
-    TS_TRY(ts_link_open(link));
-    link->greeting_deadline = deadline;
-    while (!link->ready && !ts_lifetime_stopping()) {
-        ts_loop_wait(link->loop);
-        ts_verify_response answer;
-        bool received;
-        TS_TRY(ts_link_receive(link, &answer, &received));
-    }
-    return TS_OK;
-}
-
-ts_status ts_link_await(ts_link *link, int seconds) {
-    double deadline = ts_clock_seconds() + seconds;
-    for (int tries = 0;; tries++) {
-        ts_status status = try_once(link, deadline);
-        if (status == TS_OK || ts_lifetime_stopping()) {
-            return TS_OK;
-        }
-        ts_link_close(link);
-        if (status != TS_UNAVAILABLE) {
-            return TS_FAIL(status, "cannot use the verifier at %s: %s", link->address, ts_error_message());
-        }
-        double next_try = ts_clock_seconds() + RETRY_SECONDS;
-        if (next_try + RETRY_SECONDS > deadline) {
-            return TS_FAIL(status, "no verifier answered at %s within %d s: %s", link->address, seconds,
-                           ts_error_message());
-        }
-        if (tries == 0) {
-            ts_log_info("waiting up to %d s for the verifier at %s", seconds, link->address);
-        }
-        while (ts_clock_seconds() < next_try) {
-            ts_loop_wait(link->loop);
-        }
-    }
 }

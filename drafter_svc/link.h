@@ -2,26 +2,35 @@
 #ifndef TS_DRAFTER_SVC_LINK_H
 #define TS_DRAFTER_SVC_LINK_H
 
+#include "common/rpc/access.h"
 #include "common/rpc/loop.h"
 #include "common/rpc/verify_codec.h"
 #include "drafter_svc/models.h"
 
-/* Its owner sets the first four fields and zeroes the rest, and closes it in the end. */
-typedef struct ts_link {
+/* What all of a drafter's links share. */
+typedef struct ts_link_setup {
     ts_loop *loop;
-    const char *address;
     const ts_models *models;
-    int timeout; /* seconds that the verifier may be silent while it owes an answer */
+    int timeout; /* seconds that a verifier may be silent while it owes an answer */
+    const ts_access *access;
+    int keepalive; /* seconds */
+} ts_link_setup;
 
-    ts_stream *stream; /* NULL while it is closed */
-    double open_time;  /* of the latest try */
-    double greeting_deadline;
+/* Its owner sets the first three fields and zeroes the rest, and closes it in the end. */
+typedef struct ts_link {
+    const ts_link_setup *setup;
+    const char *address;
+    const char *name; /* the HOST:PORT that resolved to it */
+
+    ts_stream *stream;  /* NULL while it is closed */
+    double open_time;   /* of the latest try */
     int owed;           /* requests that have not been answered in full */
     double silence;     /* seconds since the last answer, or since the request that ended an idle time */
     double watch_time;  /* when `silence` was last brought up to date */
     bool ready;         /* it has been welcomed, so requests may be sent on the stream */
-    ts_welcome welcome; /* once ready; without its strings */
-    ts_packet *packet;  /* of the last answer */
+    ts_welcome welcome; /* once ready; it points into `greeting` */
+    ts_packet *greeting;
+    ts_packet *packet; /* of the last answer */
 } ts_link;
 
 /* Connects and sends Hello. */
@@ -32,12 +41,8 @@ void ts_link_close(ts_link *link); /* does nothing if it is closed */
 void ts_link_send(ts_link *link, const ts_verify_request *request);
 
 /* Call on an open link after each turn of the loop. Takes the Welcome itself, and gives any other answer that has come,
- * which is valid until the next call. An idle link sends an empty Release now and then, so that a stalled verifier is
- * found without a request. After a failure the link must be closed. */
+ * which is valid until the next call. An idle link sends an empty Release now and then, to learn the
+ * verifier's load, and to find one that has stalled without a request. After a failure the link must be closed. */
 ts_status ts_link_receive(ts_link *link, ts_verify_response *answer, bool *received);
-
-/* Opens the link, and runs the loop until it is ready or the process is told to stop. Tries again for `seconds` while
- * nothing answers; a refusal fails at once. */
-ts_status ts_link_await(ts_link *link, int seconds);
 
 #endif

@@ -1,14 +1,14 @@
 /* treespec-drafter: its options, its start and its loop. */
 #include "common/base/log.h"
-#include "common/rpc/address.h"
 #include "common/rpc/generate_codec.h"
 #include "common/rpc/lifetime.h"
 #include "common/rpc/server.h"
+#include "common/rpc/serving_options.h"
 #include "drafter_svc/request.h"
+#include "drafter_svc/resolver.h"
 #include "drafter_svc/scheduler.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     MAX_REQUEST_BYTES = 8 << 20
@@ -16,82 +16,106 @@ enum {
 
 typedef struct settings {
     ts_engine_options engine;
-    const char *listen, *verifier;
-    int budget; /* -1 is auto */
-    int max_queue, verifier_wait;
+    ts_scheduler_options scheduler;
+    ts_serving_options serving;
+    ts_server_options ports;
+    ts_access link_access;
+    int verifier_wait;
 } settings;
 
 typedef struct program {
     ts_loop *loop;
     ts_server *server;
     ts_models models;
-    ts_link link;
     ts_scheduler *scheduler;
+    bool draining;
 } program;
 
 static bool read_settings(int argc, char **argv, settings *out, int *exit_code) {
-    *out = (settings){.listen = "127.0.0.1:50051", .budget = -1, .max_queue = 1024, .verifier_wait = 600};
-    ts_options options = {.usage = "treespec-drafter --model PATH --verifier HOST:PORT [options]",
-                          .about = "Serves generation: drafts trees of tokens, and has a verifier check them."};
+    static const char *const OVERLAPS[] = {"auto", "on", "off", NULL};
+    *out = (settings){.scheduler = {.resolve_interval = 5, .failover_wait = 30}, .verifier_wait = 600};
+    ts_scheduler_options *scheduler = &out->scheduler;
+    ts_options options = {.usage = "treespec-drafter --model PATH --verifier HOST:PORT[,HOST:PORT...] [options]",
+                          .about = "Serves generation: drafts trees of tokens, and has verifiers check them."};
     ts_engine_options_add(&options, &out->engine, TS_ROLE_DRAFTER);
     const ts_option own[] = {
-        {"verifier", "HOST:PORT", "the verifier that holds the same model", TS_OPTION_STRING,
-         .to.string = &out->verifier, .required = true},
-        {"listen", "HOST:PORT", "where clients connect; port 0 is any free one", TS_OPTION_STRING,
-         .to.string = &out->listen},
-        {"budget", "N", "draft nodes a round, for requests that do not say", TS_OPTION_INT, .to.integer = &out->budget,
-         .min = 0, .max = TS_MAX_BUDGET, .allows_auto = true},
-        {"max-queue", "N", "requests that may wait for room", TS_OPTION_INT, .to.integer = &out->max_queue, .min = 1,
-         .max = 1 << 16},
-        {"verifier-wait", "SECONDS", "how long to wait for the verifier at start", TS_OPTION_INT,
+        {"verifier", "HOST:PORT,...", "the verifiers that hold the same model; a name may stand for several",
+         TS_OPTION_STRING, .to.string = &scheduler->verifiers, .required = true},
+        {"overlap", NULL, "draft for half of a verifier's requests while it checks the others", TS_OPTION_CHOICE,
+         .to.integer = &scheduler->overlap, .choices = OVERLAPS},
+        {"verifier-wait", "SECONDS", "how long to wait for the first verifier at start", TS_OPTION_INT,
          .to.integer = &out->verifier_wait, .min = 1, .max = 86400},
+        {"failover-wait", "SECONDS", "how long a request waits while no verifier could take it", TS_OPTION_INT,
+         .to.integer = &scheduler->failover_wait, .min = 0, .max = 86400},
+        {"resolve-interval", "SECONDS", "how often the verifiers' names are looked up", TS_OPTION_INT,
+         .to.integer = &scheduler->resolve_interval, .min = 1, .max = 86400},
     };
     for (size_t i = 0; i < sizeof own / sizeof *own; i++) {
         ts_options_add(&options, own[i]);
     }
-    return ts_options_read(&options, argc, argv, exit_code);
+    ts_access_add_link_options(&options, &out->link_access);
+    ts_serving_options_add(&options, &out->serving, TS_ROLE_DRAFTER);
+    ts_server_options_add(&options, &out->ports, "127.0.0.1:50051");
+    bool goes_on = ts_options_read(&options, argc, argv, exit_code);
+    scheduler->default_budget = out->serving.budget >= 0 ? out->serving.budget : TS_AUTO_BUDGET;
+    scheduler->max_queue = out->serving.max_queue;
+    scheduler->no_draft_noise = out->serving.no_draft_noise;
+    scheduler->no_prefix_cache = out->serving.no_prefix_cache;
+    return goes_on;
 }
 
-static ts_status check_settings(settings *chosen) {
-    if (strchr(chosen->verifier, ',') != NULL) {
-        return TS_FAIL(TS_UNSUPPORTED, "--verifier: a list of several verifiers is not supported; give one");
+static bool take_turn(program *self) {
+    bool busy = ts_scheduler_turn(self->scheduler);
+    ts_server_set_serving(self->server, ts_scheduler_is_serving(self->scheduler));
+    return busy;
+}
+
+static bool has_drained(program *self, int drain_seconds) {
+    if (!ts_lifetime_stopping()) {
+        return false;
     }
-    TS_TRY(ts_address_check(chosen->verifier, NULL));
-    return ts_engine_options_check(&chosen->engine);
+    int open = ts_scheduler_drain(self->scheduler);
+    bool over = ts_lifetime_overdue(drain_seconds) || open == 0;
+    if (!over && !self->draining) {
+        ts_log_info("draining %d requests, for up to %d s", open, drain_seconds);
+    }
+    self->draining = true;
+    return over;
 }
 
-static void take_turn(program *self) {
-    ts_scheduler_turn(self->scheduler);
-    ts_server_set_serving(self->server, self->link.ready);
-}
-
-static void serve(program *self) {
+static void serve(program *self, int drain_seconds) {
     ts_server_start(self->server, TS_GENERATE_METHOD, ts_scheduler_add, self->scheduler);
-    while (!ts_lifetime_stopping()) {
+    bool busy = false;
+    while (!has_drained(self, drain_seconds)) {
         /* The event that ends a wait is acted on at once. Those that follow, such as a write to each client, share a
          * turn. */
-        ts_loop_wait(self->loop);
-        take_turn(self);
+        if (!busy) {
+            ts_loop_wait(self->loop);
+            take_turn(self);
+        }
         ts_loop_poll(self->loop);
-        take_turn(self);
+        busy = take_turn(self);
     }
 }
 
 static ts_status run(program *self, settings *chosen) {
-    TS_TRY(check_settings(chosen));
+    TS_TRY(ts_resolver_check(chosen->scheduler.verifiers));
+    TS_TRY(ts_engine_options_check(&chosen->engine));
+    TS_TRY(ts_access_load(&chosen->ports.access));
+    TS_TRY(ts_access_load(&chosen->link_access));
     self->loop = ts_loop_create();
-    TS_TRY(ts_server_create(self->loop, chosen->listen, MAX_REQUEST_BYTES, &self->server));
+    TS_TRY(ts_server_open(self->loop, &chosen->ports, MAX_REQUEST_BYTES, &self->server));
     TS_TRY(ts_models_load(&chosen->engine, &self->models));
-    self->link = (ts_link){.loop = self->loop,
-                           .address = chosen->verifier,
+    ts_link_setup links = {.loop = self->loop,
                            .models = &self->models,
-                           .timeout = chosen->engine.verifier_timeout};
-    ts_scheduler_options options = {chosen->budget, chosen->max_queue};
-    TS_TRY(ts_scheduler_create(&self->link, options, &self->scheduler));
+                           .timeout = chosen->engine.verifier_timeout,
+                           .access = &chosen->link_access,
+                           .keepalive = chosen->ports.keepalive};
+    TS_TRY(ts_scheduler_create(&links, &chosen->scheduler, &self->scheduler));
     ts_lifetime_serving();
-    TS_TRY(ts_link_await(&self->link, chosen->verifier_wait));
+    TS_TRY(ts_scheduler_await(self->scheduler, chosen->verifier_wait));
     if (!ts_lifetime_stopping()) {
-        serve(self);
+        serve(self, chosen->serving.drain_seconds);
     }
     return TS_OK;
 }
@@ -112,9 +136,10 @@ int main(int argc, char **argv) {
         ts_log_error("%s", ts_error_message());
     }
     ts_scheduler_destroy(self.scheduler);
-    ts_link_close(&self.link);
     ts_server_destroy(self.server);
     ts_loop_destroy(self.loop);
     ts_models_unload(&self.models);
+    ts_access_unload(&chosen.ports.access);
+    ts_access_unload(&chosen.link_access);
     return status == TS_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -3,6 +3,13 @@
 #include "common/base/log.h"
 #include "common/base/progress.h"
 
+static const char *describe_bits(int bits) {
+    if (bits == 16) {
+        return "as stored";
+    }
+    return bits == 8 ? "quantised to 8 bits" : "quantised to 4 bits";
+}
+
 /* Plans first, so that what cannot fit is refused before any weight is read. */
 static ts_status plan_and_load(const ts_engine_options *options, ts_dflash_setup *setup, ts_progress *progress,
                                ts_models *out) {
@@ -10,6 +17,7 @@ static ts_status plan_and_load(const ts_engine_options *options, ts_dflash_setup
     ts_device_options device = ts_engine_options_device(options);
     device.kind = info->kind;
     setup->limits = ts_dflash_limits(ts_engine_options_dtype(options, info->natural_dtype));
+    setup->weight_bits = ts_engine_options_drafter_bits(options, setup->limits.dtype);
     ts_memory_plan plan;
     TS_TRY(ts_dflash_plan(&device, setup, &plan));
     size_t runtime = ts_runtime_bytes(info->kind, 1);
@@ -17,8 +25,8 @@ static ts_status plan_and_load(const ts_engine_options *options, ts_dflash_setup
     TS_TRY(ts_memory_choose_cache(&plan, available, options->cache_tokens, &setup->limits.cache_tokens));
     *progress = ts_progress_start();
     TS_TRY(ts_dflash_create(out->device, setup, &out->dflash));
-    ts_log_info("%s on %s in %s, with a cache of %d tokens", options->drafter, info->name,
-                ts_dtype_name(setup->limits.dtype), setup->limits.cache_tokens);
+    ts_log_info("%s on %s in %s, with weights %s and a cache of %d tokens", options->drafter, info->name,
+                ts_dtype_name(setup->limits.dtype), describe_bits(setup->weight_bits), setup->limits.cache_tokens);
     return ts_projection_identify(setup->drafter, &out->target, false, &out->projection);
 }
 

@@ -2,6 +2,7 @@
 
 #include "common/rpc/generate_codec.h"
 #include "common/rpc/request_check.h"
+#include "drafter_svc/metrics.h"
 #include "kernels/clock.h"
 
 #include <stdlib.h>
@@ -12,13 +13,13 @@ enum {
     ARRIVAL_SECONDS = 60, /* a call that sends nothing must not keep its place in the queue */
 };
 
-ts_request *ts_request_create(uint64_t id, ts_stream *client) {
+ts_request *ts_request_create(ts_stream *client) {
     ts_request *request = malloc(sizeof *request);
     if (request == NULL) {
         ts_stream_finish(client, TS_FAIL(TS_EXHAUSTED, "out of memory for a request"));
         return NULL;
     }
-    *request = (ts_request){.id = id, .client = client, .arrival_time = ts_clock_seconds()};
+    *request = (ts_request){.client = client, .arrival_time = ts_clock_seconds()};
     return request;
 }
 
@@ -26,7 +27,11 @@ void ts_request_destroy(ts_request *request) {
     ts_stream_abort(request->client, TS_UNAVAILABLE);
     ts_commit_destroy(request->commit);
     ts_buffer_free(&request->accept_lengths);
-    free(request->prompt);
+    ts_buffer_free(&request->top_tokens);
+    ts_buffer_free(&request->top_logprobs);
+    ts_buffer_free(&request->tokens);
+    free((void *)request->rules.biases);
+    free(request->loss);
     free(request);
 }
 
@@ -36,15 +41,15 @@ static ts_status read_prompt(ts_request *request, const ts_generate_request *ask
         return TS_FAIL(TS_INVALID, "a text prompt needs a tokenizer, and this model has none; send token ids");
     }
     if (asked->has_text) {
+        int32_t *encoded;
         TS_TRY(ts_tokenizer_encode(models->tokenizer, asked->text.data, asked->text.bytes, asked->parse_special,
-                                   &request->prompt, &count));
+                                   &encoded, &count));
+        request->tokens = (ts_buffer){encoded, count * sizeof *encoded, count * sizeof *encoded};
     } else {
-        ts_buffer copy = {0};
-        TS_TRY(ts_buffer_append(&copy, asked->token_ids, count * sizeof *asked->token_ids));
-        request->prompt = copy.data;
+        TS_TRY(ts_buffer_append(&request->tokens, asked->token_ids, count * sizeof *asked->token_ids));
     }
     /* The context must leave room for one token. */
-    TS_TRY(ts_prompt_check(request->prompt, count, models->target.vocabulary, models->target.max_context - 1));
+    TS_TRY(ts_prompt_check(request->tokens.data, count, models->target.vocabulary, models->target.max_context - 1));
     request->prompt_length = (int)count;
     return TS_OK;
 }
@@ -72,16 +77,26 @@ static ts_status start_commit(ts_request *request, const ts_generate_request *as
     return ts_commit_create(&rules, &request->commit);
 }
 
+static ts_status read_sampling(ts_request *request, const ts_generate_request *asked, const ts_models *models) {
+    TS_TRY(ts_temperature_check(asked->temperature));
+    TS_TRY(ts_sampling_rules_check(&asked->rules, models->target.vocabulary));
+    ts_buffer biases = {0};
+    TS_TRY(ts_buffer_append(&biases, asked->rules.biases, asked->rules.bias_count * sizeof *asked->rules.biases));
+    request->temperature = asked->temperature;
+    request->seed = asked->seed;
+    request->rules = asked->rules;
+    request->rules.biases = biases.data;
+    return TS_OK;
+}
+
 static ts_status read_message(ts_request *request, ts_packet *packet, const ts_models *models, int default_budget) {
     ts_generate_request asked;
     TS_TRY(ts_generate_request_read(packet, &asked));
-    TS_TRY(ts_temperature_check(asked.temperature));
+    TS_TRY(read_sampling(request, &asked, models));
     if (asked.has_budget && asked.budget > TS_MAX_BUDGET) {
         return TS_FAIL(TS_INVALID, "budget is %u; the limit is %d", asked.budget, TS_MAX_BUDGET);
     }
     TS_TRY(read_prompt(request, &asked, models));
-    request->temperature = asked.temperature;
-    request->seed = asked.seed;
     if (models->dflash != NULL) {
         request->budget = asked.has_budget ? (int)asked.budget : default_budget;
     }
@@ -95,7 +110,7 @@ void ts_request_read(ts_request *request, const ts_models *models, int default_b
     ts_packet *packet = ts_stream_take(request->client);
     if (packet == NULL) {
         if (ts_stream_input_ended(request->client) || ts_clock_seconds() > request->arrival_time + ARRIVAL_SECONDS) {
-            ts_request_end(request, TS_FAIL(TS_INVALID, "the call sent no request"));
+            ts_request_fail(request, TS_FAIL(TS_INVALID, "the call sent no request"));
         }
         return;
     }
@@ -103,52 +118,113 @@ void ts_request_read(ts_request *request, const ts_models *models, int default_b
     ts_packet_destroy(packet);
     request->phase = TS_REQUEST_QUEUED;
     if (status != TS_OK) {
-        ts_request_end(request, status);
+        ts_request_fail(request, status);
     }
 }
 
-static ts_status commit_tokens(ts_request *request, const int32_t *tokens, const float *logprobs, int count) {
+static ts_status keep_alternatives(ts_request *request, const ts_path *path, int tokens) {
+    for (size_t i = 0; i < tokens * (size_t)request->rules.top_logprobs; i++) {
+        TS_TRY(ts_buffer_append(&request->top_tokens, &path->alternatives[i].token, sizeof(int32_t)));
+        TS_TRY(ts_buffer_append(&request->top_logprobs, &path->alternatives[i].logprob, sizeof(float)));
+    }
+    return TS_OK;
+}
+
+static void note_first_token(ts_request *request, double now, ts_device_seconds waited) {
+    const ts_drafter_metrics *metrics = ts_metrics();
+    request->first_token_time = now;
+    request->waited_at_first_token = waited;
+    ts_metric_observe(metrics->queue_seconds, request->placed_time - request->arrival_time, 1);
+    ts_metric_observe(metrics->first_token_seconds, now - request->arrival_time, 1);
+    ts_metric_add(metrics->prompt_tokens, request->prompt_length);
+    ts_metric_add(metrics->cached_tokens, request->cached_tokens);
+}
+
+static ts_status commit_path(ts_request *request, const ts_path *path, ts_device_seconds waited) {
     int before = ts_commit_token_count(request->commit);
-    for (int i = 0; i < count; i++) {
-        TS_TRY(ts_commit_push(request->commit, tokens[i], logprobs[i]));
+    for (int i = 0; i < path->length; i++) {
+        TS_TRY(ts_commit_push(request->commit, path->tokens[i], path->logprobs[i]));
     }
-    request->last_token_time = ts_clock_seconds();
+    int added = ts_commit_token_count(request->commit) - before;
+    TS_TRY(keep_alternatives(request, path, added));
+    ts_metric_add(ts_metrics()->generation_tokens, added);
+    double now = ts_clock_seconds();
     if (before == 0) {
-        request->first_token_time = request->last_token_time;
-        return TS_OK;
+        note_first_token(request, now, waited);
+    } else {
+        ts_metric_observe(ts_metrics()->between_seconds, now - request->last_token_time, 1);
+        TS_TRY(ts_buffer_append(&request->accept_lengths, &(uint32_t){(uint32_t)added}, sizeof(uint32_t)));
     }
-    uint32_t added = (uint32_t)(ts_commit_token_count(request->commit) - before);
-    return ts_buffer_append(&request->accept_lengths, &added, sizeof added);
+    request->last_token_time = now;
+    request->waited_at_last_token = waited;
+    request->fruitless_moves = 0;
+    return TS_OK;
 }
 
-void ts_request_accept(ts_request *request, const int32_t *tokens, const float *logprobs, int count) {
-    request->root = tokens[count - 1];
-    ts_status status = commit_tokens(request, tokens, logprobs, count);
+void ts_request_accept(ts_request *request, const ts_path *path, ts_device_seconds waited) {
+    ts_status status = ts_buffer_append(&request->tokens, path->tokens, path->length * sizeof *path->tokens);
     if (status != TS_OK) {
-        ts_request_end(request, status);
+        /* No cache may be filed under tokens that the request does not have. */
+        request->placement.length = 0;
+        request->draft.backlog.bytes = 0;
+    } else if (request->client != NULL) {
+        status = commit_path(request, path, waited);
     }
+    if (status != TS_OK) {
+        ts_request_fail(request, status);
+    }
+}
+
+static ts_generate_finish finish_of(const ts_request *request) {
+    ts_device_seconds first = request->waited_at_first_token;
+    ts_device_seconds last = request->waited_at_last_token;
+    return (ts_generate_finish){.stopped = ts_commit_finish(request->commit) == TS_FINISH_STOP,
+                                .prompt_tokens = (uint32_t)request->prompt_length,
+                                .completion_tokens = (uint32_t)ts_commit_token_count(request->commit),
+                                .accept_lengths = request->accept_lengths.data,
+                                .rounds = request->accept_lengths.bytes / sizeof(uint32_t),
+                                .prefill_seconds = request->first_token_time - request->arrival_time,
+                                .decode_seconds = request->last_token_time - request->first_token_time,
+                                .drafter_device_seconds = last.drafter - first.drafter,
+                                .verifier_device_seconds = last.verifier - first.verifier,
+                                .cached_tokens = request->cached_tokens,
+                                .draft_nodes = request->draft_nodes,
+                                .preemptions = request->preemptions,
+                                .failovers = request->failovers};
 }
 
 static void send_news(ts_request *request) {
     ts_commit_chunk chunk = ts_commit_drain(request->commit);
-    ts_finish finish = ts_commit_finish(request->commit);
-    ts_generate_response response = {
-        .prompt_ids = request->prompt,
-        .prompt_count = request->written_tokens == 0 ? (size_t)request->prompt_length : 0,
-        .token_ids = chunk.tokens,
-        .logprobs = chunk.logprobs,
-        .token_count = chunk.token_count,
-        .text = {chunk.text, chunk.text_bytes},
-        .finished = finish != TS_FINISH_NONE,
-        .finish = {.stopped = finish == TS_FINISH_STOP,
-                   .prompt_tokens = (uint32_t)request->prompt_length,
-                   .completion_tokens = (uint32_t)ts_commit_token_count(request->commit),
-                   .accept_lengths = request->accept_lengths.data,
-                   .rounds = ts_request_rounds(request),
-                   .prefill_seconds = request->first_token_time - request->arrival_time,
-                   .decode_seconds = request->last_token_time - request->first_token_time}};
+    ts_generate_response response = {.prompt_ids = request->tokens.data,
+                                     .prompt_count = request->written_tokens == 0 ? (size_t)request->prompt_length : 0,
+                                     .token_ids = chunk.tokens,
+                                     .logprobs = chunk.logprobs,
+                                     .token_count = chunk.token_count,
+                                     .text = {chunk.text, chunk.text_bytes},
+                                     .finished = ts_commit_finish(request->commit) != TS_FINISH_NONE,
+                                     .finish = finish_of(request),
+                                     .top_token_ids = request->top_tokens.data,
+                                     .top_logprobs = request->top_logprobs.data,
+                                     .top_count = request->rules.top_logprobs};
     ts_generate_response_send(request->client, &response);
     request->written_tokens += (int)chunk.token_count;
+    request->top_tokens.bytes = request->top_logprobs.bytes = 0;
+}
+
+static void end_call(ts_request *request, ts_status status, ts_metric *outcome) {
+    ts_metric_add(outcome, 1);
+    ts_stream_finish(request->client, status);
+    request->client = NULL;
+}
+
+static void succeed(ts_request *request) {
+    const ts_drafter_metrics *metrics = ts_metrics();
+    ts_generate_finish finish = finish_of(request);
+    ts_metric_observe(metrics->request_seconds, finish.prefill_seconds + finish.decode_seconds, 1);
+    if (finish.completion_tokens > 1) {
+        ts_metric_observe(metrics->per_token_seconds, finish.decode_seconds / (finish.completion_tokens - 1), 1);
+    }
+    end_call(request, TS_OK, finish.stopped ? metrics->stopped : metrics->at_length);
 }
 
 void ts_request_write(ts_request *request) {
@@ -158,15 +234,17 @@ void ts_request_write(ts_request *request) {
     if (request->commit != NULL && ts_commit_token_count(request->commit) > request->written_tokens) {
         send_news(request);
     }
-    if (!ts_request_wants_tokens(request) || ts_stream_ended(request->client)) {
-        ts_request_end(request, TS_OK);
+    if (!ts_request_wants_tokens(request)) {
+        succeed(request);
+    } else if (ts_stream_ended(request->client)) {
+        end_call(request, TS_FAIL(TS_CANCELLED, "the client has gone"), ts_metrics()->cancelled);
     }
 }
 
-void ts_request_end(ts_request *request, ts_status status) {
+void ts_request_fail(ts_request *request, ts_status status) {
     if (request->client != NULL) {
-        ts_stream_finish(request->client, status);
-        request->client = NULL;
+        bool is_fault = status == TS_UNAVAILABLE || status == TS_INTERNAL;
+        end_call(request, status, is_fault ? ts_metrics()->failed : ts_metrics()->refused);
     }
 }
 
@@ -178,6 +256,14 @@ bool ts_request_is_backed_up(const ts_request *request) {
     return ts_stream_backlog(request->client) >= MAX_BACKLOG_BYTES;
 }
 
-uint32_t ts_request_rounds(const ts_request *request) {
-    return (uint32_t)(request->accept_lengths.bytes / sizeof(uint32_t));
+bool ts_request_has_begun(const ts_request *request) {
+    return request->tokens.bytes > request->prompt_length * sizeof(int32_t);
+}
+
+int ts_request_context(const ts_request *request) {
+    return (int)(request->tokens.bytes / sizeof(int32_t)) - ts_request_has_begun(request);
+}
+
+const int32_t *ts_request_root(const ts_request *request) {
+    return (const int32_t *)request->tokens.data + ts_request_context(request);
 }

@@ -1,14 +1,17 @@
-/* One Generate call: what it asks for, how far it has come, and the writing of its result. */
+/* One Generate call: what it asks for, how far it has come, and the writing of its result. Its tokens are the truth;
+ * what either cache holds for it can be dropped at any time and made again from them. */
 #ifndef TS_DRAFTER_SVC_REQUEST_H
 #define TS_DRAFTER_SVC_REQUEST_H
 
 #include "common/base/buffer.h"
+#include "common/base/identity.h"
 #include "common/rpc/stream.h"
 #include "common/text/commit.h"
 #include "drafter_svc/models.h"
 
 enum {
-    TS_MAX_BUDGET = TS_MAX_TREE_NODES - 1
+    TS_MAX_BUDGET = TS_MAX_TREE_NODES - 1,
+    TS_AUTO_BUDGET = -1,
 };
 
 typedef enum ts_request_phase {
@@ -19,38 +22,78 @@ typedef enum ts_request_phase {
     TS_REQUEST_VERIFYING, /* its tree is with the verifier */
 } ts_request_phase;
 
+/* How long the services have waited for their devices: the drafter for all its work, the verifiers for their rounds. */
+typedef struct ts_device_seconds {
+    double drafter, verifier;
+} ts_device_seconds;
+
+/* A request's sequence on a verifier. All zeros while it is queued. */
+typedef struct ts_placement {
+    struct ts_replica *replica;
+    uint64_t id;
+    uint32_t rounds;
+    int length;           /* committed tokens */
+    int prefill_length;   /* the tokens that it was opened with */
+    int prefill_cost;     /* those of them that the verifier is expected to compute */
+    int cached;           /* those that it has not had to */
+    size_t feature_bytes; /* that come with each token; 0 if it skips features */
+    int features_from;    /* the first position whose features the drafter's cache would lack */
+    bool asleep;          /* its features were dropped, as drafting did not pay */
+    bool released;        /* the verifier has been told to close it, but still owes an answer */
+} ts_placement;
+
+/* A request's sequence on the drafter. All zeros while it goes plainly. */
+typedef struct ts_draft_state {
+    bool active;
+    ts_kv_sequence cache;
+    ts_buffer backlog; /* the features of the committed tokens after the cache's */
+    size_t row_bytes;  /* of those */
+    ts_dtype dtype;
+    bool projected;
+} ts_draft_state;
+
+/* The target's choices along one accepted path, or the one after a prompt. It points into the verifier's answer. */
+typedef struct ts_path {
+    int length; /* 0 if the verifier gave `error` instead */
+    const int32_t *tokens;
+    const float *logprobs;
+    const ts_choice *alternatives; /* [length, top_logprobs] */
+    const void *features;          /* NULL if the request skips them */
+    const struct ts_sequence_error *error;
+} ts_path;
+
 typedef struct ts_request {
     struct ts_request *next; /* the scheduler's list */
-    uint64_t id;             /* its sequence's, on the verifier */
     ts_request_phase phase;
-    ts_stream
-        *client; /* NULL once the call is over; the request then lives on only while the verifier owes it an answer */
+    /* NULL once the call is over; the request then lives on only while a verifier owes it an answer. */
+    ts_stream *client;
 
-    int32_t *prompt;
+    ts_buffer tokens; /* int32_t: the prompt, then all that the target has chosen */
     int prompt_length;
     int max_length; /* of the prompt and the completion together */
     float temperature;
     uint64_t seed;
-    int budget;
+    ts_sampling_rules rules; /* its biases are the request's own */
+    int budget;              /* or TS_AUTO_BUDGET */
 
-    /* The sequence on the verifier. */
-    int reserved;         /* tokens of cache */
-    size_t feature_bytes; /* that come with each token; 0 if it skips features */
-    int length;           /* committed tokens */
-    int32_t root;         /* the token at position `length` */
-
-    /* The sequence on the drafter. */
-    ts_kv_sequence draft_cache;
-    int draft_room; /* tokens of cache; 0 while the request goes plainly */
+    ts_placement placement;
+    ts_draft_state draft;
+    char numerics[TS_IDENTITY_BYTES]; /* of the verifier that gave its first token */
+    double stranded_since;            /* while no verifier could take it; otherwise 0 */
+    char *loss;                       /* how it lost its last verifier, or NULL; its own */
+    int fruitless_moves;              /* failovers since its last token */
 
     ts_commit *commit;
-    ts_buffer accept_lengths; /* uint32_t, one a round */
+    ts_buffer accept_lengths;           /* uint32_t, one a round */
+    ts_buffer top_tokens, top_logprobs; /* of the tokens that have not been written */
     int written_tokens;
-    double arrival_time, first_token_time, last_token_time;
+    uint32_t cached_tokens, draft_nodes, preemptions, failovers;
+    double arrival_time, placed_time, first_token_time, last_token_time;
+    ts_device_seconds waited_at_first_token, waited_at_last_token;
 } ts_request;
 
 /* Takes over the stream. If that fails, it ends the call and returns NULL. */
-ts_request *ts_request_create(uint64_t id, ts_stream *client);
+ts_request *ts_request_create(ts_stream *client);
 
 /* Its draft cache must have been released. A call that is not over ends as TS_UNAVAILABLE, with the thread's error
  * message. */
@@ -61,13 +104,13 @@ void ts_request_read(ts_request *request, const ts_models *models, int default_b
 
 /* Commits the target's next choices: one from the prompt's pass, and then those of a round. They reach the client with
  * the next write. */
-void ts_request_accept(ts_request *request, const int32_t *tokens, const float *logprobs, int count);
+void ts_request_accept(ts_request *request, const ts_path *path, ts_device_seconds waited);
 
 /* Sends the client what is new, and ends the call if the result is complete or the client has gone. */
 void ts_request_write(ts_request *request);
 
-/* Ends the call, unless it is over. A status other than TS_OK goes out with the thread's error message. */
-void ts_request_end(ts_request *request, ts_status status);
+/* Ends the call with a status other than TS_OK and the thread's error message, unless it is over. */
+void ts_request_fail(ts_request *request, ts_status status);
 
 /* The call is not over, and its result is not complete. */
 bool ts_request_wants_tokens(const ts_request *request);
@@ -75,6 +118,10 @@ bool ts_request_wants_tokens(const ts_request *request);
 /* Its client has so much to read that it should sit rounds out. */
 bool ts_request_is_backed_up(const ts_request *request);
 
-uint32_t ts_request_rounds(const ts_request *request);
+bool ts_request_has_begun(const ts_request *request); /* it has its first token */
+
+/* The tokens that a cache holds for it between rounds: all but the latest choice, which is the next tree's root. */
+int ts_request_context(const ts_request *request);
+const int32_t *ts_request_root(const ts_request *request);
 
 #endif

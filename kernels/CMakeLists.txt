@@ -6,27 +6,31 @@ endif()
 
 find_package(Threads REQUIRED)
 
-add_library(ts_kernels STATIC
-    arena.c collective.c counting.c cuda_sizing.c device.c dtype.c matrix.c ops.c probe.c status.c
-    cpu/attention.c cpu/device.c cpu/logits.c cpu/loops_avx2.c cpu/loops_portable.c cpu/matmul.c cpu/routing.c
-    cpu/rows.c cpu/threads.c cpu/transport.c cpu/trees.c)
+file(GLOB host_sources CONFIGURE_DEPENDS *.c cpu/*.c)
+add_library(ts_kernels STATIC ${host_sources})
 cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH include_root)
 target_include_directories(ts_kernels PUBLIC ${include_root})
 target_link_libraries(ts_kernels PUBLIC m Threads::Threads)
+# ThreadSanitizer would spend nearly all its time in these. They write only to their caller's stack.
+set_property(SOURCE cpu/loops_avx2.c PROPERTY COMPILE_OPTIONS
+    $<$<STREQUAL:${TREESPEC_SANITIZE},thread>:-fno-sanitize=thread>)
 
 if(CMAKE_CUDA_COMPILER_LOADED)
-    add_library(ts_cuda OBJECT
-        cuda/attention.cu cuda/attention_tiles.cu cuda/device.cu cuda/graphs.cu cuda/logits.cu cuda/matmul.cu
-        cuda/matmul_tiles.cu cuda/routing.cu cuda/rows.cu cuda/tiles.cu cuda/transport.cu cuda/trees.cu)
+    file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cu)
+    add_library(ts_cuda OBJECT ${cuda_sources})
+    if(treespec_architectures MATCHES "90a")
+        target_compile_definitions(ts_cuda PRIVATE TS_WITH_SM90A)
+    endif()
     target_include_directories(ts_cuda PRIVATE ${include_root})
-    set_target_properties(ts_cuda PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES "${treespec_architectures}")
+    set_target_properties(ts_cuda PROPERTIES CUDA_ARCHITECTURES "${treespec_architectures}")
 
+    # CMake before 3.25.2 cannot ask nvcc for C++20 itself.
     # -fmad=false is CUDA's -ffp-contract=off: the kernels fuse only where they call fmaf. The intermediate files are
     # kept because a test reads each kernel's shared memory from the sm_120 ones.
     set(cubins ${CMAKE_CURRENT_BINARY_DIR}/cubins)
     file(MAKE_DIRECTORY ${cubins})
     target_compile_options(ts_cuda PRIVATE
-        -fmad=false -Werror=all-warnings -Xcompiler=-Wall,-Werror --keep --keep-dir=${cubins})
+        -std=c++20 -fmad=false -Werror=all-warnings -Xcompiler=-Wall,-Werror --keep --keep-dir=${cubins})
 
     find_package(CUDAToolkit REQUIRED)
     target_sources(ts_kernels PRIVATE $<TARGET_OBJECTS:ts_cuda>)

@@ -4,13 +4,17 @@
 
 #include "kernels/members.h"
 #include "kernels/ops.h"
+#include "kernels/random_words.h"
+#include "kernels/sampling.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 enum {
-    TS_MAX_SLAB_BYTES = 16 << 20 /* of values in one write_tiles call; its scales take less */
+    TS_MAX_SLAB_BYTES = 16 << 20, /* of values in one write_tiles call; its scales take less */
+    TS_MAX_TIMED_CALLS = 32,
+    TS_READ_UNIT_BYTES = 1 << 20,
 };
 
 /* A backend's choices that decide how much memory things take. One that has none keeps matrices as rows, needs no
@@ -43,6 +47,7 @@ typedef struct ts_backend {
     void (*norm)(ts_device *device, const ts_norm_params *params);
     void (*add_rows)(ts_device *device, const ts_add_rows_params *params);
     void (*matmul)(ts_device *device, const ts_matmul_params *params);
+    void (*matmul_pair)(ts_device *device, const ts_matmul_params pair[2]); /* may be NULL */
     void (*route)(ts_device *device, const ts_route_params *params);
     void (*expert_matmul)(ts_device *device, const ts_expert_matmul_params *params);
     void (*mix_experts)(ts_device *device, const ts_mix_experts_params *params);
@@ -52,9 +57,19 @@ typedef struct ts_backend {
     void (*build_tree)(ts_device *device, const ts_build_tree_params *params);
     void (*choose)(ts_device *device, const ts_choose_params *params);
     void (*count_votes)(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks);
+    void (*join_slices)(ts_device *device, const ts_join_slices_params *params);
+    void (*apply_rules)(ts_device *device, const ts_apply_rules_params *params);
+    void (*draw)(ts_device *device, const ts_draw_params *params);
+    void (*blend_noise)(ts_device *device, const ts_blend_noise_params *params);
     void (*accept)(ts_device *device, const ts_accept_params *params);
     void (*compact)(ts_device *device, const ts_compact_params *params);
     void (*gather_paths)(ts_device *device, const ts_gather_paths_params *params);
+
+    void (*fill_random)(ts_device *device, const ts_random_job *job);
+    /* Calls `queue` up to TS_MAX_TIMED_CALLS times, waits, and gives the time that each call's work took. */
+    void (*time_each)(ts_device *device, void (*queue)(void *), void *context, int count, double *seconds);
+    /* Reads units * TS_READ_UNIT_BYTES as fast as it can, to no end. */
+    void (*read_through)(ts_device *device, const void *data, int units);
 } ts_backend;
 
 /* The first member of each backend's own device struct. */
@@ -63,7 +78,9 @@ struct ts_device {
     const ts_sizing *sizing; /* or NULL */
     ts_device_info info;
     bool portable;
-    bool abandoned; /* read and written atomically */
+    uint64_t *stamp;        /* or NULL: where a GPU's next kernel writes its clock, in nanoseconds, as it begins */
+    struct ts_trace *trace; /* or NULL; see trace.h */
+    bool abandoned;         /* read and written atomically */
     ts_status failure;
     char failure_message[512];
 };

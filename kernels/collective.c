@@ -4,6 +4,7 @@
 #include "kernels/transport.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/statvfs.h>
 
 enum {
@@ -43,8 +44,21 @@ ts_status ts_collective_join(ts_device *device, const ts_membership *membership,
     return ts_with_advice(device, membership->ranks, device->backend->transport->join(device, membership, ticket, out));
 }
 
+ts_status ts_collective_create_absent(ts_device *device, int rank, int ranks, ts_collective **out) {
+    ts_membership membership = {.rank = rank, .ranks = ranks, .others_absent = true};
+    TS_TRY(check_membership(&membership));
+    *out = malloc(sizeof **out);
+    if (*out == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
+    **out = (ts_collective){device, membership};
+    return TS_OK;
+}
+
 void ts_collective_destroy(ts_collective *collective) {
-    if (collective != NULL) {
+    if (collective != NULL && collective->membership.others_absent) {
+        free(collective);
+    } else if (collective != NULL) {
         collective->device->backend->transport->destroy(collective);
     }
 }
@@ -55,8 +69,29 @@ static void exchange(ts_collective *collective, void *out, const void *in, size_
     }
 }
 
+/* Each copy doubles what is there. */
+static void repeat(ts_device *device, char *out, const void *in, size_t bytes, int times) {
+    ts_device_copy(device, out, in, bytes);
+    for (int done = 1; done < times; done *= 2) {
+        ts_device_copy(device, out + done * bytes, out, ts_min(done, times - done) * bytes);
+    }
+}
+
 void ts_collective_gather(ts_collective *collective, void *out, const void *in, size_t bytes) {
-    exchange(collective, out, in, 0, bytes);
+    if (collective->membership.others_absent) {
+        repeat(collective->device, out, in, bytes, collective->membership.ranks);
+    } else {
+        exchange(collective, out, in, 0, bytes);
+    }
+}
+
+void ts_collective_deal(ts_collective *collective, void *out, const void *in, size_t step, size_t bytes) {
+    const ts_membership *membership = &collective->membership;
+    if (membership->others_absent) {
+        repeat(collective->device, out, (const char *)in + membership->rank * step, bytes, membership->ranks);
+    } else {
+        exchange(collective, out, in, step, bytes);
+    }
 }
 
 static int slice_of(int count, int ranks) {
@@ -70,6 +105,9 @@ size_t ts_sum_scratch_bytes(int ranks, int max_count, ts_dtype wire) {
 }
 
 void ts_collective_sum(ts_collective *collective, const ts_sum_params *params) {
+    if (collective->membership.others_absent) {
+        return;
+    }
     ts_device *device = collective->device;
     int ranks = collective->membership.ranks;
     int slice = slice_of(params->count, ranks);

@@ -27,7 +27,8 @@ typedef struct ts_membership {
     int rank, ranks; /* at least two ranks */
     /* Some ranks are on one GPU. NCCL then treats each as a host of its own, which is correct but very slow. */
     bool shares_gpu;
-    bool one_host; /* all ranks are on this host */
+    bool one_host;      /* all ranks are on this host */
+    bool others_absent; /* set only by ts_collective_create_absent */
 } ts_membership;
 
 /* Rank 0 only, and followed by its own ts_collective_join. */
@@ -37,11 +38,18 @@ ts_status ts_collective_invite(ts_device *device, const ts_membership *membershi
 ts_status ts_collective_join(ts_device *device, const ts_membership *membership, const ts_ticket *ticket,
                              ts_collective **out);
 
+/* For timing one rank's share alone: a sum leaves this rank's values as they are, and a gather gives them for every
+ * rank. */
+ts_status ts_collective_create_absent(ts_device *device, int rank, int ranks, ts_collective **out);
+
 /* After the arenas whose memory it was used on, and before the device. NULL is allowed. */
 void ts_collective_destroy(ts_collective *collective);
 
 /* out[r] = rank r's `in`, for every rank r. `bytes` is a multiple of 4. */
 void ts_collective_gather(ts_collective *collective, void *out, const void *in, size_t bytes);
+
+/* out[r] = the `bytes` that rank r has at in + (this rank) * step. Ranks may differ in `step`, which is not 0. */
+void ts_collective_deal(ts_collective *collective, void *out, const void *in, size_t step, size_t bytes);
 
 /* Replaces `values` by their sum over the ranks: each rank's are rounded to `wire`, added in float32 in rank order, and
  * rounded to `wire` again. So every rank gets the same bits, and they do not depend on `count`. */

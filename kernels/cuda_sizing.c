@@ -7,17 +7,16 @@ static bool wants_tiles(const ts_device *device, const ts_matrix_shape *shape) {
 
 static size_t attention_scratch_bytes(const ts_device *device, const ts_attention_shape *shape, int max_rows) {
     enum {
-        MOST_SEGMENTS = 128,
-        SPARE_PARTS = 65536 /* for giving segments blocks of their own: 135 MB with MLA's heads */
+        PASS_PARTS = 131072 /* 135 MB with MLA's heads; a step that makes more parts takes several passes */
     };
 #define OR_MATCHES(key, value, offset)                                                                                 \
     || (shape->key_width == (key) && shape->value_width == (value) && shape->value_offset == (offset))
     if (device->portable || !(false TS_TUNED_HEADS(OR_MATCHES))) {
         return 0;
     }
-    size_t heads = (size_t)max_rows * shape->heads;
-    size_t spare = heads * MOST_SEGMENTS < SPARE_PARTS ? heads * MOST_SEGMENTS : SPARE_PARTS;
-    return (heads > spare ? heads : spare) * ts_attention_part_bytes(shape);
+    size_t row_parts = (size_t)shape->heads * TS_MOST_SEGMENTS;
+    size_t parts = max_rows * row_parts < PASS_PARTS ? max_rows * row_parts : PASS_PARTS;
+    return (parts > row_parts ? parts : row_parts) * ts_attention_part_bytes(shape);
 }
 
 /* cudaMalloc gives a large block whole 2 MiB pages, and packs small ones into shared pages. */

@@ -22,9 +22,10 @@ typedef enum ts_device_kind {
 
 typedef struct ts_device_options {
     ts_device_kind kind;
-    int gpu;       /* CUDA device index */
-    int threads;   /* CPU threads, or 0 for as many as this process may run on */
-    bool portable; /* the plain C loops on a CPU, the general kernels on a GPU */
+    int gpu;           /* CUDA device index */
+    int threads;       /* CPU threads, or 0 for as many as this process may run on */
+    bool portable;     /* the plain C loops on a CPU, the general kernels on a GPU */
+    bool sm120_limits; /* on Hopper, use only the paths that an sm_120 GPU has */
 } ts_device_options;
 
 typedef struct ts_device_info {
@@ -37,6 +38,7 @@ typedef struct ts_device_info {
     long tuned_calls;
     long general_calls;
     long graph_replays;
+    bool hopper_paths; /* wgmma, and more shared memory than sm_120 has, are in use */
 } ts_device_info;
 
 /* Fails with TS_UNAVAILABLE if CUDA is asked for and the build or the machine lacks it. */

@@ -5,6 +5,7 @@
 #include "kernels/noise.h"
 #include "kernels/ops.h"
 #include "kernels/ranking.h"
+#include "kernels/visibility.h"
 
 TS_INLINE float ts_sigmoid(float x) {
     return 1.0F / (1.0F + expf(-x));
@@ -30,13 +31,24 @@ TS_INLINE void ts_rope_columns(const ts_rope *rope, int width, int pair, int *fi
     *second = rope->interleaved ? 2 * pair + 1 : pair + width / 2;
 }
 
-TS_INLINE void ts_rope_turn(const ts_rope *rope, int position, int pair, float *first, float *second) {
+typedef struct ts_rotation {
+    float cosine, sine;
+} ts_rotation;
+
+TS_INLINE ts_rotation ts_rope_rotation(const ts_rope *rope, int position, int pair) {
     float angle = (float)position * rope->frequencies[pair];
-    float cosine = cosf(angle) * rope->amplitude;
-    float sine = sinf(angle) * rope->amplitude;
-    float turned = *first * cosine - *second * sine;
-    *second = *first * sine + *second * cosine;
+    ts_rotation rotation = {cosf(angle) * rope->amplitude, sinf(angle) * rope->amplitude};
+    return rotation;
+}
+
+TS_INLINE void ts_rotate(ts_rotation rotation, float *first, float *second) {
+    float turned = *first * rotation.cosine - *second * rotation.sine;
+    *second = *first * rotation.sine + *second * rotation.cosine;
     *first = turned;
+}
+
+TS_INLINE void ts_rope_turn(const ts_rope *rope, int position, int pair, float *first, float *second) {
+    ts_rotate(ts_rope_rotation(rope, position, pair), first, second);
 }
 
 /* A routed expert's weight, from its score and the sum of the row's picked scores. */
@@ -50,14 +62,18 @@ typedef struct ts_chooser {
     uint64_t noise_key;
 } ts_chooser;
 
-TS_INLINE ts_chooser ts_chooser_for(const ts_choose_params *params, int output) {
-    ts_row row = params->batch.rows[params->output_rows[output]];
+TS_INLINE ts_chooser ts_chooser_of_row(const ts_batch *batch, int index) {
+    ts_row row = batch->rows[index];
     ts_chooser chooser = {0.0F, 0};
     if (row.span >= 0) {
-        chooser.temperature = params->batch.spans[row.span].temperature;
-        chooser.noise_key = ts_noise_key(params->batch.spans[row.span].seed, row.position + 1);
+        chooser.temperature = batch->spans[row.span].temperature;
+        chooser.noise_key = ts_noise_key(batch->spans[row.span].seed, row.position + 1);
     }
     return chooser;
+}
+
+TS_INLINE ts_chooser ts_chooser_for(const ts_choose_params *params, int output) {
+    return ts_chooser_of_row(&params->batch, params->output_rows[output]);
 }
 
 /* Taking the row's highest logit away first keeps a tiny temperature from overflowing. */
@@ -68,23 +84,39 @@ TS_INLINE float ts_choice_score(ts_chooser chooser, float logit, float highest, 
     return logit;
 }
 
-/* The choice that `count` votes make, which lie `step` apart. NaN in any slice's logits has reached its total. */
-TS_INLINE ts_choice ts_count_votes(ts_chooser chooser, const ts_vote *votes, int count, size_t step) {
-    float highest = -INFINITY;
+/* A whole row's highest logit, and its sum of exp(logit - highest). */
+typedef struct ts_normaliser {
+    float highest, total;
+} ts_normaliser;
+
+/* From `count` votes, which lie `step` apart. NaN in any slice's logits has reached its total. */
+TS_INLINE ts_normaliser ts_normaliser_of(const ts_vote *votes, int count, size_t step) {
+    ts_normaliser whole = {-INFINITY, 0.0F};
     for (int i = 0; i < count; i++) {
-        highest = fmaxf(highest, votes[i * step].highest);
+        whole.highest = fmaxf(whole.highest, votes[i * step].highest);
     }
-    float total = 0.0F;
+    for (int i = 0; i < count; i++) {
+        whole.total += votes[i * step].total * expf(votes[i * step].highest - whole.highest);
+    }
+    return whole;
+}
+
+TS_INLINE float ts_logprob(ts_normaliser whole, float logit) {
+    return (logit - whole.highest) - logf(whole.total);
+}
+
+/* The choice that such votes make. */
+TS_INLINE ts_choice ts_count_votes(ts_chooser chooser, const ts_vote *votes, int count, size_t step) {
+    ts_normaliser whole = ts_normaliser_of(votes, count, step);
     uint64_t best = 0;
     float logit = 0.0F;
     for (int i = 0; i < count; i++) {
         ts_vote vote = votes[i * step];
-        uint64_t key = ts_rank_key(ts_choice_score(chooser, vote.logit, highest, vote.token), vote.token);
-        total += vote.total * expf(vote.highest - highest);
+        uint64_t key = ts_rank_key(ts_choice_score(chooser, vote.logit, whole.highest, vote.token), vote.token);
         logit = key > best ? vote.logit : logit;
         best = ts_higher_key(best, key);
     }
-    ts_choice choice = {isnan(total) ? -1 : ts_ranked_id(best), (logit - highest) - logf(total)};
+    ts_choice choice = {isnan(whole.total) ? -1 : ts_ranked_id(best), ts_logprob(whole, logit)};
     return choice;
 }
 
@@ -105,6 +137,14 @@ TS_INLINE ts_accepted ts_accepted_step(const ts_accept_params *params, const ts_
         step.next = params->choices[span->first_output + output];
     }
     return step;
+}
+
+/* Notes that row `node` of a span is step `step` of its accepted path. */
+TS_INLINE void ts_record_token(const ts_accept_params *params, const ts_span *span, int step, int node) {
+    if (params->history != NULL) {
+        int slot = ts_slot(params->batch.pages, span, span->prefix + step);
+        params->history[slot] = params->batch.tokens[span->first_row + node];
+    }
 }
 
 #endif

@@ -19,24 +19,42 @@ static bool is_valid_narrowing(const ts_matrix_shape *shape) {
 static bool is_valid_shape(const ts_matrix_shape *shape) {
     return shape->count > 0 && shape->outputs > 0 && shape->inputs > 0 && ts_dtype_is_float(shape->stored) &&
            (shape->activations == TS_F32 || shape->activations == TS_BF16) && is_valid_narrowing(shape) &&
-           (size_t)shape->inputs * sizeof(float) <= TS_MAX_SLAB_BYTES &&
-           (!shape->int4 || (shape->inputs % TS_INT4_GROUP == 0 && shape->narrow.inputs % TS_INT4_GROUP == 0));
+           (size_t)shape->inputs * sizeof(float) <= TS_MAX_SLAB_BYTES && !(shape->int4 && shape->int8) &&
+           (ts_weight_bits(shape) == 0 ||
+            (shape->inputs % TS_INT4_GROUP == 0 && shape->narrow.inputs % TS_INT4_GROUP == 0));
+}
+
+/* The bytes of one row's values, and of its scales, in the matrix's own type and a checkpoint's order. */
+static int value_bytes(const ts_matrix *matrix, int inputs) {
+    int bits = ts_weight_bits(&matrix->shape);
+    return bits != 0 ? inputs / 8 * bits : inputs * (int)ts_dtype_size(matrix->dtype);
+}
+
+static int scale_bytes(const ts_matrix *matrix, int inputs) {
+    return ts_weight_bits(&matrix->shape) != 0 ? inputs / TS_INT4_GROUP * (int)ts_dtype_size(matrix->dtype) : 0;
 }
 
 static ts_member member_of_size(const ts_matrix *matrix, int outputs, int inputs) {
-    int element = (int)ts_dtype_size(matrix->dtype);
+    int scales = scale_bytes(matrix, inputs);
     return (ts_member){.outputs = outputs,
                        .inputs = inputs,
                        .rows = ts_round_up(logical_rows(matrix, outputs), matrix->tiled ? TS_TILE_ROWS : 1),
-                       .value_row_bytes = matrix->shape.int4 ? inputs / 2 : inputs * element,
-                       .scale_row_bytes = matrix->shape.int4 ? inputs / TS_INT4_GROUP * element : 0};
+                       .value_row_bytes = value_bytes(matrix, inputs) + (matrix->tiled ? scales : 0),
+                       .scale_row_bytes = matrix->tiled ? 0 : scales};
+}
+
+static const char *format_name(const ts_matrix_shape *shape) {
+    if (shape->int4) {
+        return shape->int8 ? "both int4 and int8" : "int4";
+    }
+    return shape->int8 ? "int8" : ts_dtype_name(shape->stored);
 }
 
 ts_matrix *ts_matrix_create(ts_arena *arena, const ts_matrix_shape *shape) {
     ts_device *device = ts_arena_device(arena);
     if (!is_valid_shape(shape)) {
-        ts_device_fail(device, TS_INVALID, "cannot make %d %s matrices of %d x %d", shape->count,
-                       shape->int4 ? "int4" : ts_dtype_name(shape->stored), shape->outputs, shape->inputs);
+        ts_device_fail(device, TS_INVALID, "cannot make %d %s matrices of %d x %d", shape->count, format_name(shape),
+                       shape->outputs, shape->inputs);
     }
     ts_matrix *matrix = ts_arena_alloc_record(arena, sizeof *matrix);
     if (matrix == NULL) {
@@ -49,7 +67,7 @@ ts_matrix *ts_matrix_create(ts_arena *arena, const ts_matrix_shape *shape) {
     matrix->narrow = member_of_size(matrix, shape->narrow.outputs, shape->narrow.inputs);
     ts_member_offsets size = ts_offsets_of_member(matrix, shape->count);
     matrix->full.values = ts_arena_alloc(arena, size.values);
-    matrix->full.scales = shape->int4 ? ts_arena_alloc(arena, size.scales) : NULL;
+    matrix->full.scales = size.scales > 0 ? ts_arena_alloc(arena, size.scales) : NULL;
     return device->failure == TS_OK ? matrix : NULL;
 }
 
@@ -71,15 +89,15 @@ static const void *contiguous_rows(char *buffer, size_t row_bytes, ts_dtype to, 
 
 static ts_matrix_rows make_slab(const ts_matrix *matrix, const ts_member *member, const ts_matrix_rows *source,
                                 int first, int rows, char *buffer) {
-    bool int4 = matrix->shape.int4;
-    ts_matrix_rows slab = {.value_stride = member->value_row_bytes,
-                           .scale_stride = member->scale_row_bytes,
+    bool quantised = ts_weight_bits(&matrix->shape) != 0;
+    ts_matrix_rows slab = {.value_stride = value_bytes(matrix, member->inputs),
+                           .scale_stride = scale_bytes(matrix, member->inputs),
                            .dtype = matrix->dtype,
                            .rows = rows};
-    slab.values = contiguous_rows(buffer, slab.value_stride, int4 ? TS_U8 : matrix->dtype,
+    slab.values = contiguous_rows(buffer, slab.value_stride, quantised ? TS_U8 : matrix->dtype,
                                   (const char *)source->values + first * source->value_stride, source->value_stride,
-                                  int4 ? TS_U8 : source->dtype, rows);
-    if (int4) {
+                                  quantised ? TS_U8 : source->dtype, rows);
+    if (quantised) {
         slab.scales = contiguous_rows(buffer + rows * slab.value_stride, slab.scale_stride, matrix->dtype,
                                       (const char *)source->scales + first * source->scale_stride, source->scale_stride,
                                       source->dtype, rows);
@@ -95,7 +113,7 @@ static void write_slab(ts_device *device, ts_matrix *matrix, int index, int firs
     ts_member member = ts_member_of(matrix, index);
     ts_device_copy(device, member.values + first_row * slab->value_stride, slab->values,
                    slab->rows * slab->value_stride);
-    if (matrix->shape.int4) {
+    if (member.scales != NULL) {
         ts_device_copy(device, member.scales + first_row * slab->scale_stride, slab->scales,
                        slab->rows * slab->scale_stride);
     }

@@ -2,6 +2,7 @@
 #ifndef TS_KERNELS_MATRIX_H
 #define TS_KERNELS_MATRIX_H
 
+#include "kernels/arithmetic.h"
 #include "kernels/device.h"
 
 #ifdef __cplusplus
@@ -30,16 +31,23 @@ typedef struct ts_matrix_shape {
     ts_dtype stored;      /* the type of the values, or of INT4's scales, in the checkpoint */
     ts_dtype activations; /* TS_F32, or TS_BF16, which rounds the weights, and INT4's scales before them, to BF16 */
     ts_narrowing narrow;
+    bool int8; /* as `int4`, which it excludes, with 8-bit values */
 } ts_matrix_shape;
 
+/* The bits of a quantised weight, or 0 for floating-point weights. */
+TS_INLINE int ts_weight_bits(const ts_matrix_shape *shape) {
+    return (shape->int4 ? 4 : 0) + (shape->int8 ? 8 : 0);
+}
+
 /* Rows as a checkpoint holds them, in host memory of any alignment. INT4 is compressed-tensors' packing: column c is
- * nibble c % 2 of byte c / 2, and means (nibble - 8) * scale[c / TS_INT4_GROUP]. */
+ * nibble c % 2 of byte c / 2, and means (nibble - 8) * scale[c / TS_INT4_GROUP]. In INT8 it is byte c, and
+ * means (byte - 128) times the same scale. */
 typedef struct ts_matrix_rows {
     const void *values;
     size_t value_stride; /* bytes from one row to the next */
-    const void *scales;  /* INT4 only */
+    const void *scales;  /* INT4 and INT8 only */
     size_t scale_stride;
-    ts_dtype dtype; /* of the values, or of INT4's scales */
+    ts_dtype dtype; /* of the scales if there are any, else of the values */
     int rows;
 } ts_matrix_rows;
 

@@ -11,16 +11,17 @@ enum {
 
 typedef struct ts_member {
     int outputs, inputs;
-    int rows; /* as held: both halves if gated, and padded if tiled */
-    int value_row_bytes, scale_row_bytes;
-    char *values, *scales;
+    int rows;                             /* as held: both halves if gated, and padded if tiled */
+    int value_row_bytes, scale_row_bytes; /* tiles hold their own scales, which then count among the values' bytes */
+    char *values, *scales;                /* `scales` is NULL unless the matrix is quantised and not tiled */
 } ts_member;
 
 struct ts_matrix {
     ts_matrix_shape shape;
-    ts_dtype dtype; /* of the values as held, or of INT4's scales */
-    /* A tiled member is in the tensor-core layout of cuda/tiles.cuh. Any other is [rows, inputs], with INT4 packed as
-     * in ts_matrix_rows and scales of [rows, inputs / TS_INT4_GROUP]. Members follow one another with no gaps. */
+    ts_dtype dtype; /* of the values as held, or of their scales if they are quantised */
+    /* A tiled member is in the tensor-core layout of cuda/tiles.cuh: a quantised tile of 32 x 32 is 512 or 1024 bytes
+     * of values and then 64 of scales. Any other is [rows, inputs], with quantised values as in ts_matrix_rows and
+     * scales of [rows, inputs / TS_INT4_GROUP]. Members follow one another with no gaps. */
     bool tiled;
     ts_member full, narrow; /* the two sizes; `full` also has the addresses of the whole stack */
 };
@@ -55,7 +56,7 @@ TS_INLINE ts_member ts_member_of(const ts_matrix *matrix, int index) {
     ts_member member = is_full ? matrix->full : matrix->narrow;
     ts_member_offsets offsets = ts_offsets_of_member(matrix, index);
     member.values = matrix->full.values + offsets.values;
-    member.scales = matrix->shape.int4 ? matrix->full.scales + offsets.scales : NULL;
+    member.scales = matrix->full.scales != NULL ? matrix->full.scales + offsets.scales : NULL;
     return member;
 }
 

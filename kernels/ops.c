@@ -1,8 +1,10 @@
 /* The checks that hold on every device, and the call into the backend. */
 #include "kernels/backend.h"
+#include "kernels/rule_formulas.h"
+#include "kernels/trace.h"
 
 /* Whether an operation should run: it has work, the queue is sound, and `valid` holds. */
-static bool admit(ts_device *device, const char *operation, int work, bool valid, const char *requirement) {
+static bool may_run(ts_device *device, const char *operation, int work, bool valid, const char *requirement) {
     if (device->failure != TS_OK || work <= 0) {
         return false;
     }
@@ -12,10 +14,19 @@ static bool admit(ts_device *device, const char *operation, int work, bool valid
     return valid;
 }
 
+/* The same for an operation that a trace knows by its name alone. */
+static bool admit(ts_device *device, const char *operation, int work, bool valid, const char *requirement) {
+    bool runs = may_run(device, operation, work, valid, requirement);
+    if (runs) {
+        ts_trace_note(device, operation);
+    }
+    return runs;
+}
+
 /* For operations whose checks read a matrix, which is NULL only if its allocation failed the queue. */
 static bool admit_product(ts_device *device, const char *operation, int rows, const ts_matrix *matrix, ts_view in) {
-    return admit(device, operation, rows, matrix != NULL && in.dtype == matrix->shape.activations,
-                 "a matrix, and input of its activation type");
+    return may_run(device, operation, rows, matrix != NULL && in.dtype == matrix->shape.activations,
+                   "a matrix, and input of its activation type");
 }
 
 static bool is_valid_routing(const ts_routing *routing) {
@@ -51,7 +62,19 @@ void ts_op_add_rows(ts_device *device, const ts_add_rows_params *params) {
 
 void ts_op_matmul(ts_device *device, const ts_matmul_params *params) {
     if (admit_product(device, "matmul", params->rows, params->matrix, params->in)) {
+        ts_trace_note_product(device, params->matrix, NULL);
         device->backend->matmul(device, params);
+    }
+}
+
+void ts_op_matmul_pair(ts_device *device, const ts_matmul_params pair[2]) {
+    if (device->backend->matmul_pair == NULL || pair[0].rows <= 0 || pair[1].rows <= 0) {
+        ts_op_matmul(device, &pair[0]);
+        ts_op_matmul(device, &pair[1]);
+    } else if (admit_product(device, "matmul", pair[0].rows, pair[0].matrix, pair[0].in) &&
+               admit_product(device, "matmul", pair[1].rows, pair[1].matrix, pair[1].in)) {
+        ts_trace_note_pair(device, pair[0].matrix, pair[1].matrix);
+        device->backend->matmul_pair(device, pair);
     }
 }
 
@@ -69,14 +92,16 @@ void ts_op_route(ts_device *device, const ts_route_params *params) {
                  (params->groups == 1 || group_size >= 2);
     if (admit(device, "route", routing->rows, valid, "equal groups that leave top_k experts, within the limits")) {
         device->backend->route(device, params);
+        ts_trace_note_routing(device, routing);
     }
 }
 
 void ts_op_expert_matmul(ts_device *device, const ts_expert_matmul_params *params) {
     const ts_routing *routing = &params->routing;
     if (admit_product(device, "expert_matmul", routing->rows, params->matrix, params->in) &&
-        admit(device, "expert_matmul", routing->rows, params->matrix->shape.count == routing->expert_count,
-              "one matrix for each expert")) {
+        may_run(device, "expert_matmul", routing->rows, params->matrix->shape.count == routing->expert_count,
+                "one matrix for each expert")) {
+        ts_trace_note_product(device, params->matrix, routing);
         device->backend->expert_matmul(device, params);
     }
 }
@@ -107,8 +132,9 @@ void ts_op_attention(ts_device *device, const ts_attention_params *params) {
     bool valid = shape->kv_heads > 0 && shape->heads > 0 && shape->heads % shape->kv_heads == 0 &&
                  shape->key_width <= TS_MAX_HEAD_WIDTH && shape->value_width <= TS_MAX_HEAD_WIDTH &&
                  params->query.dtype == params->cache.dtype && params->out.dtype == params->cache.dtype;
-    if (admit(device, "attention", params->batch.row_count, valid,
-              "views of one type, and heads within TS_MAX_HEAD_WIDTH that divide among the KV heads")) {
+    if (may_run(device, "attention", params->batch.row_count, valid,
+                "views of one type, and heads within TS_MAX_HEAD_WIDTH that divide among the KV heads")) {
+        ts_trace_note_attention(device, params);
         device->backend->attention(device, params);
     }
 }
@@ -136,6 +162,38 @@ void ts_op_choose(ts_device *device, const ts_choose_params *params) {
 void ts_op_count_votes(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks) {
     if (admit(device, "count_votes", params->outputs, ranks > 0, "a vote")) {
         device->backend->count_votes(device, params, votes, ranks);
+    }
+}
+
+void ts_op_join_slices(ts_device *device, const ts_join_slices_params *params) {
+    if (admit(device, "join_slices", params->rows, params->ranks >= 1 && params->ranks <= TS_MAX_RANKS,
+              "1 to TS_MAX_RANKS slices")) {
+        device->backend->join_slices(device, params);
+    }
+}
+
+static bool admit_ruled(ts_device *device, const char *operation, const ts_ruled_rows *rows) {
+    return admit(device, operation, rows->count, rows->vocabulary > 0 && rows->vocabulary <= TS_MOST_RULED_TOKENS,
+                 "a vocabulary within TS_MOST_RULED_TOKENS");
+}
+
+void ts_op_apply_rules(ts_device *device, const ts_apply_rules_params *params) {
+    if (admit_ruled(device, "apply_rules", &params->rows)) {
+        device->backend->apply_rules(device, params);
+    }
+}
+
+void ts_op_draw(ts_device *device, const ts_draw_params *params) {
+    bool valid = params->ranks > 0 && params->top_count >= 0 && params->top_count <= TS_MAX_TOP_LOGPROBS;
+    if (may_run(device, "draw", params->rows.count, valid, "a vote, and at most TS_MAX_TOP_LOGPROBS alternatives") &&
+        admit_ruled(device, "draw", &params->rows)) {
+        device->backend->draw(device, params);
+    }
+}
+
+void ts_op_blend_noise(ts_device *device, const ts_blend_noise_params *params) {
+    if (admit_ruled(device, "blend_noise", &params->rows)) {
+        device->backend->blend_noise(device, params);
     }
 }
 

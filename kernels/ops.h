@@ -61,8 +61,12 @@ typedef struct ts_matmul_params {
     const int32_t *in_rows; /* [rows] or NULL: which row of `in` each row of `out` is made from */
     int rows;
     int in_step, out_step;
+    /* It neither reads what the operation before it writes, nor writes what that one uses, so both may run at once. */
+    bool beside_previous;
 } ts_matmul_params;
 void ts_op_matmul(ts_device *device, const ts_matmul_params *params);
+/* Two products, neither of which uses what the other writes. A GPU runs small ones in one launch. */
+void ts_op_matmul_pair(ts_device *device, const ts_matmul_params pair[2]);
 
 enum {
     TS_MAX_EXPERTS = 1024,
@@ -149,7 +153,8 @@ typedef struct ts_attention_shape {
     int key_width, value_width, value_offset;
 } ts_attention_shape;
 
-/* Softmax attention of each row over its sequence's prefix, its ancestors and itself, all read from the cache. */
+/* Softmax attention of each row over its sequence's prefix, its ancestors and itself, all read from the cache. The
+ * prefix must have been written before the batch's ts_op_layout. */
 typedef struct ts_attention_params {
     ts_view out;   /* [row_count, heads * value_width]; padding rows are not written */
     ts_view query; /* [row_count, heads * key_width] */
@@ -222,6 +227,7 @@ typedef struct ts_accept_params {
     ts_paths paths;
     const ts_choice *choices;
     ts_batch batch;
+    int32_t *history; /* [slots] or NULL: gets each accepted token, at the slot where compaction leaves its row */
 } ts_accept_params;
 void ts_op_accept(ts_device *device, const ts_accept_params *params);
 

@@ -8,13 +8,29 @@
 #include <stdint.h>
 #include <string.h>
 
-/* A greater key ranks higher. No pair gives 0, which therefore stands for "none". */
-TS_INLINE uint64_t ts_rank_key(float score, int32_t id) {
+/* A score as an integer in the same order, which is never 0. */
+TS_INLINE uint32_t ts_score_level(float score) {
     float unsigned_zero = score + 0.0F; /* makes -0 tie with 0 */
     uint32_t bits;
     memcpy(&bits, &unsigned_zero, sizeof bits);
     bits = (bits & 0x80000000U) != 0 ? ~bits : bits | 0x80000000U;
-    return (uint64_t)(isnan(score) ? 1U : bits) << 32 | (uint32_t) ~(uint32_t)id;
+    return isnan(score) ? 1U : bits;
+}
+
+TS_INLINE float ts_level_score(uint32_t level) {
+    uint32_t bits = (level & 0x80000000U) != 0 ? level & 0x7fffffffU : ~level;
+    float score;
+    memcpy(&score, &bits, sizeof score);
+    return score;
+}
+
+TS_INLINE uint64_t ts_level_key(uint32_t level, int32_t id) {
+    return (uint64_t)level << 32 | (uint32_t) ~(uint32_t)id;
+}
+
+/* A greater key ranks higher. No pair gives a key under 2^32, so those stand for "none". */
+TS_INLINE uint64_t ts_rank_key(float score, int32_t id) {
+    return ts_level_key(ts_score_level(score), id);
 }
 
 TS_INLINE int32_t ts_ranked_id(uint64_t key) {

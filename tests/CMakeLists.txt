@@ -12,9 +12,13 @@ set(test_environment
     TREESPEC_BUNDLE_DIR=${TREESPEC_BUNDLE_DIR}
     TREESPEC_SHARED_DIR=${TREESPEC_SHARED_DIR})
 
+if(TREESPEC_SANITIZE STREQUAL "thread")
+    set(test_launcher ${CMAKE_CURRENT_SOURCE_DIR}/sanitizers/watch_threads $<TARGET_FILE:race>)
+endif()
+
 # treespec_test(NAME COMMAND...): runs from the repository root, after the bundles are written. Exit code 77 is a skip.
 function(treespec_test name)
-    add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    add_test(NAME ${name} COMMAND ${test_launcher} ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
     set_tests_properties(${name} PROPERTIES
         SKIP_RETURN_CODE 77 TIMEOUT 600 ENVIRONMENT "${test_environment}" FIXTURES_REQUIRED bundles)
 endfunction()

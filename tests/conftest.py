@@ -87,7 +87,8 @@ def _starter():
 
         def start(role, **options):
             # The models are so small that one thread is the fastest, and the services then leave each other a core.
-            service = Service(role, **{"device": "cpu", "threads": 1, "cache_tokens": 16384, **options})
+            defaults = {"device": "cpu", "threads": 1, "cache_tokens": 16384, "drain_seconds": 0}
+            service = Service(role, **(defaults | options))
             running.callback(service.stop)
             return service
 

@@ -1,5 +1,7 @@
 """Finds the built programs, and runs the two services as child processes on loopback."""
 
+import contextlib
+import http.client
 import os
 import re
 import select
@@ -25,29 +27,65 @@ def run(program, *arguments, **keywords):
     return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=False, **keywords)
 
 
-class Service:
-    """A running treespec-verifier or treespec-drafter. Keywords are options: cache_tokens=64 is --cache-tokens=64."""
+def _as_option(name, value):
+    return f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
 
-    def __init__(self, role, **options):
+
+class Service:
+    """A running treespec-verifier or treespec-drafter. Keywords are options: cache_tokens=64 is --cache-tokens=64,
+    quiet=True is --quiet, and False or None leaves one out. `program` is another path, or a list of words, to run
+    instead, and `env` adds to the environment."""
+
+    def __init__(self, role, program=None, env=None, **options):
         options = {"listen": "127.0.0.1:0", **options}
-        command = [BUILD_DIR / f"treespec-{role}"]
-        command += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+        options = {name: value for name, value in options.items() if value is not None and value is not False}
+        program = program or BUILD_DIR / f"treespec-{role}"
+        command = [*program] if isinstance(program, list | tuple) else [program]
+        command += [_as_option(name, value) for name, value in options.items()]
         self._log = tempfile.NamedTemporaryFile("r", errors="replace")  # noqa: SIM115
         with open(self._log.name, "a") as log:
-            self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
-        self._address = None
+            self.process = subprocess.Popen(
+                command, stdout=subprocess.PIPE, stderr=log, text=True, env=env and {**os.environ, **env}
+            )
+        self._options = options
+        self._address = self._metrics_address = None
         self._ended = False
+
+    def _announced(self, what, option):
+        """Reads a byte at a time, so that select sees the next line."""
+        line, output = b"", self.process.stdout.fileno()
+        while (
+            not line.endswith(b"\n") and select.select([output], [], [], PATIENCE)[0] and (byte := os.read(output, 1))
+        ):
+            line += byte
+        host = re.escape(self._options[option].rpartition(":")[0])
+        announced = re.fullmatch(rf"{what} on ({host}:[1-9]\d*)\n", line.decode(errors="replace"))
+        assert announced, f"the service printed {line!r} and logged:\n{self.log}"
+        return announced[1]
 
     @property
     def address(self):
         """Waits until the service listens."""
         if self._address is None:
-            ready, _, _ = select.select([self.process.stdout], [], [], PATIENCE)
-            line = self.process.stdout.readline() if ready else ""
-            announced = re.fullmatch(r"listening on (127\.0\.0\.1:[1-9]\d*)\n", line)
-            assert announced, f"the service printed {line!r} and logged:\n{self.log}"
-            self._address = announced[1]
+            self._address = self._announced("listening", "listen")
+            if "metrics" in self._options:
+                self._metrics_address = self._announced("metrics", "metrics")
         return self._address
+
+    @property
+    def metrics_address(self):
+        assert self.address and self._metrics_address, 'start the service with metrics="127.0.0.1:0"'
+        return self._metrics_address
+
+    def metrics(self):
+        """A dict from each series, such as 'name' or 'name{label="x"}', to its value."""
+        with contextlib.closing(http.client.HTTPConnection(self.metrics_address, timeout=PATIENCE)) as connection:
+            connection.request("GET", "/metrics")
+            response = connection.getresponse()
+            text = response.read().decode()
+        assert response.status == 200, text
+        samples = (line.rpartition(" ") for line in text.splitlines() if not line.startswith("#"))
+        return {series: float(value) for series, _, value in samples}
 
     @property
     def log(self):

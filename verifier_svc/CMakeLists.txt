@@ -10,7 +10,12 @@ find_package(Threads REQUIRED)
 add_library(ts_team STATIC team/children.c team/join.c team/lobby.c team/options.c team/placement.c team/profile.c
     team/pulse.c team/sockets.c team/start.c team/steps.c team/team.c team/watchdog.c)
 target_link_libraries(ts_team PUBLIC ts_engine ts_rpc ts_team_command Threads::Threads)
+target_sources(ts_team PRIVATE team/cipher.c)
+target_link_libraries(ts_team PRIVATE PkgConfig::TLS)
 set_source_files_properties(team/join.c PROPERTIES COMPILE_DEFINITIONS TS_VERSION="${PROJECT_VERSION}")
 
-add_executable(treespec-verifier main.c peer.c prefill.c round.c service.c session.c)
-target_link_libraries(treespec-verifier PRIVATE ts_team ts_tree_check)
+add_library(ts_verifier_service STATIC greeting.c metrics.c peer.c prefill.c round.c service.c session.c step.c)
+target_link_libraries(ts_verifier_service PUBLIC ts_team ts_tree_check)
+
+add_executable(treespec-verifier main.c)
+target_link_libraries(treespec-verifier PRIVATE ts_verifier_service)

@@ -15,7 +15,9 @@ struct ts_engine {
     ts_ranks ranks;
     ts_target *target;
     ts_cache cache;
+    int32_t *history; /* [cache.slots]: the token in each slot, for the penalties; shared pages carry theirs */
     ts_stage stage;
+    ts_rule_stage rules;
     ts_output output;
     ts_memory_plan plan;
 
@@ -25,6 +27,8 @@ struct ts_engine {
     ts_view features;  /* in rank 0's host memory: the accepted rows of one of those two */
     /* The paths' lengths, then their steps: one block, so that one copy brings both to the host. */
     int32_t *paths, *host_paths;
+    /* In host memory, [max_rows, TS_MAX_TOP_LOGPROBS]: as the outputs have them, and along the accepted paths. */
+    ts_choice *output_alternatives, *path_alternatives;
 
     ts_target_weights weights;
 };
@@ -37,21 +41,38 @@ static size_t paths_bytes(int spans, int rows) {
     return spans * sizeof(int32_t) + rows * sizeof(ts_accepted);
 }
 
-static void enqueue_step(void *context) {
-    const ts_engine *engine = context;
-    ts_device *device = engine->device;
-    const ts_stage *stage = &engine->stage;
-    ts_paths paths = paths_in(engine->paths, stage->size);
+static size_t alternatives_bytes(int rows) {
+    return (size_t)rows * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice);
+}
 
-    ts_op_layout(device, &stage->batch);
+static void enqueue_forward(void *context) {
+    const ts_engine *engine = context;
+    const ts_stage *stage = &engine->stage;
+    ts_op_layout(engine->device, &stage->batch);
     ts_target_forward(engine->target, &(ts_target_pass){.stage = stage,
                                                         .cache = &engine->cache,
                                                         .taps = &engine->taps,
                                                         .tapped = engine->tapped,
                                                         .projected = engine->projected,
                                                         .logits = engine->output.logits});
-    ts_output_choose(&engine->output, stage);
-    ts_op_accept(device, &(ts_accept_params){.paths = paths, .choices = engine->output.choices, .batch = stage->batch});
+}
+
+/* All that follows the logits. */
+static void enqueue_choice(void *context) {
+    const ts_engine *engine = context;
+    ts_device *device = engine->device;
+    const ts_stage *stage = &engine->stage;
+    ts_paths paths = paths_in(engine->paths, stage->size);
+
+    if (engine->rules.needs == 0) {
+        ts_output_choose(&engine->output, stage);
+    } else {
+        ts_output_choose_by_rules(&engine->output, &engine->rules, engine->history);
+    }
+    ts_op_accept(device, &(ts_accept_params){.paths = paths,
+                                             .choices = engine->output.choices,
+                                             .batch = stage->batch,
+                                             .history = engine->history});
     if (stage->size.rows > 1) {
         ts_op_compact(device, &(ts_compact_params){.cache = engine->cache.rows,
                                                    .layers = engine->cache.layers,
@@ -69,6 +90,33 @@ static void enqueue_step(void *context) {
                                                      .batch = stage->batch});
     }
     ts_device_copy(device, engine->host_paths, engine->paths, paths_bytes(stage->size.spans, stage->size.rows));
+    if (engine->rules.needs & TS_NEEDS_ALTERNATIVES) {
+        ts_device_copy(device, engine->output_alternatives, engine->output.alternatives,
+                       alternatives_bytes(stage->size.outputs));
+    }
+}
+
+static void enqueue_step(void *context) {
+    enqueue_forward(context);
+    enqueue_choice(context);
+}
+
+static void replay(ts_engine *engine, void (*enqueue)(void *), int needs) {
+    struct {
+        const ts_engine *engine;
+        void (*enqueue)(void *);
+        int needs;
+        ts_batch_size size;
+        ts_taps taps;
+    } key;
+    _Static_assert(sizeof key <= TS_MAX_GRAPH_KEY_BYTES, "a graph's key is limited");
+    memset(&key, 0, sizeof key);
+    key.engine = engine;
+    key.enqueue = enqueue;
+    key.needs = needs;
+    key.size = engine->stage.size;
+    memcpy(&key.taps, &engine->taps, sizeof key.taps);
+    ts_device_replay(engine->device, &key, sizeof key, enqueue, engine);
 }
 
 /* Steps of trees recur, so they are replayed. A prompt's pieces differ in size, and would each need a recording. */
@@ -79,16 +127,13 @@ static void launch_step(ts_engine *engine, const ts_step_item *items, int count)
             return;
         }
     }
-    struct {
-        const ts_engine *engine;
-        ts_batch_size size;
-        ts_taps taps;
-    } key;
-    memset(&key, 0, sizeof key);
-    key.engine = engine;
-    key.size = engine->stage.size;
-    memcpy(&key.taps, &engine->taps, sizeof key.taps);
-    ts_device_replay(engine->device, &key, sizeof key, enqueue_step, engine);
+    if (engine->rules.needs == 0) {
+        replay(engine, enqueue_step, 0);
+        return;
+    }
+    /* The mix of rules changes as requests come and go. In two graphs, a new mix records only the short one. */
+    replay(engine, enqueue_forward, 0);
+    replay(engine, enqueue_choice, engine->rules.needs);
 }
 
 static ts_status set_taps(ts_engine *engine, const ts_taps *taps) {
@@ -107,10 +152,24 @@ static ts_status set_taps(ts_engine *engine, const ts_taps *taps) {
     return TS_OK;
 }
 
+static const ts_choice *alternatives_along(ts_engine *engine, const ts_span *span, const ts_step_result *result) {
+    ts_choice *along = engine->path_alternatives + (size_t)span->first_row * TS_MAX_TOP_LOGPROBS;
+    for (int step = 0; step < result->length; step++) {
+        int output = result->path[step].node - (span->rows - span->outputs);
+        if (output >= 0) {
+            memcpy(along + (size_t)step * TS_MAX_TOP_LOGPROBS,
+                   engine->output_alternatives + (size_t)(span->first_output + output) * TS_MAX_TOP_LOGPROBS,
+                   alternatives_bytes(1));
+        }
+    }
+    return along;
+}
+
 ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_item *items, int count,
                          ts_step_result *results) {
     TS_TRY(set_taps(engine, taps));
     TS_TRY(ts_stage_batch(&engine->stage, items, count));
+    TS_TRY(ts_stage_rules(&engine->rules, items, count));
     launch_step(engine, items, count);
     if (ts_device_sync(engine->device) != TS_OK) {
         return TS_INTERNAL;
@@ -122,6 +181,9 @@ ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_i
             .length = paths.lengths[i],
             .path = paths.steps + first_row,
             .features = engine->features.stride > 0 ? ts_view_from_row(engine->features, first_row).data : NULL};
+        if (items[i].rules != NULL && items[i].rules->top_logprobs > 0) {
+            results[i].alternatives = alternatives_along(engine, &engine->stage.spans[i], &results[i]);
+        }
         items[i].sequence->length += paths.lengths[i];
     }
     return TS_OK;
@@ -149,6 +211,13 @@ ts_model_limits ts_engine_limits(ts_dtype dtype, int max_sequences) {
 }
 
 static ts_status load_weights(ts_engine *engine, const ts_engine_setup *setup) {
+    ts_target_config whole;
+    TS_TRY(ts_target_config_read(setup->target, &whole));
+    engine->config = whole;
+    if (setup->layers > 0) {
+        engine->config.layers = ts_min(setup->layers, whole.layers);
+        engine->config.dense_layers = ts_min(setup->layers, whole.dense_layers);
+    }
     ts_loader loader =
         ts_loader_create(setup->target, engine->device, engine->arena, setup->limits.dtype, setup->reading);
     TS_TRY(ts_target_weights_load(&loader, &engine->config, setup->ranks, &engine->weights));
@@ -156,7 +225,7 @@ static ts_status load_weights(ts_engine *engine, const ts_engine_setup *setup) {
         return TS_OK;
     }
     loader = ts_loader_create(setup->drafter, engine->device, engine->arena, setup->limits.dtype, setup->reading);
-    return ts_target_projection_load(&loader, &engine->config, setup->ranks, &engine->weights);
+    return ts_target_projection_load(&loader, &whole, setup->ranks, &engine->weights);
 }
 
 static void allocate_results(ts_engine *engine, const ts_model_limits *limits) {
@@ -171,6 +240,8 @@ static void allocate_results(ts_engine *engine, const ts_model_limits *limits) {
     engine->features.data = ts_arena_alloc_host(arena, reports ? rows * widest * ts_dtype_size(limits->dtype) : 0);
     engine->paths = ts_arena_alloc(arena, paths_bytes(limits->max_sequences, limits->max_rows));
     engine->host_paths = ts_arena_alloc_host(arena, paths_bytes(limits->max_sequences, limits->max_rows));
+    engine->output_alternatives = ts_arena_alloc_host(arena, alternatives_bytes(limits->max_rows));
+    engine->path_alternatives = ts_arena_alloc_host(arena, alternatives_bytes(limits->max_rows));
     engine->output = ts_output_create(engine->device, arena, config, limits->max_rows, engine->ranks);
 }
 
@@ -178,7 +249,6 @@ static ts_status load(ts_engine *engine, const ts_engine_setup *setup) {
     const ts_target_config *config = &engine->config;
     const ts_model_limits *limits = &setup->limits;
     ts_device *device = engine->device;
-    TS_TRY(ts_target_config_read(setup->target, &engine->config));
     TS_TRY(ts_arena_create(device, &engine->arena));
     TS_TRY(load_weights(engine, setup));
     size_t weight_bytes = ts_arena_device_bytes(engine->arena);
@@ -187,8 +257,13 @@ static ts_status load(ts_engine *engine, const ts_engine_setup *setup) {
     allocate_results(engine, limits);
     TS_TRY(ts_cache_create(device, engine->arena, limits, config->layers, config->latent_rank + config->rope.width,
                            &engine->cache));
-    ts_stage_init(&engine->stage, device, engine->arena, limits, engine->cache.slots, 1);
+    ts_stage_init(&engine->stage, device, engine->arena, limits, engine->cache.slots, config->max_context, 1);
+    engine->rules = ts_rule_stage_create(&engine->stage, engine->arena, config->vocabulary);
+    size_t history_bytes = engine->cache.slots * sizeof *engine->history;
+    engine->history = ts_arena_alloc(engine->arena, history_bytes);
     engine->plan = ts_memory_plan_of(device, engine->arena, weight_bytes, &engine->cache);
+    engine->plan.scratch_bytes -= history_bytes; /* it grows with the cache */
+    engine->plan.token_bytes += sizeof *engine->history;
     return ts_device_sync(device);
 }
 
@@ -242,6 +317,10 @@ ts_page_pool *ts_engine_pages(ts_engine *engine) {
 
 size_t ts_engine_device_bytes(const ts_engine *engine) {
     return ts_arena_device_bytes(engine->arena) + ts_arena_rounding_bytes(engine->arena);
+}
+
+void ts_engine_fill_cache(ts_engine *engine, uint64_t seed) {
+    ts_cache_fill_random(engine->device, &engine->cache, seed);
 }
 
 ts_status ts_engine_read_logits(ts_engine *engine, int item, float *out) {

@@ -20,11 +20,13 @@ typedef struct ts_engine_setup {
     ts_model_limits limits;
     ts_ranks ranks;
     ts_reading *reading; /* or NULL; the plan fills it, and the load that follows uses it */
+    int layers;          /* if not 0, the target is cut to this depth: for measuring, from a config alone */
 } ts_engine_setup;
 
 /* The limits that the service runs with, so that `treespec plan` can use the same. */
 enum {
-    TS_DEFAULT_MAX_SEQUENCES = 256
+    TS_DEFAULT_MAX_SEQUENCES = 256,
+    TS_DEFAULT_PREFILL_CHUNK = 512,
 };
 ts_model_limits ts_engine_limits(ts_dtype dtype, int max_sequences);
 
@@ -33,7 +35,8 @@ ts_model_limits ts_engine_limits(ts_dtype dtype, int max_sequences);
  * from ts_checkpoint_open_config, whose tensors are taken to be what its config says. */
 ts_status ts_engine_plan(const ts_device_options *device, const ts_engine_setup *setup, ts_memory_plan *out);
 
-/* Loads this rank's share, without the other ranks. The device and the collective must outlive the engine. */
+/* Loads this rank's share, without the other ranks. The device and the collective must outlive the engine. A checkpoint
+ * from ts_checkpoint_open_config gives random weights. */
 ts_status ts_engine_create(ts_device *device, const ts_engine_setup *setup, ts_engine **out);
 void ts_engine_destroy(ts_engine *engine); /* NULL is allowed */
 
@@ -45,11 +48,17 @@ const ts_target_config *ts_engine_config(const ts_engine *engine);
 ts_page_pool *ts_engine_pages(ts_engine *engine);
 size_t ts_engine_device_bytes(const ts_engine *engine); /* all that it has allocated */
 
+/* As ts_cache_fill_random, for the target's cache. */
+void ts_engine_fill_cache(ts_engine *engine, uint64_t seed);
+
 /* Points into the engine, and is valid until its next step. */
 typedef struct ts_step_result {
     int length;              /* accepted rows, root included */
     const ts_accepted *path; /* [length]; a next.token of -1 after a row with logits means that they held NaN */
     const void *features;    /* [length, ts_feature_width] of the limits' dtype, in host memory; NULL without taps */
+    /* [length, TS_MAX_TOP_LOGPROBS] if the item's rules ask for top_logprobs: that many of each row are set, for the
+     * rows that have logits. */
+    const ts_choice *alternatives;
 } ts_step_result;
 
 /* On every rank. Runs `count` items, of different sequences and within the limits, and fills as many results. A chain

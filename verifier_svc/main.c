@@ -1,16 +1,20 @@
 /* treespec-verifier: its options, and what each rank does from start to exit. */
 #include "common/base/engine_options.h"
+#include "common/base/identity.h"
 #include "common/base/log.h"
 #include "common/rpc/lifetime.h"
+#include "common/rpc/serving_options.h"
 #include "verifier_svc/service.h"
 
 #include <stdlib.h>
+#include <sys/random.h>
 
 typedef struct settings {
     ts_engine_options engine;
     ts_team_options team;
-    const char *listen;
-    int prefill_chunk, max_sequences, max_message_mib;
+    ts_serving_options serving;
+    ts_server_options ports;
+    int max_message_mib;
 } settings;
 
 typedef struct program {
@@ -20,19 +24,13 @@ typedef struct program {
 } program;
 
 static bool read_settings(int argc, char **argv, settings *out, int *exit_code) {
-    *out = (settings){.listen = "127.0.0.1:50052",
-                      .prefill_chunk = 512,
-                      .max_sequences = TS_DEFAULT_MAX_SEQUENCES,
+    *out = (settings){.serving = {.prefill_chunk = TS_DEFAULT_PREFILL_CHUNK, .max_sequences = TS_DEFAULT_MAX_SEQUENCES},
                       .max_message_mib = 256};
     ts_options options = {.usage = "treespec-verifier --model PATH [options]",
                           .about = "Holds the target model, and verifies the trees that drafters send."};
     ts_engine_options_add(&options, &out->engine, TS_ROLE_VERIFIER);
-    ts_options_add(&options, (ts_option){"listen", "HOST:PORT", "where drafters connect; port 0 is any free one",
-                                         TS_OPTION_STRING, .to.string = &out->listen});
-    ts_options_add(&options, (ts_option){"prefill-chunk", "N", "prompt tokens in one step", TS_OPTION_INT,
-                                         .to.integer = &out->prefill_chunk, .min = 1, .max = TS_MAX_TREE_NODES});
-    ts_options_add(&options, (ts_option){"max-sequences", "N", "sequences open at once", TS_OPTION_INT,
-                                         .to.integer = &out->max_sequences, .min = 1, .max = TS_MAX_BATCH_TREES});
+    ts_serving_options_add(&options, &out->serving, TS_ROLE_VERIFIER);
+    ts_server_options_add(&options, &out->ports, "127.0.0.1:50052");
     ts_options_add(&options, (ts_option){"max-message-mib", "N", "the largest message taken or sent, in MiB",
                                          TS_OPTION_INT, .to.integer = &out->max_message_mib, .min = 4, .max = 1024});
     ts_team_options_add(&options, &out->team);
@@ -48,19 +46,21 @@ static ts_welcome describe(const ts_team_model *model, const settings *chosen) {
         .feature_dtype = model->limits.dtype,
         .max_context = (uint32_t)(cache_tokens < config->max_context ? cache_tokens : config->max_context),
         .max_tree_nodes = TS_MAX_TREE_NODES,
-        .max_sequences = (uint32_t)chosen->max_sequences,
+        .max_sequences = (uint32_t)chosen->serving.max_sequences,
         .max_message_bytes = (uint32_t)chosen->max_message_mib << 20,
         .device = model->device->name,
         .kernels = model->kernels,
         .on_gpu = model->device->kind == TS_DEVICE_CUDA,
+        .full_sampling = true,
+        .drops_features = true,
     };
 }
 
 static ts_status lead(program *self, const settings *chosen) {
     self->loop = ts_loop_create();
-    TS_TRY(ts_server_create(self->loop, chosen->listen, chosen->max_message_mib << 20, &self->server));
+    TS_TRY(ts_server_open(self->loop, &chosen->ports, chosen->max_message_mib << 20, &self->server));
     const ts_team_model *model;
-    TS_TRY(ts_team_start(self->team, chosen->max_sequences, &model));
+    TS_TRY(ts_team_start(self->team, chosen->serving.max_sequences, &model));
     ts_log_info("%s on %d x %s in %s, with %s kernels and a cache of %d tokens", chosen->engine.model,
                 chosen->engine.ranks, model->device->name, ts_dtype_name(model->limits.dtype), model->kernels,
                 model->limits.cache_tokens);
@@ -69,13 +69,25 @@ static ts_status lead(program *self, const settings *chosen) {
                             .limits = model->limits,
                             .welcome = describe(model, chosen),
                             .projection = model->projection,
-                            .prefill_chunk = chosen->prefill_chunk};
+                            .prefill_chunk = chosen->serving.prefill_chunk,
+                            .caches_prefixes = !chosen->serving.no_prefix_cache,
+                            .drain_seconds = chosen->serving.drain_seconds,
+                            .device_seconds = model->device_seconds};
+    char numerics[TS_IDENTITY_BYTES];
+    char device_id[TS_IDENTITY_BYTES];
+    ts_numerics_identity(model->device, model->limits.dtype, chosen->engine.ranks, model->kernels, numerics);
+    ts_device_identity(model->device, device_id);
+    verifier.welcome.numerics = numerics;
+    verifier.welcome.device_id = device_id;
+    if (getentropy(&verifier.welcome.instance_id, sizeof verifier.welcome.instance_id) != 0) {
+        return TS_FAIL(TS_UNAVAILABLE, "the system gives no random numbers");
+    }
     return ts_verifier_serve(&verifier, self->loop, self->server);
 }
 
 static ts_status follow(ts_team *team, const settings *chosen) {
     const ts_team_model *model;
-    TS_TRY(ts_team_start(team, chosen->max_sequences, &model));
+    TS_TRY(ts_team_start(team, chosen->serving.max_sequences, &model));
     if (ts_team_speaks(team)) {
         ts_log_info("following rank 0 with %d x %s", chosen->team.local_ranks, model->device->name);
     }
@@ -97,15 +109,19 @@ int main(int argc, char **argv) {
     }
     ts_log_setup("treespec-verifier", chosen.engine.quiet);
     if (ts_engine_options_check(&chosen.engine) != TS_OK ||
-        ts_team_options_check(&chosen.team, chosen.engine.ranks) != TS_OK) {
+        ts_team_options_check(&chosen.team, chosen.engine.ranks) != TS_OK ||
+        ts_access_load(&chosen.ports.access) != TS_OK) {
         ts_log_error("%s", ts_error_message());
+        ts_access_unload(&chosen.ports.access);
         return EXIT_FAILURE;
     }
+    chosen.team.token = chosen.ports.access.token;
 
     program self = {0};
     ts_status status = run(&self, &chosen);
     ts_team_conclude(self.team, status);
     ts_server_destroy(self.server);
     ts_loop_destroy(self.loop);
+    ts_access_unload(&chosen.ports.access);
     return ts_team_leave(self.team);
 }

@@ -1,5 +1,7 @@
 #include "verifier_svc/peer.h"
 
+#include "kernels/arithmetic.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,26 +32,69 @@ ts_sequence *ts_peer_find(const ts_peer *peer, uint64_t id) {
     return place < sequence_count(peer) && sequences[place]->id == id ? sequences[place] : NULL;
 }
 
-ts_status ts_peer_open(ts_peer *peer, uint64_t id, int tokens, ts_sequence **out) {
+static void destroy_sequence(const ts_verifier *verifier, ts_sequence *sequence) {
+    ts_page_pool_release(ts_engine_pages(verifier->engine), &sequence->cache);
+    ts_buffer_free(&sequence->tokens);
+    free(sequence);
+}
+
+/* Headroom is checked before pages are taken, so that a refusal evicts no prefix. */
+static ts_status take_cache(const ts_verifier *verifier, const ts_prefill *request, int cacheable,
+                            ts_sequence *sequence) {
+    ts_page_pool *pool = ts_engine_pages(verifier->engine);
+    TS_TRY(ts_buffer_append(&sequence->tokens, request->tokens.data, request->tokens.bytes));
+    ts_page_pool_attach(pool, &sequence->cache, sequence->tokens.data, cacheable);
+    int tokens = ts_max((int)request->reserve_tokens, (int)(request->tokens.bytes / sizeof(int32_t)));
+    int left = ts_page_pool_free_tokens(pool) - (ts_round_up(tokens, TS_PAGE_TOKENS) - sequence->cache.length);
+    if (verifier->open_sequences > 0 && left >= 0 && (uint32_t)left < request->headroom_tokens) {
+        return TS_FAIL(TS_EXHAUSTED, "the cache would have %d tokens left, and headroom_tokens is %u", left,
+                       request->headroom_tokens);
+    }
+    return ts_page_pool_reserve(pool, &sequence->cache, tokens);
+}
+
+static ts_sequence *create_sequence(const ts_peer *peer, const ts_prefill *request) {
+    ts_sequence *sequence = malloc(sizeof *sequence + request->rules.bias_count * sizeof *sequence->biases);
+    if (sequence == NULL) {
+        return NULL;
+    }
+    *sequence =
+        (ts_sequence){.id = request->sequence_id,
+                      .temperature = request->temperature,
+                      .seed = request->seed,
+                      .rules = request->rules,
+                      .prompt_length = (int)(request->tokens.bytes / sizeof(int32_t) - request->generated_tokens),
+                      .feature_bytes = request->skip_features ? 0 : peer->feature_bytes};
+    sequence->rules.biases = sequence->biases;
+    for (size_t i = 0; i < request->rules.bias_count; i++) {
+        sequence->biases[i] = request->rules.biases[i];
+    }
+    return sequence;
+}
+
+ts_status ts_peer_open(ts_peer *peer, const ts_prefill *request, int cacheable, ts_sequence **out) {
     ts_verifier *verifier = peer->verifier;
+    uint64_t id = request->sequence_id;
     if (ts_peer_find(peer, id) != NULL) {
         return TS_FAIL(TS_MISMATCH, "sequence %" PRIu64 " is already open", id);
+    }
+    if (verifier->draining) {
+        return TS_FAIL(TS_UNAVAILABLE, "the verifier is shutting down");
     }
     if (verifier->open_sequences == verifier->welcome.max_sequences) {
         return TS_FAIL(TS_EXHAUSTED, "the verifier has reached its limit of %u open sequences",
                        verifier->open_sequences);
     }
     TS_TRY(ts_buffer_reserve(&peer->sequences, sizeof(ts_sequence *)));
-    ts_sequence *sequence = calloc(1, sizeof *sequence);
+    ts_sequence *sequence = create_sequence(peer, request);
     if (sequence == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of memory for a sequence");
     }
-    ts_status status = ts_page_pool_reserve(ts_engine_pages(verifier->engine), &sequence->cache, tokens);
+    ts_status status = take_cache(verifier, request, cacheable, sequence);
     if (status != TS_OK) {
-        free(sequence);
+        destroy_sequence(verifier, sequence);
         return status;
     }
-    sequence->id = id;
     ts_sequence **sequences = peer->sequences.data;
     size_t place = place_of(peer, id);
     memmove(&sequences[place + 1], &sequences[place], (sequence_count(peer) - place) * sizeof(ts_sequence *));
@@ -62,8 +107,7 @@ ts_status ts_peer_open(ts_peer *peer, uint64_t id, int tokens, ts_sequence **out
 
 static void close_at(ts_peer *peer, size_t place) {
     ts_sequence **sequences = peer->sequences.data;
-    ts_page_pool_release(ts_engine_pages(peer->verifier->engine), &sequences[place]->cache);
-    free(sequences[place]);
+    destroy_sequence(peer->verifier, sequences[place]);
     peer->sequences.bytes -= sizeof(ts_sequence *);
     memmove(&sequences[place], &sequences[place + 1], (sequence_count(peer) - place) * sizeof(ts_sequence *));
     peer->verifier->open_sequences--;
@@ -88,19 +132,21 @@ ts_step_item ts_sequence_item(ts_sequence *sequence, const int32_t *tokens, cons
                           .parents = parents,
                           .rows = rows,
                           .temperature = sequence->temperature,
-                          .seed = sequence->seed};
+                          .seed = sequence->seed,
+                          .rules = ts_sampling_rule_in_use(&sequence->rules) != NULL ? &sequence->rules : NULL,
+                          .prompt_length = sequence->prompt_length};
 }
 
-ts_status ts_peer_step(const ts_peer *peer, bool with_features, const ts_step_item *items, int count,
-                       ts_step_result *results) {
-    static const ts_taps NO_TAPS = {0};
-    return ts_team_step(peer->verifier->team, with_features ? &peer->taps : &NO_TAPS, items, count, results);
+void ts_peer_publish(const ts_peer *peer, ts_sequence *sequence) {
+    if (peer->verifier->caches_prefixes) {
+        ts_page_pool_publish(ts_engine_pages(peer->verifier->engine), &sequence->cache, sequence->tokens.data);
+    }
+}
+
+size_t ts_sequence_alternative_bytes(const ts_sequence *sequence) {
+    return sequence->rules.top_logprobs * sizeof(ts_choice);
 }
 
 size_t ts_peer_logit_bytes(const ts_peer *peer) {
     return peer->verifier->welcome.model.vocabulary * sizeof(float);
-}
-
-ts_status ts_choice_check(ts_choice choice) {
-    return choice.token >= 0 ? TS_OK : TS_FAIL(TS_INTERNAL, "the target's logits hold NaN or have no finite maximum");
 }

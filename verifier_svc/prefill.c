@@ -12,16 +12,6 @@ enum {
     STEP_DATA_BYTES = 64 << 20,                        /* what one step may add to the stream's backlog */
 };
 
-struct ts_prefill_job {
-    ts_peer *peer;
-    ts_prefill request;
-    ts_sequence *sequence;
-    int length;
-    int step_rows, chunk_rows;
-    size_t logit_bytes; /* sent for each position */
-    float logits[];     /* [step_rows, vocabulary], if wanted */
-};
-
 /* How many rows fit in `bytes`: from 1 to `most`. */
 static int rows_within(size_t bytes, size_t row_bytes, int most) {
     if (row_bytes * (size_t)most <= bytes) {
@@ -35,6 +25,7 @@ static void send_chunk(const ts_peer *peer, ts_prefill_chunk chunk) {
 }
 
 static void send_error(const ts_peer *peer, uint64_t id, ts_status status) {
+    ts_metric_add(peer->verifier->metrics.errors, 1);
     send_chunk(peer, (ts_prefill_chunk){.sequence_id = id, .error = {id, status, ts_error_message()}});
 }
 
@@ -46,6 +37,11 @@ static ts_status check_request(const ts_welcome *limits, const ts_prefill *reque
     size_t length = request->tokens.bytes / sizeof(int32_t);
     TS_TRY(ts_prompt_check(request->tokens.data, length, (int)limits->model.vocabulary, (int)limits->max_context));
     TS_TRY(ts_temperature_check(request->temperature));
+    TS_TRY(ts_sampling_rules_check(&request->rules, (int)limits->model.vocabulary));
+    if (request->generated_tokens > length) {
+        return TS_FAIL(TS_INVALID, "generated_tokens is %u, but there are %zu tokens", request->generated_tokens,
+                       length);
+    }
     if (request->features_from > length) {
         return TS_FAIL(TS_INVALID, "features_from is %u, but the prompt has %zu tokens", request->features_from,
                        length);
@@ -61,64 +57,102 @@ static ts_status check_request(const ts_welcome *limits, const ts_prefill *reque
     return TS_OK;
 }
 
-static ts_status open_job(ts_peer *peer, const ts_prefill *request, ts_prefill_job **out) {
+static ts_status open_job(ts_prefill_job *job, const ts_prefill *request) {
+    ts_peer *peer = job->peer;
     size_t feature_bytes = request->skip_features ? 0 : peer->feature_bytes;
-    size_t logit_bytes = request->want_logits ? ts_peer_logit_bytes(peer) : 0;
-    TS_TRY(check_request(&peer->verifier->welcome, request, feature_bytes + logit_bytes));
-
-    int length = (int)(request->tokens.bytes / sizeof(int32_t));
-    int reserve = (int)request->reserve_tokens > length ? (int)request->reserve_tokens : length;
-    ts_sequence *sequence;
-    TS_TRY(ts_peer_open(peer, request->sequence_id, reserve, &sequence));
-    sequence->temperature = request->temperature;
-    sequence->seed = request->seed;
-    sequence->feature_bytes = feature_bytes;
-
-    int step_rows =
-        rows_within(STEP_DATA_BYTES, feature_bytes + logit_bytes, ts_min(peer->verifier->prefill_chunk, length));
-    ts_prefill_job *job = malloc(sizeof *job + (size_t)step_rows * logit_bytes);
-    if (job == NULL) {
-        ts_peer_close(peer, request->sequence_id);
-        return TS_FAIL(TS_EXHAUSTED, "out of memory for a prompt");
-    }
-    *job = (ts_prefill_job){.peer = peer,
-                            .request = *request,
-                            .sequence = sequence,
-                            .length = length,
-                            .step_rows = step_rows,
-                            .chunk_rows = rows_within(CHUNK_DATA_BYTES, feature_bytes + logit_bytes, step_rows),
-                            .logit_bytes = logit_bytes};
-    *out = job;
+    job->logit_bytes = request->want_logits ? ts_peer_logit_bytes(peer) : 0;
+    TS_TRY(check_request(&peer->verifier->welcome, request, feature_bytes + job->logit_bytes));
+    job->length = (int)(request->tokens.bytes / sizeof(int32_t));
+    job->features_from = feature_bytes > 0 ? (int)request->features_from : job->length;
+    /* The last position is always computed, for its choice. */
+    job->cacheable = request->want_logits ? 0 : ts_min(job->features_from, job->length - 1);
+    TS_TRY(ts_peer_open(peer, request, job->cacheable, &job->sequence));
+    job->sequence->prefill = job;
+    ts_metric_add(peer->verifier->metrics.cache.queries, job->length);
     return TS_OK;
 }
 
+/* Tells of the positions that have come from the prefix cache since the last chunk. */
+static void send_cached(ts_prefill_job *job) {
+    int found = job->sequence->cache.length - job->sent;
+    if (found > 0) {
+        send_chunk(job->peer, (ts_prefill_chunk){.sequence_id = job->sequence->id,
+                                                 .first_position = (uint32_t)job->sent,
+                                                 .positions = (uint32_t)found,
+                                                 .cached = true});
+        ts_metric_add(job->peer->verifier->metrics.cache.hits, found);
+        job->sent += found;
+    }
+}
+
 ts_prefill_job *ts_prefill_job_create(ts_peer *peer, const ts_prefill *request) {
-    ts_prefill_job *job = NULL;
-    ts_status status = open_job(peer, request, &job);
+    ts_prefill_job *job = malloc(sizeof *job);
+    if (job == NULL) {
+        send_error(peer, request->sequence_id, TS_FAIL(TS_EXHAUSTED, "out of memory for a prompt"));
+        return NULL;
+    }
+    *job = (ts_prefill_job){.peer = peer, .item = -1};
+    ts_status status = open_job(job, request);
     if (status != TS_OK) {
         send_error(peer, request->sequence_id, status);
+        free(job);
+        return NULL;
     }
     return job;
 }
 
-void ts_prefill_job_destroy(ts_prefill_job *job) {
-    free(job);
+static void fail(const ts_prefill_job *job, ts_status status) {
+    send_error(job->peer, job->sequence->id, status);
+    ts_peer_close(job->peer, job->sequence->id);
 }
 
-/* Sends the results of a step that began at position `first`. */
-static void send_step(const ts_prefill_job *job, int first, const ts_step_result *result) {
+void ts_prefill_job_cancel(const ts_prefill_job *job) {
+    fail(job, TS_FAIL(TS_CANCELLED, "the sequence was released before its prompt ended"));
+}
+
+int ts_prefill_job_rows_left(const ts_prefill_job *job) {
+    return job->length - job->sequence->cache.length;
+}
+
+static size_t row_bytes(const ts_prefill_job *job) {
+    return job->sequence->feature_bytes + job->logit_bytes;
+}
+
+void ts_prefill_job_offer(ts_prefill_job *job, ts_step *step, int most_rows) {
+    if (job->item >= 0 || most_rows <= 0) {
+        return;
+    }
+    /* An earlier prompt may have published more of this one while it waited. */
+    ts_sequence *sequence = job->sequence;
+    ts_page_pool_attach(ts_engine_pages(job->peer->verifier->engine), &sequence->cache, sequence->tokens.data,
+                        job->cacheable);
+    send_cached(job);
+
+    int allowed =
+        rows_within(STEP_DATA_BYTES, row_bytes(job), step->verifier->limits.max_rows) - (step->rows - step->tree_rows);
+    int rows = ts_min(ts_min(most_rows, allowed), ts_prefill_job_rows_left(job));
+    const ts_taps *taps = job->sent + rows > job->features_from ? &job->peer->taps : NULL;
+    rows = ts_min(rows, ts_step_room(step, taps));
+    if (rows > 0) {
+        ts_step_item item = ts_sequence_item(sequence, (const int32_t *)sequence->tokens.data + job->sent, NULL, rows);
+        item.outputs = job->logit_bytes > 0 ? rows : job->sent + rows == job->length;
+        job->item = ts_step_add(step, taps, item);
+    }
+}
+
+static void send_piece(ts_prefill_job *job, const ts_step_result *result, const ts_buffer *logits) {
     size_t feature_bytes = job->sequence->feature_bytes;
-    int first_wanted = (int)job->request.features_from - first;
-    for (int row = 0; row < result->length; row += job->chunk_rows) {
-        int end = ts_min(row + job->chunk_rows, result->length);
+    int chunk_rows = rows_within(CHUNK_DATA_BYTES, row_bytes(job), result->length);
+    for (int row = 0; row < result->length; row += chunk_rows) {
+        int end = ts_min(row + chunk_rows, result->length);
         ts_prefill_chunk chunk = {
             .sequence_id = job->sequence->id,
-            .first_position = (uint32_t)(first + row),
+            .first_position = (uint32_t)(job->sent + row),
             .positions = (uint32_t)(end - row),
-            .logits = {(const char *)job->logits + row * job->logit_bytes, (end - row) * job->logit_bytes},
-            .done = first + end == job->length};
-        int from = first_wanted > row ? first_wanted : row;
-        if (feature_bytes > 0 && from < end) {
+            .logits = {(const char *)logits->data + row * job->logit_bytes, (end - row) * job->logit_bytes},
+            .done = job->sent + end == job->length};
+        int from = ts_max(job->features_from - job->sent, row);
+        if (from < end) {
             chunk.features =
                 (ts_packed){(const char *)result->features + from * feature_bytes, (end - from) * feature_bytes};
         }
@@ -126,35 +160,42 @@ static void send_step(const ts_prefill_job *job, int first, const ts_step_result
             chunk.token = result->path[end - 1].next.token;
             chunk.logprob = result->path[end - 1].next.logprob;
         }
+        if (chunk.done && job->sequence->rules.top_logprobs > 0) {
+            chunk.top_logprobs = (ts_packed){result->alternatives + (size_t)(end - 1) * TS_MAX_TOP_LOGPROBS,
+                                             ts_sequence_alternative_bytes(job->sequence)};
+        }
         send_chunk(job->peer, chunk);
     }
+    job->sent += result->length;
 }
 
-ts_status ts_prefill_job_step(ts_prefill_job *job, bool *done) {
-    int first = job->sequence->cache.length;
-    int rows = ts_min(job->step_rows, job->length - first);
-    *done = first + rows == job->length;
-    ts_step_item item = ts_sequence_item(job->sequence, (const int32_t *)job->request.tokens.data + first, NULL, rows);
-    item.outputs = job->request.want_logits ? rows : *done;
-    bool with_features = job->sequence->feature_bytes > 0 && first + rows > (int)job->request.features_from;
-
-    ts_step_result result;
-    ts_status status = ts_peer_step(job->peer, with_features, &item, 1, &result);
-    if (status != TS_OK && status != TS_INVALID) {
-        return status;
+ts_status ts_prefill_job_collect(ts_prefill_job *job, const ts_step *step, bool *done) {
+    int item = job->item;
+    job->item = -1;
+    *done = false;
+    if (item < 0) {
+        return TS_OK;
     }
-    if (status == TS_OK && *done) {
-        status = ts_choice_check(result.path[rows - 1].next);
+    int rows = step->items[item].rows;
+    *done = job->sent + rows == job->length;
+    ts_buffer logits = {0};
+    ts_status status = *done || step->status != TS_OK ? ts_step_check_item(step, item) : TS_OK;
+    if (status == TS_OK) {
+        status = ts_buffer_reserve(&logits, rows * job->logit_bytes);
     }
     if (status != TS_OK) {
-        send_error(job->peer, job->request.sequence_id, status);
-        ts_peer_close(job->peer, job->request.sequence_id);
+        fail(job, status);
         *done = true;
         return TS_OK;
     }
-    if (job->request.want_logits) {
-        TS_TRY(ts_team_read_logits(job->peer->verifier->team, 0, job->logits));
+    if (job->logit_bytes > 0) {
+        status = ts_team_read_logits(job->peer->verifier->team, item, logits.data);
     }
-    send_step(job, first, &result);
-    return TS_OK;
+    if (status == TS_OK) {
+        send_piece(job, &step->results[item], &logits);
+        ts_peer_publish(job->peer, job->sequence);
+        job->sequence->prefill = *done ? NULL : job;
+    }
+    ts_buffer_free(&logits);
+    return status;
 }

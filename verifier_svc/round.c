@@ -20,23 +20,26 @@ struct ts_round {
     size_t count;
     size_t logit_bytes; /* sent for each node */
     size_t answered;    /* entries so far */
+    size_t offered;     /* those from `answered` up to this are in the step in hand */
+    int first_item;     /* of that step */
     entry *entries;     /* [count] */
-    ts_step_item *items;
-    ts_step_result *results;
 
     /* The answer. */
     int32_t *offsets; /* [count + 1] */
     int32_t *nodes, *tokens;
     float *logprobs;
-    ts_buffer features, logits;
+    ts_buffer features, alternatives, logits;
     ts_sequence_error *errors;
     size_t error_count;
+    double device_seconds, step_seconds;
+    int step_rows, other_nodes, other_tokens;
 };
 
 /* Gives the tree the thread's error message. */
 static void fail_tree(ts_round *round, size_t index, ts_status status) {
     entry *failed = &round->entries[index];
     failed->sequence = NULL;
+    ts_metric_add(round->peer->verifier->metrics.errors, 1);
     snprintf(failed->message, sizeof failed->message, "%s", ts_error_message());
     round->errors[round->error_count++] = (ts_sequence_error){round->ids[index], status, failed->message};
 }
@@ -62,6 +65,9 @@ static ts_status check_tree(ts_round *round, const ts_tree_batch *batch, size_t 
     if (sequence == NULL) {
         return TS_FAIL(TS_NOT_FOUND, "sequence %" PRIu64 " is not open on this stream", round->ids[index]);
     }
+    if (sequence->prefill != NULL) {
+        return TS_FAIL(TS_MISMATCH, "the sequence's prompt has not ended");
+    }
     if (sequence->mentions > 1) {
         return TS_FAIL(TS_INVALID, "the batch has %d trees for this sequence", sequence->mentions);
     }
@@ -79,7 +85,7 @@ static ts_status check_tree(ts_round *round, const ts_tree_batch *batch, size_t 
 
 /* The most that the answer can hold, whatever is accepted. */
 typedef struct answer_size {
-    size_t steps, feature_bytes, logit_bytes, message_bytes;
+    size_t steps, feature_bytes, alternative_bytes, logit_bytes, message_bytes;
 } answer_size;
 
 static answer_size largest_answer(const ts_round *round) {
@@ -87,11 +93,13 @@ static answer_size largest_answer(const ts_round *round) {
     for (const entry *at = round->entries; at < round->entries + round->count; at++) {
         int path = at->sequence != NULL ? at->tree.longest_path : 0;
         size_t feature_bytes = at->sequence != NULL ? at->sequence->feature_bytes : 0;
+        size_t alternative_bytes = at->sequence != NULL ? ts_sequence_alternative_bytes(at->sequence) : 0;
         size_t logit_bytes = at->sequence != NULL ? at->tree.nodes * round->logit_bytes : 0;
         size.steps += (size_t)path;
         size.feature_bytes += path * feature_bytes;
+        size.alternative_bytes += path * alternative_bytes;
         size.logit_bytes += logit_bytes;
-        size.message_bytes += ts_acceptance_bytes(path, feature_bytes, logit_bytes);
+        size.message_bytes += ts_acceptance_bytes(path, feature_bytes + alternative_bytes, logit_bytes);
     }
     return size;
 }
@@ -110,10 +118,26 @@ static ts_status allocate_answer(ts_round *round) {
         return TS_FAIL(TS_EXHAUSTED, "out of memory for the answer to a batch");
     }
     TS_TRY(ts_buffer_reserve(&round->features, size.feature_bytes));
+    TS_TRY(ts_buffer_reserve(&round->alternatives, size.alternative_bytes));
     return ts_buffer_reserve(&round->logits, size.logit_bytes);
 }
 
+static ts_status make_room(ts_page_pool *pool, const entry *at) {
+    TS_TRY(ts_buffer_reserve(&at->sequence->tokens, at->tree.longest_path * sizeof(int32_t)));
+    return ts_page_pool_reserve(pool, &at->sequence->cache, at->sequence->cache.length + at->tree.nodes);
+}
+
+static void drop_features(const ts_peer *peer, ts_packed ids) {
+    for (size_t i = 0; i < ids.bytes / sizeof(uint64_t); i++) {
+        ts_sequence *sequence = ts_peer_find(peer, ((const uint64_t *)ids.data)[i]);
+        if (sequence != NULL && sequence->prefill == NULL) {
+            sequence->feature_bytes = 0;
+        }
+    }
+}
+
 static void admit_trees(ts_round *round, const ts_tree_batch *batch) {
+    drop_features(round->peer, batch->drop_features);
     find_sequences(round);
     for (size_t i = 0; i < round->count; i++) {
         ts_status status = check_tree(round, batch, i);
@@ -128,9 +152,7 @@ static void admit_trees(ts_round *round, const ts_tree_batch *batch) {
         if (at->sequence == NULL) {
             continue;
         }
-        ts_kv_sequence *cache = &at->sequence->cache;
-        ts_status status =
-            whole_batch != TS_OK ? whole_batch : ts_page_pool_reserve(pool, cache, cache->length + at->tree.nodes);
+        ts_status status = whole_batch != TS_OK ? whole_batch : make_room(pool, at);
         if (status != TS_OK) {
             fail_tree(round, i, status);
         }
@@ -145,6 +167,10 @@ ts_status ts_round_create(ts_peer *peer, const ts_tree_batch *batch, ts_round **
     if (count == 0 && (batch->sequence_ids.bytes > 0 || batch->tokens.bytes > 0)) {
         return TS_FAIL(TS_INVALID, "the batch has data but names no sequence");
     }
+    if (batch->drop_features.bytes % sizeof(uint64_t) != 0) {
+        return TS_FAIL(TS_INVALID, "drop_features has %zu bytes, which is not a whole number of uint64",
+                       batch->drop_features.bytes);
+    }
     ts_round *round = malloc(sizeof *round);
     if (round != NULL) {
         *round = (ts_round){.peer = peer,
@@ -152,13 +178,10 @@ ts_status ts_round_create(ts_peer *peer, const ts_tree_batch *batch, ts_round **
                             .count = count,
                             .logit_bytes = batch->want_logits ? ts_peer_logit_bytes(peer) : 0,
                             .entries = calloc(count + 1, sizeof *round->entries),
-                            .items = calloc(count + 1, sizeof *round->items),
-                            .results = calloc(count + 1, sizeof *round->results),
                             .offsets = calloc(count + 1, sizeof *round->offsets),
                             .errors = calloc(count + 1, sizeof *round->errors)};
     }
-    if (round == NULL || round->entries == NULL || round->items == NULL || round->results == NULL ||
-        round->offsets == NULL || round->errors == NULL) {
+    if (round == NULL || round->entries == NULL || round->offsets == NULL || round->errors == NULL) {
         ts_round_destroy(round);
         return TS_FAIL(TS_EXHAUSTED, "out of memory for a batch of %zu trees", count);
     }
@@ -172,61 +195,62 @@ void ts_round_destroy(ts_round *round) {
         return;
     }
     free(round->entries);
-    free(round->items);
-    free(round->results);
     free(round->offsets);
     free(round->nodes);
     free(round->tokens);
     free(round->logprobs);
     ts_buffer_free(&round->features);
+    ts_buffer_free(&round->alternatives);
     ts_buffer_free(&round->logits);
     free(round->errors);
     free(round);
 }
 
-typedef struct step_plan {
-    size_t end; /* the step answers the entries before this */
-    int items;
-    bool with_features;
-} step_plan;
-
-/* Fills round->items with the next trees that fit in one step. */
-static step_plan plan_step(ts_round *round) {
-    const ts_model_limits *limits = &round->peer->verifier->limits;
-    step_plan plan = {.end = round->answered};
-    for (int rows = 0; plan.end < round->count; plan.end++) {
-        const entry *at = &round->entries[plan.end];
+void ts_round_offer(ts_round *round, ts_step *step) {
+    round->first_item = step->count;
+    for (round->offered = round->answered; round->offered < round->count; round->offered++) {
+        const entry *at = &round->entries[round->offered];
         if (at->sequence == NULL) {
             continue;
         }
-        rows += at->tree.nodes;
-        if (rows > limits->max_rows || plan.items == limits->max_sequences) {
+        const ts_taps *taps = at->sequence->feature_bytes > 0 ? &round->peer->taps : NULL;
+        if (at->tree.nodes > ts_step_room(step, taps)) {
             break;
         }
-        round->items[plan.items++] = ts_sequence_item(at->sequence, at->tree.tokens, at->tree.parents, at->tree.nodes);
-        plan.with_features = plan.with_features || at->sequence->feature_bytes > 0;
+        ts_step_add(step, taps, ts_sequence_item(at->sequence, at->tree.tokens, at->tree.parents, at->tree.nodes));
     }
-    return plan;
+    step->tree_streams += step->count > round->first_item;
 }
 
-/* Adds the result of one item of the last step to the answer. */
-static ts_status answer_tree(ts_round *round, size_t index, int item) {
+/* Adds the result of one item of the step to the answer. */
+static ts_status answer_tree(ts_round *round, size_t index, const ts_step *step, int item) {
     entry *at = &round->entries[index];
-    const ts_step_result *result = &round->results[item];
-    /* No child holds a failed choice, so a path ends at one. */
-    ts_status status = ts_choice_check(result->path[result->length - 1].next);
+    const ts_step_result *result = &step->results[item];
+    ts_status status = ts_step_check_item(step, item);
     if (status != TS_OK) {
         fail_tree(round, index, status);
-        ts_peer_close(round->peer, round->ids[index]);
+        if (status == TS_INTERNAL) {
+            ts_peer_close(round->peer, round->ids[index]);
+        }
         return TS_OK;
     }
+    round->other_nodes -= at->tree.nodes;
+    round->other_tokens -= result->length;
     at->sequence->rounds++;
-    for (const ts_accepted *step = result->path; step < result->path + result->length; step++) {
+    size_t alternative_bytes = ts_sequence_alternative_bytes(at->sequence);
+    for (size_t i = 0; i < (size_t)result->length; i++) {
+        const ts_accepted *accepted = &result->path[i];
         int32_t place = round->offsets[index + 1]++;
-        round->nodes[place] = step->node;
-        round->tokens[place] = step->next.token;
-        round->logprobs[place] = step->next.logprob;
+        round->nodes[place] = accepted->node;
+        round->tokens[place] = accepted->next.token;
+        round->logprobs[place] = accepted->next.logprob;
+        TS_TRY(ts_buffer_append(&at->sequence->tokens, &at->tree.tokens[accepted->node], sizeof(int32_t)));
+        if (alternative_bytes > 0) {
+            TS_TRY(ts_buffer_append(&round->alternatives, &result->alternatives[i * TS_MAX_TOP_LOGPROBS],
+                                    alternative_bytes));
+        }
     }
+    ts_peer_publish(round->peer, at->sequence);
     TS_TRY(ts_buffer_append(&round->features, result->features, result->length * at->sequence->feature_bytes));
     if (round->logit_bytes == 0) {
         return TS_OK;
@@ -246,30 +270,32 @@ static void send_answer(const ts_round *round) {
                                 .features = {round->features.data, round->features.bytes},
                                 .logits = {round->logits.data, round->logits.bytes},
                                 .errors = round->errors,
-                                .error_count = round->error_count};
+                                .error_count = round->error_count,
+                                .device_seconds = round->device_seconds,
+                                .top_logprobs = {round->alternatives.data, round->alternatives.bytes},
+                                .step_rows = (uint32_t)round->step_rows,
+                                .step_seconds = round->step_seconds,
+                                .other_nodes = (uint32_t)round->other_nodes,
+                                .other_tokens = (uint32_t)round->other_tokens,
+                                .open_sequences = round->peer->verifier->open_sequences};
     ts_verify_response_send(round->peer->stream, &(ts_verify_response){TS_VERIFY_TREES, .acceptance = acceptance});
 }
 
-ts_status ts_round_step(ts_round *round, bool *done) {
-    step_plan plan = plan_step(round);
-    ts_status status = TS_OK;
-    if (plan.items > 0) {
-        status = ts_peer_step(round->peer, plan.with_features, round->items, plan.items, round->results);
-    }
-    if (status != TS_OK && status != TS_INVALID) {
-        return status;
-    }
-    for (int item = 0; round->answered < plan.end; round->answered++) {
+ts_status ts_round_collect(ts_round *round, const ts_step *step, bool *done) {
+    int item = round->first_item;
+    for (; round->answered < round->offered; round->answered++) {
         size_t index = round->answered;
         round->offsets[index + 1] = round->offsets[index];
-        if (round->entries[index].sequence == NULL) {
-            continue;
+        if (round->entries[index].sequence != NULL) {
+            TS_TRY(answer_tree(round, index, step, item++));
         }
-        if (status == TS_OK) {
-            TS_TRY(answer_tree(round, index, item++));
-        } else {
-            fail_tree(round, index, status);
-        }
+    }
+    if (item > round->first_item) {
+        round->device_seconds += step->device_seconds;
+        round->step_seconds += step->seconds;
+        round->step_rows += step->rows;
+        round->other_nodes += step->tree_rows;
+        round->other_tokens += step->tree_tokens;
     }
     *done = round->answered == round->count;
     if (*done) {

@@ -3,7 +3,7 @@
 #ifndef TS_VERIFIER_SVC_ROUND_H
 #define TS_VERIFIER_SVC_ROUND_H
 
-#include "verifier_svc/peer.h"
+#include "verifier_svc/step.h"
 
 typedef struct ts_round ts_round;
 
@@ -11,7 +11,11 @@ typedef struct ts_round ts_round;
 ts_status ts_round_create(ts_peer *peer, const ts_tree_batch *batch, ts_round **out);
 void ts_round_destroy(ts_round *round); /* NULL is allowed */
 
-/* Runs one step, and after the last sends the answer. Fails only on a fault of the device. */
-ts_status ts_round_step(ts_round *round, bool *done);
+/* Adds as many of its next trees as the step has room for. */
+void ts_round_offer(ts_round *round, ts_step *step);
+
+/* Call after each offer, once the step has run, unless it was empty. Sends the answer when every tree has its own.
+ * Fails only on a fault of the device. */
+ts_status ts_round_collect(ts_round *round, const ts_step *step, bool *done);
 
 #endif

@@ -1,25 +1,36 @@
 #include "verifier_svc/session.h"
 
-#include "common/base/log.h"
 #include "common/rpc/verify_codec.h"
+#include "kernels/arithmetic.h"
+#include "kernels/clock.h"
+#include "verifier_svc/greeting.h"
 #include "verifier_svc/prefill.h"
 #include "verifier_svc/round.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
-    /* A stream gets no turn while this much of its answers is unsent. */
+    /* A stream begins no request and runs no prompt while this much of its answers is unsent. */
     MAX_BACKLOG_BYTES = 4 << 20,
+    MAX_DISTRUST = 64,
 };
+
+/* Two streams whose trees miss each other's steps would have the weights read twice. So after a stream's answer, other
+ * work waits for its next trees for this share of the step's time. */
+static const double PATIENCE = 0.25;
 
 struct ts_session {
     ts_peer peer; /* its stream is NULL once the session has ended */
-    bool greeted;
-    /* The request in hand, if any, and the one job that answers it. */
-    ts_packet *packet;
-    ts_prefill_job *prefill;
-    ts_round *round;
+    bool greeted, interleaves;
+    ts_packet *packet; /* of the round */
+    ts_round *round;   /* or NULL; no later request is taken until it is answered */
+    TAILQ_HEAD(, ts_prefill_job) prompts;
+    int prompt_count;
+
+    double due_time; /* until when its next trees are waited for; 0 if they are not */
+    bool awaited;    /* a step has been held for them */
+    int distrust;    /* answers after which it is not waited for, if it is late once more */
+    int pause;       /* such answers still to come */
 };
 
 ts_session *ts_session_create(ts_verifier *verifier, ts_stream *stream) {
@@ -29,107 +40,70 @@ ts_session *ts_session_create(ts_verifier *verifier, ts_stream *stream) {
         return NULL;
     }
     *session = (ts_session){.peer = {.verifier = verifier, .stream = stream}};
+    TAILQ_INIT(&session->prompts);
     return session;
 }
 
-static void drop_request(ts_session *session) {
-    ts_prefill_job_destroy(session->prefill);
+static void drop_round(ts_session *session) {
     ts_round_destroy(session->round);
     ts_packet_destroy(session->packet);
-    session->prefill = NULL;
     session->round = NULL;
     session->packet = NULL;
 }
 
+static void drop_prompt(ts_session *session, ts_prefill_job *job) {
+    TAILQ_REMOVE(&session->prompts, job, turn);
+    session->prompt_count--;
+    free(job);
+}
+
 void ts_session_destroy(ts_session *session) {
-    drop_request(session);
+    drop_round(session);
+    for (ts_prefill_job *job = TAILQ_FIRST(&session->prompts), *next; job != NULL; job = next) {
+        next = TAILQ_NEXT(job, turn);
+        drop_prompt(session, job);
+    }
     ts_peer_close_all(&session->peer);
     ts_stream_abort(session->peer.stream, TS_UNAVAILABLE);
     free(session);
 }
 
-static ts_status check_size(const char *name, uint32_t expected, uint32_t actual) {
-    if (expected != 0 && expected != actual) {
-        return TS_FAIL(TS_MISMATCH, "the drafter expects a target with %s %u, but the verifier's has %u", name,
-                       expected, actual);
-    }
-    return TS_OK;
-}
+/* Requests. */
 
-static ts_status check_model(const ts_model_identity *expected, const ts_model_identity *actual) {
-    TS_TRY(check_size("vocab_size", expected->vocabulary, actual->vocabulary));
-    TS_TRY(check_size("hidden_size", expected->hidden, actual->hidden));
-    TS_TRY(check_size("num_layers", expected->layers, actual->layers));
-    if (expected->fingerprint[0] != '\0' && strcmp(expected->fingerprint, actual->fingerprint) != 0) {
-        return TS_FAIL(TS_MISMATCH, "the drafter expects a target with fingerprint %.64s, but the verifier's has %s",
-                       expected->fingerprint, actual->fingerprint);
-    }
-    return TS_OK;
-}
-
-static ts_status read_taps(const ts_hello *hello, uint32_t layers, ts_taps *out) {
-    if (hello->tap_count > TS_MAX_TAPS) {
-        return TS_FAIL(TS_INVALID, "the drafter taps %zu layers; the limit is %d", hello->tap_count, TS_MAX_TAPS);
-    }
-    out->count = (int)hello->tap_count;
-    for (int i = 0; i < out->count; i++) {
-        out->layers[i] = (int)hello->taps[i];
-    }
-    return ts_taps_check(out, (int)layers);
-}
-
-/* NULL if the drafter's features can be projected. */
-static const char *why_not_project(const ts_projection_identity *held, const ts_hello *hello) {
-    if (hello->projection_fingerprint[0] == '\0') {
-        return "it did not ask for projected ones";
-    }
-    if (held->taps == 0) {
-        return "this verifier was started without --drafter";
-    }
-    if (strcmp(hello->projection_fingerprint, held->fingerprint) != 0) {
-        return "its fc is not the one that this verifier holds";
-    }
-    return hello->tap_count == (size_t)held->taps ? NULL : "its fc takes another number of taps than it asked for";
-}
-
-static void choose_features(ts_peer *peer, const ts_hello *hello) {
-    const char *obstacle = why_not_project(&peer->verifier->projection, hello);
-    peer->taps.projected = obstacle == NULL;
-    if (peer->taps.projected) {
-        ts_log_info("a drafter gets projected features: its fc is the one that this verifier holds");
-    } else if (peer->taps.count > 0) {
-        ts_log_info("a drafter gets raw taps as features: %s", obstacle);
+static void add_prompt(ts_session *session, const ts_prefill *request) {
+    ts_prefill_job *job = ts_prefill_job_create(&session->peer, request);
+    if (job != NULL) {
+        TAILQ_INSERT_TAIL(&session->prompts, job, turn);
+        session->prompt_count++;
     }
 }
 
-static ts_status greet(ts_peer *peer, const ts_hello *hello) {
-    ts_welcome welcome = peer->verifier->welcome;
-    if (hello->protocol_version != welcome.protocol_version) {
-        return TS_FAIL(TS_MISMATCH, "the drafter speaks protocol version %u, but the verifier speaks %u",
-                       hello->protocol_version, welcome.protocol_version);
+static void close_sequence(ts_session *session, uint64_t id) {
+    const ts_sequence *sequence = ts_peer_find(&session->peer, id);
+    ts_prefill_job *job = sequence != NULL ? sequence->prefill : NULL;
+    if (job == NULL) {
+        ts_peer_close(&session->peer, id);
+        return;
     }
-    TS_TRY(check_model(&hello->model, &welcome.model));
-    TS_TRY(read_taps(hello, welcome.model.layers, &peer->taps));
-    choose_features(peer, hello);
-    welcome.projected = peer->taps.projected;
-    welcome.projection_fingerprint = peer->verifier->projection.fingerprint;
-    welcome.feature_width = (uint32_t)ts_feature_width(&peer->taps, (int)welcome.model.hidden);
-    peer->feature_bytes = welcome.feature_width * ts_dtype_size(welcome.feature_dtype);
-    ts_verify_response_send(peer->stream, &(ts_verify_response){TS_VERIFY_HELLO, .welcome = welcome});
-    return TS_OK;
+    ts_prefill_job_cancel(job);
+    drop_prompt(session, job);
 }
 
-static void release(ts_peer *peer, const ts_release *request) {
+static void release(ts_session *session, const ts_release *request) {
     for (size_t i = 0; i < request->count; i++) {
-        ts_peer_close(peer, request->sequence_ids[i]);
+        close_sequence(session, request->sequence_ids[i]);
     }
-    const ts_page_pool *pool = ts_engine_pages(peer->verifier->engine);
-    ts_released released = {peer->verifier->open_sequences, (uint32_t)ts_page_pool_free_tokens(pool),
-                            (uint32_t)ts_page_pool_total_tokens(pool)};
-    ts_verify_response_send(peer->stream, &(ts_verify_response){TS_VERIFY_RELEASE, .released = released});
+    const ts_verifier *verifier = session->peer.verifier;
+    const ts_page_pool *pool = ts_engine_pages(verifier->engine);
+    ts_released released = {.open_sequences = verifier->open_sequences,
+                            .free_cache_tokens = (uint32_t)ts_page_pool_free_tokens(pool),
+                            .total_cache_tokens = (uint32_t)ts_page_pool_total_tokens(pool),
+                            .cached_tokens = (uint32_t)ts_page_pool_cached_tokens(pool),
+                            .draining = verifier->draining};
+    ts_verify_response_send(session->peer.stream, &(ts_verify_response){TS_VERIFY_RELEASE, .released = released});
 }
 
-/* Answers the packet in hand, or makes a job of it. A failure ends the stream. */
+/* Answers the packet in hand, or makes work of it. A failure ends the stream. */
 static ts_status begin_request(ts_session *session) {
     ts_verify_request request;
     TS_TRY(ts_verify_request_read(session->packet, &request));
@@ -139,58 +113,122 @@ static ts_status begin_request(ts_session *session) {
     session->greeted = true;
     switch (request.kind) {
     case TS_VERIFY_HELLO:
-        return greet(&session->peer, &request.hello);
+        session->interleaves = request.hello.interleave;
+        return ts_peer_greet(&session->peer, &request.hello);
     case TS_VERIFY_PREFILL:
-        session->prefill = ts_prefill_job_create(&session->peer, &request.prefill);
+        add_prompt(session, &request.prefill);
         break;
     case TS_VERIFY_TREES:
+        session->distrust = session->awaited ? 0 : session->distrust;
+        session->due_time = 0;
+        session->awaited = false;
         return ts_round_create(&session->peer, &request.trees, &session->round);
     case TS_VERIFY_RELEASE:
-        release(&session->peer, &request.release);
+        release(session, &request.release);
         break;
     }
     return TS_OK;
 }
 
-static ts_session_state end(ts_session *session, ts_status status) {
+static ts_session_news end(ts_session *session, ts_status status) {
     ts_stream_finish(session->peer.stream, status);
     session->peer.stream = NULL;
     return TS_SESSION_ENDED;
 }
 
-/* Gives TS_SESSION_BUSY if the session has a request in hand and may answer it now. */
-static ts_session_state find_work(ts_session *session) {
+static bool is_backed_up(const ts_session *session) {
+    return ts_stream_backlog(session->peer.stream) >= MAX_BACKLOG_BYTES;
+}
+
+static bool takes_requests(const ts_session *session) {
+    return session->round == NULL && (session->interleaves || session->prompt_count == 0) && !is_backed_up(session);
+}
+
+ts_session_news ts_session_receive(ts_session *session) {
     ts_stream *stream = session->peer.stream;
     if (ts_stream_ended(stream)) {
         return end(session, TS_OK);
     }
-    if (ts_stream_backlog(stream) >= MAX_BACKLOG_BYTES) {
-        return TS_SESSION_WAITING;
-    }
-    if (session->packet != NULL) {
-        return TS_SESSION_BUSY;
+    if (!takes_requests(session)) {
+        return TS_SESSION_QUIET;
     }
     session->packet = ts_stream_take(stream);
     if (session->packet == NULL) {
-        return ts_stream_input_ended(stream) ? end(session, TS_OK) : TS_SESSION_WAITING;
+        return ts_stream_input_ended(stream) && session->prompt_count == 0 ? end(session, TS_OK) : TS_SESSION_QUIET;
     }
     ts_status status = begin_request(session);
-    return status == TS_OK ? TS_SESSION_BUSY : end(session, status);
+    if (status != TS_OK) {
+        return end(session, status);
+    }
+    if (session->round == NULL) {
+        drop_round(session);
+    }
+    return takes_requests(session) ? TS_SESSION_EAGER : TS_SESSION_QUIET;
 }
 
-ts_status ts_session_turn(ts_session *session, ts_session_state *state) {
-    *state = find_work(session);
-    if (*state != TS_SESSION_BUSY) {
-        return TS_OK;
+/* Steps. */
+
+bool ts_session_has_work(const ts_session *session) {
+    return session->round != NULL || (session->prompt_count > 0 && !is_backed_up(session));
+}
+
+int ts_session_prompts(const ts_session *session) {
+    return session->prompt_count;
+}
+
+bool ts_session_is_due(ts_session *session, double now) {
+    bool decodes = session->peer.sequences.bytes > session->prompt_count * sizeof(ts_sequence *);
+    if (now < session->due_time && decodes && takes_requests(session)) {
+        session->awaited = true;
+        return true;
     }
-    bool done = true;
-    if (session->prefill != NULL) {
-        TS_TRY(ts_prefill_job_step(session->prefill, &done));
-    } else if (session->round != NULL) {
-        TS_TRY(ts_round_step(session->round, &done));
+    if (session->awaited && decodes) {
+        session->distrust = session->pause = ts_min(2 * session->distrust + 1, MAX_DISTRUST);
     }
+    session->due_time = 0;
+    session->awaited = false;
+    return false;
+}
+
+void ts_session_offer_trees(ts_session *session, ts_step *step) {
+    if (session->round != NULL) {
+        ts_round_offer(session->round, step);
+    }
+}
+
+void ts_session_offer_prompts(ts_session *session, ts_step *step, bool only_short) {
+    int chunk = session->peer.verifier->prefill_chunk;
+    for (ts_prefill_job *job = TAILQ_FIRST(&session->prompts); job != NULL && !is_backed_up(session);
+         job = TAILQ_NEXT(job, turn)) {
+        int room = (only_short ? chunk / 2 : chunk) - (step->rows - step->tree_rows);
+        if (!only_short || ts_prefill_job_rows_left(job) <= room) {
+            ts_prefill_job_offer(job, step, room);
+        }
+    }
+}
+
+static ts_status collect_trees(ts_session *session, const ts_step *step) {
+    bool done;
+    TS_TRY(ts_round_collect(session->round, step, &done));
     if (done) {
-        drop_request(session);
+        drop_round(session);
+        session->due_time = session->pause == 0 ? ts_clock_seconds() + PATIENCE * step->seconds : 0;
+        session->pause -= session->pause > 0;
+    }
+    return TS_OK;
+}
+
+ts_status ts_session_collect(ts_session *session, const ts_step *step) {
+    if (session->round != NULL) {
+        TS_TRY(collect_trees(session, step));
+    }
+    for (ts_prefill_job *job = TAILQ_FIRST(&session->prompts), *next; job != NULL; job = next) {
+        next = TAILQ_NEXT(job, turn);
+        bool done;
+        TS_TRY(ts_prefill_job_collect(job, step, &done));
+        if (done) {
+            drop_prompt(session, job);
+        }
     }
     return TS_OK;
 }

@@ -176,15 +176,19 @@ static void run_attention(const ts_target *target, const ts_target_attention *we
     ts_project(target->device, target->residual.update, buffers->values, weights->output, batch->row_count);
 }
 
-/* Adds to the shared experts' output, if the layer has them. */
+/* The shared experts, if the layer has them, run beside the router and the routed experts. */
 static void run_experts(const ts_target *target, const ts_target_layer *layer, const ts_batch *batch) {
     const ts_target_config *config = target->config;
     const expert_buffers *buffers = &target->experts;
+    const ts_residual *residual = &target->residual;
     ts_device *device = target->device;
     ts_routing routing = buffers->routing;
     routing.rows = batch->row_count;
+    int shared_rows = layer->mlp.down != NULL ? routing.rows : 0;
 
-    ts_project(device, buffers->logits, target->residual.normed, layer->router, routing.rows);
+    const ts_matmul_params inward[] = {{buffers->logits, residual->normed, layer->router, .rows = routing.rows},
+                                       {target->mlp_inner, residual->normed, layer->mlp.gate_up, .rows = shared_rows}};
+    ts_op_matmul_pair(device, inward);
     ts_op_route(device, &(ts_route_params){.routing = routing,
                                            .logits = buffers->logits.data,
                                            .bias = layer->routing_bias,
@@ -193,15 +197,12 @@ static void run_experts(const ts_target *target, const ts_target_layer *layer, c
                                            .kept_groups = config->kept_groups,
                                            .normalize = config->normalize_routing,
                                            .scale = config->routing_scale});
-    ts_op_expert_matmul(device, &(ts_expert_matmul_params){.out = buffers->inner,
-                                                           .in = target->residual.normed,
-                                                           .matrix = layer->experts.gate_up,
+    ts_op_expert_matmul(device, &(ts_expert_matmul_params){buffers->inner, residual->normed, layer->experts.gate_up,
                                                            .routing = routing});
-    ts_op_expert_matmul(device, &(ts_expert_matmul_params){.out = buffers->outputs,
-                                                           .in = buffers->inner,
-                                                           .matrix = layer->experts.down,
-                                                           .routing = routing,
-                                                           .in_by_pick = true});
+    ts_op_matmul(device, &(ts_matmul_params){residual->update, target->mlp_inner, layer->mlp.down, .rows = shared_rows,
+                                             .beside_previous = true});
+    ts_op_expert_matmul(device, &(ts_expert_matmul_params){buffers->outputs, buffers->inner, layer->experts.down,
+                                                           routing, .in_by_pick = true});
     ts_op_mix_experts(device, &(ts_mix_experts_params){.out = target->residual.update.data,
                                                        .picks = buffers->outputs,
                                                        .routing = routing,
@@ -251,11 +252,10 @@ static void run_layer(const ts_target *target, const ts_target_pass *pass, int i
     sum_update(target, weights->heads.count > 0, rows);
     ts_residual_advance(residual, rows, layer->mlp_norm, (ts_view){0});
 
-    if (layer->mlp.down != NULL) {
-        ts_mlp_run(target->device, &layer->mlp, residual->update, residual->normed, target->mlp_inner, rows);
-    }
     if (layer->router != NULL) {
         run_experts(target, layer, batch);
+    } else if (layer->mlp.down != NULL) {
+        ts_mlp_run(target->device, &layer->mlp, residual->update, residual->normed, target->mlp_inner, rows);
     }
     sum_update(target, layer->mlp.down != NULL || layer->router != NULL, rows);
     ts_residual_advance(residual, rows,

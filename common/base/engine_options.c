@@ -12,9 +12,17 @@ enum {
     DTYPE_BF16,
 };
 
+enum {
+    BITS_AUTO,
+    BITS_16,
+    BITS_8,
+    BITS_4,
+};
+
 static const char *const DEVICES[] = {
     [TS_DEVICE_AUTO] = "auto", [TS_DEVICE_CPU] = "cpu", [TS_DEVICE_CUDA] = "cuda", NULL};
 static const char *const DTYPES[] = {[DTYPE_AUTO] = "auto", [DTYPE_F32] = "f32", [DTYPE_BF16] = "bf16", NULL};
+static const char *const BITS[] = {[BITS_AUTO] = "auto", [BITS_16] = "16", [BITS_8] = "8", [BITS_4] = "4", NULL};
 static const char NO_DRAFTER[] = "none";
 
 void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_engine_role role) {
@@ -37,6 +45,9 @@ void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_en
                        (ts_option){"verifier-timeout", "SECONDS",
                                    "how long the verifier may be silent while it owes an answer", TS_OPTION_INT,
                                    .to.integer = &engine->verifier_timeout, .min = 1, .max = 86400});
+        ts_options_add(options,
+                       (ts_option){"drafter-bits", NULL, "quantise the drafter as it loads; 16 is as stored",
+                                   TS_OPTION_CHOICE, .to.integer = &engine->drafter_bits_choice, .choices = BITS});
     }
     const ts_option shared[] = {
         {"device", NULL, "auto is CUDA if a GPU answers", TS_OPTION_CHOICE, .to.integer = &engine->device_choice,
@@ -52,6 +63,8 @@ void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_en
          .to.size = &engine->memory_bytes, .min = 1},
         {"portable-kernels", NULL, "use plain C loops on a CPU, the general kernels on a GPU", TS_OPTION_FLAG,
          .to.flag = &engine->portable_kernels},
+        {"sm120-limits", NULL, "on a Hopper GPU, use only the paths that an sm_120 GPU has", TS_OPTION_FLAG,
+         .to.flag = &engine->sm120_limits},
         {"quiet", NULL, "log only errors", TS_OPTION_FLAG, .to.flag = &engine->quiet},
     };
     for (size_t i = 0; i < sizeof shared / sizeof *shared; i++) {
@@ -82,7 +95,8 @@ ts_device_options ts_engine_options_device(const ts_engine_options *engine) {
     return (ts_device_options){.kind = (ts_device_kind)engine->device_choice,
                                .gpu = engine->gpu,
                                .threads = engine->threads,
-                               .portable = engine->portable_kernels};
+                               .portable = engine->portable_kernels,
+                               .sm120_limits = engine->sm120_limits};
 }
 
 ts_dtype ts_engine_options_dtype(const ts_engine_options *engine, ts_dtype natural) {
@@ -90,6 +104,12 @@ ts_dtype ts_engine_options_dtype(const ts_engine_options *engine, ts_dtype natur
         return natural;
     }
     return engine->dtype_choice == DTYPE_F32 ? TS_F32 : TS_BF16;
+}
+
+int ts_engine_options_drafter_bits(const ts_engine_options *engine, ts_dtype activations) {
+    /* Float32 is for matching references, so it is left exact. docs/models.md has the measurements behind the rest. */
+    const int bits[] = {[BITS_AUTO] = activations == TS_F32 ? 16 : 4, [BITS_16] = 16, [BITS_8] = 8, [BITS_4] = 4};
+    return bits[engine->drafter_bits_choice];
 }
 
 size_t ts_engine_options_available(const ts_engine_options *engine, size_t free_bytes, size_t runtime_bytes) {

@@ -18,17 +18,19 @@ typedef struct ts_engine_options {
     int cache_tokens;    /* 0 is auto */
     size_t memory_bytes; /* the most that a process may take of its device; 0 if there is no such limit */
     bool portable_kernels;
+    bool sm120_limits;
     bool quiet;
+    int drafter_bits_choice; /* read through ts_engine_options_drafter_bits */
 } ts_engine_options;
 
 typedef enum ts_engine_role {
     TS_ROLE_VERIFIER = 1, /* also takes --ranks and --rank-timeout */
-    TS_ROLE_DRAFTER = 2,  /* also takes --verifier-timeout */
+    TS_ROLE_DRAFTER = 2,  /* also takes --verifier-timeout and --drafter-bits */
     TS_ROLE_BOTH = 3,
 } ts_engine_role;
 
 /* Sets the defaults, and adds --model, --drafter, --device, --dtype, --threads, --gpu, --cache-tokens, --memory,
- * --portable-kernels, --quiet and the role's own options. */
+ * --portable-kernels, --sm120-limits, --quiet and the role's own options. */
 void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_engine_role role);
 
 /* Call after parsing. Refuses a missing --model, and a model or drafter that is not a path on disk. */
@@ -38,6 +40,9 @@ ts_device_options ts_engine_options_device(const ts_engine_options *engine);
 
 /* `natural` is what "auto" means: the device's natural_dtype. */
 ts_dtype ts_engine_options_dtype(const ts_engine_options *engine, ts_dtype natural);
+
+/* 16, 8 or 4, for a drafter with activations of that type. 16 is the weights as they are stored. */
+int ts_engine_options_drafter_bits(const ts_engine_options *engine, ts_dtype activations);
 
 /* What a model may take of `free_bytes` under --memory, which also counts the `runtime_bytes` that are in use already.
  */

@@ -21,7 +21,7 @@
 #include <stdio.h>
 
 enum {
-    TS_MAX_OPTIONS = 48,
+    TS_MAX_OPTIONS = 96,
     TS_MAX_OPTION_REPEATS = 64,
     TS_EXIT_USAGE = 2, /* the exit code for a bad command line */
 };

@@ -1,6 +1,9 @@
 #include "common/model/cache.h"
 
 #include "kernels/arithmetic.h"
+#include "kernels/random.h"
+
+#include <math.h>
 
 ts_status ts_cache_create(ts_device *device, ts_arena *arena, const ts_model_limits *limits, int layers, int width,
                           ts_cache *out) {
@@ -17,6 +20,13 @@ ts_status ts_cache_create(ts_device *device, ts_arena *arena, const ts_model_lim
         return TS_FAIL(status, "a cache of %d tokens does not fit: %s", out->slots, ts_error_message());
     }
     return ts_page_pool_create(pages, &out->pool);
+}
+
+void ts_cache_fill_random(ts_device *device, const ts_cache *cache, uint64_t seed) {
+    for (int layer = 0; layer < cache->layers; layer++) {
+        ts_random_fill(device, ts_cache_layer(cache, layer), cache->slots, cache->rows.stride, 0, sqrtf(3),
+                       seed + layer);
+    }
 }
 
 ts_view ts_cache_layer(const ts_cache *cache, int layer) {

@@ -15,6 +15,9 @@ typedef struct ts_cache {
 ts_status ts_cache_create(ts_device *device, ts_arena *arena, const ts_model_limits *limits, int layers, int width,
                           ts_cache *out);
 
+/* Queues the filling of every slot with random values of deviation 1, as a context to time steps against. */
+void ts_cache_fill_random(ts_device *device, const ts_cache *cache, uint64_t seed);
+
 /* [slots, width] */
 ts_view ts_cache_layer(const ts_cache *cache, int layer);
 

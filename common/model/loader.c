@@ -1,6 +1,10 @@
 #include "common/model/loader.h"
 
+#include "common/model/quantise.h"
+#include "kernels/random.h"
+
 #include <inttypes.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +15,12 @@ enum {
     INT4_PER_WORD = 8,
     PIECE_BYTES = 32 << 20, /* of a file, in one range of the reading */
 };
+
+/* Random weights keep a product's outputs as large as its inputs, except that a sublayer adds only this much to the
+ * residual stream. A token's embedding then outweighs what all tokens share, so tokens stay distinct through every
+ * layer and spread evenly over the experts. */
+static const float RANDOM_SUBLAYER_GAIN = 0.1F;
+static const float RANDOM_NORM_SPREAD = 0.05F;
 
 static void assume_from_config(ts_loader *loader) {
     ts_json_fields top = ts_checkpoint_config(loader->checkpoint, &loader->status);
@@ -31,7 +41,10 @@ ts_loader ts_loader_create(ts_checkpoint *checkpoint, ts_device *device, ts_aren
                         .activations = activations,
                         .reading = reading,
                         .planning = ts_device_describe(device)->only_counts};
-    if (loader.planning && ts_checkpoint_is_config_only(checkpoint)) {
+    if (ts_checkpoint_is_config_only(checkpoint)) {
+        loader.random = !loader.planning;
+        loader.planning = true;
+        loader.reading = NULL;
         assume_from_config(&loader);
     } else if (!loader.planning && reading != NULL) {
         ts_reading_start(reading);
@@ -127,8 +140,13 @@ static ts_status find_unpacked(ts_loader *loader, ts_weight *weight, int rows) {
     return TS_OK;
 }
 
+static float random_deviation(const char *module, int columns) {
+    bool ends_sublayer = strstr(module, "o_proj") != NULL || strstr(module, "down_proj") != NULL;
+    return (ends_sublayer ? RANDOM_SUBLAYER_GAIN : 1.0F) / sqrtf((float)columns);
+}
+
 ts_weight ts_find_weight(ts_loader *loader, const char *module, int rows, int columns) {
-    ts_weight weight = {.columns = columns};
+    ts_weight weight = {.columns = columns, .deviation = random_deviation(module, columns)};
     if (loader->status != TS_OK) {
         return weight;
     }
@@ -175,14 +193,30 @@ ts_weight ts_weight_columns(ts_loader *loader, ts_weight weight, ts_range column
                       columns.first / TS_INT4_GROUP * element);
 }
 
+static bool would_quantise(const ts_loader *loader, const ts_matrix_shape *size, const ts_weight *weight) {
+    return (loader->weight_bits == 8 || loader->weight_bits == 4) && !weight->int4 &&
+           size->inputs % TS_INT4_GROUP == 0 && size->narrow.inputs % TS_INT4_GROUP == 0;
+}
+
+/* `size` with the types that the weight is held in. */
+static ts_matrix_shape typed_for(const ts_loader *loader, ts_matrix_shape size, const ts_weight *weight) {
+    bool quantised = would_quantise(loader, &size, weight);
+    size.int4 = weight->int4 || (quantised && loader->weight_bits == 4);
+    size.int8 = quantised && loader->weight_bits == 8;
+    size.stored = quantised ? TS_BF16 : weight->rows.dtype;
+    size.activations = loader->activations;
+    return size;
+}
+
 ts_matrix *ts_matrix_for(ts_loader *loader, ts_matrix_shape size, const ts_weight *like) {
     if (loader->status != TS_OK) {
         return NULL;
     }
-    size.int4 = like->int4;
-    size.stored = like->rows.dtype;
-    size.activations = loader->activations;
+    size = typed_for(loader, size, like);
     ts_matrix *matrix = ts_matrix_create(loader->arena, &size);
+    if (matrix != NULL && loader->random) {
+        ts_random_matrix(loader->device, matrix, like->deviation, loader->next_seed++);
+    }
     loader->status = matrix != NULL ? TS_OK : ts_device_sync(loader->device);
     return matrix;
 }
@@ -214,20 +248,42 @@ static void pass_piece(ts_loader *loader, const ts_weight *piece) {
                rows->rows);
 }
 
+static ts_status write_piece(ts_loader *loader, ts_matrix *stack, int member, int first_row, const ts_weight *piece) {
+    if (loader->planning) {
+        return TS_OK;
+    }
+    if (!would_quantise(loader, ts_matrix_describe(stack), piece)) {
+        ts_matrix_write(loader->device, stack, member, first_row, &piece->rows);
+        return TS_OK;
+    }
+    void *buffer = malloc(ts_quantised_bytes(piece->rows.rows, piece->columns, loader->weight_bits));
+    if (buffer == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory while quantising %s", piece->name);
+    }
+    ts_matrix_rows quantised;
+    ts_status status = ts_quantise(&piece->rows, piece->columns, loader->weight_bits, buffer, &quantised);
+    if (status == TS_OK) {
+        ts_matrix_write(loader->device, stack, member, first_row, &quantised);
+    }
+    free(buffer);
+    return status;
+}
+
 void ts_load_member(ts_loader *loader, ts_matrix *stack, int member, const ts_weight *parts, int part_count) {
     int first_row = 0;
     for (const ts_weight *part = parts; part < parts + part_count && loader->status == TS_OK; part++) {
         const ts_matrix_shape *shape = ts_matrix_describe(stack);
-        if (part->int4 != shape->int4 || part->rows.dtype != shape->stored) {
+        ts_matrix_shape own = typed_for(loader, *shape, part);
+        if (ts_weight_bits(&own) != ts_weight_bits(shape) || own.stored != shape->stored) {
             loader->status =
                 TS_FAIL(TS_UNSUPPORTED, "%s: %s is %s%s, unlike the %s%s weights that it is used with", part->file,
                         part->name, part->int4 ? "int4 scaled by " : "", ts_dtype_name(part->rows.dtype),
                         shape->int4 ? "int4 scaled by " : "", ts_dtype_name(shape->stored));
             return;
         }
-        for (int done = 0; done < part->rows.rows;) {
+        for (int done = 0; done < part->rows.rows && loader->status == TS_OK;) {
             ts_weight piece = piece_of(part, done);
-            ts_matrix_write(loader->device, stack, member, first_row + done, &piece.rows);
+            loader->status = write_piece(loader, stack, member, first_row + done, &piece);
             pass_piece(loader, &piece);
             done += piece.rows.rows;
         }
@@ -250,6 +306,10 @@ ts_view ts_load_table(ts_loader *loader, const ts_weight *weight) {
         return (ts_view){0};
     }
     ts_view table = ts_arena_view(loader->arena, weight->rows.dtype, weight->rows.rows, weight->columns);
+    if (loader->random) {
+        ts_random_fill(loader->device, table, weight->rows.rows, weight->columns, 0, sqrtf(3), loader->next_seed++);
+        return table;
+    }
     for (int done = 0; table.data != NULL && done < weight->rows.rows;) {
         ts_weight piece = piece_of(weight, done);
         ts_device_copy(loader->device, ts_view_from_row(table, done).data, piece.rows.values,
@@ -271,6 +331,15 @@ static const float *upload_floats(ts_loader *loader, const float *values, int co
     return floats;
 }
 
+/* A vector is a norm's weight or a routing bias, which must favour no expert. */
+static const float *random_vector(ts_loader *loader, const char *name, int width) {
+    ts_view vector = ts_arena_view(loader->arena, TS_F32, 1, width);
+    if (strstr(name, "bias") == NULL) {
+        ts_random_fill(loader->device, vector, 1, width, 1, RANDOM_NORM_SPREAD, loader->next_seed++);
+    }
+    return vector.data;
+}
+
 const float *ts_load_vector(ts_loader *loader, const char *name, int width) {
     ts_tensor tensor;
     if (loader->status == TS_OK) {
@@ -280,7 +349,7 @@ const float *ts_load_vector(ts_loader *loader, const char *name, int width) {
         return NULL;
     }
     if (loader->planning) {
-        return upload_floats(loader, NULL, width);
+        return loader->random ? random_vector(loader, name, width) : upload_floats(loader, NULL, width);
     }
     float *values = malloc(width * sizeof *values);
     if (values == NULL) {

@@ -3,7 +3,8 @@
  * The first failure is kept, and names the file and the tensor. After it every call does nothing and returns NULL or
  * an empty weight, so a model loads in straight lines and checks once, with ts_loader_finish.
  *
- * On a counting device the same calls make a plan: they check and size everything, and read nothing. */
+ * On a counting device the same calls make a plan: they check and size everything, and read nothing. On a real
+ * device, a checkpoint from ts_checkpoint_open_config gives random weights, which the device makes itself. */
 #ifndef TS_COMMON_MODEL_LOADER_H
 #define TS_COMMON_MODEL_LOADER_H
 
@@ -23,13 +24,17 @@ typedef struct ts_loader {
     ts_arena *arena; /* owns all that is loaded */
     ts_dtype activations;
     ts_reading *reading; /* or NULL */
-    bool planning;
+    bool planning;       /* no value is read from the checkpoint: this is a plan, or the weights are random */
     /* What a checkpoint that is only a config is taken to hold: tensors of the config's dtype and the expected shapes,
      * with routed experts in INT4 if it names a quantisation. */
     ts_dtype assumed_dtype;
     bool assumes_packed_experts;
     char scope[TS_MAX_TENSOR_NAME]; /* what every name starts with */
     ts_status status;
+    bool random;
+    uint64_t next_seed;
+    /* The caller may set 8 or 4, to quantise the floating-point matrices whose inputs make whole groups. */
+    int weight_bits;
 } ts_loader;
 
 ts_loader ts_loader_create(ts_checkpoint *checkpoint, ts_device *device, ts_arena *arena, ts_dtype activations,
@@ -43,6 +48,7 @@ typedef struct ts_weight {
     bool copied; /* its values are not those in the file */
     const char *file;
     char name[2 * TS_MAX_TENSOR_NAME];
+    float deviation; /* of its values, if they are random */
 } ts_weight;
 
 void ts_loader_scope(ts_loader *loader, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -57,7 +63,7 @@ bool ts_require_unpacked(ts_loader *loader, const ts_weight *weight);
 ts_weight ts_weight_rows(ts_weight weight, ts_range rows);
 ts_weight ts_weight_columns(ts_loader *loader, ts_weight weight, ts_range columns);
 
-/* An empty stack of that size, with the types of `like` and of the loader. */
+/* A stack of that size, with the types of `like` and of the loader. It is empty unless the weights are random. */
 ts_matrix *ts_matrix_for(ts_loader *loader, ts_matrix_shape size, const ts_weight *like);
 /* Fills one member with the parts, one under another. */
 void ts_load_member(ts_loader *loader, ts_matrix *stack, int member, const ts_weight *parts, int part_count);

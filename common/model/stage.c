@@ -28,9 +28,14 @@ static size_t block_bytes(ts_batch_size size, int pages) {
 }
 
 void ts_stage_init(ts_stage *stage, ts_device *device, ts_arena *arena, const ts_model_limits *limits, int cache_slots,
-                   int min_rows) {
-    *stage = (ts_stage){
-        .device = device, .limits = *limits, .max_pages = cache_slots / TS_PAGE_TOKENS, .min_rows = min_rows};
+                   int max_context, int min_rows) {
+    /* Sequences share pages, so their lists can be longer than the pool. The room does not shrink with the cache,
+     * because a plan is made with the smallest one. */
+    int listed = limits->max_sequences * ts_ceil_div(max_context, TS_PAGE_TOKENS);
+    *stage = (ts_stage){.device = device,
+                        .limits = *limits,
+                        .max_pages = ts_max(listed, cache_slots / TS_PAGE_TOKENS),
+                        .min_rows = min_rows};
     ts_batch_size largest = {.rows = limits->max_rows, .spans = limits->max_sequences, .outputs = limits->max_rows};
     stage->host_block = ts_arena_alloc_host(arena, block_bytes(largest, stage->max_pages));
     stage->device_block = ts_arena_alloc(arena, block_bytes(largest, stage->max_pages));

@@ -5,6 +5,7 @@
 
 #include "common/model/limits.h"
 #include "common/model/pages.h"
+#include "common/model/sampling.h"
 #include "kernels/device.h"
 
 /* One sequence's part in a step: a chain of tokens, such as a piece of its prompt, or a tree. Plain decoding is a tree
@@ -17,6 +18,8 @@ typedef struct ts_step_item {
     int outputs; /* for a chain: how many of its last rows need logits; all rows of a tree have them */
     float temperature;
     uint64_t seed;
+    const ts_sampling_rules *rules; /* checked by the caller; NULL asks for nothing */
+    int prompt_length;              /* the tokens from this position on are the sequence's own output */
 } ts_step_item;
 
 /* The rounded counts of a staged batch, fit for a graph key. */
@@ -38,9 +41,10 @@ typedef struct ts_stage {
     char *host_block, *device_block;
 } ts_stage;
 
-/* The arena owns the memory. A GPU's batches are padded to at least `min_rows`, where the limits allow. */
+/* The arena owns the memory. Every sequence of a batch may be `max_context` long, on pages that they share. A GPU's
+ * batches are padded to at least `min_rows`, where the limits allow. */
 void ts_stage_init(ts_stage *stage, ts_device *device, ts_arena *arena, const ts_model_limits *limits, int cache_slots,
-                   int min_rows);
+                   int max_context, int min_rows);
 
 /* Queues the copy. The device must have been synced since this stage's last batch. Fails with TS_INVALID, queueing
  * nothing, if the items exceed the limits or their pages. */

@@ -20,6 +20,12 @@ int ts_status_to_grpc(ts_status status) {
 }
 
 ts_status ts_status_from_grpc(int code) {
+    if (code == GRPC_STATUS_UNAUTHENTICATED) {
+        return TS_MISMATCH;
+    }
+    if (code == GRPC_STATUS_DEADLINE_EXCEEDED) {
+        return TS_CANCELLED;
+    }
     for (size_t status = 0; status < sizeof CODES / sizeof *CODES; status++) {
         if ((int)CODES[status] == code) {
             return (ts_status)status;

@@ -6,7 +6,8 @@
 
 int ts_status_to_grpc(ts_status status);
 
-/* A code that no status maps to gives TS_INTERNAL. */
+/* A refused token gives TS_MISMATCH and a passed deadline TS_CANCELLED. Any other code that no status maps to gives
+ * TS_INTERNAL. */
 ts_status ts_status_from_grpc(int code);
 
 #endif

@@ -1,6 +1,5 @@
 #include "common/rpc/generate_client.h"
 
-#include "common/rpc/client.h"
 #include "common/rpc/generate_codec.h"
 
 typedef struct call {
@@ -23,6 +22,7 @@ static ts_status listen_to_the_end(call *self) {
         if (self->listener->cancel != NULL && *self->listener->cancel) {
             return TS_FAIL(TS_CANCELLED, "the request was cancelled");
         }
+        TS_TRY(self->listener->watch != NULL ? self->listener->watch(self->listener->watched) : TS_OK);
         ts_loop_wait(self->loop);
         ts_packet *packet = ts_stream_take(self->stream);
         if (packet != NULL) {
@@ -41,10 +41,10 @@ static ts_status listen_to_the_end(call *self) {
     return status;
 }
 
-ts_status ts_generate_call(const char *address, const ts_generate_request *request,
-                           const ts_generate_listener *listener) {
-    call self = {.address = address, .loop = ts_loop_create(), .listener = listener};
-    ts_status status = ts_client_call(self.loop, address, TS_GENERATE_METHOD, &self.stream);
+ts_status ts_generate_call_target(const ts_client_target *target, const ts_generate_request *request,
+                                  const ts_generate_listener *listener) {
+    call self = {.address = target->address, .loop = ts_loop_create(), .listener = listener};
+    ts_status status = ts_client_open(self.loop, target, TS_GENERATE_METHOD, &self.stream);
     if (status == TS_OK) {
         ts_generate_request_send(self.stream, request);
         ts_stream_end_output(self.stream);
@@ -53,4 +53,9 @@ ts_status ts_generate_call(const char *address, const ts_generate_request *reque
     }
     ts_loop_destroy(self.loop);
     return status;
+}
+
+ts_status ts_generate_call(const char *address, const ts_generate_request *request,
+                           const ts_generate_listener *listener) {
+    return ts_generate_call_target(&(ts_client_target){.address = address}, request, listener);
 }

@@ -2,6 +2,7 @@
 #ifndef TS_COMMON_RPC_GENERATE_CLIENT_H
 #define TS_COMMON_RPC_GENERATE_CLIENT_H
 
+#include "common/rpc/client.h"
 #include "common/rpc/generate_messages.h"
 #include "kernels/status.h"
 
@@ -14,6 +15,9 @@ typedef struct ts_generate_listener {
     void *context;
     /* May be NULL. Once a signal handler sets it, the call fails with TS_CANCELLED within a tenth of a second. */
     const volatile sig_atomic_t *cancel;
+    /* May be NULL. Called with `watched` at least as often. A failure cancels the call, as one of on_response does. */
+    ts_status (*watch)(void *watched);
+    void *watched;
 } ts_generate_listener;
 
 /* Connects to the drafter at `address`, HOST:PORT, and runs one request. Succeeds only after a message with
@@ -21,5 +25,9 @@ typedef struct ts_generate_listener {
  * answers there. gRPC's threads run from the first call on, so fork before it. */
 ts_status ts_generate_call(const char *address, const ts_generate_request *request,
                            const ts_generate_listener *listener);
+
+/* The same with TLS, a token or a timeout. */
+ts_status ts_generate_call_target(const ts_client_target *target, const ts_generate_request *request,
+                                  const ts_generate_listener *listener);
 
 #endif

@@ -1,6 +1,6 @@
 #include "common/rpc/generate_codec.h"
 
-#include "common/rpc/internal.h"
+#include "common/rpc/sampling_codec.h"
 #include "common/text/utf8.h"
 
 #include <grpc/support/alloc.h>
@@ -19,8 +19,7 @@ void ts_generate_request_send(ts_stream *stream, const ts_generate_request *requ
         wire.token_ids = &ids;
     }
     wire.max_tokens = request->max_tokens;
-    Treespec__V1__Sampling sampling = ts_wire_sampling(request->temperature, request->seed);
-    wire.sampling = &sampling;
+    wire.sampling = ts_sampling_to_wire(request->temperature, request->seed, &request->rules);
     if (request->has_budget) {
         wire.tree_size_case = TREESPEC__V1__GENERATE_REQUEST__TREE_SIZE_BUDGET;
         wire.budget = request->budget;
@@ -36,6 +35,7 @@ void ts_generate_request_send(ts_stream *stream, const ts_generate_request *requ
     wire.parse_special = request->parse_special;
     ts_stream_send(stream, &wire.base);
     gpr_free(wire.stop);
+    gpr_free(wire.sampling);
 }
 
 static ts_status read_text(ProtobufCBinaryData wire, const char *what, ts_rpc_text *out) {
@@ -63,6 +63,7 @@ ts_status ts_generate_request_read(ts_packet *packet, ts_generate_request *out) 
         .stop_token_count = wire->n_stop_token_ids,
         .ignore_end_tokens = wire->ignore_end_tokens,
         .parse_special = wire->parse_special,
+        .rules = ts_sampling_rules_read(packet, wire->sampling),
     };
     if (wire->prompt_case == TREESPEC__V1__GENERATE_REQUEST__PROMPT_TOKEN_IDS) {
         out->token_ids = wire->token_ids->ids;
@@ -82,6 +83,9 @@ void ts_generate_response_send(ts_stream *stream, const ts_generate_response *re
     wire.n_token_ids = response->token_count;
     wire.logprobs = (float *)response->logprobs;
     wire.n_logprobs = response->token_count;
+    wire.top_token_ids = (int32_t *)response->top_token_ids;
+    wire.top_logprobs = (float *)response->top_logprobs;
+    wire.n_top_token_ids = wire.n_top_logprobs = response->token_count * response->top_count;
     wire.text = ts_wire_bytes(response->text.data, response->text.bytes);
     Treespec__V1__Finish finish = TREESPEC__V1__FINISH__INIT;
     if (response->finished) {
@@ -93,6 +97,12 @@ void ts_generate_response_send(ts_stream *stream, const ts_generate_response *re
         finish.n_accept_lengths = response->finish.rounds;
         finish.prefill_seconds = response->finish.prefill_seconds;
         finish.decode_seconds = response->finish.decode_seconds;
+        finish.drafter_device_seconds = response->finish.drafter_device_seconds;
+        finish.verifier_device_seconds = response->finish.verifier_device_seconds;
+        finish.cached_tokens = response->finish.cached_tokens;
+        finish.draft_nodes = response->finish.draft_nodes;
+        finish.preemptions = response->finish.preemptions;
+        finish.failovers = response->finish.failovers;
         wire.finish = &finish;
     }
     ts_stream_send(stream, &wire.base);
@@ -106,12 +116,19 @@ ts_status ts_generate_response_read(ts_packet *packet, ts_generate_response *out
         return TS_FAIL(TS_INVALID, "a response has %zu tokens but %zu log-probabilities", wire->n_token_ids,
                        wire->n_logprobs);
     }
+    size_t top_count = wire->n_token_ids > 0 ? wire->n_top_token_ids / wire->n_token_ids : 0;
+    if (wire->n_top_token_ids != top_count * wire->n_token_ids || wire->n_top_logprobs != wire->n_top_token_ids) {
+        return TS_FAIL(TS_INVALID, "a response's top_logprobs do not fit its %zu tokens", wire->n_token_ids);
+    }
     *out = (ts_generate_response){.prompt_ids = wire->prompt_ids,
                                   .prompt_count = wire->n_prompt_ids,
                                   .token_ids = wire->token_ids,
                                   .logprobs = wire->logprobs,
                                   .token_count = wire->n_token_ids,
-                                  .finished = wire->finish != NULL};
+                                  .finished = wire->finish != NULL,
+                                  .top_token_ids = wire->top_token_ids,
+                                  .top_logprobs = wire->top_logprobs,
+                                  .top_count = top_count};
     if (wire->finish != NULL) {
         out->finish = (ts_generate_finish){
             .stopped = wire->finish->reason == TREESPEC__V1__FINISH_REASON__FINISH_REASON_STOP,
@@ -121,6 +138,12 @@ ts_status ts_generate_response_read(ts_packet *packet, ts_generate_response *out
             .rounds = wire->finish->n_accept_lengths,
             .prefill_seconds = wire->finish->prefill_seconds,
             .decode_seconds = wire->finish->decode_seconds,
+            .drafter_device_seconds = wire->finish->drafter_device_seconds,
+            .verifier_device_seconds = wire->finish->verifier_device_seconds,
+            .cached_tokens = wire->finish->cached_tokens,
+            .draft_nodes = wire->finish->draft_nodes,
+            .preemptions = wire->finish->preemptions,
+            .failovers = wire->finish->failovers,
         };
     }
     return read_text(wire->text, "a response's text", &out->text);

@@ -3,6 +3,7 @@
 #ifndef TS_COMMON_RPC_GENERATE_MESSAGES_H
 #define TS_COMMON_RPC_GENERATE_MESSAGES_H
 
+#include "common/model/sampling.h"
 #include "common/rpc/text.h"
 
 #include <stdbool.h>
@@ -24,6 +25,7 @@ typedef struct ts_generate_request {
     size_t stop_token_count;
     bool ignore_end_tokens;
     bool parse_special;
+    ts_sampling_rules rules;
 } ts_generate_request;
 
 typedef struct ts_generate_finish {
@@ -32,6 +34,8 @@ typedef struct ts_generate_finish {
     const uint32_t *accept_lengths; /* [rounds] */
     size_t rounds;
     double prefill_seconds, decode_seconds;
+    double drafter_device_seconds, verifier_device_seconds;
+    uint32_t cached_tokens, draft_nodes, preemptions, failovers;
 } ts_generate_finish;
 
 typedef struct ts_generate_response {
@@ -43,6 +47,9 @@ typedef struct ts_generate_response {
     ts_rpc_text text;
     bool finished; /* this is the last message, and `finish` is set */
     ts_generate_finish finish;
+    const int32_t *top_token_ids; /* [token_count, top_count] */
+    const float *top_logprobs;    /* [token_count, top_count] */
+    size_t top_count;
 } ts_generate_response;
 
 #endif

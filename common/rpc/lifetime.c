@@ -1,18 +1,20 @@
 #include "common/rpc/lifetime.h"
 
+#include "kernels/clock.h"
+
 #include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
 #include <unistd.h>
 
 /* Atomic, since the handler may run on any thread. */
-static atomic_bool serving, stopping;
+static atomic_bool serving, stopping, hurried;
 
 static void on_signal(int number) {
-    (void)number;
     if (!serving) {
         _exit(0);
     }
+    hurried = stopping || number == SIGINT;
     stopping = true;
 }
 
@@ -30,4 +32,12 @@ void ts_lifetime_serving(void) {
 
 bool ts_lifetime_stopping(void) {
     return stopping;
+}
+
+bool ts_lifetime_overdue(int drain_seconds) {
+    static double deadline;
+    if (deadline == 0) {
+        deadline = ts_clock_seconds() + drain_seconds;
+    }
+    return hurried || ts_clock_seconds() >= deadline;
 }

@@ -1,4 +1,5 @@
 #include "common/rpc/internal.h"
+#include "common/rpc/stand_in.h"
 #include "kernels/clock.h"
 
 #include <grpc/support/alloc.h>
@@ -14,6 +15,8 @@ static const double SPIN_SECONDS = 0.02;
 
 struct ts_loop {
     grpc_completion_queue *queue;
+    ts_stand_in *stand_in;
+    int flushing;
     long expected; /* operations that have not completed */
     ts_tag *deferred;
     bool spinning;
@@ -30,6 +33,7 @@ ts_loop *ts_loop_create(void) {
     grpc_init();
     ts_loop *loop = gpr_zalloc(sizeof *loop);
     loop->queue = grpc_completion_queue_create_for_next(NULL);
+    loop->stand_in = ts_stand_in_create();
     return loop;
 }
 
@@ -49,6 +53,7 @@ void ts_loop_destroy(ts_loop *loop) {
     while (loop->expected > 0) {
         ts_loop_wait(loop);
     }
+    ts_stand_in_destroy(loop->stand_in);
     grpc_completion_queue_destroy(loop->queue);
     gpr_free(loop);
     grpc_shutdown_blocking();
@@ -56,6 +61,10 @@ void ts_loop_destroy(ts_loop *loop) {
 
 grpc_completion_queue *ts_loop_queue(ts_loop *loop) {
     return loop->queue;
+}
+
+int *ts_loop_flushing(ts_loop *loop) {
+    return &loop->flushing;
 }
 
 void ts_loop_expect(ts_loop *loop) {
@@ -69,6 +78,7 @@ void ts_loop_defer(ts_loop *loop, ts_tag *tag) {
 
 static bool handle_event(ts_loop *loop, gpr_timespec deadline) {
     run_deferred(loop);
+    ts_stand_in_dismiss(loop->stand_in);
     grpc_event event = grpc_completion_queue_next(loop->queue, deadline, NULL);
     if (event.type != GRPC_OP_COMPLETE) {
         return false;
@@ -106,9 +116,12 @@ void ts_loop_set_spinning(ts_loop *loop, bool spinning) {
     loop->spinning = spinning;
 }
 
+/* After an operation has completed without a wait, gRPC spends the next poll on that wake-up and does not look at its
+ * sockets. So one empty poll proves nothing: a caller that writes between polls would never get to read. */
 void ts_loop_poll(ts_loop *loop) {
-    int events = 0;
-    while (events < MAX_EVENTS_A_POLL && handle_ready_event(loop)) {
-        events++;
+    for (int events = 0, empty_polls = 0; events < MAX_EVENTS_A_POLL && empty_polls < 2;) {
+        bool handled = handle_ready_event(loop);
+        events += handled;
+        empty_polls = handled ? 0 : empty_polls + 1;
     }
 }

@@ -2,6 +2,7 @@
 #ifndef TS_COMMON_RPC_REQUEST_CHECK_H
 #define TS_COMMON_RPC_REQUEST_CHECK_H
 
+#include "common/model/sampling.h"
 #include "kernels/status.h"
 
 #include <stddef.h>
@@ -14,5 +15,6 @@ ts_status ts_tokens_check(const char *what, const int32_t *tokens, size_t count,
 ts_status ts_prompt_check(const int32_t *tokens, size_t count, int vocabulary, int max_tokens);
 
 ts_status ts_temperature_check(float temperature);
+ts_status ts_sampling_rules_check(const ts_sampling_rules *rules, int vocabulary);
 
 #endif

@@ -1,22 +1,37 @@
 #include "common/rpc/server.h"
 
+#include "common/base/log.h"
 #include "common/rpc/address.h"
 #include "common/rpc/health.h"
-#include "common/rpc/internal.h"
+#include "common/rpc/metrics_port.h"
+#include "common/rpc/reflection.h"
+#include "kernels/clock.h"
 
 #include <grpc/grpc_security.h>
 #include <grpc/support/alloc.h>
 #include <grpc/support/string_util.h>
 #include <stdio.h>
 
+enum {
+    /* gRPC's default of five minutes hangs up on clients that keep their connections alive. */
+    MIN_PING_INTERVAL_MILLISECONDS = 500,
+};
+
+static const double FLUSH_SECONDS = 2;      /* for finished calls to hand the kernel what they have queued */
+static const double PARTING_SECONDS = 0.25; /* for clients to confirm that they have read it */
+
 struct ts_server {
     ts_loop *loop;
+    ts_access access; /* its text is borrowed */
     grpc_server *server;
     char *bound_address;
+    ts_metrics_port *metrics;
     const char *method;
+    char *service;
     ts_call_handler *handler;
     void *context;
     ts_health health;
+    ts_reflection reflection;
 
     ts_tag call_tag, shutdown_tag;
     bool accepting, stopping, stopped;
@@ -37,17 +52,39 @@ static void accept_next(ts_server *server) {
     }
 }
 
+static bool asks_for(const ts_server *server, const char *method) {
+    return grpc_slice_str_cmp(server->details.method, method) == 0;
+}
+
+static ts_status admit(const ts_server *server) {
+    for (size_t i = 0; i < server->metadata.count; i++) {
+        const grpc_metadata *header = &server->metadata.metadata[i];
+        if (grpc_slice_str_cmp(header->key, "authorization") == 0) {
+            return ts_access_admit(&server->access, (const char *)GRPC_SLICE_START_PTR(header->value),
+                                   GRPC_SLICE_LENGTH(header->value));
+        }
+    }
+    return ts_access_admit(&server->access, NULL, 0);
+}
+
+/* Health comes before the token, which probes cannot send. */
 static void dispatch(ts_server *server) {
     ts_stream *stream = ts_stream_of_server_call(server->loop, server->call);
     if (server->stopping) {
         ts_stream_abort(stream, TS_FAIL(TS_UNAVAILABLE, "the service is shutting down"));
-    } else if (grpc_slice_str_cmp(server->details.method, TS_HEALTH_METHOD) == 0) {
-        ts_health_take(&server->health, stream);
-    } else if (grpc_slice_str_cmp(server->details.method, server->method) != 0) {
-        ts_stream_finish(stream,
-                         TS_FAIL(TS_UNSUPPORTED, "this port serves only %s and %s", server->method, TS_HEALTH_METHOD));
-    } else {
+    } else if (asks_for(server, TS_HEALTH_CHECK_METHOD)) {
+        ts_own_calls_add(&server->health.checks, stream);
+    } else if (asks_for(server, TS_HEALTH_WATCH_METHOD)) {
+        ts_own_calls_add(&server->health.watches, stream);
+    } else if (admit(server) != TS_OK) {
+        ts_stream_deny(stream);
+    } else if (asks_for(server, server->method)) {
         server->handler(server->context, stream);
+    } else if (asks_for(server, TS_REFLECTION_METHOD) || asks_for(server, TS_ALPHA_REFLECTION_METHOD)) {
+        ts_own_calls_add(&server->reflection.streams, stream);
+    } else {
+        ts_stream_finish(stream,
+                         TS_FAIL(TS_UNSUPPORTED, "this port serves only %s, health and reflection", server->method));
     }
 }
 
@@ -70,47 +107,102 @@ static void on_shutdown(void *context, bool ok) {
     server->stopped = true;
 }
 
-ts_status ts_server_create(ts_loop *loop, const char *address, int max_message_bytes, ts_server **out) {
+static grpc_server_credentials *credentials_for(const ts_access *access) {
+    if (access->cert == NULL) {
+        return grpc_insecure_server_credentials_create();
+    }
+    grpc_ssl_pem_key_cert_pair pair = {.private_key = access->key, .cert_chain = access->cert};
+    return grpc_ssl_server_credentials_create_ex(NULL, &pair, 1, GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE, NULL);
+}
+
+static ts_status bind_port(ts_server *server, const char *address) {
     size_t host_bytes;
     TS_TRY(ts_address_check(address, &host_bytes));
-    grpc_arg settings[] = {
-        ts_integer_arg(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, max_message_bytes),
-        /* Otherwise a second service on the same port would start, and silently get half of the calls. */
-        ts_integer_arg(GRPC_ARG_ALLOW_REUSEPORT, 0),
-    };
-    grpc_channel_args arguments = {sizeof settings / sizeof *settings, settings};
-    ts_server *server = gpr_malloc(sizeof *server);
-    *server = (ts_server){.loop = loop,
-                          .server = grpc_server_create(&arguments, NULL),
-                          .call_tag = {on_call, server, NULL},
-                          .shutdown_tag = {on_shutdown, server, NULL}};
-    grpc_server_register_completion_queue(server->server, ts_loop_queue(loop), NULL);
-    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
+    grpc_server_credentials *credentials = credentials_for(&server->access);
     int port = grpc_server_add_http2_port(server->server, address, credentials);
     grpc_server_credentials_release(credentials);
     if (port <= 0) {
-        ts_server_destroy(server);
         return TS_FAIL(TS_UNAVAILABLE, "cannot listen on %s: the port is in use or forbidden, or the host is not local",
                        address);
     }
     gpr_asprintf(&server->bound_address, "%.*s:%d", (int)host_bytes, address, port);
+    return TS_OK;
+}
+
+static bool warn_if_exposed(const char *address, const ts_access *access) {
+    const char *gaps = ts_access_gaps(access);
+    if (address == NULL || gaps == NULL || ts_address_is_loopback(address)) {
+        return false;
+    }
+    ts_log_info("warning: other hosts can reach %s, and it has %s", address, gaps);
+    return true;
+}
+
+ts_status ts_server_open(ts_loop *loop, const ts_server_options *options, int max_message_bytes, ts_server **out) {
+    grpc_arg settings[] = {
+        ts_integer_arg(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, max_message_bytes),
+        /* Otherwise a second service on the same port would start, and silently get half of the calls. */
+        ts_integer_arg(GRPC_ARG_ALLOW_REUSEPORT, 0),
+        ts_integer_arg(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, MIN_PING_INTERVAL_MILLISECONDS),
+        TS_KEEPALIVE_ARGS(options->keepalive),
+    };
+    grpc_channel_args arguments = {sizeof settings / sizeof *settings, settings};
+    ts_server *server = gpr_malloc(sizeof *server);
+    *server =
+        (ts_server){.loop = loop,
+                    .access = options->tls_metrics_only ? (ts_access){.token = options->access.token} : options->access,
+                    .server = grpc_server_create(&arguments, NULL),
+                    .call_tag = {on_call, server, NULL},
+                    .shutdown_tag = {on_shutdown, server, NULL}};
+    grpc_server_register_completion_queue(server->server, ts_loop_queue(loop), NULL);
+    ts_status status = bind_port(server, options->listen);
+    if (status == TS_OK && options->metrics != NULL) {
+        status = ts_metrics_listen(options->metrics, &options->access, &server->metrics);
+    }
+    if (status != TS_OK) {
+        ts_server_destroy(server);
+        return status;
+    }
+    if (!warn_if_exposed(options->listen, &server->access)) {
+        warn_if_exposed(options->metrics, &options->access);
+    }
     *out = server;
     return TS_OK;
+}
+
+ts_status ts_server_create(ts_loop *loop, const char *address, int max_message_bytes, ts_server **out) {
+    ts_server_options options = {.listen = address, .keepalive = TS_DEFAULT_KEEPALIVE_SECONDS};
+    return ts_server_open(loop, &options, max_message_bytes, out);
 }
 
 void ts_server_start(ts_server *server, const char *method, ts_call_handler *handler, void *context) {
     server->method = method;
     server->handler = handler;
     server->context = context;
-    server->health = (ts_health){.method = method, .serving = true};
+    gpr_asprintf(&server->service, "%.*s", (int)strcspn(method + 1, "/"), method + 1);
+    ts_health_init(&server->health, server->service);
+    ts_reflection_init(&server->reflection, server->service);
     grpc_server_start(server->server);
     accept_next(server);
     printf("listening on %s\n", server->bound_address);
+    ts_metrics_announce(server->metrics);
     fflush(stdout);
 }
 
 void ts_server_set_serving(ts_server *server, bool serving) {
-    server->health.serving = serving;
+    ts_health_set(&server->health, serving);
+}
+
+/* Closing a socket can destroy what the kernel has yet to send, so this also waits for the clients to hang up. */
+static void let_calls_flush(ts_server *server) {
+    double deadline = ts_clock_seconds() + FLUSH_SECONDS;
+    while (*ts_loop_flushing(server->loop) > 0 && ts_clock_seconds() < deadline) {
+        ts_loop_wait(server->loop);
+    }
+    deadline = ts_clock_seconds() + PARTING_SECONDS;
+    while (!server->stopped && ts_clock_seconds() < deadline) {
+        ts_loop_wait(server->loop);
+    }
 }
 
 void ts_server_destroy(ts_server *server) {
@@ -118,13 +210,18 @@ void ts_server_destroy(ts_server *server) {
         return;
     }
     server->stopping = true;
+    ts_health_close(&server->health);
+    ts_reflection_close(&server->reflection);
     ts_loop_expect(server->loop);
     grpc_server_shutdown_and_notify(server->server, ts_loop_queue(server->loop), &server->shutdown_tag);
+    let_calls_flush(server);
     grpc_server_cancel_all_calls(server->server);
-    while (!server->stopped || server->accepting || server->health.open_checks > 0) {
+    while (!server->stopped || server->accepting) {
         ts_loop_wait(server->loop);
     }
     grpc_server_destroy(server->server);
+    ts_metrics_close(server->metrics);
+    gpr_free(server->service);
     gpr_free(server->bound_address);
     gpr_free(server);
 }

@@ -1,8 +1,10 @@
 #include "common/rpc/codes.h"
 #include "common/rpc/internal.h"
+#include "common/rpc/outcome.h"
 #include "common/rpc/text.h"
 
 #include <grpc/support/alloc.h>
+#include <grpc/support/string_util.h>
 #include <stdlib.h>
 
 enum {
@@ -19,14 +21,17 @@ typedef struct outgoing {
 struct ts_stream {
     ts_loop *loop;
     grpc_call *call;
-    grpc_channel *channel; /* NULL at the server's end */
+    bool is_client;
+    grpc_channel *channel; /* if the call has one of its own */
     int pending;           /* operations that have not completed */
-    bool given_up;
+    bool given_up, flushing;
+    const ts_tag *owner_tag; /* or NULL */
+    const ts_access *access; /* a client's */
+    grpc_metadata authorization;
 
     ts_tag read_tag, resume_tag;
     grpc_byte_buffer *incoming; /* gRPC's while `reading` */
     bool reading, input_ended;
-    const ts_tag *input_tag; /* the owner's, or NULL */
 
     ts_tag write_tag;
     outgoing *first, *last; /* `first` is gRPC's while `writing` */
@@ -70,6 +75,8 @@ static void free_if_unused(ts_stream *stream) {
     grpc_metadata_array_destroy(&stream->leading_metadata);
     grpc_metadata_array_destroy(&stream->trailing_metadata);
     grpc_slice_unref(stream->details);
+    grpc_slice_unref(stream->authorization.value);
+    *ts_loop_flushing(stream->loop) -= stream->flushing;
     grpc_call_unref(stream->call);
     if (stream->channel != NULL) {
         grpc_channel_destroy(stream->channel);
@@ -78,8 +85,10 @@ static void free_if_unused(ts_stream *stream) {
 }
 
 static void on_completed(void *context, bool ok) {
-    (void)ok;
     ts_stream *stream = context;
+    if (stream->owner_tag != NULL && !stream->given_up) {
+        stream->owner_tag->done(stream->owner_tag->context, ok);
+    }
     stream->pending--;
     free_if_unused(stream);
 }
@@ -109,16 +118,11 @@ static void on_read(void *context, bool ok) {
     ts_stream *stream = context;
     stream->reading = false;
     stream->input_ended = !ok || stream->incoming == NULL;
-    const ts_tag *tag = stream->input_tag;
-    if (tag != NULL) {
-        stream->input_tag = NULL;
-        tag->done(tag->context, ok);
-    }
     on_completed(stream, ok);
 }
 
 static grpc_op closing_op(ts_stream *stream) {
-    if (stream->channel != NULL) {
+    if (stream->is_client) {
         return (grpc_op){.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT};
     }
     return (grpc_op){.op = GRPC_OP_SEND_STATUS_FROM_SERVER,
@@ -160,15 +164,17 @@ static void on_written(void *context, bool ok) {
 
 static ts_stream *create(ts_loop *loop, grpc_call *call, grpc_channel *channel) {
     ts_stream *stream = gpr_malloc(sizeof *stream);
-    *stream = (ts_stream){.loop = loop,
-                          .call = call,
-                          .channel = channel,
-                          .read_tag = {on_read, stream, NULL},
-                          .resume_tag = {on_resume, stream, NULL},
-                          .write_tag = {on_written, stream, NULL},
-                          .metadata_tag = {on_completed, stream, NULL},
-                          .end_tag = {on_ended, stream, NULL},
-                          .details = grpc_empty_slice()};
+    *stream = (ts_stream){
+        .loop = loop,
+        .call = call,
+        .channel = channel,
+        .read_tag = {on_read, stream, NULL},
+        .resume_tag = {on_resume, stream, NULL},
+        .write_tag = {on_written, stream, NULL},
+        .metadata_tag = {on_completed, stream, NULL},
+        .end_tag = {on_ended, stream, NULL},
+        .authorization = {.key = grpc_slice_from_static_string("authorization"), .value = grpc_empty_slice()},
+        .details = grpc_empty_slice()};
     return stream;
 }
 
@@ -180,10 +186,18 @@ ts_stream *ts_stream_of_server_call(ts_loop *loop, grpc_call *call) {
     return stream;
 }
 
-ts_stream *ts_stream_of_client_call(ts_loop *loop, grpc_call *call, grpc_channel *channel) {
+ts_stream *ts_stream_of_client_call(ts_loop *loop, grpc_call *call, grpc_channel *channel, const ts_access *access) {
     ts_stream *stream = create(loop, call, channel);
+    stream->is_client = true;
+    stream->access = access;
+    if (access->token != NULL) {
+        char *value;
+        gpr_asprintf(&value, "Bearer %s", access->token);
+        stream->authorization.value = grpc_slice_new(value, strlen(value), gpr_free);
+    }
     grpc_op metadata[] = {
-        {.op = GRPC_OP_SEND_INITIAL_METADATA},
+        {.op = GRPC_OP_SEND_INITIAL_METADATA,
+         .data.send_initial_metadata = {.count = access->token != NULL, .metadata = &stream->authorization}},
         {.op = GRPC_OP_RECV_INITIAL_METADATA,
          .data.recv_initial_metadata.recv_initial_metadata = &stream->leading_metadata},
     };
@@ -199,7 +213,7 @@ ts_stream *ts_stream_of_client_call(ts_loop *loop, grpc_call *call, grpc_channel
 }
 
 void ts_stream_notify(ts_stream *stream, const ts_tag *tag) {
-    stream->input_tag = tag;
+    stream->owner_tag = tag;
 }
 
 ts_packet *ts_stream_take(ts_stream *stream) {
@@ -221,7 +235,7 @@ bool ts_stream_input_ended(const ts_stream *stream) {
 }
 
 bool ts_stream_ended(const ts_stream *stream) {
-    return stream->ended && (stream->channel == NULL || stream->input_ended);
+    return stream->ended && (!stream->is_client || stream->input_ended);
 }
 
 ts_status ts_stream_outcome(const ts_stream *stream) {
@@ -230,7 +244,7 @@ ts_status ts_stream_outcome(const ts_stream *stream) {
     }
     ts_rpc_text details = {(const char *)GRPC_SLICE_START_PTR(stream->details), GRPC_SLICE_LENGTH(stream->details)};
     char message[STATUS_MESSAGE_BYTES];
-    return TS_FAIL(ts_status_from_grpc((int)stream->code), "%s", ts_rpc_text_repair(details, message, sizeof message));
+    return ts_outcome_explain((int)stream->code, ts_rpc_text_repair(details, message, sizeof message), stream->access);
 }
 
 size_t ts_stream_backlog(const ts_stream *stream) {
@@ -267,13 +281,22 @@ static const char *status_message(ts_status status, char out[STATUS_MESSAGE_BYTE
     return status == TS_OK ? "" : ts_rpc_text_repair(ts_rpc_text_of(ts_error_message()), out, STATUS_MESSAGE_BYTES);
 }
 
+static void finish(ts_stream *stream, grpc_status_code code, const char *message) {
+    stream->code = code;
+    stream->details = grpc_slice_from_copied_string(message);
+    ts_stream_end_output(stream);
+    stream->given_up = stream->flushing = true;
+    ++*ts_loop_flushing(stream->loop);
+    free_if_unused(stream);
+}
+
 void ts_stream_finish(ts_stream *stream, ts_status status) {
     char message[STATUS_MESSAGE_BYTES];
-    stream->code = (grpc_status_code)ts_status_to_grpc(status);
-    stream->details = grpc_slice_from_copied_string(status_message(status, message));
-    ts_stream_end_output(stream);
-    stream->given_up = true;
-    free_if_unused(stream);
+    finish(stream, (grpc_status_code)ts_status_to_grpc(status), status_message(status, message));
+}
+
+void ts_stream_deny(ts_stream *stream) {
+    finish(stream, GRPC_STATUS_UNAUTHENTICATED, ts_error_message());
 }
 
 void ts_stream_abort(ts_stream *stream, ts_status status) {

@@ -18,8 +18,8 @@ ts_packet *ts_stream_take(ts_stream *stream);
 /* The peer will send nothing more, and all that it sent has been taken. */
 bool ts_stream_input_ended(const ts_stream *stream);
 
-/* The call is over. A server sees that as soon as the client cancels or goes away. A client sees it once it has taken
- * every message. */
+/* The call is over. A server sees that as soon as the client cancels or goes away, or its deadline passes. A client
+ * sees it once it has taken every message. */
 bool ts_stream_ended(const ts_stream *stream);
 
 /* For a client whose call has ended: the server's status, with its message as the error message. */

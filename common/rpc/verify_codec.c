@@ -1,7 +1,7 @@
 #include "common/rpc/verify_codec.h"
 
 #include "common/rpc/codes.h"
-#include "common/rpc/internal.h"
+#include "common/rpc/sampling_codec.h"
 #include "common/rpc/text.h"
 
 #include <grpc/support/alloc.h>
@@ -74,32 +74,39 @@ static void send_hello(ts_stream *stream, Treespec__V1__VerifyRequest envelope, 
     wire.tap_layers = (uint32_t *)hello->taps;
     wire.n_tap_layers = hello->tap_count;
     wire.projection_fingerprint = wire_string(hello->projection_fingerprint);
+    wire.interleave = hello->interleave;
     envelope.kind_case = TREESPEC__V1__VERIFY_REQUEST__KIND_HELLO;
     envelope.hello = &wire;
     ts_stream_send(stream, &envelope.base);
 }
 
 static ts_hello read_hello(ts_packet *packet, const Treespec__V1__Hello *wire) {
-    return (ts_hello){wire->protocol_version, read_identity(packet, wire->model), wire->tap_layers, wire->n_tap_layers,
-                      read_string(packet, wire->projection_fingerprint)};
+    return (ts_hello){wire->protocol_version,
+                      read_identity(packet, wire->model),
+                      wire->tap_layers,
+                      wire->n_tap_layers,
+                      read_string(packet, wire->projection_fingerprint),
+                      wire->interleave};
 }
 
 static void send_prefill(ts_stream *stream, Treespec__V1__VerifyRequest envelope, const ts_prefill *prefill) {
-    Treespec__V1__Sampling sampling = ts_wire_sampling(prefill->temperature, prefill->seed);
     Treespec__V1__Prefill wire = TREESPEC__V1__PREFILL__INIT;
     wire.sequence_id = prefill->sequence_id;
     wire.tokens = wire_tensor(prefill->tokens);
-    wire.sampling = &sampling;
+    wire.sampling = ts_sampling_to_wire(prefill->temperature, prefill->seed, &prefill->rules);
     wire.skip_features = prefill->skip_features;
     wire.features_from = prefill->features_from;
     wire.reserve_tokens = prefill->reserve_tokens;
     wire.want_logits = prefill->want_logits;
+    wire.generated_tokens = prefill->generated_tokens;
+    wire.headroom_tokens = prefill->headroom_tokens;
     envelope.kind_case = TREESPEC__V1__VERIFY_REQUEST__KIND_PREFILL;
     envelope.prefill = &wire;
     ts_stream_send(stream, &envelope.base);
+    gpr_free(wire.sampling);
 }
 
-static ts_prefill read_prefill(const Treespec__V1__Prefill *wire) {
+static ts_prefill read_prefill(ts_packet *packet, const Treespec__V1__Prefill *wire) {
     return (ts_prefill){.sequence_id = wire->sequence_id,
                         .tokens = read_tensor(wire->tokens),
                         .temperature = wire->sampling != NULL ? wire->sampling->temperature : 0,
@@ -107,7 +114,10 @@ static ts_prefill read_prefill(const Treespec__V1__Prefill *wire) {
                         .skip_features = wire->skip_features,
                         .want_logits = wire->want_logits,
                         .features_from = wire->features_from,
-                        .reserve_tokens = wire->reserve_tokens};
+                        .reserve_tokens = wire->reserve_tokens,
+                        .rules = ts_sampling_rules_read(packet, wire->sampling),
+                        .generated_tokens = wire->generated_tokens,
+                        .headroom_tokens = wire->headroom_tokens};
 }
 
 static void send_trees(ts_stream *stream, Treespec__V1__VerifyRequest envelope, const ts_tree_batch *trees) {
@@ -118,6 +128,7 @@ static void send_trees(ts_stream *stream, Treespec__V1__VerifyRequest envelope, 
     wire.tokens = wire_tensor(trees->tokens);
     wire.parents = wire_tensor(trees->parents);
     wire.want_logits = trees->want_logits;
+    wire.drop_features = wire_tensor(trees->drop_features);
     envelope.kind_case = TREESPEC__V1__VERIFY_REQUEST__KIND_TREES;
     envelope.trees = &wire;
     ts_stream_send(stream, &envelope.base);
@@ -129,7 +140,8 @@ static ts_tree_batch read_trees(const Treespec__V1__TreeBatch *wire) {
                            .offsets = read_tensor(wire->offsets),
                            .tokens = read_tensor(wire->tokens),
                            .parents = read_tensor(wire->parents),
-                           .want_logits = wire->want_logits};
+                           .want_logits = wire->want_logits,
+                           .drop_features = read_tensor(wire->drop_features)};
 }
 
 static void send_release(ts_stream *stream, Treespec__V1__VerifyRequest envelope, const ts_release *release) {
@@ -168,7 +180,7 @@ ts_status ts_verify_request_read(ts_packet *packet, ts_verify_request *out) {
         *out = (ts_verify_request){TS_VERIFY_HELLO, .hello = read_hello(packet, wire->hello)};
         return TS_OK;
     case TREESPEC__V1__VERIFY_REQUEST__KIND_PREFILL:
-        *out = (ts_verify_request){TS_VERIFY_PREFILL, .prefill = read_prefill(wire->prefill)};
+        *out = (ts_verify_request){TS_VERIFY_PREFILL, .prefill = read_prefill(packet, wire->prefill)};
         return TS_OK;
     case TREESPEC__V1__VERIFY_REQUEST__KIND_TREES:
         *out = (ts_verify_request){TS_VERIFY_TREES, .trees = read_trees(wire->trees)};
@@ -201,6 +213,11 @@ static void send_welcome(ts_stream *stream, Treespec__V1__VerifyResponse envelop
     wire.on_gpu = welcome->on_gpu;
     wire.projected = welcome->projected;
     wire.projection_fingerprint = wire_string(welcome->projection_fingerprint);
+    wire.drops_features = welcome->drops_features;
+    wire.full_sampling = welcome->full_sampling;
+    wire.instance_id = welcome->instance_id;
+    wire.numerics = wire_string(welcome->numerics);
+    wire.device_id = wire_string(welcome->device_id);
     envelope.kind_case = TREESPEC__V1__VERIFY_RESPONSE__KIND_WELCOME;
     envelope.welcome = &wire;
     ts_stream_send(stream, &envelope.base);
@@ -223,7 +240,12 @@ static ts_status read_welcome(ts_packet *packet, const Treespec__V1__Welcome *wi
                         .kernels = read_string(packet, wire->kernels),
                         .on_gpu = wire->on_gpu,
                         .projected = wire->projected,
-                        .projection_fingerprint = read_string(packet, wire->projection_fingerprint)};
+                        .projection_fingerprint = read_string(packet, wire->projection_fingerprint),
+                        .full_sampling = wire->full_sampling,
+                        .drops_features = wire->drops_features,
+                        .instance_id = wire->instance_id,
+                        .numerics = read_string(packet, wire->numerics),
+                        .device_id = read_string(packet, wire->device_id)};
     return TS_OK;
 }
 
@@ -237,6 +259,8 @@ static void send_chunk(ts_stream *stream, Treespec__V1__VerifyResponse envelope,
     wire.done = chunk->done;
     wire.token = chunk->token;
     wire.logprob = chunk->logprob;
+    wire.cached = chunk->cached;
+    wire.top_logprobs = wire_tensor(chunk->top_logprobs);
     wire_error error;
     wire.error = chunk->error.status != TS_OK ? fill_error(&chunk->error, &error) : NULL;
     envelope.kind_case = TREESPEC__V1__VERIFY_RESPONSE__KIND_PREFILL;
@@ -253,7 +277,9 @@ static ts_prefill_chunk read_chunk(ts_packet *packet, const Treespec__V1__Prefil
                               .done = wire->done,
                               .token = wire->token,
                               .logprob = wire->logprob,
-                              .error = wire->error != NULL ? read_error(packet, wire->error) : (ts_sequence_error){0}};
+                              .error = wire->error != NULL ? read_error(packet, wire->error) : (ts_sequence_error){0},
+                              .cached = wire->cached,
+                              .top_logprobs = read_tensor(wire->top_logprobs)};
 }
 
 static void send_acceptance(ts_stream *stream, Treespec__V1__VerifyResponse envelope, const ts_acceptance *acceptance) {
@@ -265,6 +291,13 @@ static void send_acceptance(ts_stream *stream, Treespec__V1__VerifyResponse enve
     wire.logprobs = wire_tensor(acceptance->logprobs);
     wire.features = wire_tensor(acceptance->features);
     wire.logits = wire_tensor(acceptance->logits);
+    wire.device_seconds = acceptance->device_seconds;
+    wire.top_logprobs = wire_tensor(acceptance->top_logprobs);
+    wire.step_rows = acceptance->step_rows;
+    wire.step_seconds = acceptance->step_seconds;
+    wire.other_nodes = acceptance->other_nodes;
+    wire.other_tokens = acceptance->other_tokens;
+    wire.open_sequences = acceptance->open_sequences;
     wire_error *errors = gpr_malloc(acceptance->error_count * sizeof *errors);
     wire.errors = gpr_malloc(acceptance->error_count * sizeof(Treespec__V1__SequenceError *));
     wire.n_errors = acceptance->error_count;
@@ -291,7 +324,14 @@ static ts_acceptance read_acceptance(ts_packet *packet, const Treespec__V1__Acce
                            .features = read_tensor(wire->features),
                            .logits = read_tensor(wire->logits),
                            .errors = errors,
-                           .error_count = wire->n_errors};
+                           .error_count = wire->n_errors,
+                           .device_seconds = wire->device_seconds,
+                           .top_logprobs = read_tensor(wire->top_logprobs),
+                           .step_rows = wire->step_rows,
+                           .step_seconds = wire->step_seconds,
+                           .other_nodes = wire->other_nodes,
+                           .other_tokens = wire->other_tokens,
+                           .open_sequences = wire->open_sequences};
 }
 
 static void send_released(ts_stream *stream, Treespec__V1__VerifyResponse envelope, const ts_released *released) {
@@ -299,13 +339,16 @@ static void send_released(ts_stream *stream, Treespec__V1__VerifyResponse envelo
     wire.open_sequences = released->open_sequences;
     wire.free_cache_tokens = released->free_cache_tokens;
     wire.total_cache_tokens = released->total_cache_tokens;
+    wire.cached_tokens = released->cached_tokens;
+    wire.draining = released->draining;
     envelope.kind_case = TREESPEC__V1__VERIFY_RESPONSE__KIND_RELEASED;
     envelope.released = &wire;
     ts_stream_send(stream, &envelope.base);
 }
 
 static ts_released read_released(const Treespec__V1__Released *wire) {
-    return (ts_released){wire->open_sequences, wire->free_cache_tokens, wire->total_cache_tokens};
+    return (ts_released){wire->open_sequences, wire->free_cache_tokens, wire->total_cache_tokens, wire->cached_tokens,
+                         wire->draining};
 }
 
 void ts_verify_response_send(ts_stream *stream, const ts_verify_response *response) {

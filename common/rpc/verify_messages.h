@@ -3,7 +3,9 @@
 #ifndef TS_COMMON_RPC_VERIFY_MESSAGES_H
 #define TS_COMMON_RPC_VERIFY_MESSAGES_H
 
+#include "common/model/sampling.h"
 #include "common/model/target_config.h"
+#include "kernels/batch.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors travel as they lie in memory");
 
@@ -35,6 +37,7 @@ typedef struct ts_hello {
     const uint32_t *taps;
     size_t tap_count;
     const char *projection_fingerprint;
+    bool interleave;
 } ts_hello;
 
 typedef struct ts_prefill {
@@ -44,11 +47,14 @@ typedef struct ts_prefill {
     uint64_t seed;
     bool skip_features, want_logits;
     uint32_t features_from, reserve_tokens;
+    ts_sampling_rules rules;
+    uint32_t generated_tokens, headroom_tokens;
 } ts_prefill;
 
 typedef struct ts_tree_batch {
     ts_packed sequence_ids, rounds, offsets, tokens, parents;
     bool want_logits;
+    ts_packed drop_features;
 } ts_tree_batch;
 
 typedef struct ts_release {
@@ -64,6 +70,10 @@ typedef struct ts_welcome {
     const char *device, *kernels;
     bool on_gpu, projected;
     const char *projection_fingerprint;
+    bool full_sampling;
+    uint64_t instance_id;
+    const char *numerics, *device_id;
+    bool drops_features;
 } ts_welcome;
 
 typedef struct ts_sequence_error {
@@ -80,16 +90,23 @@ typedef struct ts_prefill_chunk {
     int32_t token;
     float logprob;
     ts_sequence_error error;
+    bool cached;
+    ts_packed top_logprobs; /* ts_choice */
 } ts_prefill_chunk;
 
 typedef struct ts_acceptance {
     ts_packed sequence_ids, offsets, nodes, tokens, logprobs, features, logits;
     const ts_sequence_error *errors;
     size_t error_count;
+    double device_seconds;
+    ts_packed top_logprobs; /* ts_choice */
+    uint32_t step_rows, other_nodes, other_tokens, open_sequences;
+    double step_seconds;
 } ts_acceptance;
 
 typedef struct ts_released {
-    uint32_t open_sequences, free_cache_tokens, total_cache_tokens;
+    uint32_t open_sequences, free_cache_tokens, total_cache_tokens, cached_tokens;
+    bool draining;
 } ts_released;
 
 /* A request and its answer have the same kind. */
@@ -121,13 +138,13 @@ typedef struct ts_verify_response {
 } ts_verify_response;
 
 /* An Acceptance takes at most TS_ACCEPTANCE_BASE_BYTES, and this much for each tree. `longest_path` counts the root;
- * `feature_bytes` is for one token, and `logit_bytes` for the whole tree. */
+ * `token_bytes` is the features and top_logprobs of one token, and `logit_bytes` for the whole tree. */
 enum {
-    TS_ACCEPTANCE_BASE_BYTES = 128
+    TS_ACCEPTANCE_BASE_BYTES = 160
 };
-static inline size_t ts_acceptance_bytes(int longest_path, size_t feature_bytes, size_t logit_bytes) {
+static inline size_t ts_acceptance_bytes(int longest_path, size_t token_bytes, size_t logit_bytes) {
     size_t fixed = 64 + TS_MAX_SEQUENCE_ERROR_BYTES;
-    return fixed + (size_t)longest_path * (2 * sizeof(int32_t) + sizeof(float) + feature_bytes) + logit_bytes;
+    return fixed + (size_t)longest_path * (2 * sizeof(int32_t) + sizeof(float) + token_bytes) + logit_bytes;
 }
 
 #endif

@@ -46,9 +46,17 @@ void ts_cpu_attention(ts_device *device, const ts_attention_params *params);
 void ts_cpu_top_k(ts_device *device, const ts_top_k_params *params);
 void ts_cpu_choose(ts_device *device, const ts_choose_params *params);
 void ts_cpu_count_votes(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks);
+void ts_cpu_join_slices(ts_device *device, const ts_join_slices_params *params);
+void ts_cpu_apply_rules(ts_device *device, const ts_apply_rules_params *params);
+void ts_cpu_draw(ts_device *device, const ts_draw_params *params);
+void ts_cpu_blend_noise(ts_device *device, const ts_blend_noise_params *params);
 void ts_cpu_build_tree(ts_device *device, const ts_build_tree_params *params);
 void ts_cpu_accept(ts_device *device, const ts_accept_params *params);
 void ts_cpu_compact(ts_device *device, const ts_compact_params *params);
 void ts_cpu_gather_paths(ts_device *device, const ts_gather_paths_params *params);
+
+void ts_cpu_fill_random(ts_device *device, const ts_random_job *job);
+void ts_cpu_time_each(ts_device *device, void (*queue)(void *), void *context, int count, double *seconds);
+void ts_cpu_read_through(ts_device *device, const void *data, int units);
 
 #endif

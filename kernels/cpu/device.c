@@ -69,9 +69,16 @@ static const ts_backend BACKEND = {
     .build_tree = ts_cpu_build_tree,
     .choose = ts_cpu_choose,
     .count_votes = ts_cpu_count_votes,
+    .join_slices = ts_cpu_join_slices,
+    .apply_rules = ts_cpu_apply_rules,
+    .draw = ts_cpu_draw,
+    .blend_noise = ts_cpu_blend_noise,
     .accept = ts_cpu_accept,
     .compact = ts_cpu_compact,
     .gather_paths = ts_cpu_gather_paths,
+    .fill_random = ts_cpu_fill_random,
+    .time_each = ts_cpu_time_each,
+    .read_through = ts_cpu_read_through,
 };
 
 static int usable_processors(void) {

@@ -14,10 +14,10 @@ enum {
 /* Rows of weights, or of keys. */
 typedef struct ts_dot_rows {
     const void *values[TS_DOT_ROWS];
-    const void *scales[TS_DOT_ROWS]; /* INT4 only */
-    ts_dtype dtype;                  /* of the values, or of INT4's scales */
-    bool int4;
-    bool round_to_bf16; /* each INT4 weight, after its scale */
+    const void *scales[TS_DOT_ROWS]; /* if `bits` is not 0 */
+    ts_dtype dtype;                  /* of the scales if there are any, else of the values */
+    int bits;                        /* as from ts_weight_bits */
+    bool round_to_bf16;              /* each quantised weight, after its scale */
     int width;
 } ts_dot_rows;
 
@@ -32,14 +32,5 @@ typedef struct ts_cpu_loops {
 
 const ts_cpu_loops *ts_portable_loops(void);
 const ts_cpu_loops *ts_avx2_loops(void); /* NULL on a processor that lacks AVX2, FMA or F16C */
-
-/* The sixteen weights that the nibbles of one INT4 group can stand for. */
-static inline void ts_int4_levels(const ts_dot_rows *rows, int row, int group, float levels[16]) {
-    float scale = ts_load(rows->scales[row], rows->dtype, group);
-    for (int nibble = 0; nibble < 16; nibble++) {
-        float weight = (float)(nibble - 8) * scale;
-        levels[nibble] = rows->round_to_bf16 ? ts_rounded_to_bf16(weight) : weight;
-    }
-}
 
 #endif

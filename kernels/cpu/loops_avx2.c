@@ -25,11 +25,21 @@ SPECIALISED __m256 load_floats(const void *data, ts_dtype dtype, int column) {
                            : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
 }
 
-SPECIALISED __m256 load_int4(const ts_dot_rows *rows, int row, int column, ts_dtype scale_type, bool round) {
+/* Eight quantised values, as signed integers. */
+SPECIALISED __m256i load_levels(const char *values, int column, int weight_bits) {
+    if (weight_bits == 8) {
+        __m256i bytes = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(values + column)));
+        return _mm256_sub_epi32(bytes, _mm256_set1_epi32(128));
+    }
     int32_t word;
-    memcpy(&word, (const char *)rows->values[row] + column / 2, sizeof word);
+    memcpy(&word, values + column / 2, sizeof word);
     __m256i nibbles = _mm256_srlv_epi32(_mm256_set1_epi32(word), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
-    __m256i levels = _mm256_sub_epi32(_mm256_and_si256(nibbles, _mm256_set1_epi32(15)), _mm256_set1_epi32(8));
+    return _mm256_sub_epi32(_mm256_and_si256(nibbles, _mm256_set1_epi32(15)), _mm256_set1_epi32(8));
+}
+
+SPECIALISED __m256 load_quantised(const ts_dot_rows *rows, int row, int column, ts_dtype scale_type, int weight_bits,
+                                  bool round) {
+    __m256i levels = load_levels(rows->values[row], column, weight_bits);
     float scale = scale_type == TS_F16 ? _cvtsh_ss(((const uint16_t *)rows->scales[row])[column / TS_INT4_GROUP])
                                        : ts_load(rows->scales[row], scale_type, column / TS_INT4_GROUP);
     __m256 weights = _mm256_mul_ps(_mm256_cvtepi32_ps(levels), _mm256_set1_ps(scale));
@@ -49,14 +59,14 @@ SPECIALISED float sum_lanes(__m256 lanes) {
 }
 
 SPECIALISED void dots_of(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS],
-                         ts_dtype dtype, bool int4, bool round) {
+                         ts_dtype dtype, int bits, bool round) {
     __m256 sums[TS_DOT_INPUTS][TS_DOT_ROWS] = {0};
     int whole = rows->width - rows->width % LANES;
     for (int column = 0; column < whole; column += LANES) {
 #pragma GCC unroll 4
         for (int row = 0; row < TS_DOT_ROWS; row++) {
-            __m256 weights =
-                int4 ? load_int4(rows, row, column, dtype, round) : load_floats(rows->values[row], dtype, column);
+            __m256 weights = bits != 0 ? load_quantised(rows, row, column, dtype, bits, round)
+                                       : load_floats(rows->values[row], dtype, column);
 #pragma GCC unroll 3
             for (int i = 0; i < count; i++) {
                 sums[i][row] = _mm256_fmadd_ps(weights, _mm256_loadu_ps(inputs[i] + column), sums[i][row]);
@@ -79,34 +89,43 @@ SPECIALISED void dots_of(const ts_dot_rows *rows, const float *const *inputs, in
 }
 
 SPECIALISED void dots_by_count(const ts_dot_rows *rows, const float *const *inputs, int count,
-                               float (*out)[TS_DOT_ROWS], ts_dtype dtype, bool int4, bool round) {
+                               float (*out)[TS_DOT_ROWS], ts_dtype dtype, int bits, bool round) {
     if (count == 1) {
-        dots_of(rows, inputs, 1, out, dtype, int4, round);
+        dots_of(rows, inputs, 1, out, dtype, bits, round);
     } else if (count == 2) {
-        dots_of(rows, inputs, 2, out, dtype, int4, round);
+        dots_of(rows, inputs, 2, out, dtype, bits, round);
     } else {
-        dots_of(rows, inputs, TS_DOT_INPUTS, out, dtype, int4, round);
+        dots_of(rows, inputs, TS_DOT_INPUTS, out, dtype, bits, round);
     }
 }
 
 SPECIALISED void dots_by_type(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS],
-                              bool int4) {
+                              int bits) {
     if (rows->dtype == TS_BF16) {
-        dots_by_count(rows, inputs, count, out, TS_BF16, int4, false);
+        dots_by_count(rows, inputs, count, out, TS_BF16, bits, false);
     } else if (rows->dtype == TS_F16) {
-        dots_by_count(rows, inputs, count, out, TS_F16, int4, false);
+        dots_by_count(rows, inputs, count, out, TS_F16, bits, false);
     } else {
-        dots_by_count(rows, inputs, count, out, TS_F32, int4, false);
+        dots_by_count(rows, inputs, count, out, TS_F32, bits, false);
+    }
+}
+
+SPECIALISED void quantised_dots(const ts_dot_rows *rows, const float *const *inputs, int count,
+                                float (*out)[TS_DOT_ROWS], int bits) {
+    if (rows->round_to_bf16) {
+        dots_by_count(rows, inputs, count, out, TS_BF16, bits, true);
+    } else {
+        dots_by_type(rows, inputs, count, out, bits);
     }
 }
 
 AVX2 static void dots(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS]) {
-    if (!rows->int4) {
-        dots_by_type(rows, inputs, count, out, false);
-    } else if (rows->round_to_bf16) {
-        dots_by_count(rows, inputs, count, out, TS_BF16, true, true);
+    if (rows->bits == 0) {
+        dots_by_type(rows, inputs, count, out, 0);
+    } else if (rows->bits == 4) {
+        quantised_dots(rows, inputs, count, out, 4);
     } else {
-        dots_by_type(rows, inputs, count, out, true);
+        quantised_dots(rows, inputs, count, out, 8);
     }
 }
 

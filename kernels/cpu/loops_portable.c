@@ -8,20 +8,41 @@ enum {
     CHUNK = 8 * TS_INT4_GROUP
 };
 
+static float weight_of(const ts_dot_rows *rows, int level, float scale) {
+    float weight = (float)level * scale;
+    return rows->round_to_bf16 ? ts_rounded_to_bf16(weight) : weight;
+}
+
+static void decode_int4_group(const ts_dot_rows *rows, const unsigned char *bytes, float scale, float *out) {
+    float levels[16];
+    for (int nibble = 0; nibble < 16; nibble++) {
+        levels[nibble] = weight_of(rows, nibble - 8, scale);
+    }
+    for (int column = 0; column < TS_INT4_GROUP; column += 2) {
+        out[column] = levels[bytes[column / 2] & 15U];
+        out[column + 1] = levels[bytes[column / 2] >> 4];
+    }
+}
+
+static void decode_int8_group(const ts_dot_rows *rows, const unsigned char *bytes, float scale, float *out) {
+    for (int column = 0; column < TS_INT4_GROUP; column++) {
+        out[column] = weight_of(rows, bytes[column] - 128, scale);
+    }
+}
+
 /* Weights `first` to first + count - 1 of a row, as floats. */
 static void decode(const ts_dot_rows *rows, int row, int first, int count, float out[CHUNK]) {
     const unsigned char *bytes = rows->values[row];
-    if (!rows->int4) {
+    if (rows->bits == 0) {
         ts_convert(out, TS_F32, bytes + (size_t)first * ts_dtype_size(rows->dtype), rows->dtype, count);
         return;
     }
     for (int start = 0; start < count; start += TS_INT4_GROUP) {
-        float levels[16];
-        ts_int4_levels(rows, row, (first + start) / TS_INT4_GROUP, levels);
-        for (int column = start; column < start + TS_INT4_GROUP; column += 2) {
-            unsigned pair = bytes[(first + column) / 2];
-            out[column] = levels[pair & 15U];
-            out[column + 1] = levels[pair >> 4];
+        float scale = ts_load(rows->scales[row], rows->dtype, (first + start) / TS_INT4_GROUP);
+        if (rows->bits == 4) {
+            decode_int4_group(rows, bytes + (first + start) / 2, scale, out + start);
+        } else {
+            decode_int8_group(rows, bytes + first + start, scale, out + start);
         }
     }
 }

@@ -48,14 +48,14 @@ static operand operand_of(const product *job, int member, int index) {
 static ts_dot_rows weight_rows(const ts_matrix *matrix, const ts_member *held, int output) {
     const ts_matrix_shape *shape = &matrix->shape;
     ts_dot_rows rows = {.dtype = matrix->dtype,
-                        .int4 = shape->int4,
+                        .bits = ts_weight_bits(shape),
                         .round_to_bf16 = shape->activations == TS_BF16,
                         .width = held->inputs};
     int outputs = shape->gated ? TS_DOT_ROWS / 2 : TS_DOT_ROWS;
     for (int i = 0; i < TS_DOT_ROWS; i++) {
         size_t row = ts_min(output + i % outputs, held->outputs - 1) + i / outputs * held->outputs;
         rows.values[i] = held->values + row * held->value_row_bytes;
-        rows.scales[i] = shape->int4 ? held->scales + row * held->scale_row_bytes : NULL;
+        rows.scales[i] = held->scales != NULL ? held->scales + row * held->scale_row_bytes : NULL;
     }
     return rows;
 }

@@ -4,23 +4,82 @@
 #include "kernels/frontier.h"
 #include "kernels/visibility.h"
 
+typedef struct tree_builder {
+    /* The frontier. Taking an entry adds at most two, so it never has more entries than the tree has nodes. */
+    double scores[TS_MAX_TREE_NODES];
+    ts_branch waiting[TS_MAX_TREE_NODES];
+    ts_branch nodes[TS_MAX_TREE_NODES];
+    int waiting_count, node_count;
+} tree_builder;
+
+static bool frontier_precedes(const tree_builder *builder, int a, int b) {
+    return ts_branch_precedes(builder->nodes, builder->waiting[a], builder->scores[a], builder->waiting[b],
+                              builder->scores[b]);
+}
+
+/* Adds a branch to the frontier, with `base` plus its own log-probability, if that candidate exists. */
+static void frontier_offer(tree_builder *builder, const ts_build_tree_params *params, int tree, double base, int parent,
+                           int depth, int rank) {
+    if (depth > params->depths || rank >= params->k) {
+        return;
+    }
+    float logprob = params->candidate_logprobs[ts_candidate_index(params, tree, depth, rank)];
+    if (isfinite(logprob)) {
+        ts_branch branch = {(int16_t)parent, (int16_t)rank, (int16_t)depth};
+        builder->scores[builder->waiting_count] = base + (double)logprob;
+        builder->waiting[builder->waiting_count++] = branch;
+    }
+}
+
+/* Makes the tree of only a root. */
+static void frontier_start(tree_builder *builder, const ts_build_tree_params *params, int tree) {
+    ts_branch root = {-1, 0, 0};
+    builder->nodes[0] = root;
+    builder->node_count = 1;
+    builder->waiting_count = 0;
+    params->parents[params->spans[tree].first_row] = -1;
+    params->scores[params->spans[tree].first_row] = 0.0;
+    frontier_offer(builder, params, tree, 0.0, 0, 1, 0);
+}
+
+/* Makes a frontier entry the next node, and offers its next sibling and first child. */
+static void frontier_take(tree_builder *builder, const ts_build_tree_params *params, int tree, int first_row,
+                          int entry) {
+    ts_branch branch = builder->waiting[entry];
+    double score = builder->scores[entry];
+    int last = --builder->waiting_count;
+    builder->waiting[entry] = builder->waiting[last];
+    builder->scores[entry] = builder->scores[last];
+
+    int node = builder->node_count++;
+    size_t candidate = ts_candidate_index(params, tree, branch.depth, branch.rank);
+    double without_own = ts_sibling_base(score, params->candidate_logprobs[candidate]);
+    builder->nodes[node] = branch;
+    frontier_offer(builder, params, tree, without_own, branch.parent, branch.depth, branch.rank + 1);
+    frontier_offer(builder, params, tree, score, node, branch.depth + 1, 0);
+    params->tokens[first_row + node] = params->candidate_tokens[candidate];
+    params->parents[first_row + node] = branch.parent;
+    params->scores[first_row + node] = score;
+}
+
 void ts_cpu_build_tree(ts_device *device, const ts_build_tree_params *params) {
     (void)device;
-    ts_tree_builder builder;
+    tree_builder builder;
     for (int tree = 0; tree < params->trees; tree++) {
         ts_span *span = &params->spans[tree];
         if (span->rows <= 0) {
             continue;
         }
-        ts_frontier_start(&builder, params, tree);
+        frontier_start(&builder, params, tree);
         while (builder.node_count < ts_min(span->rows, TS_MAX_TREE_NODES) && builder.waiting_count > 0) {
             int best = 0;
             for (int entry = 1; entry < builder.waiting_count; entry++) {
-                best = ts_frontier_precedes(&builder, entry, best) ? entry : best;
+                best = frontier_precedes(&builder, entry, best) ? entry : best;
             }
-            ts_frontier_take(&builder, params, tree, span->first_row, best);
+            frontier_take(&builder, params, tree, span->first_row, best);
         }
-        ts_frontier_finish(&builder, span);
+        span->rows = builder.node_count;
+        span->outputs = builder.node_count;
     }
 }
 
@@ -36,6 +95,7 @@ void ts_cpu_accept(ts_device *device, const ts_accept_params *params) {
             int row = span->first_row + node;
             if (node == 0 || !span->is_tree ||
                 (batch->parents[row] == path[length - 1].node && batch->tokens[row] == path[length - 1].next.token)) {
+                ts_record_token(params, span, length, node);
                 path[length++] = ts_accepted_step(params, span, node);
             }
         }

@@ -1,5 +1,6 @@
 // A GPU as a device: one stream, its memory, and the table of operations.
 #include "kernels/cuda/cuda.cuh"
+#include "kernels/cuda/measure.cuh"
 
 #include <cstdio>
 #include <cstdlib>
@@ -8,8 +9,6 @@
 
 namespace ts_cuda {
 namespace {
-
-const ts_cuda_kernel *first_kernel;
 
 // With other ranks the stream may never empty, so it is polled.
 void wait(ts_device *device) {
@@ -32,7 +31,8 @@ void wait(ts_device *device) {
 void destroy(ts_device *device) {
     gpu *self = gpu_of(device);
     forget_graphs(self);
-    cudaFree(self->slab);
+    cudaFree(self->workspace);
+    cudaFree(self->signals);
     if (self->stream != nullptr) {
         cudaStreamDestroy(self->stream);
     }
@@ -55,7 +55,7 @@ void *alloc(ts_device *device, size_t bytes, bool host) {
     if (host) {
         memset(memory, 0, bytes);
     } else {
-        check(device, cudaMemsetAsync(memory, 0, bytes, gpu_of(device)->stream), "clearing memory");
+        check(device, cudaMemsetAsync(memory, 0, bytes, settled_stream(device)), "clearing memory");
     }
     return memory;
 }
@@ -70,7 +70,7 @@ void free_memory(ts_device *device, void *memory, bool host) {
 }
 
 void copy(ts_device *device, void *to, const void *from, size_t bytes) {
-    check(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, gpu_of(device)->stream), "copying memory");
+    check(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, settled_stream(device)), "copying memory");
 }
 
 const ts_backend BACKEND = {
@@ -88,6 +88,7 @@ const ts_backend BACKEND = {
     .norm = norm,
     .add_rows = add_rows,
     .matmul = matmul,
+    .matmul_pair = matmul_pair,
     .route = route,
     .expert_matmul = expert_matmul,
     .mix_experts = mix_experts,
@@ -97,9 +98,16 @@ const ts_backend BACKEND = {
     .build_tree = build_tree,
     .choose = choose,
     .count_votes = count_votes,
+    .join_slices = join_slices,
+    .apply_rules = apply_rules,
+    .draw = draw,
+    .blend_noise = blend_noise,
     .accept = accept,
     .compact = compact,
     .gather_paths = gather_paths,
+    .fill_random = fill_random,
+    .time_each = time_each,
+    .read_through = read_through,
 };
 
 ts_status find_gpu(int index, cudaDeviceProp *properties) {
@@ -118,22 +126,7 @@ ts_status find_gpu(int index, cudaDeviceProp *properties) {
     return TS_OK;
 }
 
-// Also loads each kernel, which CUDA would otherwise do in the middle of the first request that needs it.
-void grant_shared_memory(ts_device *device) {
-    for (const ts_cuda_kernel *kernel = first_kernel; kernel != nullptr; kernel = kernel->next) {
-        check(device,
-              cudaFuncSetAttribute(kernel->function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                   kernel->dynamic_shared_bytes),
-              "loading the kernels");
-    }
-}
-
 } // namespace
-
-listed_kernel::listed_kernel(const void *kernel, const char *file, int shared_bytes) noexcept
-    : ts_cuda_kernel{kernel, file, shared_bytes, first_kernel} {
-    first_kernel = this;
-}
 
 bool check(ts_device *device, cudaError_t result, const char *doing) {
     if (result != cudaSuccess) {
@@ -144,10 +137,6 @@ bool check(ts_device *device, cudaError_t result, const char *doing) {
 }
 
 } // namespace ts_cuda
-
-const ts_cuda_kernel *ts_cuda_kernels(void) {
-    return ts_cuda::first_kernel;
-}
 
 int ts_gpu_count(void) {
     int count = 0;
@@ -175,8 +164,9 @@ ts_status ts_cuda_device_create(const ts_device_options *options, ts_device **ou
 
     if (check(device, cudaSetDevice(options->gpu), "starting") &&
         check(device, cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking), "starting") &&
-        check(device, cudaMalloc(&device->slab, 2 * size_t{TS_MAX_SLAB_BYTES}), "starting")) {
-        grant_shared_memory(device);
+        check(device, cudaMalloc(&device->workspace, WORKSPACE_BYTES), "starting")) {
+        device->signals = static_cast<block_signals *>(alloc(device, sizeof(block_signals), false));
+        load_kernels(device, properties, options->sm120_limits);
     }
     ts_status status = ts_device_sync(device);
     if (status != TS_OK) {

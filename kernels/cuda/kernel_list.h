@@ -15,6 +15,7 @@ typedef struct ts_cuda_kernel {
     const char *source; /* the path of its .cu file */
     int dynamic_shared_bytes;
     const struct ts_cuda_kernel *next;
+    int hopper_shared_bytes; /* what it is granted instead where Hopper's own paths are in use */
 } ts_cuda_kernel;
 
 const ts_cuda_kernel *ts_cuda_kernels(void);

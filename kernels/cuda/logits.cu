@@ -1,126 +1,118 @@
-// From rows of logits to tokens: the drafter's best k, and the target's choice. One block takes a row.
-#include "kernels/cuda/cuda.cuh"
-#include "kernels/cuda/elements.cuh"
+// The target's choice of a token. Each part of a row votes, as each rank's slice of the vocabulary does after it.
+#include "kernels/cuda/logit_parts.cuh"
 #include "kernels/formulas.h"
-#include "kernels/ranking.h"
+
+#include <climits>
 
 namespace ts_cuda {
 namespace {
 
-constexpr int THREADS = TS_MAX_TREE_NODES; // more than any k
+constexpr int MOST_PARTS_IN_ONE_BLOCK = 2 * BLOCK_PARTS;
 
-// Calls visit(token, logit) for this thread's tokens in rising order, with several reads in flight.
-template <typename Visit> __device__ void for_each_logit(const float *logits, int vocabulary, Visit visit) {
-    constexpr int IN_FLIGHT = 8;
-    for (int first = threadIdx.x; first < vocabulary; first += IN_FLIGHT * THREADS) {
-        float values[IN_FLIGHT];
+struct choose_job : ts_choose_params {
+    ts_vote *part_votes; // [the grid's rows, parts], in the workspace; their tokens count from `first_token`
+    int parts;
+    int first_output; // of the grid
+
+    __device__ int output() const {
+        return first_output + blockIdx.x;
+    }
+};
+
+// The lowest token that has the part's highest logit, or its first if all are NaN.
+__device__ int greedy_token(const logit_part &read, int part) {
+    int token = INT_MAX;
 #pragma unroll
-        for (int i = 0; i < IN_FLIGHT; i++) {
-            values[i] = __ldg(logits + ts_min(first + i * THREADS, vocabulary - 1));
-        }
+    for (int chunk = PART_CHUNKS - 1; chunk >= 0; chunk--) {
 #pragma unroll
-        for (int i = 0; i < IN_FLIGHT; i++) {
-            if (first + i * THREADS < vocabulary) {
-                visit(first + i * THREADS, values[i]);
-            }
+        for (int i = QUAD - 1; i >= 0; i--) {
+            token = read.logits[chunk].at[i] == read.terms.highest ? quad_token(part, chunk) + i : token;
         }
+    }
+    token = __reduce_min_sync(ALL_LANES, token);
+    return token == INT_MAX ? part * PART_TOKENS : token;
+}
+
+// The whole warp calls this, and its first lane writes the vote.
+template <reach HOW>
+__device__ void vote_for_part(const choose_job &job, ts_chooser chooser, int part, ts_vote *votes) {
+    const float *logits = job.logits + size_t(job.output()) * job.vocabulary;
+    const logit_part read = read_part<HOW>(logits, job.vocabulary, part);
+    ts_vote vote = {greedy_token(read, part), read.terms.highest, read.terms.highest, read.terms.total};
+    if (chooser.temperature > 0.0F) {
+        const int end = ts_min((part + 1) * PART_TOKENS, job.vocabulary);
+        uint64_t best = 0;
+        for (int index = part * PART_TOKENS + threadIdx.x % WARP; index < end; index += WARP) {
+            const float score = ts_choice_score(chooser, logits[index], read.shift, job.first_token + index);
+            best = ts_higher_key(best, ts_rank_key(score, index));
+        }
+        vote.token = ts_ranked_id(reduce_lanes(best, higher{}));
+        vote.logit = logits[vote.token];
+    }
+    if (threadIdx.x % WARP == 0) {
+        votes[part] = vote;
     }
 }
 
-__device__ uint64_t best_of_thread(const float *logits, int vocabulary) {
+// The whole block calls this.
+__device__ void merge_votes(const choose_job &job, ts_chooser chooser, const ts_vote *votes) {
+    const softmax_terms terms = merge_terms(votes, job.parts);
     uint64_t best = 0;
-    for_each_logit(logits, vocabulary,
-                   [&](int token, float logit) { best = ts_higher_key(best, ts_rank_key(logit, token)); });
-    return best;
+    for (int part = threadIdx.x; part < job.parts; part += PART_THREADS) {
+        const ts_vote vote = votes[part];
+        const float score = ts_choice_score(chooser, vote.logit, terms.highest, job.first_token + vote.token);
+        best = ts_higher_key(best, ts_rank_key(score, vote.token));
+    }
+    const int index = ts_ranked_id(reduce_block(best, higher{}, uint64_t{0}));
+    if (threadIdx.x == 0) {
+        ts_cast_vote(&job, job.output(), chooser,
+                     {job.first_token + index, votes[index / PART_TOKENS].logit, terms.highest, terms.total});
+    }
 }
 
-// A bitonic sort, highest first, with barriers before and after. `count` is a power of two, at most 2 * THREADS.
-__device__ void sort_falling(uint64_t *keys, int count) {
-    for (int run = 2; run <= count; run *= 2) {
-        for (int distance = run / 2; distance > 0; distance /= 2) {
-            __syncthreads();
-            const int low = 2 * threadIdx.x - (threadIdx.x & (distance - 1));
-            if (low < count && (keys[low] < keys[low + distance]) == ((low & run) == 0)) {
-                uint64_t key = keys[low];
-                keys[low] = keys[low + distance];
-                keys[low + distance] = key;
-            }
-        }
+template <reach HOW>
+__global__ void __launch_bounds__(PART_THREADS)
+    choose_in_one_block_kernel(const __grid_constant__ choose_job job, const turn order) {
+    __shared__ ts_vote votes[MOST_PARTS_IN_ONE_BLOCK];
+    const ts_chooser chooser = ts_chooser_for(&job, job.output());
+    order.begin();
+    for (int part = threadIdx.x / WARP; part < job.parts; part += BLOCK_PARTS) {
+        vote_for_part<HOW>(job, chooser, part, votes);
     }
     __syncthreads();
+    merge_votes(job, chooser, votes);
 }
 
-// The k-th best of any k or more tokens is a floor under the row's k-th best. The maxima of a few more than k runs of
-// threads give a tight one, so that little is left to sort; if too much is, that gives a higher floor.
-__global__ void __launch_bounds__(THREADS) top_k_kernel(const ts_top_k_params params) {
-    constexpr int CAPACITY = 2 * THREADS;
-    __shared__ uint64_t keys[CAPACITY];
-    __shared__ int collected;
-    const float *logits = params.logits + size_t(blockIdx.x) * params.vocabulary;
-
-    const int runs = ts_min(ts_next_power_of_two(ts_max(2 * params.k, WARP)), THREADS);
-    const int run_threads = THREADS / runs;
-    const uint64_t best = reduce_lanes(best_of_thread(logits, params.vocabulary), higher{}, run_threads);
-    if (threadIdx.x % run_threads == 0) {
-        keys[threadIdx.x / run_threads] = best;
-    }
-    sort_falling(keys, runs);
-    const float highest = logits[ts_ranked_id(keys[0])];
-
-    float total;
-    for (int count = CAPACITY + 1; count > CAPACITY;) {
-        const uint64_t floor = keys[params.k - 1]; // 0, which admits all, if too few runs had a token
-        if (threadIdx.x == 0) {
-            collected = 0;
-        }
-        __syncthreads();
-        total = 0.0F;
-        for_each_logit(logits, params.vocabulary, [&](int token, float logit) {
-            total += expf(logit - highest);
-            const uint64_t key = ts_rank_key(logit, token);
-            const int place = key >= floor ? atomicAdd(&collected, 1) : CAPACITY;
-            if (place < CAPACITY) {
-                keys[place] = key;
-            }
-        });
-        __syncthreads();
-        count = collected;
-        const int sorted = ts_next_power_of_two(ts_min(count, CAPACITY));
-        if (count + threadIdx.x < sorted) {
-            keys[count + threadIdx.x] = 0;
-        }
-        sort_falling(keys, sorted);
-    }
-
-    const float log_total = logf(reduce_block(total, add{}, 0.0F));
-    if (threadIdx.x < params.k) {
-        const int32_t token = ts_ranked_id(keys[threadIdx.x]);
-        params.tokens[size_t(blockIdx.x) * params.k + threadIdx.x] = token;
-        params.logprobs[size_t(blockIdx.x) * params.k + threadIdx.x] = (logits[token] - highest) - log_total;
+template <reach HOW>
+__global__ void __launch_bounds__(PART_THREADS, 4)
+    vote_kernel(const __grid_constant__ choose_job job, const turn order) {
+    const ts_chooser chooser = ts_chooser_for(&job, job.output());
+    const int part = blockIdx.y * BLOCK_PARTS + threadIdx.x / WARP;
+    order.begin();
+    if (part < job.parts) {
+        vote_for_part<HOW>(job, chooser, part, job.part_votes + blockIdx.x * job.parts);
     }
 }
 
-__global__ void __launch_bounds__(THREADS) choose_kernel(const __grid_constant__ ts_choose_params params) {
-    const float *logits = params.logits + size_t(blockIdx.x) * params.vocabulary;
-    const ts_chooser chooser = ts_chooser_for(&params, blockIdx.x);
-    uint64_t best = reduce_block(best_of_thread(logits, params.vocabulary), higher{}, uint64_t{0});
-    const float highest = logits[ts_ranked_id(best)];
+__global__ void __launch_bounds__(PART_THREADS)
+    merge_votes_kernel(const __grid_constant__ choose_job job, const turn order) {
+    const ts_chooser chooser = ts_chooser_for(&job, job.output());
+    order.begin();
+    merge_votes(job, chooser, job.part_votes + blockIdx.x * job.parts);
+}
 
-    float total = 0.0F;
-    for_each_logit(logits, params.vocabulary, [&](int, float logit) { total += expf(logit - highest); });
-    total = reduce_block(total, add{}, 0.0F);
-    if (chooser.temperature > 0.0F) {
-        best = 0;
-        for_each_logit(logits, params.vocabulary, [&](int index, float logit) {
-            float score = ts_choice_score(chooser, logit, highest, params.first_token + index);
-            best = ts_higher_key(best, ts_rank_key(score, index));
-        });
-        best = reduce_block(best, higher{}, uint64_t{0});
+template <reach HOW> void choose_by_parts(ts_device *device, const ts_choose_params &params) {
+    const int parts = ts_ceil_div(params.vocabulary, PART_TOKENS);
+    if (parts <= MOST_PARTS_IN_ONE_BLOCK) {
+        launch<choose_in_one_block_kernel<HOW>>(device, params.outputs, PART_THREADS,
+                                                choose_job{params, nullptr, parts, 0});
+        return;
     }
-    if (threadIdx.x == 0) {
-        const int32_t index = ts_ranked_id(best);
-        ts_cast_vote(&params, blockIdx.x, chooser, {params.first_token + index, logits[index], highest, total});
-    }
+    in_workspace_batches(params.outputs, parts * sizeof(ts_vote), [&](int first, int rows) {
+        const choose_job job = {params, reinterpret_cast<ts_vote *>(gpu_of(device)->workspace), parts, first};
+        launch<vote_kernel<HOW>>(device, dim3(rows, ts_ceil_div(parts, BLOCK_PARTS)), PART_THREADS, job);
+        launch<merge_votes_kernel>(device, rows, PART_THREADS, job);
+    });
 }
 
 struct ballot : ts_choose_params {
@@ -129,7 +121,8 @@ struct ballot : ts_choose_params {
 };
 
 // A thread for each row.
-__global__ void count_votes_kernel(const __grid_constant__ ballot params) {
+__global__ void count_votes_kernel(const __grid_constant__ ballot params, const turn order) {
+    order.begin();
     const int output = blockIdx.x * blockDim.x + threadIdx.x;
     if (output < params.outputs) {
         params.choices[output] =
@@ -139,12 +132,12 @@ __global__ void count_votes_kernel(const __grid_constant__ ballot params) {
 
 } // namespace
 
-void top_k(ts_device *device, const ts_top_k_params *params) {
-    launch<top_k_kernel>(device, params->rows, THREADS, *params);
-}
-
 void choose(ts_device *device, const ts_choose_params *params) {
-    launch<choose_kernel>(device, params->outputs, THREADS, *params);
+    if (has_whole_quads(params->logits, params->vocabulary)) {
+        choose_by_parts<reach::f32>(device, *params);
+    } else {
+        choose_by_parts<reach::elements>(device, *params);
+    }
 }
 
 void count_votes(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks) {

@@ -10,29 +10,35 @@ namespace {
 constexpr int WARPS = 4;
 constexpr int PASS_ROWS = 8; // input rows that share one reading of the weights
 
-// `row` counts as the member holds them.
 __device__ float weight_at(const ts_matrix &matrix, const ts_member &member, int row, int column) {
+    const int bits = ts_weight_bits(&matrix.shape);
     const size_t index = size_t(row) * member.inputs + column;
-    if (!matrix.shape.int4) {
-        return load(member.values, matrix.dtype,
-                    matrix.tiled ? bf16_word(member, row, column) * 2 + column % 2 : index);
+    uint32_t value;
+    float scale;
+    if (matrix.tiled) {
+        const tiled_weight place(matrix.shape, member, row, column);
+        value = *place.word >> place.shift;
+        if (bits == 0) {
+            return __uint_as_float(value << 16);
+        }
+        scale = load(place.scale, TS_BF16, 0);
+    } else {
+        if (bits == 0) {
+            return load(member.values, matrix.dtype, index);
+        }
+        value = reinterpret_cast<const uint8_t *>(member.values)[index * bits / 8] >> index * bits % 8;
+        scale = load(member.scales, matrix.dtype, index / TS_INT4_GROUP);
     }
-    const auto *words = reinterpret_cast<const uint32_t *>(member.values);
-    uint32_t nibbles = matrix.tiled ? words[int4_word(member, row, column)] >> int4_shift(column)
-                                    : words[index / OCTET] >> 4 * (column % OCTET);
-    float scale =
-        load(member.scales, matrix.dtype, matrix.tiled ? int4_scale_index(member, row, column) : index / TS_INT4_GROUP);
-    return rounded_to(matrix.shape.activations, float(int(nibbles & 15U) - 8) * scale);
+    return rounded_to(matrix.shape.activations, float(int(value % (1U << bits)) - (1 << (bits - 1))) * scale);
 }
 
 // One row of weights against PASS_ROWS inputs, by one warp. Lane i returns the sum for input i.
 __device__ float dot_rows(const product &job, const ts_member &member, int row, const size_t (&inputs)[PASS_ROWS]) {
     const ts_matrix &matrix = job.matrix;
     const int lane = threadIdx.x % WARP;
-    const int held_row = matrix.tiled ? tiled_row(member, matrix.shape.gated, row) : row;
     float sums[PASS_ROWS] = {};
     for (int column = lane; column < member.inputs; column += WARP) {
-        float weight = weight_at(matrix, member, held_row, column);
+        float weight = weight_at(matrix, member, row, column);
 #pragma unroll
         for (int i = 0; i < PASS_ROWS; i++) {
             sums[i] = fmaf(weight, load(job.in.data, job.in.dtype, inputs[i] + column), sums[i]);
@@ -47,9 +53,10 @@ __device__ float dot_rows(const product &job, const ts_member &member, int row, 
     return mine;
 }
 
-// A warp for each output.
-__global__ void general_product_kernel(const __grid_constant__ product job) {
-    const work mine = job.block_work(PASS_ROWS);
+// A warp for each output. The grid's x picks the work, and y the outputs.
+__global__ void general_product_kernel(const __grid_constant__ product job, const turn order) {
+    order.begin();
+    const work mine = job.work_at(blockIdx.x, PASS_ROWS);
     const ts_member member = ts_member_of(&job.matrix, mine.member);
     const int lane = threadIdx.x % WARP;
     for (int output = blockIdx.y * WARPS + threadIdx.x / WARP; output < member.outputs; output += gridDim.y * WARPS) {
@@ -70,9 +77,13 @@ __global__ void general_product_kernel(const __grid_constant__ product job) {
     }
 }
 
-// The choice never depends on the number of rows: the two kernels round differently.
+// This never depends on the number of rows: the two kinds of kernel round differently.
+bool suits_tensor_cores(const product &job) {
+    return job.matrix.tiled && has_aligned_rows(job.in) && job.in_step % OCTET == 0;
+}
+
 void multiply(ts_device *device, const product &job) {
-    if (job.matrix.tiled && has_aligned_rows(job.in) && job.in_step % OCTET == 0) {
+    if (suits_tensor_cores(job)) {
         device->info.tuned_calls++;
         multiply_on_tensor_cores(device, job);
         return;
@@ -80,26 +91,46 @@ void multiply(ts_device *device, const product &job) {
     constexpr int MAX_GRID_Y = 65535;
     device->info.general_calls++;
     int output_blocks = ts_min(ts_ceil_div(job.matrix.shape.outputs, WARPS), MAX_GRID_Y);
-    launch<general_product_kernel>(device, job.grid(PASS_ROWS, output_blocks), WARPS * WARP, job);
+    int works = job.is_routed() ? job.experts.max_works : ts_ceil_div(job.rows, PASS_ROWS) * job.matrix.shape.count;
+    launch<general_product_kernel>(device, dim3(works, output_blocks), WARPS * WARP, job);
+}
+
+product dense_product(const ts_matmul_params &params) {
+    return {.matrix = *params.matrix,
+            .out = params.out,
+            .in = params.in,
+            .rows = params.rows,
+            .in_step = params.in_step,
+            .out_step = params.out_step,
+            .in_rows = params.in_rows,
+            .beside_previous = params.beside_previous};
 }
 
 } // namespace
 
 void matmul(ts_device *device, const ts_matmul_params *params) {
-    multiply(device, {.matrix = *params->matrix,
-                      .out = params->out,
-                      .in = params->in,
-                      .rows = params->rows,
-                      .in_step = params->in_step,
-                      .out_step = params->out_step,
-                      .in_rows = params->in_rows});
+    multiply(device, dense_product(*params));
+}
+
+void matmul_pair(ts_device *device, const ts_matmul_params pair[2]) {
+    const product first = dense_product(pair[0]);
+    const product second = dense_product(pair[1]);
+    if (suits_tensor_cores(first) && suits_tensor_cores(second) &&
+        multiply_pair_on_tensor_cores(device, first, second)) {
+        device->info.tuned_calls += 2;
+        return;
+    }
+    multiply(device, first);
+    multiply(device, second);
 }
 
 void expert_matmul(ts_device *device, const ts_expert_matmul_params *params) {
     multiply(device, {.matrix = *params->matrix,
                       .out = params->out,
                       .in = params->in,
+                      .rows = params->routing.rows,
                       .experts = plan_of(params->routing),
+                      .picks_per_row = params->routing.top_k,
                       .picks_per_input = params->in_by_pick ? 1 : params->routing.top_k});
 }
 

@@ -1,169 +1,233 @@
-// Operations that treat each row alone: layout, embedding, norms and rotary positions.
+// Operations that treat each row alone: layout, embedding, sums, the mixing of experts, and norms.
 #include "kernels/cuda/cuda.cuh"
-#include "kernels/cuda/elements.cuh"
+#include "kernels/cuda/quads.cuh"
 #include "kernels/formulas.h"
 #include "kernels/visibility.h"
 
 namespace ts_cuda {
 namespace {
 
-// A row's threads depend on its width alone, which fixes the order of its sums.
-int threads_for_width(int width) {
-    return ts_min(ts_round_up(width, WARP), 1024);
-}
+constexpr int THREADS = 256;
+constexpr int BLOCK_COLUMNS = THREADS * QUAD;
 
-__global__ void layout_kernel(const __grid_constant__ ts_batch batch) {
+__global__ void layout_kernel(const __grid_constant__ ts_batch batch, const turn order) {
+    order.begin();
     int row = blockIdx.x * blockDim.x + threadIdx.x;
     if (row < batch.row_count) {
         ts_lay_out_row(&batch, row);
     }
 }
 
-__global__ void embed_kernel(const __grid_constant__ ts_embed_params params) {
-    int held = ts_embedding_row(&params, params.tokens[blockIdx.x]);
-    for (int column = threadIdx.x; column < params.width; column += blockDim.x) {
-        store(params.out, blockIdx.x, column, held >= 0 ? load(params.table, held, column) : 0.0F);
+template <reach HOW> __global__ void embed_kernel(const __grid_constant__ ts_embed_params params, const turn order) {
+    const int column = blockIdx.y * BLOCK_COLUMNS + threadIdx.x * QUAD;
+    order.begin();
+    const int held = ts_embedding_row(&params, params.tokens[blockIdx.x]);
+    const cursor from = cursor_at(params.table, ts_max(held, 0), column, held >= 0 ? params.width : 0);
+    store_quads<HOW>(cursor_at(params.out, blockIdx.x, column, params.width), {load_quad<HOW>(from)});
+}
+
+template <reach HOW, int ROWS_AT_ONCE>
+__global__ void __launch_bounds__(THREADS, 4) add_rows_kernel(const ts_add_rows_params params, const turn order) {
+    const int column = blockIdx.x * BLOCK_COLUMNS + threadIdx.x * QUAD;
+    const cursor in = cursor_at(params.in, 0, column, params.width);
+    const cursor out = cursor_at(params.out, 0, column, params.width);
+    order.begin();
+    quad sum = {};
+#pragma unroll 1
+    for (int first = 0; first < params.rows; first += ROWS_AT_ONCE) {
+        quad terms[ROWS_AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < ROWS_AT_ONCE; i++) {
+            terms[i] = load_quad<HOW>(rows_down(in, first + i, params.in.stride, first + i < params.rows));
+        }
+#pragma unroll
+        for (const quad &term : terms) {
+            add_quad(sum, term);
+        }
+    }
+#pragma unroll
+    for (float &value : sum.at) {
+        value = rounded_to(params.precision, value);
+    }
+    store_quads<HOW>(out, {sum});
+}
+
+// A thread loads this many picks before it uses any, and before it knows whether the row is padding.
+constexpr int PICKS_AT_ONCE = 8;
+
+template <reach HOW>
+__device__ void add_picks(quad &sum, const cursor &picks, int stride, const float *pick_weights, int count) {
+    quad values[PICKS_AT_ONCE];
+    float weights[PICKS_AT_ONCE];
+#pragma unroll
+    for (int j = 0; j < PICKS_AT_ONCE; j++) {
+        values[j] = load_quad<HOW>(rows_down(picks, j, stride, j < count));
+        weights[j] = j < count ? pick_weights[j] : 0.0F;
+    }
+#pragma unroll
+    for (int i = 0; i < PICKS_AT_ONCE * QUAD; i++) {
+        sum.at[i % QUAD] = fmaf(weights[i / QUAD], values[i / QUAD].at[i % QUAD], sum.at[i % QUAD]);
     }
 }
 
-template <ts_dtype IN> __global__ void add_rows_kernel(const ts_add_rows_params params) {
-    const int column = blockIdx.x * blockDim.x + threadIdx.x;
-    if (column >= params.width) {
-        return;
+template <reach HOW>
+__global__ void __launch_bounds__(THREADS, 4) mix_experts_kernel(const ts_mix_experts_params params, const turn order) {
+    const int column = blockIdx.y * BLOCK_COLUMNS + threadIdx.x * QUAD;
+    const int top_k = params.routing.top_k;
+    const int stride = params.picks.stride;
+    const int first_pick = blockIdx.x * top_k;
+    const cursor picks = cursor_at(params.picks, first_pick, column, params.width);
+    const cursor out = cursor_at(f32_rows(params.out, params.width), blockIdx.x, column, params.width);
+    order.begin();
+    const int first_expert = params.routing.experts[first_pick];
+    const quad before = load_quad<AS_F32<HOW>>({out.address, TS_F32, params.accumulate ? out.left : 0});
+    quad sum = before;
+    const float *weights = params.routing.weights + first_pick;
+    add_picks<HOW>(sum, picks, stride, weights, top_k); // outside the loop, so that its loads join the two above
+#pragma unroll 1
+    for (int first = PICKS_AT_ONCE; first < top_k; first += PICKS_AT_ONCE) {
+        add_picks<HOW>(sum, rows_down(picks, first, stride, true), stride, weights + first, top_k - first);
     }
-    float sum = 0.0F;
-#pragma unroll 8
-    for (int row = 0; row < params.rows; row++) {
-        sum += load({params.in.data, IN, params.in.stride}, row, column);
-    }
-    store(params.out, 0, column, rounded_to(params.precision, sum));
+    store_quads<HOW>(out, {first_expert >= 0 ? sum : before});
 }
 
-// A thread reads HELD of its columns before it writes any, so that the reads overlap. Up to a width of HELD * 1024
-// they then stay in registers; a wider row is read again.
-template <ts_dtype IN> __global__ void __launch_bounds__(1024) norm_kernel(const ts_norm_params params) {
-    constexpr int HELD = 8;
-    const size_t row = blockIdx.x;
-    const ts_view in = {params.in.data, IN, params.in.stride};
-    float values[HELD];
-    float weights[HELD];
+// A thread of a norm holds a few quads, as a lone warp is slow to get through more. They and the threads depend on the
+// width alone, which fixes the order of the sum.
+constexpr int FEW_QUADS = 2;
+constexpr int MANY_QUADS = 4;
+constexpr int MOST_HELD_COLUMNS = 8192;
+
+// With one barrier, so a kernel may call it only once.
+__device__ float sum_over_block(float value) {
+    __shared__ float by_warp[WARP];
+    const int lane = threadIdx.x % WARP;
+    value = reduce_lanes(value, add{});
+    if (lane == 0) {
+        by_warp[threadIdx.x / WARP] = value;
+    }
+    __syncthreads();
+    return reduce_lanes(lane * WARP < blockDim.x ? by_warp[lane] : 0.0F, add{});
+}
+
+struct norm_cursors {
+    cursor in, addend, copy, weight, out;
+};
+
+// For the stretch of the block's row that begins at column `start`.
+template <int QUADS> __device__ norm_cursors cursors_for(const ts_norm_params &params, int start) {
+    const int column = start + threadIdx.x / WARP * QUADS * QUAD_STEP + threadIdx.x % WARP * QUAD;
+    const auto in_row = [&](ts_view view) { return cursor_at(view, blockIdx.x, column, params.width); };
+    return {in_row(params.in), in_row(f32_rows(params.addend, params.width)), in_row(params.copy),
+            in_row(f32_rows(params.weight, 0)), in_row(params.out)};
+}
+
+template <reach HOW, int QUADS>
+__device__ void load_with_addend(quad (&values)[QUADS], const ts_norm_params &params, const norm_cursors &at) {
+    load_quads<HOW>(values, at.in);
+    if (HOW != reach::bf16 && params.addend != nullptr) {
+        quad addends[QUADS];
+        load_quads<AS_F32<HOW>>(addends, at.addend);
+#pragma unroll
+        for (int i = 0; i < QUADS; i++) {
+            add_quad(values[i], addends[i]);
+        }
+    }
+}
+
+template <reach HOW, int QUADS>
+__device__ void store_before_norm(const quad (&values)[QUADS], const ts_norm_params &params, const norm_cursors &at) {
+    if (HOW != reach::bf16 && params.addend != nullptr) {
+        store_quads<HOW>({at.in.address, TS_F32, at.in.left}, values);
+    }
+    if (params.copy.data != nullptr) {
+        store_quads<HOW>(at.copy, values);
+    }
+}
+
+// For a row that fits the block's registers.
+template <reach HOW, int QUADS>
+__global__ void __launch_bounds__(MOST_HELD_COLUMNS / QUADS / QUAD)
+    norm_kernel(const __grid_constant__ ts_norm_params params, const turn order) {
+    const norm_cursors at = cursors_for<QUADS>(params, 0);
+    quad values[QUADS];
+    quad weights[QUADS];
+    load_quads<AS_F32<HOW>>(weights, at.weight);
+    order.begin();
+    load_with_addend<HOW>(values, params, at);
+    store_before_norm<HOW>(values, params, at);
+    normalize(values, ts_inverse_rms(sum_over_block(sum_of_squares(values)), params.width, params.epsilon), weights);
+    store_quads<HOW>(at.out, values);
+}
+
+// A wider row is read twice.
+template <reach HOW> __global__ void wide_norm_kernel(const __grid_constant__ ts_norm_params params, const turn order) {
+    quad values[FEW_QUADS];
+    quad weights[FEW_QUADS];
     float squares = 0.0F;
-    for (int first = threadIdx.x; first < params.width; first += HELD * blockDim.x) {
-        float addends[HELD];
-#pragma unroll
-        for (int i = 0; i < HELD; i++) {
-            int column = first + i * blockDim.x;
-            bool inside = column < params.width;
-            values[i] = inside ? load(in, row, column) : 0.0F;
-            weights[i] = inside ? params.weight[column] : 0.0F;
-            addends[i] = inside && params.addend != nullptr ? params.addend[row * params.width + column] : 0.0F;
-        }
-#pragma unroll
-        for (int i = 0; i < HELD; i++) {
-            int column = first + i * blockDim.x;
-            if (column < params.width && params.addend != nullptr) {
-                values[i] += addends[i];
-                store(in, row, column, values[i]);
-            }
-            if (column < params.width && params.copy.data != nullptr) {
-                store(params.copy, row, column, values[i]);
-            }
-            squares = fmaf(values[i], values[i], squares);
-        }
+    order.begin();
+    for (int start = 0; start < params.width; start += FEW_QUADS * BLOCK_COLUMNS) {
+        const norm_cursors at = cursors_for<FEW_QUADS>(params, start);
+        load_with_addend<HOW>(values, params, at);
+        store_before_norm<HOW>(values, params, at);
+        squares += sum_of_squares(values);
     }
-    float scale = ts_inverse_rms(reduce_block(squares, add{}, 0.0F), params.width, params.epsilon);
-    if (params.width > HELD * blockDim.x) {
-        for (int column = threadIdx.x; column < params.width; column += blockDim.x) {
-            store(params.out, row, column, load(in, row, column) * scale * params.weight[column]);
-        }
-        return;
-    }
-#pragma unroll
-    for (int i = 0; i < HELD; i++) {
-        int column = threadIdx.x + i * blockDim.x;
-        if (column < params.width) {
-            store(params.out, row, column, values[i] * scale * weights[i]);
-        }
+    const float scale = ts_inverse_rms(sum_over_block(squares), params.width, params.epsilon);
+    for (int start = 0; start < params.width; start += FEW_QUADS * BLOCK_COLUMNS) {
+        const norm_cursors at = cursors_for<FEW_QUADS>(params, start);
+        load_quads<HOW>(values, at.in);
+        load_quads<AS_F32<HOW>>(weights, at.weight);
+        normalize(values, scale, weights);
+        store_quads<HOW>(at.out, values);
     }
 }
 
-// One block for each head of each row. A thread takes two columns at a time: a rotary pair, or any two.
-__global__ void __launch_bounds__(256) place_heads_kernel(const __grid_constant__ ts_place_heads_params params) {
-    const int row = blockIdx.x;
-    const ts_row place = params.row_info[row];
-    if (place.span < 0) {
-        return;
-    }
-    const ts_head_group *group = params.groups;
-    int head = blockIdx.y;
-    for (; head >= group->heads; group++) {
-        head -= group->heads;
-    }
-    const int in_column = head * group->in_step;
-    float scale = 1.0F;
-    if (group->norm != nullptr) {
-        float squares = 0.0F;
-        for (int column = threadIdx.x; column < group->width; column += blockDim.x) {
-            float value = load(group->in, row, in_column + column);
-            squares = fmaf(value, value, squares);
-        }
-        scale = ts_inverse_rms(reduce_block(squares, add{}, 0.0F), group->width, params.epsilon);
-    }
-    for (int pair = threadIdx.x; 2 * pair < group->width; pair += blockDim.x) {
-        int columns[2] = {2 * pair, ts_min(2 * pair + 1, group->width - 1)};
-        if (group->rotate) {
-            ts_rope_columns(&params.rope, group->width, pair, &columns[0], &columns[1]);
-        }
-        float values[2];
-        for (int i = 0; i < 2; i++) {
-            values[i] = load(group->in, row, in_column + columns[i]);
-            values[i] = group->norm != nullptr ? values[i] * scale * group->norm[columns[i]] : values[i];
-        }
-        if (group->rotate) {
-            ts_rope_turn(&params.rope, place.position, pair, &values[0], &values[1]);
-        }
-        for (int i = 0; i < 2; i++) {
-            store(group->out, group->to_cache ? place.slot : row, head * group->out_step + columns[i], values[i]);
-        }
-    }
+template <reach HOW, int QUADS> void launch_norm(ts_device *device, const ts_norm_params &params) {
+    const int threads = ts_round_up(ts_max(ts_ceil_div(params.width, QUADS * QUAD), 1), WARP);
+    launch<norm_kernel<HOW, QUADS>>(device, params.rows, threads, params, {handover::at_once});
 }
 
 } // namespace
 
 void layout(ts_device *device, const ts_batch *batch) {
-    launch<layout_kernel>(device, ts_ceil_div(batch->row_count, WARP), WARP, *batch);
+    launch<layout_kernel>(device, ts_ceil_div(batch->row_count, WARP), WARP, *batch, {handover::settles});
 }
 
 void embed(ts_device *device, const ts_embed_params *params) {
-    launch<embed_kernel>(device, params->rows, threads_for_width(params->width), *params);
-}
-
-void norm(ts_device *device, const ts_norm_params *params) {
-    if (params->in.dtype == TS_F32) {
-        launch<norm_kernel<TS_F32>>(device, params->rows, threads_for_width(params->width), *params);
-    } else {
-        launch<norm_kernel<TS_BF16>>(device, params->rows, threads_for_width(params->width), *params);
-    }
+    const dim3 grid(params->rows, ts_ceil_div(params->width, BLOCK_COLUMNS));
+    with_reach(reach_of(params->width, params->table, params->out),
+               [&](auto how) { launch<embed_kernel<how.value>>(device, grid, THREADS, *params, {handover::at_once}); });
 }
 
 void add_rows(ts_device *device, const ts_add_rows_params *params) {
-    constexpr int THREADS = 256;
-    if (params->in.dtype == TS_F32) {
-        launch<add_rows_kernel<TS_F32>>(device, ts_ceil_div(params->width, THREADS), THREADS, *params);
-    } else {
-        launch<add_rows_kernel<TS_BF16>>(device, ts_ceil_div(params->width, THREADS), THREADS, *params);
-    }
+    const int blocks = ts_ceil_div(params->width, BLOCK_COLUMNS);
+    with_reach(reach_of(params->width, params->in, params->out), [&](auto how) {
+        if (params->rows <= 1) {
+            launch<add_rows_kernel<how.value, 1>>(device, blocks, THREADS, *params, {handover::at_once});
+        } else {
+            launch<add_rows_kernel<how.value, 8>>(device, blocks, THREADS, *params, {handover::at_once});
+        }
+    });
 }
 
-void place_heads(ts_device *device, const ts_place_heads_params *params) {
-    int heads = 0;
-    int widest = 0;
-    for (int group = 0; group < params->group_count; group++) {
-        heads += params->groups[group].heads;
-        widest = ts_max(widest, params->groups[group].width);
-    }
-    launch<place_heads_kernel>(device, dim3(params->rows, heads),
-                               ts_min(threads_for_width(ts_ceil_div(widest, 2)), 256), *params);
+void mix_experts(ts_device *device, const ts_mix_experts_params *params) {
+    const dim3 grid(params->routing.rows, ts_ceil_div(params->width, BLOCK_COLUMNS));
+    with_reach(reach_of(params->width, params->picks, f32_rows(params->out, 0)), [&](auto how) {
+        launch<mix_experts_kernel<how.value>>(device, grid, THREADS, *params, {handover::at_once});
+    });
+}
+
+void norm(ts_device *device, const ts_norm_params *params) {
+    const reach way = reach_of(params->width, params->in, params->out, params->copy, f32_rows(params->addend, 0),
+                               f32_rows(params->weight, 0));
+    with_reach(way, [&](auto how) {
+        if (params->width <= FEW_QUADS * BLOCK_COLUMNS) {
+            launch_norm<how.value, FEW_QUADS>(device, *params);
+        } else if (params->width <= MOST_HELD_COLUMNS) {
+            launch_norm<how.value, MANY_QUADS>(device, *params);
+        } else {
+            launch<wide_norm_kernel<how.value>>(device, params->rows, THREADS, *params, {handover::at_once});
+        }
+    });
 }
 
 } // namespace ts_cuda

@@ -1,4 +1,4 @@
-// The PTX that the tuned kernels use, all of it available from sm_80 to sm_120.
+// The tensor-core instructions that every GPU from sm_80 to sm_120 has.
 //
 // In a fragment, lane l is thread t = l % 4 of group g = l / 4. A is 16 x 16: its registers hold columns (2t, 2t + 1)
 // of rows g and g + 8, then columns (2t + 8, 2t + 9) of the same rows. B is 16 x 8: rows (2t, 2t + 1), then rows
@@ -11,10 +11,10 @@ namespace ts_cuda {
 
 // sum += A B, in BF16 with float32 sums. Each element of the result depends on its own row and column alone.
 __device__ inline void multiply_add(float4 &sum, uint4 a, uint32_t b0, uint32_t b1) {
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-                 "{%0, %1, %2, %3};"
-                 : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
-                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
 __device__ inline float4 operator+(float4 a, float4 b) {
@@ -27,46 +27,22 @@ __device__ inline uint32_t pack_bf16(float low, float high) {
     return packed;
 }
 
-__device__ inline uint32_t shared_address(const void *pointer) {
-    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-// Four 8 x 8 matrices from shared memory. Lanes 8i to 8i + 7 give the rows of matrix i.
-__device__ inline uint4 load_matrices(const void *row) {
+// Four 8 x 8 matrices from shared memory. Lanes 8i to 8i + 7 give the addresses of the rows of matrix i.
+__device__ inline uint4 load_matrices(uint32_t row) {
     uint4 out;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(out.x), "=r"(out.y), "=r"(out.z), "=r"(out.w)
-                 : "r"(shared_address(row))
+                 : "r"(row)
                  : "memory");
     return out;
 }
 
-__device__ inline uint4 load_matrices_transposed(const void *row) {
+__device__ inline uint4 load_matrices_transposed(uint32_t row) {
     uint4 out;
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(out.x), "=r"(out.y), "=r"(out.z), "=r"(out.w)
-                 : "r"(shared_address(row))
+                 : "r"(row)
                  : "memory");
-    return out;
-}
-
-// Starts copying 16 bytes to shared memory; or, if not `wanted`, writes zeros there and reads nothing.
-__device__ inline void start_copy(void *shared, const void *global, bool wanted) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
-                 "r"(wanted ? 16 : 0)
-                 : "memory");
-}
-
-__device__ inline void finish_copies() {
-    asm volatile("cp.async.wait_all;" ::: "memory");
-}
-
-// For data that is read once, and should not push reused data out of L1.
-__device__ inline uint4 load_once(const uint4 *global) {
-    uint4 out;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(out.x), "=r"(out.y), "=r"(out.z), "=r"(out.w)
-                 : "l"(global));
     return out;
 }
 

@@ -1,76 +1,51 @@
-// Building trees, accepting a path through each, and keeping that path's rows.
+// Accepting a path through each tree, and keeping that path's rows.
 #include "kernels/cuda/cuda.cuh"
-#include "kernels/cuda/elements.cuh"
 #include "kernels/formulas.h"
-#include "kernels/frontier.h"
 #include "kernels/visibility.h"
 
 namespace ts_cuda {
 namespace {
 
-// One warp for each tree: all its lanes search the frontier, and the first takes the winner.
-__global__ void build_tree_kernel(const __grid_constant__ ts_build_tree_params params) {
-    __shared__ ts_tree_builder builder;
-    const int tree = blockIdx.x;
-    const int lane = threadIdx.x;
-    const ts_span span = params.spans[tree];
-    if (span.rows <= 0) {
-        return;
+constexpr int ACCEPT_THREADS = 128;
+
+// Puts the nodes of a tree's accepted path in `path` and gives their number. Every node is first compared with its
+// parent's choice, all at once, so that the walk itself stays in shared memory.
+__device__ int walk_tree(const ts_accept_params &params, const ts_span &span, int *path) {
+    __shared__ int chosen_child[TS_MAX_TREE_NODES];
+    __shared__ int length;
+    for (int node = threadIdx.x; node < span.rows; node += ACCEPT_THREADS) {
+        chosen_child[node] = span.rows;
     }
-    if (lane == 0) {
-        ts_frontier_start(&builder, &params, tree);
-    }
-    __syncwarp();
-    const auto earlier = [&](int a, int b) { return a != b && ts_frontier_precedes(&builder, b, a) ? b : a; };
-    while (builder.node_count < ts_min(span.rows, TS_MAX_TREE_NODES) && builder.waiting_count > 0) {
-        int best = lane < builder.waiting_count ? lane : 0;
-        for (int entry = lane + WARP; entry < builder.waiting_count; entry += WARP) {
-            best = earlier(best, entry);
+    __syncthreads();
+    for (int node = 1 + threadIdx.x; node < span.rows; node += ACCEPT_THREADS) {
+        const int parent = params.batch.parents[span.first_row + node];
+        const int token = params.batch.tokens[span.first_row + node];
+        if (parent >= 0 && parent < node && token == ts_accepted_step(&params, &span, parent).next.token) {
+            atomicMin(&chosen_child[parent], node);
         }
-        best = reduce_lanes(best, earlier, ts_next_power_of_two(ts_min(builder.waiting_count, WARP)));
-        __syncwarp();
-        if (lane == 0) {
-            ts_frontier_take(&builder, &params, tree, span.first_row, best);
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        int steps = 0;
+        for (int node = 0; node < span.rows; node = chosen_child[node]) {
+            path[steps++] = node;
         }
-        __syncwarp();
+        length = steps;
     }
-    if (lane == 0) {
-        ts_frontier_finish(&builder, &params.spans[tree]);
-    }
+    __syncthreads();
+    return length;
 }
 
-// The child of a step's node that holds its chosen token, or -1. One warp looks at 32 nodes at a time.
-__device__ int matching_child(const ts_batch &batch, const ts_span &span, ts_accepted step) {
-    for (int first = step.node + 1; first < span.rows; first += WARP) {
-        const int row = span.first_row + ts_min(first + threadIdx.x, span.rows - 1);
-        const int parent = __ldg(batch.parents + row);
-        const int token = __ldg(batch.tokens + row);
-        const unsigned matches = __ballot_sync(ALL_LANES, parent == step.node && token == step.next.token);
-        if (matches != 0) {
-            return first + __ffs(matches) - 1;
-        }
-    }
-    return -1;
-}
-
-// One warp for each span.
-__global__ void accept_kernel(const __grid_constant__ ts_accept_params params) {
+// One block for each span.
+__global__ void accept_kernel(const __grid_constant__ ts_accept_params params, const turn order) {
+    __shared__ int path[TS_MAX_TREE_NODES];
     const ts_span span = params.batch.spans[blockIdx.x];
-    ts_accepted *path = params.paths.steps + span.first_row;
-    int length = 0;
-    if (span.is_tree && span.rows > 0) {
-        for (int node = 0; node >= 0; length++) {
-            const ts_accepted step = ts_accepted_step(&params, &span, node);
-            if (threadIdx.x == 0) {
-                path[length] = step;
-            }
-            node = matching_child(params.batch, span, step);
-        }
-    } else {
-        length = span.rows;
-        for (int node = threadIdx.x; node < length; node += WARP) {
-            path[node] = ts_accepted_step(&params, &span, node);
-        }
+    order.begin();
+    const int length = span.is_tree ? walk_tree(params, span, path) : span.rows;
+    for (int step = threadIdx.x; step < length; step += ACCEPT_THREADS) {
+        const int node = span.is_tree ? path[step] : step;
+        params.paths.steps[span.first_row + step] = ts_accepted_step(&params, &span, node);
+        ts_record_token(&params, &span, step, node);
     }
     if (threadIdx.x == 0) {
         params.paths.lengths[blockIdx.x] = length;
@@ -89,29 +64,45 @@ template <typename Word> __device__ int words_in(int width, ts_dtype dtype) {
     return width * (dtype == TS_F32 ? 4 : 2) / sizeof(Word);
 }
 
-// A block for each span and layer. A thread moves its columns of each step in turn: step i comes from node i or later,
-// so going up never overwrites a row that is still to be read, which moving the steps in parallel could.
-template <typename Word> __global__ void compact_kernel(const ts_compact_params params) {
+// A block for each span and layer. A thread reads its columns of a few steps, writes them, and goes on to the next few:
+// step i comes from node i or later, so going up never overwrites a row that is still to be read.
+template <typename Word> __global__ void compact_kernel(const ts_compact_params params, const turn order) {
+    constexpr int STEPS_AT_ONCE = 8;
     const ts_span span = params.batch.spans[blockIdx.x];
-    const int length = span.is_tree ? params.paths.lengths[blockIdx.x] : 0;
     const size_t layer_start = size_t(blockIdx.y) * params.slots;
-    for (int step = 1; step < length; step++) {
-        const int node = params.paths.steps[span.first_row + step].node;
-        if (node == step) {
-            continue;
+    order.begin();
+    const int length = span.is_tree ? params.paths.lengths[blockIdx.x] : 0;
+    for (int first = 1; first < length; first += STEPS_AT_ONCE) {
+        int from[STEPS_AT_ONCE];
+        int to[STEPS_AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < STEPS_AT_ONCE; i++) {
+            const int step = first + i < length ? first + i : 0; // the root stays where it is
+            from[i] = ts_slot(params.batch.pages, &span, span.prefix + params.paths.steps[span.first_row + step].node);
+            to[i] = ts_slot(params.batch.pages, &span, span.prefix + step);
         }
-        Word *to = row_words<Word>(params.cache, layer_start + ts_slot(params.batch.pages, &span, span.prefix + step));
-        Word *from =
-            row_words<Word>(params.cache, layer_start + ts_slot(params.batch.pages, &span, span.prefix + node));
         for (int word = threadIdx.x; word < words_in<Word>(params.cache.stride, params.cache.dtype);
              word += COPY_THREADS) {
-            to[word] = from[word];
+            Word words[STEPS_AT_ONCE] = {};
+#pragma unroll
+            for (int i = 0; i < STEPS_AT_ONCE; i++) {
+                if (from[i] != to[i]) {
+                    words[i] = row_words<Word>(params.cache, layer_start + from[i])[word];
+                }
+            }
+#pragma unroll
+            for (int i = 0; i < STEPS_AT_ONCE; i++) {
+                if (from[i] != to[i]) {
+                    row_words<Word>(params.cache, layer_start + to[i])[word] = words[i];
+                }
+            }
         }
     }
 }
 
 // The grid's x is the span; y strides over its steps and z over a row's words.
-template <typename Word> __global__ void gather_paths_kernel(const ts_gather_paths_params params) {
+template <typename Word> __global__ void gather_paths_kernel(const ts_gather_paths_params params, const turn order) {
+    order.begin();
     const int first_row = params.batch.spans[blockIdx.x].first_row;
     const int length = params.paths.lengths[blockIdx.x];
     for (int step = blockIdx.y; step < length; step += gridDim.y) {
@@ -126,12 +117,8 @@ template <typename Word> __global__ void gather_paths_kernel(const ts_gather_pat
 
 } // namespace
 
-void build_tree(ts_device *device, const ts_build_tree_params *params) {
-    launch<build_tree_kernel>(device, params->trees, WARP, *params);
-}
-
 void accept(ts_device *device, const ts_accept_params *params) {
-    launch<accept_kernel>(device, params->batch.span_count, WARP, *params);
+    launch<accept_kernel>(device, params->batch.span_count, ACCEPT_THREADS, *params);
 }
 
 void compact(ts_device *device, const ts_compact_params *params) {

@@ -99,4 +99,8 @@ def cases() -> dict[str, Case]:
         logits = draw(8, 7, 12)
         add("from logits", logits, 15, [15] * 8)
         out["from logits"]["draft_logits"] = logits
+
+    # A GPU sizes its frontier by the budget, and at first compares only the upper halves of the scores.
+    add("budgets that fill a frontier", draw(4, 15, 2), 257, [64, 65, 256, 257])
+    add_with_logprobs("scores that nearly tie", -1 - np.sort(random.uniform(0, 2e-6, (3, 6, 9))), [64, 256, 700])
     return out

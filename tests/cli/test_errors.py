@@ -23,6 +23,12 @@ INDEX = "target/model.safetensors.index.json"
     [
         ("", "command"),
         ("frobnicate", "frobnicate"),
+        ("bench", "kernels, step or serve"),
+        ("bench frobnicate", "frobnicate"),
+        ("bench kernels --only tree/,nothing", "--only: 'nothing'"),
+        ("bench kernels --only tree/,", "--only: ''"),
+        ("bench kernels --peers nowhere", "nowhere"),
+        ("bench kernels --device tpu", "--device: 'tpu'"),
         ("tokenize", "--model"),
         ("tokenize --model nobody/no-model", "nobody/no-model"),
         ("serve", "--model"),
@@ -60,7 +66,7 @@ def test_a_bad_command_line_is_refused_by_name(line, named):
 
 def test_help_and_version():
     overview = succeed("--help").output.decode()
-    assert all(f"\n  {command} " in overview for command in ("generate", "serve", "plan", "tokenize"))
+    assert all(f"\n  {command} " in overview for command in ("generate", "serve", "plan", "tokenize", "bench"))
     assert re.fullmatch(rb"treespec \d+\.\d+\.\d+\n", succeed("--version").output)
 
 
@@ -71,14 +77,18 @@ def test_help_and_version():
         "treespec serve",
         "treespec plan",
         "treespec tokenize",
+        "treespec bench kernels",
+        "treespec bench step",
+        "treespec bench serve",
         "treespec-verifier",
         "treespec-drafter",
     ],
 )
 def test_the_manual_has_every_option(program):
     options = re.findall(r"^  (--[a-z-]+)", run(*program.split(), "--help").stdout, re.MULTILINE)
-    assert "--model" in options
-    assert set(options) <= set(re.findall(r"`(--[a-z-]+)", Path("docs/cli.md").read_text()))
+    assert {"--model", "--device"} & set(options)
+    manual = "".join(Path(f"docs/{page}.md").read_text() for page in ("cli", "bench", "operations"))
+    assert set(options) <= set(re.findall(r"`(--[a-z-]+)", manual))
 
 
 def test_a_server_that_does_not_answer_is_named():

@@ -20,7 +20,8 @@ SUMMARY = r"treespec: 24 tokens, \d+\.\d tokens/s, mean accepted length \d+\.\d\
 
 def answer(result):
     """All that speculation may not change."""
-    return {key: value for key, value in result.items() if key not in ("accept_lengths", "tokens_per_second")}
+    varying = ("accept_lengths", "tokens_per_second", "draft_nodes", "cached_tokens")
+    return {key: value for key, value in result.items() if key not in varying}
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +37,7 @@ def plain(server):
 
 def test_json_has_the_documented_keys(plain):
     keys = ["prompt_ids", "token_ids", "text", "finish_reason", "accept_lengths", "tokens_per_second", "logprobs"]
-    assert list(plain) == keys
+    assert list(plain) == [*keys, "top_logprobs", "cached_tokens", "draft_nodes", "preemptions", "failovers"]
     assert len(plain["token_ids"]) == len(plain["logprobs"]) == 24
     assert all(logprob <= 0 for logprob in plain["logprobs"])
     assert plain["finish_reason"] == "length"
@@ -60,6 +61,18 @@ def test_a_budget_changes_nothing_but_the_rounds(server, plain, budget):
 def test_own_services_answer_like_a_server(tiny_pair, device, plain, drafter):
     choice = {"own": ["--drafter", tiny_pair.drafter], "none": ["--drafter=none"], "absent": []}[drafter]
     assert answer(generate("--model", tiny_pair.target, *choice, *small_device(device), *PROMPT)) == answer(plain)
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_a_quantised_drafter_changes_nothing_but_the_rounds(tiny_pair, device, plain, bits):
+    outcome = succeed("generate", "--json", *engine(tiny_pair, device), *PROMPT, "--drafter-bits", bits)
+    assert answer(json.loads(outcome.output)) == answer(plain)
+    assert any(f"quantised to {bits} bits" in line for line in outcome.log)
+
+
+def test_other_drafter_bits_are_refused(tiny_pair):
+    line = treespec("generate", *engine(tiny_pair), *PROMPT, "--drafter-bits=5").error(code=2)
+    assert "--drafter-bits" in line and "5" in line and "16" in line
 
 
 def test_a_seed_decides_the_sample(server, plain):

@@ -57,7 +57,7 @@ def test_kimi_fits_seven_cards_and_not_five(kimi):
     seven = plan(kimi, "--ranks=7")
     assert (seven["fits"], seven["missing_bytes"], seven["drafter"], len(seven["ranks"])) == (True, 0, None, 7)
     assert seven["kv_tokens"] >= seven["cache_tokens"] >= 150_000
-    assert seven["token_bytes"] == 61 * 576 * 2
+    assert seven["token_bytes"] == 61 * 576 * 2 + 4
     assert sum(rank["weight_bytes"] for rank in seven["ranks"]) > 594e9
     for rank in seven["ranks"]:
         assert rank["weight_bytes"] <= 88e9
@@ -74,7 +74,7 @@ def test_the_table_gives_the_same_figures(kimi_config):
     for index, rank in enumerate(seven["ranks"]):
         figures = [f"{rank[part] / 1e9:.3f}" for part in (*PARTS, "total_bytes")]
         assert ["rank", str(index), *figures] in [line.split() for line in text.splitlines()]
-    assert f"room for {seven['kv_tokens']} tokens" in text and "70272 bytes a token" in text
+    assert f"room for {seven['kv_tokens']} tokens" in text and "70276 bytes a token" in text
     short = re.search(r"does not fit: .* ([\d.]+) GB short.*with 7 ranks", table(kimi_config, "--ranks=5"), re.S)
     assert float(short[1]) * 1e9 == pytest.approx(plan(kimi_config, "--ranks=5")["missing_bytes"], rel=0.005)
 
@@ -89,6 +89,23 @@ def test_a_drafter_gets_a_device_and_its_fc_goes_to_the_ranks(kimi_config):
     added = sum(b["weight_bytes"] - a["weight_bytes"] for a, b in zip(alone["ranks"], paired["ranks"], strict=True))
     assert added == pytest.approx(6 * 7168 * 7168 * 2, rel=0.02)
     assert "\ndrafter " in table(kimi_config, "--ranks=7", "--drafter", drafter)
+
+
+def test_the_drafters_bits_set_its_bytes(kimi_config):
+    drafter = kimi_config / "drafter.json"
+    write_json(drafter, random_models.drafter_config(KIMI, KIMI_DRAFTER))
+
+    def weight_bytes(*options):
+        return plan(kimi_config, "--drafter", drafter, "--ranks=8", *options)["drafter"]["weight_bytes"]
+
+    embedding = KIMI.vocabulary * KIMI.hidden * 2
+    weights = (weight_bytes("--drafter-bits=16") - embedding) / 2
+    sizes = {bits: weight_bytes("--drafter-bits", bits) for bits in (8, 4)}
+    fc = 6 * KIMI.hidden**2  # which keeps 8 bits
+    for bits, size in sizes.items():
+        assert size - embedding == pytest.approx((weights * (bits + 16 / 32) + fc * (8 - bits)) / 8, rel=0.001)
+    assert weight_bytes() == sizes[4]
+    assert weight_bytes("--dtype=f32") == weight_bytes("--dtype=f32", "--drafter-bits=16")
 
 
 def test_a_format_that_cannot_load_is_refused(published_configs):

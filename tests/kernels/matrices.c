@@ -13,18 +13,20 @@ static void draw_row(const ts_matrix_shape *shape, uint8_t *values, uint8_t *sca
     size_t size = ts_dtype_size(shape->stored);
     float deviation = 1 / sqrtf((float)shape->inputs);
     float scale = 0;
+    int bits = ts_weight_bits(shape);
+    int half = (1 << bits) / 2;
     for (int c = 0; c < shape->inputs; c++) {
-        if (!shape->int4) {
+        if (bits == 0) {
             weights[c] = store_value(values + c * size, shape->stored, deviation * random_float());
             continue;
         }
         if (c % TS_INT4_GROUP == 0) {
-            scale =
-                store_value(scales + c / TS_INT4_GROUP * size, shape->stored, deviation * (3 + random_float()) / 14);
+            scale = store_value(scales + c / TS_INT4_GROUP * size, shape->stored,
+                                deviation * (3 + random_float()) / (1.75F * (float)half));
         }
-        int nibble = random_below(16);
-        values[c / 2] |= nibble << 4 * (c % 2);
-        weights[c] = (float)(nibble - 8) * round_to(shape->activations, scale);
+        int code = random_below(2 * half);
+        values[c * bits / 8] |= code << c * bits % 8;
+        weights[c] = (float)(code - half) * round_to(shape->activations, scale);
     }
     for (int c = 0; c < shape->inputs; c++) {
         weights[c] = round_to(shape->activations, weights[c]);
@@ -34,7 +36,8 @@ static void draw_row(const ts_matrix_shape *shape, uint8_t *values, uint8_t *sca
 static void write_rows(ts_matrix *matrix, const ts_matrix_shape *shape, int member, int first_row, int rows,
                        float *member_weights) {
     size_t size = ts_dtype_size(shape->stored);
-    size_t value_stride = SPARE_BYTES + (shape->int4 ? (size_t)shape->inputs / 2 : shape->inputs * size);
+    int bits = ts_weight_bits(shape);
+    size_t value_stride = SPARE_BYTES + (bits != 0 ? (size_t)shape->inputs / 8 * bits : shape->inputs * size);
     size_t scale_stride = SPARE_BYTES + shape->inputs / TS_INT4_GROUP * size;
     uint8_t *values = HOST_ARRAY(uint8_t, rows * value_stride) + SPARE_BYTES;
     uint8_t *scales = HOST_ARRAY(uint8_t, rows * scale_stride) + SPARE_BYTES;
@@ -42,7 +45,7 @@ static void write_rows(ts_matrix *matrix, const ts_matrix_shape *shape, int memb
         draw_row(shape, values + row * value_stride, scales + row * scale_stride,
                  member_weights + (size_t)(first_row + row) * shape->inputs);
     }
-    ts_matrix_rows source = {values, value_stride, shape->int4 ? scales : NULL, scale_stride, shape->stored, rows};
+    ts_matrix_rows source = {values, value_stride, bits != 0 ? scales : NULL, scale_stride, shape->stored, rows};
     ts_matrix_write(test_device(), matrix, member, first_row, &source);
 }
 
@@ -87,7 +90,8 @@ test_matrix *random_narrowed_stack(ts_matrix_shape shape) {
 
 const char *describe_matrix(const ts_matrix_shape *shape) {
     return format_text("%d x [%d, %d]%s%s stored as %s, with %s activations", shape->count, shape->outputs,
-                       shape->inputs, shape->gated ? " gated" : "", shape->int4 ? " INT4" : "",
+                       shape->inputs, shape->gated ? " gated" : "",
+                       ts_weight_bits(shape) != 0 ? format_text(" INT%d", ts_weight_bits(shape)) : "",
                        ts_dtype_name(shape->stored), ts_dtype_name(shape->activations));
 }
 

@@ -229,11 +229,12 @@ static attention_setup causal_setup(ts_dtype dtype, ts_attention_shape shape) {
 }
 
 static void expect_invariant_around_edges(attention_setup setup, int most_rows) {
-    static const int prefixes[] = {0, 1, 29, 32, 33, 61, 64, 65, 125, 128, 254, 511, 1022, 4093, 4096, 4097};
+    static const int prefixes[] = {0, 1, 13, 29, 32, 45, 61, 64, 77, 128, 254, 269, 1037, 4093, 4109, 4621};
     for (int i = 0; i < COUNT_OF(prefixes); i++) {
         expect_invariant(&setup, prefixes[i], 6, most_rows);
     }
-    expect_invariant(&setup, 60, ts_min(most_rows, 75), most_rows); /* a path that is longer than a page */
+    expect_invariant(&setup, 60, ts_min(most_rows, 75), most_rows);  /* a path that is longer than a page */
+    expect_invariant(&setup, 240, ts_min(most_rows, 40), most_rows); /* a deep one across the edge of a segment */
 }
 
 static void a_row_of_general_sizes_is_the_same_in_any_company(void **state) {
@@ -252,6 +253,8 @@ static void a_row_of_the_real_sizes_is_the_same_in_any_company(void **state) {
         setup.shape.heads = 64;
         expect_invariant(&setup, 125, 6, 100);
         expect_invariant(&setup, 4093, 6, 300);
+        expect_invariant(&setup, 16396, 6, 100); /* too many parts for one pass */
+        expect_invariant_around_edges(causal_setup(TS_BF16, (ts_attention_shape){8, 2, 128, 128, 128}), 200);
     }
 }
 

@@ -144,7 +144,10 @@ static void routing_picks_by_biased_score_and_weighs_by_score(void **state) {
     };
     for (int i = 0; i < COUNT_OF(rules); i++) {
         check_routing(&rules[i], 1, false);
-        check_routing(&rules[i], 300, true);
+        static const int counts[] = {2, 16, 17, 64, 65, 300}; /* on both sides of what one kernel can plan */
+        for (int count = 0; count < COUNT_OF(counts); count++) {
+            check_routing(&rules[i], counts[count], true);
+        }
     }
 }
 
@@ -191,11 +194,19 @@ static const struct {
     int top_k;
     bool tuned_gpu_only; /* too slow elsewhere */
 } STACKS[] = {
-    {{5, 13, 50, true, false, TS_F32, TS_F32}, 2, false},     {{6, 50, 13, false, false, TS_F16, TS_BF16}, 3, false},
-    {{8, 20, 64, true, true, TS_BF16, TS_F32}, 2, false},     {{8, 32, 96, false, true, TS_F16, TS_BF16}, 2, false},
-    {{8, 64, 128, true, false, TS_BF16, TS_BF16}, 2, false},  {{16, 96, 64, true, true, TS_BF16, TS_BF16}, 4, false},
-    {{384, 32, 32, false, true, TS_BF16, TS_BF16}, 8, false}, {{4, 288, 7168, true, true, TS_BF16, TS_BF16}, 2, true},
-    {{4, 7168, 320, false, true, TS_BF16, TS_BF16}, 2, true}, {{3, 512, 2048, false, true, TS_BF16, TS_BF16}, 2, true},
+    {{5, 13, 50, true, false, TS_F32, TS_F32}, 2, false},
+    {{6, 50, 13, false, false, TS_F16, TS_BF16}, 3, false},
+    {{8, 20, 64, true, true, TS_BF16, TS_F32}, 2, false},
+    {{8, 32, 96, false, true, TS_F16, TS_BF16}, 2, false},
+    {{8, 64, 128, true, false, TS_BF16, TS_BF16}, 2, false},
+    {{16, 96, 64, true, true, TS_BF16, TS_BF16}, 4, false},
+    {{384, 32, 32, false, true, TS_BF16, TS_BF16}, 8, false},
+    {{4, 288, 7168, true, true, TS_BF16, TS_BF16}, 2, true},
+    {{4, 7168, 320, false, true, TS_BF16, TS_BF16}, 2, true},
+    {{3, 512, 2048, false, true, TS_BF16, TS_BF16}, 2, true},
+    {{8, 20, 64, true, false, TS_F16, TS_F32, .int8 = true}, 2, false},
+    {{16, 96, 96, false, false, TS_BF16, TS_BF16, .int8 = true}, 4, false},
+    {{3, 64, 7168, true, false, TS_BF16, TS_BF16, .int8 = true}, 2, true},
 };
 
 static bool runs_here(int stack) {
@@ -277,6 +288,7 @@ static void narrow_members_use_only_their_own_size(void **state) {
         {8, 64, 32, false, false, TS_BF16, TS_BF16, {7, 2, 3, 64, 0}},
         {6, 14, 50, true, false, TS_F16, TS_F32, {3, 1, 2, 13, 50}},
         {6, 50, 64, false, true, TS_F32, TS_F32, {3, 2, 1, 50, 32}},
+        {9, 96, 320, false, false, TS_BF16, TS_BF16, {7, 6, 2, 96, 288}, .int8 = true},
     };
     for (int i = 0; i < COUNT_OF(shapes); i++, end_case()) {
         const test_matrix *members = random_narrowed_stack(shapes[i]);
@@ -332,6 +344,7 @@ static void mixing_adds_the_weighted_picks(void **state) {
         check_mixing(1, 1, 1, dtype, variant / 2);
         check_mixing(300, 3, 50, dtype, variant / 2);
         check_mixing(6, 8, 7168, dtype, variant / 2);
+        check_mixing(3, 11, 1028, dtype, variant / 2);
     }
 }
 

@@ -15,6 +15,8 @@ typedef enum row_kind {
     ALL_EQUAL,
     SIGNED_ZEROS,
     RISING,
+    FALLING,
+    CLUSTERED,
     FAR_BELOW_ZERO,
     MOSTLY_BANNED,
     ROW_KINDS
@@ -30,6 +32,10 @@ static float logit_of(row_kind kind, int token, int vocabulary) {
         return copysignf(0, random_float());
     case RISING:
         return 20.0F * (float)token / (float)vocabulary;
+    case FALLING:
+        return -20.0F * (float)token / (float)vocabulary;
+    case CLUSTERED:
+        return random_float() + (token / 200 % 16 == 3 ? 9.0F : 0.0F);
     case FAR_BELOW_ZERO:
         return 3 * random_float() - 120;
     case MOSTLY_BANNED:
@@ -98,10 +104,12 @@ static ts_top_k_params run_top_k(const float *logits, int rows, int vocabulary, 
 
 static void top_k_is_best_first_with_the_lower_id_on_a_tie(void **state) {
     (void)state;
+    /* A GPU surveys a row first if it has from 128 to 2048 chunks of 128 tokens, and at least 2k of them. */
     static const struct {
         int vocabulary, k;
-    } sizes[] = {{1, 1},      {5, 5},     {400, 1},    {401, 31},     {1023, 1023},
-                 {2048, 512}, {5003, 33}, {163840, 7}, {163840, 1023}};
+    } sizes[] = {{1, 1},       {5, 5},        {400, 1},      {401, 31},      {1023, 1023}, {2048, 512}, {5003, 33},
+                 {4096, 15},   {16256, 64},   {16257, 1},    {16384, 64},    {16384, 65},  {20483, 33}, {163840, 7},
+                 {163840, 64}, {163840, 129}, {163840, 640}, {163840, 1023}, {262144, 16}, {262145, 16}};
     for (int i = 0; i < COUNT_OF(sizes); i++, end_case()) {
         int vocabulary = sizes[i].vocabulary;
         int k = sizes[i].k;
@@ -111,24 +119,31 @@ static void top_k_is_best_first_with_the_lower_id_on_a_tie(void **state) {
             name_case("top %d of %d, row kind %d", k, vocabulary, row);
             expect_top_k(logits + row * vocabulary, vocabulary, k, top.tokens + row * k, top.logprobs + row * k);
         }
+        name_case("top %d of %d, the first row alone", k, vocabulary);
+        expect_same_bits("log-probabilities", run_top_k(logits, 1, vocabulary, k).logprobs, top.logprobs, k);
     }
+}
+
+static void check_top_k_with_nan(int vocabulary) {
+    enum {
+        K = 40
+    };
+    name_case("vocabulary %d", vocabulary);
+    float *logits = random_floats(4 * vocabulary, 3);
+    logits[1234] = NAN;
+    logits[2 * vocabulary - 1] = -NAN;
+    memset(logits + 2 * vocabulary, 0xff, vocabulary * sizeof *logits);
+    ts_top_k_params top = run_top_k(logits, 4, vocabulary, K);
+    for (int i = 0; i < 3 * K; i++) {
+        EXPECT(!isfinite(top.logprobs[i]), "row %d, rank %d is finite", i / K, i % K);
+    }
+    expect_top_k(logits + 3 * vocabulary, vocabulary, K, top.tokens + 3 * K, top.logprobs + 3 * K);
 }
 
 static void nan_spoils_only_its_own_row_of_top_k(void **state) {
     (void)state;
-    enum {
-        VOCABULARY = 3000,
-        K = 40
-    };
-    float *logits = random_floats(4 * VOCABULARY, 3);
-    logits[1234] = NAN;
-    logits[2 * VOCABULARY - 1] = -NAN;
-    memset(logits + 2 * VOCABULARY, 0xff, VOCABULARY * sizeof *logits);
-    ts_top_k_params top = run_top_k(logits, 4, VOCABULARY, K);
-    for (int i = 0; i < 3 * K; i++) {
-        EXPECT(!isfinite(top.logprobs[i]), "row %d, rank %d is finite", i / K, i % K);
-    }
-    expect_top_k(logits + 3 * VOCABULARY, VOCABULARY, K, top.tokens + 3 * K, top.logprobs + 3 * K);
+    check_top_k_with_nan(3000);
+    check_top_k_with_nan(20481);
 }
 
 /* ---- Choice ---- */
@@ -167,7 +182,7 @@ static void expect_choice(ts_choice choice, const float *logits, int vocabulary,
 
 static void choices_are_the_argmax_under_each_sequences_own_noise(void **state) {
     (void)state;
-    static const int vocabularies[] = {1, 7, 1000, 163840};
+    static const int vocabularies[] = {1, 7, 1000, 8192, 8193, 20480, 163840}; /* one GPU block takes up to 8192 */
     for (int v = 0; v < COUNT_OF(vocabularies); v++, end_case()) {
         int vocabulary = vocabularies[v];
         const span_plan plans[] = {
@@ -186,6 +201,9 @@ static void choices_are_the_argmax_under_each_sequences_own_noise(void **state) 
                 expect_choice(choices[output], logits + output * vocabulary, vocabulary, &plans[s], position);
             }
         }
+        name_case("vocabulary %d, the first row alone", vocabulary);
+        test_batch alone = make_batch(&(span_plan){.rows = 1, .outputs = 1}, 1, false);
+        expect_same_bits("log-probability", &run_choose(&alone, logits, vocabulary)->logprob, &choices->logprob, 1);
     }
 }
 
@@ -212,20 +230,19 @@ static ts_choice *choose_by_votes(const test_batch *laid_out, const float *logit
     return download(params.choices, outputs * sizeof(ts_choice));
 }
 
-static void slices_of_the_vocabulary_vote_for_the_same_token(void **state) {
-    (void)state;
+static void check_votes(int vocabulary) {
+    name_case("vocabulary %d", vocabulary);
     enum {
-        VOCABULARY = 1000,
         ROWS = 40
     };
     const span_plan plans[] = {{.rows = ROWS, .outputs = ROWS},
                                {.prefix = 9, .rows = ROWS, .outputs = ROWS, .temperature = 0.8F, .seed = 5}};
     test_batch laid_out = make_batch(plans, COUNT_OF(plans), true);
-    float *logits = random_floats((size_t)laid_out.outputs * VOCABULARY, 2);
-    logits[100] = logits[900] = 9; /* a tie between slices */
-    logits[VOCABULARY + 500] = NAN;
-    const ts_choice *whole = run_choose(&laid_out, logits, VOCABULARY);
-    const ts_choice *voted = choose_by_votes(&laid_out, logits, VOCABULARY, 7);
+    float *logits = random_floats((size_t)laid_out.outputs * vocabulary, 2);
+    logits[100] = logits[vocabulary - 100] = 9; /* a tie between slices */
+    logits[vocabulary + 500] = NAN;
+    const ts_choice *whole = run_choose(&laid_out, logits, vocabulary);
+    const ts_choice *voted = choose_by_votes(&laid_out, logits, vocabulary, 7);
     EXPECT_TRUE(voted[0].token == 100 && voted[1].token == -1);
     for (int output = 2; output < laid_out.outputs; output++) {
         EXPECT_EQUAL(voted[output].token, whole[output].token);
@@ -233,28 +250,36 @@ static void slices_of_the_vocabulary_vote_for_the_same_token(void **state) {
     }
 }
 
-static void logits_with_nan_or_no_finite_maximum_choose_nothing(void **state) {
+static void slices_of_the_vocabulary_vote_for_the_same_token(void **state) {
     (void)state;
-    enum {
-        VOCABULARY = 2500
-    };
+    check_votes(1000);
+    check_votes(60000);
+}
+
+static void check_choices_of_nothing(int vocabulary) {
     for (int temperature = 0; temperature <= 1; temperature++) {
-        name_case("temperature %d", temperature);
+        name_case("vocabulary %d, temperature %d", vocabulary, temperature);
         span_plan plan = {.rows = 5, .outputs = 5, .temperature = (float)temperature};
         test_batch laid_out = make_batch(&plan, 1, false);
-        float *logits = random_floats(5 * VOCABULARY, 3);
+        float *logits = random_floats(5 * vocabulary, 3);
         logits[0] = NAN;
-        logits[2 * VOCABULARY - 1] = -NAN;
-        logits[2 * VOCABULARY + 77] = INFINITY;
-        for (int token = 0; token < VOCABULARY; token++) {
-            logits[3 * VOCABULARY + token] = -INFINITY;
+        logits[2 * vocabulary - 1] = -NAN;
+        logits[2 * vocabulary + 77] = INFINITY;
+        for (int token = 0; token < vocabulary; token++) {
+            logits[3 * vocabulary + token] = -INFINITY;
         }
-        const ts_choice *choices = run_choose(&laid_out, logits, VOCABULARY);
+        const ts_choice *choices = run_choose(&laid_out, logits, vocabulary);
         for (int row = 0; row < 4; row++) {
             EXPECT(choices[row].token == -1, "row %d chose %d", row, choices[row].token);
         }
-        expect_choice(choices[4], logits + 4 * VOCABULARY, VOCABULARY, &plan, 5);
+        expect_choice(choices[4], logits + 4 * vocabulary, vocabulary, &plan, 5);
     }
+}
+
+static void logits_with_nan_or_no_finite_maximum_choose_nothing(void **state) {
+    (void)state;
+    check_choices_of_nothing(3000);
+    check_choices_of_nothing(20481);
 }
 
 /* Each sequence draws at `positions` positions, with its own index as its seed. */

@@ -112,7 +112,7 @@ static void compact_layer(const accepted_batch *accepted, float *expected, const
 static const struct {
     ts_dtype dtype;
     int width;
-} ROW_TYPES[] = {{TS_BF16, 576}, {TS_F32, 80}, {TS_BF16, 7}, {TS_F32, 1}, {TS_BF16, 60}};
+} ROW_TYPES[] = {{TS_BF16, 576}, {TS_F32, 80}, {TS_BF16, 7}, {TS_F32, 1}, {TS_BF16, 60}, {TS_F32, 576}};
 
 static void compaction_moves_accepted_rows_and_no_others(void **state) {
     (void)state;

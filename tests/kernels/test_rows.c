@@ -89,12 +89,19 @@ static void check_norm(int rows, int width, ts_dtype from, ts_dtype to, bool res
     table alone = blank_table(to, 1, width);
     ts_op_norm(test_device(), &(ts_norm_params){alone.view, in.view, NULL, {0}, params.weight, EPSILON, 1, width});
     expect_same_bits("the first row alone", read_table(&alone), actual, width);
+
+    table shifted = blank_table(to, 1, width + 1);
+    ts_op_norm(
+        test_device(),
+        &(ts_norm_params){ts_view_from_column(shifted.view, 1), in.view, NULL, {0}, params.weight, EPSILON, 1, width});
+    expect_same_bits("the first row, out of alignment", read_table(&shifted) + 1, actual, width);
     end_case();
 }
 
 static void norms_match_the_reference(void **state) {
     (void)state;
-    static const int sizes[][2] = {{1, 1}, {3, 21}, {300, 128}, {2, 1537}, {17, 7168}, {2, 9001}};
+    static const int sizes[][2] = {{1, 1},    {3, 21},   {300, 128}, {5, 1536}, {2, 1537}, {2, 2048},
+                                   {2, 2052}, {2, 4099}, {17, 7168}, {2, 8192}, {2, 8196}, {2, 9001}};
     for (int i = 0; i < COUNT_OF(sizes); i++) {
         for (int to = 0; to < 2; to++) {
             check_norm(sizes[i][0], sizes[i][1], TS_F32, ACTIVATION_TYPES[to], true);
@@ -200,6 +207,11 @@ static void heads_are_normalized_rotated_and_placed(void **state) {
     } layouts[] = {
         {64, {{9, 64, false, true, false}, {1, 512, true, false, true}, {1, 64, false, true, true}}},   /* MLA */
         {128, {{6, 128, true, true, false}, {2, 128, true, true, true}, {2, 128, false, false, true}}}, /* DFlash */
+        {128, {{8, 128, true, true, true}, {8, 128, false, false, true}, {64, 128, true, true, false}}},
+        {24, {{11, 24, true, true, false}, {35, 8, true, false, true}}}, /* heads that leave lanes idle */
+        {328, {{3, 328, true, true, true}}},
+        {512, {{1, 512, false, true, false}}},
+        {520, {{2, 520, true, true, false}}},
         {6, {{3, 6, true, true, true}, {1, 19, true, false, false}}},
         {2, {{1, TS_MAX_HEAD_WIDTH, true, false, true}}},
     };
@@ -211,42 +223,46 @@ static void heads_are_normalized_rotated_and_placed(void **state) {
     }
 }
 
-static void a_slice_of_the_embedding_gives_zeros_for_other_tokens(void **state) {
-    (void)state;
+static void check_embedding_slice(int width) {
+    name_case("width %d", width);
     enum {
         FIRST = 10,
-        HELD = 5,
-        WIDTH = 50
+        HELD = 5
     };
     static const int32_t tokens[] = {FIRST - 1, FIRST, FIRST + HELD - 1, FIRST + HELD};
-    table words = random_table(TS_BF16, HELD, WIDTH);
-    table out = blank_table(TS_F32, COUNT_OF(tokens), WIDTH);
+    table words = random_table(TS_BF16, HELD, width);
+    table out = blank_table(TS_F32, COUNT_OF(tokens), width);
     ts_op_embed(test_device(),
-                &(ts_embed_params){out.view, words.view, upload(tokens, sizeof tokens), out.rows, WIDTH, FIRST, HELD});
-    float *expected = HOST_ARRAY(float, out.rows *WIDTH);
-    memcpy(expected + WIDTH, words.values, WIDTH * sizeof(float));
-    memcpy(expected + 2 * WIDTH, words.values + (HELD - 1) * WIDTH, WIDTH * sizeof(float));
-    expect_same_bits("rows", read_table(&out), expected, out.rows * WIDTH);
+                &(ts_embed_params){out.view, words.view, upload(tokens, sizeof tokens), out.rows, width, FIRST, HELD});
+    float *expected = HOST_ARRAY(float, out.rows *width);
+    memcpy(expected + width, words.values, width * sizeof(float));
+    memcpy(expected + 2 * width, words.values + (HELD - 1) * width, width * sizeof(float));
+    expect_same_bits("rows", read_table(&out), expected, out.rows * width);
+}
+
+static void a_slice_of_the_embedding_gives_zeros_for_other_tokens(void **state) {
+    (void)state;
+    check_embedding_slice(50);
+    check_embedding_slice(1028);
 }
 
 static void rows_are_added_in_order_and_rounded_once(void **state) {
     (void)state;
-    static const int row_counts[] = {0, 1, 7, 16};
-    enum {
-        WIDTH = 1001
-    };
-    for (int i = 0; i < 2 * COUNT_OF(row_counts); i++, end_case()) {
+    static const int row_counts[] = {0, 1, 2, 8, 9, 16};
+    for (int i = 0; i < 8 * COUNT_OF(row_counts); i++, end_case()) {
         ts_dtype dtype = ACTIVATION_TYPES[i % 2];
-        int rows = row_counts[i / 2];
-        name_case("%d rows of %s", rows, ts_dtype_name(dtype));
-        table in = random_table(dtype, rows + 1, WIDTH);
-        table out = blank_table(TS_F32, 1, WIDTH);
-        ts_op_add_rows(test_device(), &(ts_add_rows_params){out.view, in.view, rows, WIDTH, dtype});
-        float *sums = HOST_ARRAY(float, WIDTH);
-        for (int at = 0; at < rows * WIDTH; at++) {
-            sums[at % WIDTH] += in.values[at];
+        ts_dtype to = ACTIVATION_TYPES[i / 2 % 2];
+        int width = i / 4 % 2 ? 1001 : 2052;
+        int rows = row_counts[i / 8];
+        name_case("%d rows of %d from %s to %s", rows, width, ts_dtype_name(dtype), ts_dtype_name(to));
+        table in = random_table(dtype, rows + 1, width);
+        table out = blank_table(to, 1, width);
+        ts_op_add_rows(test_device(), &(ts_add_rows_params){out.view, in.view, rows, width, dtype});
+        float *sums = HOST_ARRAY(float, width);
+        for (int at = 0; at < rows * width; at++) {
+            sums[at % width] += in.values[at];
         }
-        expect_same_bits("sums", read_table(&out), rounded(dtype, sums, WIDTH), WIDTH);
+        expect_same_bits("sums", read_table(&out), rounded(to, rounded(dtype, sums, width), width), width);
     }
 }
 

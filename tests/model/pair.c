@@ -6,11 +6,15 @@ static void destroy_drafter(void *drafter) {
 }
 
 test_pair open_pair(const char *target_path, const char *drafter_path, ts_dtype dtype) {
+    return open_quantised_pair(target_path, drafter_path, dtype, 0);
+}
+
+test_pair open_quantised_pair(const char *target_path, const char *drafter_path, ts_dtype dtype, int weight_bits) {
     test_pair pair = {.target = open_engine(target_path, dtype)};
     ts_checkpoint *checkpoint = open_checkpoint(drafter_path);
     EXPECT_OK(ts_dflash_config_read(checkpoint, pair.target.config, 0, &pair.config));
-    ts_dflash_setup setup = {checkpoint, &pair.config, open_checkpoint(target_path), pair.target.config,
-                             test_limits(dtype)};
+    ts_dflash_setup setup = {checkpoint,         &pair.config,       open_checkpoint(target_path),
+                             pair.target.config, test_limits(dtype), .weight_bits = weight_bits};
     EXPECT_OK(ts_dflash_create(test_device(), &setup, &pair.drafter));
     defer(destroy_drafter, pair.drafter);
     pair.target.taps = pair.config.taps;

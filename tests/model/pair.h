@@ -12,6 +12,8 @@ typedef struct test_pair {
 } test_pair;
 
 test_pair open_pair(const char *target_path, const char *drafter_path, ts_dtype dtype);
+/* `weight_bits` is as in ts_dflash_setup. */
+test_pair open_quantised_pair(const char *target_path, const char *drafter_path, ts_dtype dtype, int weight_bits);
 
 /* An item that appends float32 features to a sequence, which gets pages for them and for a draft. */
 ts_context_item context_item(const test_pair *pair, ts_kv_sequence *sequence, const float *features, int rows);

@@ -1,8 +1,10 @@
 /* The target's taps, and the drafter's context rows, logits and trees, against the references. */
+#include "kernels/noise.h"
 #include "tests/model/pair.h"
 #include "tests/support/bundle.h"
 
 #include <math.h>
+#include <string.h>
 
 /* In BF16 a row is right if its error is within this fraction of its length. */
 static const double BF16_ROW_ERROR = 0.05;
@@ -176,6 +178,70 @@ static void nan_features_give_a_bare_root_to_their_own_sequence_alone(void **sta
     expect_tree(&pair, &items[1], &trees[1], read_draft_logits(&pair, 1));
 }
 
+/* The logit of the k-th best token. */
+static float kth_best(const float *logits, int vocabulary, int k) {
+    float bound = INFINITY;
+    for (int rank = 0; rank < k; rank++) {
+        float best = -INFINITY;
+        for (int token = 0; token < vocabulary; token++) {
+            best = logits[token] < bound ? fmaxf(best, logits[token]) : best;
+        }
+        bound = best;
+    }
+    return bound;
+}
+
+static float *expected_scores(const test_pair *pair, const ts_draft_item *item, const float *logits) {
+    int vocabulary = pair->target.config->vocabulary;
+    ts_sampling_rules rules = item->rules != NULL ? *item->rules : (ts_sampling_rules){0};
+    float *scores = HOST_ARRAY(float, (size_t)(pair->config.block - 1) * vocabulary);
+    for (int depth = 1; depth < pair->config.block; depth++) {
+        float *row =
+            memcpy(scores + (depth - 1) * vocabulary, logits + (depth - 1) * vocabulary, vocabulary * sizeof *row);
+        for (size_t i = 0; i < rules.bias_count; i++) {
+            row[rules.biases[i].token] += rules.biases[i].bias;
+        }
+        float cutoff = rules.top_k > 0 ? kth_best(row, vocabulary, (int)rules.top_k) : -INFINITY;
+        float gain = rules.top_k == 1 ? 0 : item->temperature * (float)(depth + 1) / (float)(2 * depth);
+        for (int token = 0; token < vocabulary; token++) {
+            float noise = ts_gumbel_noise(ts_noise_key(item->seed, item->sequence->length + depth), token);
+            row[token] += gain * noise / (row[token] < cutoff ? 1 + (cutoff - row[token]) / 2 : 1);
+        }
+    }
+    return scores;
+}
+
+static void each_tree_follows_its_own_noise_bias_and_cutoff(void **state) {
+    (void)state;
+    test_pair pair = open_pair(bundle_path("real_heads/target"), bundle_path("real_heads/drafter"), TS_F32);
+    ts_kv_sequence *sequence = new_sequence(ts_dflash_pages(pair.drafter));
+    ts_context_item growth = context_item(&pair, sequence, random_floats((size_t)3 * feature_width(&pair), 1), 3);
+    EXPECT_OK(ts_dflash_extend(pair.drafter, &growth, 1));
+    const ts_logit_bias bias = {9, 5};
+    const ts_draft_item items[] = {
+        {sequence, 5, 15},
+        {sequence, 5, 15, 1, 77},
+        {sequence, 5, 7, 0.6F, 0, &(ts_sampling_rules){.top_k = 4, .biases = &bias, .bias_count = 1}},
+        {sequence, 5, 7, 0, 1,
+         &(ts_sampling_rules){.top_k = 4, .presence_penalty = 2, .biases = &bias, .bias_count = 1}},
+        {sequence, 5, 3, 2, 2, &(ts_sampling_rules){.top_k = 1}},
+    };
+    ts_draft_tree trees[COUNT_OF(items)];
+    EXPECT_OK(ts_dflash_draft(pair.drafter, items, 1, trees));
+    const float *logits = read_draft_logits(&pair, 0);
+    size_t count = (size_t)(pair.config.block - 1) * pair.target.config->vocabulary;
+    /* The items share their pages, and write the same block to them. */
+    for (int taken = 2; taken <= COUNT_OF(items); taken++) {
+        EXPECT_OK(ts_dflash_draft(pair.drafter, items, taken, trees));
+        for (int i = 0; i < taken; i++) {
+            name_case("item %d of %d", i, taken);
+            const float *scores = read_draft_logits(&pair, i);
+            expect_close("scores", scores, expected_scores(&pair, &items[i], logits), count, MODEL_TOLERANCE);
+            expect_tree(&pair, &items[i], &trees[i], scores);
+        }
+    }
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(taps_of_the_first_and_last_layers_match_the_reference),
@@ -183,6 +249,7 @@ int main(int argc, char **argv) {
         HARNESS_TEST(drafts_match_as_a_sequence_grows_through_the_window),
         HARNESS_TEST(drafts_match_in_a_batch_of_sequences),
         HARNESS_TEST(nan_features_give_a_bare_root_to_their_own_sequence_alone),
+        HARNESS_TEST(each_tree_follows_its_own_noise_bias_and_cutoff),
     };
     return run_on_device(argc, argv, DEFAULT_KERNELS, tests, COUNT_OF(tests));
 }

@@ -51,7 +51,7 @@ def test_a_follower_fails_within_a_step(team, device, fault, cause):
 
 def test_a_drafters_client_learns_the_cause(team, start, tiny_pair):
     verifier = team(3, cache_tokens=8192)
-    drafter = start("drafter", model=tiny_pair.target, verifier=verifier.address)
+    drafter = start("drafter", model=tiny_pair.target, verifier=verifier.address, failover_wait=0)
     call = DrafterClient(drafter.address).begin(PROMPT, max_tokens=8000)
     next(call)
     os.kill(followers(verifier)[0], signal.SIGKILL)

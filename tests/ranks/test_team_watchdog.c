@@ -61,6 +61,7 @@ static void a_collective_that_hangs_ends_every_rank_and_names_the_settings(void 
         assert_non_null(strstr(ts_error_message(), "a trial took more than 2 s (--rank-timeout); "));
         assert_non_null(strstr(ts_error_message(), "/dev/shm"));
         await(ranks[i].quit_event);
+        assert_int_equal(eventfd_read(ranks[i].quit_event, &(eventfd_t){0}), 0);
         assert_string_equal(ranks[i].last_words, ts_error_message());
     }
     assert_int_equal(ts_watchdog_others_loaded(ranks[0].watchdog), 1234);

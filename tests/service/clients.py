@@ -104,11 +104,11 @@ class DrafterClient:
         self.channel = connect(address, options)
         self._stub = drafter_pb2_grpc.DrafterStub(self.channel)
 
-    def begin(self, prompt, temperature=0.0, seed=0, **fields):
-        """Gives the call, which yields its messages. `prompt` is text or ids."""
+    def begin(self, prompt, temperature=0.0, seed=0, rules=None, timeout=PATIENCE, **fields):
+        """Gives the call, which yields its messages. `prompt` is text or ids, and `rules` the rest of Sampling."""
         fields |= {"text": prompt} if isinstance(prompt, str) else {"token_ids": drafter_pb2.TokenIds(ids=prompt)}
-        sampling = common_pb2.Sampling(temperature=temperature, seed=seed)
-        return self._stub.Generate(drafter_pb2.GenerateRequest(sampling=sampling, **fields), timeout=PATIENCE)
+        sampling = common_pb2.Sampling(temperature=temperature, seed=seed, **(rules or {}))
+        return self._stub.Generate(drafter_pb2.GenerateRequest(sampling=sampling, **fields), timeout=timeout)
 
     def generate(self, prompt, **fields):
         return Result.join(self.begin(prompt, **fields))

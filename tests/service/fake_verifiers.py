@@ -140,10 +140,11 @@ class _ScriptedStream:
 
     def prefill(self, request):
         script = self._open[request.sequence_id] = self._scripts[request.sampling.seed]
-        script.prefill, script.said = request, 0
+        script.prefill, script.said = request, request.generated_tokens
         (token,), (logprob,) = script.say(1)
         rows = len(unpack(request.tokens))
-        chunk = {"sequence_id": request.sequence_id, "positions": rows, "features": self._features(script, rows)}
+        features = self._features(script, rows - request.features_from)
+        chunk = {"sequence_id": request.sequence_id, "positions": rows, "features": features}
         return verifier_pb2.VerifyResponse(prefill=chunk | {"done": True, "token": token, "logprob": logprob}), [script]
 
     def trees(self, request):

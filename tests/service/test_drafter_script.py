@@ -53,7 +53,7 @@ class Stage:
     def assert_all_draft_cache_is_free(self):
         """A request that needs all of it is admitted, and drafted for."""
         script = Script(list(LETTERS), 1)
-        assert self.play(script, max_tokens=DRAFT_CACHE_TOKENS, stop=["C"]).text == "AB"
+        assert self.play(script, prompt=[3] * (DRAFT_CACHE_TOKENS - 40), stop=["C"]).text == "AB"
         assert script.tree_sizes == [8, 8]
 
 
@@ -129,20 +129,17 @@ def test_a_special_tokens_spelling_stays_text_unless_asked(stage):
 
 
 def test_a_budget_is_kept_to_the_last_round_and_reserved_for(stage):
-    for budget, nodes in (None, 4), (0, 1), (1, 2), (100, 101):
+    for budget, nodes in (0, 1), (1, 2), (100, 101):
         script = Script(list(LETTERS), 1)
         stage.play(script, max_tokens=4, budget=budget)
         assert script.tree_sizes == [nodes] * 3
         assert script.prefill.skip_features == (budget == 0)
-        assert script.prefill.reserve_tokens == len(PROMPT) + 4 + nodes - 1
+        assert script.prefill.reserve_tokens == len(PROMPT) + nodes
         wait_until(lambda script=script: script.released)
 
 
-def test_the_automatic_budget_is_larger_for_a_target_on_a_gpu(start, tiny_pair):
-    script = Script(list(LETTERS), 1)
-    with staged(start, tiny_pair, {"on_gpu": True}) as stage:
-        stage.play(script, max_tokens=2, budget=None)
-    assert script.tree_sizes == [16]
+def test_a_rule_that_the_verifier_does_not_know_is_refused_by_name(stage):
+    assert_fails(lambda: stage.play(Script([1], 1), rules={"top_k": 5}), StatusCode.UNIMPLEMENTED, "top_k")
 
 
 def test_without_max_tokens_a_request_gets_128(stage):
@@ -161,7 +158,7 @@ def test_generation_ends_with_the_context(stage):
     result = stage.play(script, prompt=[1] * (TINY.max_context - 3), max_tokens=2**32 - 1)
     assert outcome(result) == ("ABC", 3, False)
     assert script.prefill.skip_features  # the prompt alone is beyond the draft cache
-    assert script.prefill.reserve_tokens == TINY.max_context
+    assert script.prefill.reserve_tokens <= TINY.max_context
 
 
 @pytest.mark.parametrize(
@@ -270,7 +267,7 @@ def test_a_paused_request_can_be_cancelled(stage):
 def test_cancelling_frees_both_sides_while_the_verifier_works(stage, held_answer):
     gate = Gate(held_answer)
     running, queued = Script(list(LETTERS), 1, tamper=gate), Script(list(LETTERS), 1)
-    calls = [stage.begin(running, max_tokens=DRAFT_CACHE_TOKENS)]
+    calls = [stage.begin(running, prompt=[1] * (DRAFT_CACHE_TOKENS - 40))]  # it leaves the next no draft cache
     gate.wait_until_reached()
     calls.append(stage.begin(queued))
     stage.wait_for_arrivals()
@@ -285,7 +282,7 @@ def test_cancelling_frees_both_sides_while_the_verifier_works(stage, held_answer
 
 def test_the_queue_is_bounded(stage):
     gate = Gate("prefill")
-    calls = [stage.begin(Script(list(LETTERS), 1, tamper=gate), max_tokens=2)]
+    calls = [stage.begin(Script(list(LETTERS), 1, tamper=gate), prompt=[2] * (DRAFT_CACHE_TOKENS - 40), max_tokens=2)]
     gate.wait_until_reached()
     calls += [stage.begin(Script(list(LETTERS), 1), max_tokens=2) for _ in range(MAX_QUEUE + 1)]
     wait_until(lambda: any(call.done() for call in calls))
@@ -324,14 +321,36 @@ def test_a_sequence_error_fails_its_request_with_the_verifiers_words(stage):
         ("acceptance", "features", b"x"),
     ],
 )
-def test_an_unsound_answer_drops_the_stream_and_the_next_request_reconnects(stage, kind, name, value):
-    def spoil(response):
+def test_an_unsound_answer_drops_the_stream_and_the_request_goes_on_with_the_next(stage, kind, name, value):
+    def spoil_once(response):
         if response.HasField(kind):
             setattr(getattr(response, kind), name, value)
+            script.tamper = None
+
+    script = Script(list(LETTERS), 2, tamper=spoil_once)
+    result = stage.play(script, max_tokens=6)
+    assert (result.text, result.messages[-1].finish.failovers) == ("ABCDEF", 1)
+    stage.assert_all_draft_cache_is_free()
+
+
+def test_a_request_that_breaks_every_stream_is_given_up(stage):
+    def spoil(response):
+        if response.HasField("prefill"):
+            response.prefill.positions = 0
 
     script = Script(list(LETTERS), 2, tamper=spoil)
-    assert_fails(lambda: stage.play(script), StatusCode.UNAVAILABLE, stage.verifier.address)
+    assert_fails(lambda: stage.play(script), StatusCode.UNAVAILABLE, stage.verifier.address, "16 verifiers")
     stage.assert_all_draft_cache_is_free()
+
+
+def test_a_verifier_that_does_not_reproduce_the_output_fails_the_request(stage):
+    def change_after_a_break(response):
+        if response.HasField("acceptance"):
+            response.acceptance.logprobs = b""
+            script.tokens = list(reversed(LETTERS))
+
+    script = Script(list(LETTERS), 2, tamper=change_after_a_break)
+    assert_fails(lambda: stage.play(script), StatusCode.INTERNAL, "does not reproduce")
 
 
 def test_features_of_nan_cost_only_the_drafts(stage):

@@ -27,7 +27,7 @@ def test_a_service_answers_for_itself_only(services, own, other):
     for name in f"treespec.v1.{other}", "treespec.v1", f"treespec.v1.{own}/":
         assert_fails(lambda name=name: health(address, name), StatusCode.NOT_FOUND, own)
     with connect(address) as channel:
-        assert_fails(lambda: next(channel.unary_stream("/grpc.health.v1.Health/Watch")(b"")), StatusCode.UNIMPLEMENTED)
+        assert_fails(lambda: channel.unary_unary("/grpc.health.v1.Health/Other")(b""), StatusCode.UNIMPLEMENTED)
         assert_fails(lambda: channel.unary_unary(CHECK)(b"\x0a\x7f"), StatusCode.INVALID_ARGUMENT, "parsed")
         assert_fails(lambda: channel.stream_unary(CHECK)(iter([])), StatusCode.INVALID_ARGUMENT, "no request")
 
@@ -57,7 +57,7 @@ def await_health(service, status):
 
 def test_a_stalled_verifier_fails_requests_and_health_until_it_goes_on(start, tiny_pair):
     verifier = start("verifier", model=tiny_pair.target)
-    service = start("drafter", model=tiny_pair.target, verifier=verifier.address, verifier_timeout=2)
+    service = start("drafter", model=tiny_pair.target, verifier=verifier.address, verifier_timeout=2, failover_wait=0)
     drafter = DrafterClient(service.address)
     expected = drafter.generate(PROMPT, max_tokens=8)
     call = drafter.begin(PROMPT, max_tokens=8000, ignore_end_tokens=True)
@@ -65,7 +65,7 @@ def test_a_stalled_verifier_fails_requests_and_health_until_it_goes_on(start, ti
     with stopped(verifier):
         assert_fails(lambda: list(call), StatusCode.UNAVAILABLE, verifier.address, "--verifier-timeout")
         assert health(service.address) == "NOT_SERVING"
-        assert_fails(lambda: drafter.generate(PROMPT), StatusCode.UNAVAILABLE, "cannot reach")
+        assert_fails(lambda: drafter.generate(PROMPT), StatusCode.UNAVAILABLE, "no other")
     await_health(service, "SERVING")
     assert drafter.generate(PROMPT, max_tokens=8) == expected
 
@@ -76,12 +76,12 @@ def test_a_stalled_verifier_fails_requests_and_health_until_it_goes_on(start, ti
 
 def test_a_drafter_finds_a_restarted_verifier_unasked_and_logs_only_the_changes(start, tiny_pair):
     verifier = start("verifier", model=tiny_pair.target)
-    service = start("drafter", model=tiny_pair.target, verifier=verifier.address)
+    service = start("drafter", model=tiny_pair.target, verifier=verifier.address, failover_wait=0)
     assert health(service.address) == "SERVING"
     verifier.kill()
     await_health(service, "NOT_SERVING")
     for _ in range(3):
-        assert_fails(lambda: DrafterClient(service.address).generate(PROMPT), StatusCode.UNAVAILABLE, "cannot reach")
+        assert_fails(lambda: DrafterClient(service.address).generate(PROMPT), StatusCode.UNAVAILABLE, "no other")
     assert start("verifier", model=tiny_pair.target, listen=verifier.address).address
     await_health(service, "SERVING")
     _, lost, found = service.log.splitlines()

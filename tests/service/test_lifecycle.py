@@ -47,7 +47,7 @@ def test_bad_options_give_one_line(tiny_pair, verifier):
     assert_refuses_to_start("verifier", verifier.address, "in use", **model, listen=verifier.address)
     for address in "127.0.0.1", "127.0.0.1:65536", ":0":
         assert_refuses_to_start("verifier", address, "HOST:PORT", **model, listen=address)
-    assert_refuses_to_start("drafter", "--verifier", "several", **model, verifier=",".join([verifier.address] * 2))
+    assert_refuses_to_start("drafter", '"nowhere"', "HOST:PORT", **model, verifier=f"{verifier.address},nowhere")
 
 
 def test_a_truncated_checkpoint_is_named(tiny_pair, verifier, tmp_path):
@@ -138,23 +138,6 @@ def test_requests_wait_for_room_and_one_that_can_never_fit_is_refused(start, tin
     calls = [drafters[i % 2].begin(prompt, max_tokens=40, budget=3) for i, prompt in enumerate(prompts)]
     assert [Result.join(call) for call in calls] == alone
     assert not any("error" in service.log for service in services)
-
-
-def test_a_killed_verifier_fails_running_requests_and_the_next_one_reconnects(start, tiny_pair, device):
-    verifier = start("verifier", model=tiny_pair.target, device=device)
-    models = {"model": tiny_pair.target, "drafter": tiny_pair.drafter}
-    drafter = DrafterClient(start("drafter", **models, verifier=verifier.address, device=device).address)
-    expected = drafter.generate(PROMPT, max_tokens=12)
-    calls = [drafter.begin(PROMPT, **ENDLESS) for _ in range(2)]
-    for call in calls:
-        next(call)
-    verifier.kill()
-    for call in calls:
-        assert_fails(lambda call=call: list(call), StatusCode.UNAVAILABLE, "lost the verifier", verifier.address)
-    assert_fails(lambda: drafter.generate(PROMPT), StatusCode.UNAVAILABLE, "cannot reach", verifier.address)
-
-    assert start("verifier", model=tiny_pair.target, device=device, listen=verifier.address).address
-    assert drafter.generate(PROMPT, max_tokens=12) == expected
 
 
 def test_a_killed_drafter_leaves_nothing_on_the_verifier(start, tiny_pair, verifier):

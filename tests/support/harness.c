@@ -211,7 +211,9 @@ static int run_group(const struct CMUnitTest *tests, int count) {
         group[i] = tests[i];
         group[i].setup_func = start_clean;
     }
-    const char *name = rig.options.portable ? "portable kernels" : "default kernels";
+    const char *name = rig.options.portable       ? "portable kernels"
+                       : rig.options.sm120_limits ? "kernels within sm_120's limits"
+                                                  : "default kernels";
     print_message("%s, %s\n", ts_device_describe(rig.device)->name, name);
     int failures = _cmocka_run_group_tests(name, group, count, NULL, NULL);
     release_memory();
@@ -226,13 +228,18 @@ int run_on_device(int argc, char **argv, kernel_sets sets, const struct CMUnitTe
     }
     ts_device_kind kind = strcmp(argv[1], "cpu") == 0 ? TS_DEVICE_CPU : TS_DEVICE_CUDA;
     int failures = 0;
-    for (int set = 0; set < (int)sets; set++) {
-        rig.options = (ts_device_options){.kind = kind, .portable = set == 1};
+    bool has_hopper_paths = false;
+    for (int set = 0; set < 3; set++) {
+        rig.options = (ts_device_options){.kind = kind, .sm120_limits = set == 1, .portable = set == 2};
+        if ((rig.options.sm120_limits && !has_hopper_paths) || (rig.options.portable && sets == DEFAULT_KERNELS)) {
+            continue;
+        }
         ts_status status = ts_device_create(&rig.options, &rig.device);
         if (status != TS_OK) {
             fprintf(stderr, "%s\n", ts_error_message());
             return status == TS_UNAVAILABLE && set == 0 ? EXIT_SKIPPED : EXIT_FAILURE;
         }
+        has_hopper_paths = ts_device_describe(rig.device)->hopper_paths;
         failures += run_group(tests, count);
         ts_device_destroy(rig.device);
         rig.device = NULL;

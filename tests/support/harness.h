@@ -27,8 +27,9 @@ typedef enum kernel_sets {
     DEFAULT_AND_PORTABLE_KERNELS = 2,
 } kernel_sets;
 
-/* Runs the tests on the device that argv[1] names, "cpu" or "cuda", once for each set of kernels. Returns the program's
- * exit code, which is EXIT_SKIPPED if there is no such device. */
+/* Runs the tests on the device that argv[1] names, "cpu" or "cuda", once for each set of kernels; on Hopper, the
+ * default set runs again within sm_120's limits. Returns the program's exit code, which is EXIT_SKIPPED if there is no
+ * such device. */
 int run_on_device(int argc, char **argv, kernel_sets sets, const struct CMUnitTest *tests, int count);
 
 ts_device *test_device(void);

@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "kernels/clock.h"
+#include "verifier_svc/team/cipher.h"
 #include "verifier_svc/team/sockets.h"
 
 #include <poll.h>
@@ -38,17 +39,30 @@ static ts_status await_admission(int socket, ts_patience patience) {
     return TS_OK;
 }
 
-static ts_status try_once(const char *leader, const ts_greeting *greeting, int *socket) {
+static ts_status shake_hands(int socket, const char *token, ts_patience patience) {
+    TS_TRY(ts_cipher_attach(socket, token, true));
+    for (;;) {
+        short awaited;
+        TS_TRY(ts_cipher_shake(socket, &awaited));
+        if (awaited == 0) {
+            return TS_OK;
+        }
+        TS_TRY(ts_socket_wait(socket, awaited, patience));
+    }
+}
+
+static ts_status try_once(const ts_team_options *options, const ts_greeting *greeting, int *socket) {
     ts_patience patience = ts_patience_for(ATTEMPT_SECONDS);
-    TS_TRY(ts_socket_connect(leader, patience, socket));
+    TS_TRY(ts_socket_connect(options->leader, patience, socket));
+    TS_TRY(options->token != NULL ? shake_hands(*socket, options->token, patience) : TS_OK);
     TS_TRY(ts_socket_send(*socket, greeting, sizeof *greeting, patience));
     return await_admission(*socket, patience);
 }
 
 /* Rank 0 may start later than this host, and its name may not resolve until then. */
-static ts_status keep_trying(const char *leader, ts_greeting greeting, double deadline, int *socket) {
+static ts_status keep_trying(const ts_team_options *options, ts_greeting greeting, double deadline, int *socket) {
     for (;;) {
-        ts_status status = try_once(leader, &greeting, socket);
+        ts_status status = try_once(options, &greeting, socket);
         if (status != TS_UNAVAILABLE || ts_clock_seconds() >= deadline) {
             return status;
         }
@@ -62,7 +76,7 @@ static ts_status join(const ts_team_options *options, int ranks, ts_links *links
     int end = options->first_rank + options->local_ranks;
     for (int rank = options->first_rank; rank < end; rank++) {
         for (ts_channel channel = TS_COMMANDS; channel < TS_CHANNELS; channel++) {
-            TS_TRY(keep_trying(options->leader, ts_greeting_of(ranks, rank, channel), patience.deadline,
+            TS_TRY(keep_trying(options, ts_greeting_of(ranks, rank, channel), patience.deadline,
                                &links->sockets[rank][channel]));
         }
     }

@@ -1,11 +1,14 @@
 /* Rank 0's side of the join. It never waits on one connection, so a stray or silent one holds up no other. */
 #include "common/base/log.h"
+#include "common/rpc/address.h"
 #include "kernels/clock.h"
+#include "verifier_svc/team/cipher.h"
 #include "verifier_svc/team/join.h"
 #include "verifier_svc/team/sockets.h"
 
 #include <poll.h>
 #include <string.h>
+#include <sys/socket.h>
 
 enum {
     MAX_CALLERS = 64,
@@ -15,12 +18,15 @@ enum {
 /* A connection that has not yet said who it is. */
 typedef struct caller {
     int socket;
+    bool has_spoken;
+    short handshake_awaits; /* poll events, while a TLS handshake is under way */
     size_t filled;
     ts_greeting greeting;
 } caller;
 
 typedef struct lobby {
     int listener;
+    const char *token; /* or NULL */
     int first_remote, ranks;
     ts_links *links;
     caller callers[MAX_CALLERS];
@@ -59,7 +65,31 @@ static ts_status judge(const lobby *self, const ts_greeting *theirs, const ts_gr
     return TS_OK;
 }
 
+/* Goes on with the caller's TLS handshake, if it began one. Fails if the caller is to be dropped. */
+static ts_status shake_hands(const lobby *self, caller *from) {
+    unsigned char first = 0;
+    if (!from->has_spoken && recv(from->socket, &first, 1, MSG_PEEK | MSG_DONTWAIT) == 1) {
+        from->has_spoken = true;
+    }
+    if (first == TS_TLS_FIRST_BYTE) {
+        if (self->token == NULL) {
+            answer(from->socket, TS_FAIL(TS_INVALID, "rank 0 has no --token-file"));
+            return TS_INVALID;
+        }
+        TS_TRY(ts_cipher_attach(from->socket, self->token, false));
+        from->handshake_awaits = POLLIN;
+    }
+    return from->handshake_awaits != 0 ? ts_cipher_shake(from->socket, &from->handshake_awaits) : TS_OK;
+}
+
 static ts_status hear(lobby *self, caller *from) {
+    if (shake_hands(self, from) != TS_OK) {
+        ts_socket_close(&from->socket);
+        return TS_OK;
+    }
+    if (from->handshake_awaits != 0) {
+        return TS_OK;
+    }
     const ts_greeting *greeting = &from->greeting;
     bool open = ts_socket_fill(from->socket, &from->greeting, sizeof *greeting, &from->filled);
     if (open && from->filled < sizeof *greeting) {
@@ -68,7 +98,10 @@ static ts_status hear(lobby *self, caller *from) {
     ts_greeting ours = ts_greeting_of(self->ranks, 0, TS_COMMANDS);
     ts_status status = TS_INVALID;
     if (open && memcmp(greeting->magic, ours.magic, sizeof ours.magic) == 0) {
-        status = judge(self, greeting, &ours);
+        /* Before all else, so that a stranger can neither learn about the team nor stop its start. */
+        bool stranger = self->token != NULL && !ts_cipher_covers(from->socket);
+        status =
+            stranger ? TS_FAIL(TS_INVALID, "rank 0 needs its token; see --token-file") : judge(self, greeting, &ours);
         answer(from->socket, status);
     }
     if (status == TS_OK) {
@@ -86,7 +119,9 @@ static ts_status take_turn(lobby *self) {
         watched[rank] = (struct pollfd){.fd = self->links->sockets[rank][TS_COMMANDS], .events = POLLIN};
     }
     for (int i = 0; i < MAX_CALLERS; i++) {
-        callers[i] = (struct pollfd){.fd = self->callers[i].socket, .events = POLLIN};
+        const caller *each = &self->callers[i];
+        callers[i] =
+            (struct pollfd){.fd = each->socket, .events = each->handshake_awaits == POLLOUT ? POLLOUT : POLLIN};
     }
     callers[MAX_CALLERS] = (struct pollfd){.fd = self->listener, .events = POLLIN};
     poll(watched, (nfds_t)self->ranks + MAX_CALLERS + 1, POLL_MILLISECONDS);
@@ -132,11 +167,15 @@ static ts_status wait_for_all(lobby *self, int seconds) {
 }
 
 ts_status ts_join_as_leader(const ts_team_options *options, int ranks, ts_links *links) {
-    lobby self = {.first_remote = options->local_ranks, .ranks = ranks, .links = links};
+    lobby self = {.token = options->token, .first_remote = options->local_ranks, .ranks = ranks, .links = links};
     for (int i = 0; i < MAX_CALLERS; i++) {
         self.callers[i].socket = TS_NO_SOCKET;
     }
     TS_TRY(ts_socket_listen(options->leader, &self.listener));
+    if (options->token == NULL && !ts_address_is_loopback(options->leader)) {
+        ts_log_info("warning: other hosts can join as ranks at %s, since it has no token (--token-file)",
+                    options->leader);
+    }
     ts_log_info("waiting at %s for %d of %d ranks", options->leader, ranks - self.first_remote, ranks);
     ts_status status = wait_for_all(&self, options->join_timeout);
     ts_socket_close(&self.listener);

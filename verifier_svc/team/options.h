@@ -6,6 +6,7 @@
 
 typedef struct ts_team_options {
     const char *leader; /* or NULL */
+    const char *token;  /* guards the connections to other hosts, or NULL; the program sets it */
     int first_rank;
     int local_ranks;  /* once checked, at least 1 */
     int join_timeout; /* seconds */

@@ -2,6 +2,7 @@
 
 #include "common/rpc/address.h"
 #include "kernels/clock.h"
+#include "verifier_svc/team/cipher.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -9,7 +10,6 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sched.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -24,12 +24,16 @@ ts_patience ts_patience_for(double seconds) {
 
 void ts_socket_close(int *socket) {
     if (*socket != TS_NO_SOCKET) {
+        ts_cipher_detach(*socket);
         close(*socket);
         *socket = TS_NO_SOCKET;
     }
 }
 
 ts_status ts_socket_wait(int socket, short events, ts_patience patience) {
+    if ((events & POLLIN) && ts_cipher_covers(socket) && ts_cipher_holds_input(socket)) {
+        return TS_OK;
+    }
     for (;;) {
         double left = (patience.deadline - ts_clock_seconds()) * 1e3;
         int milliseconds = left <= 0 ? 0 : left < LONGEST_POLL_MILLISECONDS ? (int)left + 1 : LONGEST_POLL_MILLISECONDS;
@@ -57,7 +61,9 @@ static ts_status lost(void) {
 
 ts_status ts_socket_send(int socket, const void *data, size_t bytes, ts_patience patience) {
     for (size_t done = 0; done < bytes;) {
-        ssize_t sent = send(socket, (const char *)data + done, bytes - done, MSG_DONTWAIT | MSG_NOSIGNAL);
+        const char *rest = (const char *)data + done;
+        ssize_t sent = ts_cipher_covers(socket) ? ts_cipher_send(socket, rest, bytes - done)
+                                                : send(socket, rest, bytes - done, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (sent >= 0) {
             done += (size_t)sent;
         } else {
@@ -68,7 +74,9 @@ ts_status ts_socket_send(int socket, const void *data, size_t bytes, ts_patience
 }
 
 bool ts_socket_fill(int socket, void *data, size_t bytes, size_t *filled) {
-    ssize_t got = recv(socket, (char *)data + *filled, bytes - *filled, MSG_DONTWAIT);
+    char *rest = (char *)data + *filled;
+    ssize_t got = ts_cipher_covers(socket) ? ts_cipher_receive(socket, rest, bytes - *filled)
+                                           : recv(socket, rest, bytes - *filled, MSG_DONTWAIT);
     if (got > 0) {
         *filled += (size_t)got;
     }
@@ -93,21 +101,16 @@ ts_status ts_socket_receive(int socket, void *data, size_t bytes, ts_patience pa
     return TS_OK;
 }
 
-static void switch_on(int socket, int level, int option) {
-    setsockopt(socket, level, option, &(int){1}, sizeof(int));
+static void send_without_delay(int socket) {
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 }
 
 static ts_status outcome(int error) {
     return error == 0 ? TS_OK : TS_FAIL(TS_UNAVAILABLE, "%s", strerror(error));
 }
 
-static ts_status listen_at(int socket, const struct addrinfo *place) {
-    switch_on(socket, SOL_SOCKET, SO_REUSEADDR); /* so that a restart need not wait for the last run's connections */
-    return outcome(bind(socket, place->ai_addr, place->ai_addrlen) == 0 && listen(socket, SOMAXCONN) == 0 ? 0 : errno);
-}
-
 static ts_status connect_to(int socket, const struct addrinfo *place, ts_patience patience) {
-    switch_on(socket, IPPROTO_TCP, TCP_NODELAY);
+    send_without_delay(socket);
     int error = connect(socket, place->ai_addr, place->ai_addrlen) == 0 ? 0 : errno;
     if (error == EINPROGRESS) {
         TS_TRY(ts_socket_wait(socket, POLLOUT, patience));
@@ -116,27 +119,13 @@ static ts_status connect_to(int socket, const struct addrinfo *place, ts_patienc
     return outcome(error);
 }
 
-static ts_status resolve(const char *address, struct addrinfo **out) {
-    size_t host_bytes;
-    TS_TRY(ts_address_check(address, &host_bytes));
-    int bracket = address[0] == '[';
-    char host[NI_MAXHOST];
-    snprintf(host, sizeof host, "%.*s", (int)host_bytes - 2 * bracket, address + bracket);
-    struct addrinfo wanted = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    int error = getaddrinfo(host, address + host_bytes + 1, &wanted, out);
-    return error == 0 ? TS_OK : TS_FAIL(TS_UNAVAILABLE, "%s", gai_strerror(error));
-}
-
-/* Tries each place that the address stands for: to connect to it or, with no patience, to listen there. */
-static ts_status open_socket(const char *address, const ts_patience *patience, int *out) {
+ts_status ts_socket_connect(const char *address, ts_patience patience, int *out) {
     struct addrinfo *places;
-    TS_TRY(resolve(address, &places));
+    TS_TRY(ts_address_resolve(address, &places));
     ts_status status = TS_UNAVAILABLE;
     for (const struct addrinfo *place = places; place != NULL && status != TS_OK; place = place->ai_next) {
         *out = socket(place->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        status = *out < 0           ? outcome(errno)
-                 : patience != NULL ? connect_to(*out, place, *patience)
-                                    : listen_at(*out, place);
+        status = *out < 0 ? outcome(errno) : connect_to(*out, place, patience);
         if (status != TS_OK) {
             ts_socket_close(out);
         }
@@ -146,20 +135,16 @@ static ts_status open_socket(const char *address, const ts_patience *patience, i
 }
 
 ts_status ts_socket_listen(const char *address, int *out) {
-    if (open_socket(address, NULL, out) != TS_OK) {
+    if (ts_address_listen(address, out, NULL) != TS_OK) {
         return TS_FAIL(TS_UNAVAILABLE, "cannot listen for ranks on %s: %s", address, ts_error_message());
     }
     return TS_OK;
 }
 
-ts_status ts_socket_connect(const char *address, ts_patience patience, int *out) {
-    return open_socket(address, &patience, out);
-}
-
 int ts_socket_accept(int listener) {
-    int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    int socket = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (socket >= 0) {
-        switch_on(socket, IPPROTO_TCP, TCP_NODELAY);
+        send_without_delay(socket);
     }
     return socket;
 }

@@ -1,4 +1,5 @@
-/* The stream sockets between ranks: making them, and moving whole messages with a bound on every wait. */
+/* The stream sockets between ranks: making them, and moving whole messages with a bound on every wait. Those
+ * between hosts may be encrypted, as in cipher.h. */
 #ifndef TS_VERIFIER_SVC_TEAM_SOCKETS_H
 #define TS_VERIFIER_SVC_TEAM_SOCKETS_H
 

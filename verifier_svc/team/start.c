@@ -2,6 +2,7 @@
 #include "common/base/log.h"
 #include "common/base/progress.h"
 #include "kernels/clock.h"
+#include "kernels/stopwatch.h"
 #include "verifier_svc/team/placement.h"
 #include "verifier_svc/team/profile.h"
 #include "verifier_svc/team/state.h"
@@ -47,6 +48,7 @@ static ts_status open_device(starter *self, int max_sequences) {
     ts_team *team = self->team;
     TS_TRY(ts_placement_choose(team->settings, team->options, team->rank, &self->device));
     TS_TRY(ts_device_create(&self->device, &team->device));
+    TS_TRY(ts_stopwatch_start(team->device, &team->model.device_seconds));
     ts_watchdog_guard(team->watchdog, team->device);
     const ts_device_info *device = team->model.device = ts_device_describe(team->device);
     self->device.kind = device->kind;

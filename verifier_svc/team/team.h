@@ -25,6 +25,7 @@ typedef struct ts_team_model {
     const char *kernels;
     char fingerprint[TS_FINGERPRINT_BYTES];
     ts_projection_identity projection; /* on rank 0; no taps without --drafter */
+    const double *device_seconds;      /* as from ts_stopwatch_start */
 } ts_team_model;
 
 /* On every rank. Checks that the ranks agree, that the model fits and that collectives work; then loads. */

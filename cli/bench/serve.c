@@ -1,0 +1,263 @@
+/* The options of `treespec bench serve`, and the order of its runs. */
+#include "cli/bench/serve.h"
+
+#include "cli/bench/serve_report.h"
+#include "cli/local_engine.h"
+#include "cli/process.h"
+#include "common/base/log.h"
+#include "common/model/target_config.h"
+#include "common/rpc/address.h"
+#include "kernels/arithmetic.h"
+#include "kernels/batch.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_CONCURRENCY = 1 << 16,
+    MAX_REQUESTS = 1 << 24,
+    LEAST_DISTINCT = 16, /* under --distinct auto */
+};
+
+/* A dying service closes its connections a moment before it can be reaped. */
+static const double DEATH_NOTICE_SECONDS = 0.5;
+
+typedef struct list {
+    int count, largest;
+    int values[TS_SERVE_LIST_LENGTH];
+} list;
+
+typedef struct serve_options {
+    ts_options table;
+    ts_engine_options engine;
+    const char *server, *tokens_path;
+    ts_access access;
+    const char *concurrency_text, *budgets_text;
+    list concurrency, budgets;
+    int requests; /* 0 if the runs are by time */
+    float seconds, warm_up_seconds;
+    int max_tokens, repeats;
+    bool json;
+    ts_workload workload; /* a count of 0 is auto */
+} serve_options;
+
+static void declare_options(serve_options *to) {
+    *to = (serve_options){.concurrency_text = "1,8",
+                          .budgets_text = "0,auto",
+                          .seconds = 3,
+                          .warm_up_seconds = 1,
+                          .max_tokens = 128,
+                          .repeats = 1,
+                          .workload = {.prompt_tokens = 32, .vocabulary = 256}};
+    to->table.usage = "treespec bench serve (--model PATH | --server HOST:PORT) [options]";
+    to->table.about = "Keeps a number of requests open, and measures throughput and latency under each budget. Fails\n"
+                      "if a request fails, or if its tokens differ between budgets.";
+    ts_workload *workload = &to->workload;
+    const ts_option own[] = {
+        {"concurrency", "LIST", "requests open at once", TS_OPTION_STRING, .to.string = &to->concurrency_text},
+        {"budgets", "LIST", "draft nodes a round, or auto; 0 is plain decoding", TS_OPTION_STRING,
+         .to.string = &to->budgets_text},
+        {"seconds", "S", "how long a run is timed", TS_OPTION_FLOAT, .to.real = &to->seconds, .min = 0.01,
+         .max = 86400},
+        {"requests", "N", "time this many whole requests instead", TS_OPTION_INT, .to.integer = &to->requests, .min = 1,
+         .max = MAX_REQUESTS},
+        {"warm-up", "S", "seconds of the same load before each run", TS_OPTION_FLOAT, .to.real = &to->warm_up_seconds,
+         .min = 0, .max = 86400},
+        {"repeats", "N", "runs of each budget, in turns; the median counts", TS_OPTION_INT, .to.integer = &to->repeats,
+         .min = 1, .max = TS_SERVE_MAX_REPEATS},
+        {"max-tokens", "N", "tokens that a request generates", TS_OPTION_INT, .to.integer = &to->max_tokens, .min = 1,
+         .max = TS_MAX_CONTEXT},
+        {"temperature", "T", "0 is greedy", TS_OPTION_FLOAT, .to.real = &workload->temperature, .min = 0, .max = 1000},
+        {"prompts", "FILE", "a JSON list of strings; otherwise prompts are random token ids", TS_OPTION_STRING,
+         .to.string = &workload->prompts_path},
+        {"prompt-tokens", "N", "the length of a random prompt", TS_OPTION_INT, .to.integer = &workload->prompt_tokens,
+         .min = 1, .max = TS_MAX_CONTEXT},
+        {"vocabulary", "N", "a random prompt's ids are below this", TS_OPTION_INT, .to.integer = &workload->vocabulary,
+         .min = 1, .max = TS_MAX_VOCABULARY},
+        {"distinct", "N", "different requests, after which they repeat", TS_OPTION_INT, .to.integer = &workload->count,
+         .min = 1, .max = MAX_REQUESTS, .allows_auto = true},
+        {"save-tokens", "FILE", "write each request's tokens there, as JSON", TS_OPTION_STRING,
+         .to.string = &to->tokens_path},
+        {"json", NULL, "print one JSON object at the end, and the table on standard error", TS_OPTION_FLAG,
+         .to.flag = &to->json},
+    };
+    for (size_t i = 0; i < sizeof own / sizeof *own; i++) {
+        ts_options_add(&to->table, own[i]);
+    }
+    ts_access_add_client_options(&to->table, &to->access);
+    ts_options_add(&to->table, (ts_option){"server", "HOST:PORT", "use a running server instead of the options below",
+                                           TS_OPTION_STRING, .to.string = &to->server});
+    ts_engine_options_add(&to->table, &to->engine, TS_ROLE_BOTH);
+}
+
+/* A list that may hold 0 is one of budgets, and may hold "auto" too. */
+static ts_status read_list(const char *option, const char *text, int min, int max, list *out) {
+    for (const char *at = text; at != NULL; at = *at == ',' ? at + 1 : NULL) {
+        size_t bytes = strcspn(at, ",");
+        bool is_auto = min == 0 && bytes == strlen("auto") && strncmp(at, "auto", bytes) == 0;
+        uint64_t value = 0;
+        if (out->count == TS_SERVE_LIST_LENGTH ||
+            !(is_auto || (ts_parse_decimal(at, bytes, max, &value) && (int)value >= min))) {
+            return TS_FAIL(TS_INVALID, "--%s takes up to %d numbers from %d to %d%s, with commas between, not '%s'",
+                           option, TS_SERVE_LIST_LENGTH, min, max, min == 0 ? " or auto" : "", text);
+        }
+        out->values[out->count++] = is_auto ? TS_BUDGET_AUTO : (int)value;
+        out->largest = ts_max(out->largest, (int)value);
+        at += bytes;
+    }
+    return TS_OK;
+}
+
+static ts_status refuse_both(serve_options *options, const char *first, const char *second) {
+    if (ts_options_find(&options->table, first, strlen(first))->given != NULL &&
+        ts_options_find(&options->table, second, strlen(second))->given != NULL) {
+        return TS_FAIL(TS_INVALID, "--%s cannot be used with --%s", first, second);
+    }
+    return TS_OK;
+}
+
+static ts_status check_server(serve_options *options) {
+    for (int i = 0; i < options->table.count; i++) {
+        const char *name = options->table.table[i].name;
+        if (ts_is_engine_option(name, TS_ROLE_BOTH) && strcmp(name, "quiet") != 0) {
+            TS_TRY(refuse_both(options, name, "server"));
+        }
+    }
+    ts_status status = ts_address_check(options->server, NULL);
+    return status == TS_OK ? ts_access_load(&options->access) : TS_FAIL(status, "--server: %s", ts_error_message());
+}
+
+static ts_status check_options(serve_options *options) {
+    TS_TRY(read_list("concurrency", options->concurrency_text, 1, MAX_CONCURRENCY, &options->concurrency));
+    TS_TRY(read_list("budgets", options->budgets_text, 0, TS_MAX_TREE_NODES - 1, &options->budgets));
+    TS_TRY(refuse_both(options, "requests", "seconds"));
+    TS_TRY(refuse_both(options, "prompt-tokens", "prompts"));
+    TS_TRY(refuse_both(options, "vocabulary", "prompts"));
+    int streams = options->concurrency.largest;
+    if (options->requests > 0 && options->requests < streams) {
+        return TS_FAIL(TS_INVALID, "--requests is %d, too few for a --concurrency of %d", options->requests, streams);
+    }
+    if (options->workload.count == 0) {
+        options->workload.count = options->requests > 0 ? options->requests : ts_max(2 * streams, LEAST_DISTINCT);
+    }
+    if (options->server != NULL) {
+        return check_server(options);
+    }
+    if (options->engine.model == NULL) {
+        return TS_FAIL(TS_INVALID, "--model or --server is needed; see --help");
+    }
+    TS_TRY(refuse_both(options, "tls-ca", "model"));
+    TS_TRY(refuse_both(options, "tls-name", "model"));
+    TS_TRY(refuse_both(options, "token-file", "model"));
+    return ts_engine_options_check(&options->engine);
+}
+
+/* The first budget would otherwise compute the prompts, and the others find them cached. The drafter's cache takes only
+ * what it drafts for, so these requests draft if any run will. */
+static ts_status fill_prefix_caches(const serve_options *options, const ts_load_client *client) {
+    ts_load load = {.concurrency = options->concurrency.largest,
+                    .max_tokens = ts_min(options->max_tokens, 3),
+                    .requests = ts_workload_cacheable_prompts(client->workload)};
+    for (int i = 0; i < options->budgets.count; i++) {
+        load.budget = options->budgets.values[i] != 0 ? 1 : load.budget;
+    }
+    ts_load_figures unused;
+    return load.requests > 0 ? ts_load_run(client, &load, &unused) : TS_OK;
+}
+
+static ts_status run_once(const serve_options *options, const ts_load_client *client, int concurrency,
+                          ts_serve_runs *of) {
+    ts_load load = {.concurrency = concurrency,
+                    .budget = of->budget,
+                    .max_tokens = options->max_tokens,
+                    .warm_up_seconds = options->warm_up_seconds};
+    ts_load_figures *figures = &of->runs[of->count++];
+    if (options->requests == 0) {
+        load.seconds = options->seconds;
+        return ts_load_run(client, &load, figures);
+    }
+    TS_TRY(load.warm_up_seconds > 0 ? ts_load_run(client, &load, figures) : TS_OK);
+    load.requests = options->requests;
+    return ts_load_run(client, &load, figures);
+}
+
+/* The budgets take turns, forwards and then backwards, so that drift in the machine touches them alike. */
+static ts_status compare_budgets(const serve_options *options, const ts_load_client *client, int concurrency,
+                                 ts_serve_runs *runs) {
+    int count = options->budgets.count;
+    for (int i = 0; i < count; i++) {
+        runs[i].budget = options->budgets.values[i];
+        runs[i].count = 0;
+    }
+    for (int repeat = 0; repeat < options->repeats; repeat++) {
+        for (int i = 0; i < count; i++) {
+            TS_TRY(run_once(options, client, concurrency, &runs[repeat % 2 == 0 ? i : count - 1 - i]));
+        }
+    }
+    return TS_OK;
+}
+
+static ts_status run_all(const serve_options *options, const ts_load_client *client, ts_serve_report *report) {
+    TS_TRY(fill_prefix_caches(options, client));
+    ts_serve_runs *runs = calloc(TS_SERVE_LIST_LENGTH, sizeof *runs);
+    ts_status status = runs != NULL ? TS_OK : TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    for (int i = 0; status == TS_OK && i < options->concurrency.count; i++) {
+        int concurrency = options->concurrency.values[i];
+        status = compare_budgets(options, client, concurrency, runs);
+        if (status == TS_OK) {
+            status = ts_serve_report_add(report, concurrency, runs, options->budgets.count);
+        }
+    }
+    free(runs);
+    TS_TRY(status);
+    TS_TRY(options->tokens_path != NULL ? ts_workload_save(client->workload, options->tokens_path) : TS_OK);
+    return ts_serve_report_finish(report);
+}
+
+/* `own` is NULL for --server. */
+static ts_status load_server(serve_options *options, const char *address, ts_local_engine *own) {
+    ts_load_client client = {.address = address, .own = own, .loop = ts_loop_create(), .workload = &options->workload};
+    ts_serve_report report = {.json = options->json};
+    ts_status status = ts_connection_create(client.loop, address, &options->access, &client.connection);
+    if (status == TS_OK) {
+        status = run_all(options, &client, &report);
+    }
+    ts_serve_report_free(&report);
+    ts_connection_destroy(client.connection);
+    ts_loop_destroy(client.loop);
+    return status;
+}
+
+static ts_status load_own_services(serve_options *options) {
+    ts_local_engine engine;
+    ts_status status = ts_local_engine_start(&engine, &options->table, &options->engine, TS_ANY_LOOPBACK_PORT);
+    if (status == TS_OK) {
+        status = load_server(options, engine.drafter.address, &engine);
+        if (status == TS_UNAVAILABLE) {
+            /* If a service died, that replaces the message about the broken connection. */
+            (void)ts_local_engine_check(&engine, DEATH_NOTICE_SECONDS);
+        }
+    }
+    return ts_local_engine_stop(&engine, status);
+}
+
+int ts_bench_serve(int argc, char **argv) {
+    serve_options options;
+    declare_options(&options);
+    int exit_code;
+    if (!ts_options_read(&options.table, argc, argv, &exit_code)) {
+        return exit_code;
+    }
+    ts_log_setup("treespec", options.engine.quiet);
+    if (check_options(&options) != TS_OK || ts_workload_open(&options.workload) != TS_OK) {
+        exit_code = ts_process_usage_error();
+    } else {
+        ts_process_catch_signals();
+        exit_code = ts_process_exit_code(options.server != NULL ? load_server(&options, options.server, NULL)
+                                                                : load_own_services(&options));
+    }
+    ts_workload_close(&options.workload);
+    ts_access_unload(&options.access);
+    ts_process_obey_signal();
+    return exit_code;
+}

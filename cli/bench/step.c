@@ -1,0 +1,160 @@
+/* The options of `treespec bench step`, and the order of its parts. */
+#include "cli/bench/step.h"
+
+#include "cli/bench/step_report.h"
+#include "cli/json_output.h"
+#include "cli/process.h"
+#include "kernels/arithmetic.h"
+#include "kernels/measure.h"
+#include "verifier_svc/engine.h"
+
+#include <string.h>
+
+enum {
+    ONLY_ALL,
+    ONLY_TARGET,
+    ONLY_DRAFTER,
+};
+
+static const char *const PARTS[] = {[ONLY_ALL] = "all", [ONLY_TARGET] = "target", [ONLY_DRAFTER] = "drafter", NULL};
+
+typedef struct step_options {
+    ts_options table;
+    ts_step_settings settings;
+    const char *rows, *contexts, *drafter_bits;
+    int only;
+} step_options;
+
+static void add_engine_options(step_options *to) {
+    static const char *const NAMES[] = {"ranks", "device", "dtype",        "threads",
+                                        "gpu",   "memory", "sm120-limits", "portable-kernels"};
+    ts_options all = {0};
+    ts_engine_options_add(&all, &to->settings.engine, TS_ROLE_BOTH);
+    for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {
+        ts_options_add(&to->table, *ts_options_find(&all, NAMES[i], strlen(NAMES[i])));
+    }
+}
+
+static void declare_options(step_options *to) {
+    *to = (step_options){
+        .settings = {.prefill = 8192, .prefill_chunk = TS_DEFAULT_PREFILL_CHUNK, .budget = 32, .repeats = 11},
+        .rows = "1,8,16,32,64",
+        .contexts = "2048"};
+    ts_step_settings *settings = &to->settings;
+    to->table.usage = "treespec bench step --model PATH [options]";
+    to->table.about = "Times one rank's real step, prefill and the drafter's round, with random weights and "
+                      "collectives left out.";
+    const ts_option own[] = {
+        {"model", "PATH", "the target: a folder, a KDTR model bundle or a config's JSON file", TS_OPTION_STRING,
+         .to.string = &settings->engine.model},
+        {"drafter", "PATH|none", "the same for a DFlash drafter, whose taps the target then projects", TS_OPTION_STRING,
+         .to.string = &settings->engine.drafter},
+        {"rank", "N", "which of --ranks to be; 0 has the most heads", TS_OPTION_INT, .to.integer = &settings->rank,
+         .min = 0, .max = TS_MAX_RANKS - 1},
+        {"rows", "LIST", "sizes of tree, root included", TS_OPTION_STRING, .to.string = &to->rows},
+        {"context", "LIST", "tokens already in the cache", TS_OPTION_STRING, .to.string = &to->contexts},
+        {"prefill", "TOKENS", "the length of the prompt to time; 0 for none", TS_OPTION_INT,
+         .to.integer = &settings->prefill, .min = 0, .max = TS_MAX_CONTEXT},
+        {"prefill-chunk", "N", "prompt tokens in one step", TS_OPTION_INT, .to.integer = &settings->prefill_chunk,
+         .min = 1, .max = ts_engine_limits(TS_F32, 1).max_rows},
+        {"budget", "N", "nodes that the drafter builds, besides the root", TS_OPTION_INT,
+         .to.integer = &settings->budget, .min = 1, .max = TS_MAX_TREE_NODES - 1},
+        {"drafter-bits", "LIST", "any of 16, 8 and 4; by default, what the service uses", TS_OPTION_STRING,
+         .to.string = &to->drafter_bits},
+        {"only", NULL, "which model to load and time", TS_OPTION_CHOICE, .to.integer = &to->only, .choices = PARTS},
+        {"layers", "N", "cut the target to this depth, for a small device; auto is all", TS_OPTION_INT,
+         .to.integer = &settings->layers, .min = 1, .max = TS_MAX_LAYERS, .allows_auto = true},
+        {"repeats", "N", "timed runs of each step and round; the median counts", TS_OPTION_INT,
+         .to.integer = &settings->repeats, .min = 1, .max = 10000},
+        {"operations", NULL, "print time by operation", TS_OPTION_FLAG, .to.flag = &settings->operations},
+        {"json", NULL, "print one JSON object at the end, and the lines on standard error", TS_OPTION_FLAG,
+         .to.flag = &settings->json},
+    };
+    for (size_t i = 0; i < sizeof own / sizeof *own; i++) {
+        ts_options_add(&to->table, own[i]);
+    }
+    add_engine_options(to);
+}
+
+static ts_status read_list(const char *option, const char *text, int min, int max, ts_step_list *out) {
+    for (const char *at = text; at != NULL; at = *at == ',' ? at + 1 : NULL) {
+        size_t bytes = strcspn(at, ",");
+        uint64_t value = 0;
+        if (out->count == TS_STEP_LIST_LENGTH || !ts_parse_decimal(at, bytes, max, &value) || (int)value < min) {
+            return TS_FAIL(TS_INVALID, "--%s takes up to %d numbers from %d to %d, with commas between, not '%s'",
+                           option, TS_STEP_LIST_LENGTH, min, max, text);
+        }
+        out->values[out->count++] = (int)value;
+        out->largest = ts_max(out->largest, (int)value);
+        at += bytes;
+    }
+    return TS_OK;
+}
+
+static ts_status check_options(step_options *options) {
+    ts_step_settings *settings = &options->settings;
+    TS_TRY(ts_engine_options_check(&settings->engine));
+    TS_TRY(read_list("rows", options->rows, 1, TS_MAX_TREE_NODES, &settings->rows));
+    TS_TRY(read_list("context", options->contexts, 0, TS_MAX_CONTEXT, &settings->contexts));
+    TS_TRY(read_list("drafter-bits", options->drafter_bits, 4, 16, &settings->drafter_bits));
+    for (int i = 0; i < settings->drafter_bits.count; i++) {
+        int bits = settings->drafter_bits.values[i];
+        if (bits != ts_next_power_of_two(bits)) {
+            return TS_FAIL(TS_INVALID, "--drafter-bits takes 16, 8 and 4, not %d", bits);
+        }
+    }
+    if (settings->rank >= settings->engine.ranks) {
+        return TS_FAIL(TS_INVALID, "--rank is %d, but must be less than --ranks, which is %d", settings->rank,
+                       settings->engine.ranks);
+    }
+    if (options->only == ONLY_DRAFTER && settings->engine.drafter == NULL) {
+        return TS_FAIL(TS_INVALID, "--only drafter needs --drafter");
+    }
+    settings->times_target = options->only != ONLY_DRAFTER;
+    settings->times_drafter = options->only != ONLY_TARGET && settings->engine.drafter != NULL;
+    return TS_OK;
+}
+
+static ts_status open_models(ts_step_run *run) {
+    const ts_step_settings *settings = run->settings;
+    TS_TRY(ts_planner_open(&run->models, &settings->engine, ts_device_describe(run->device)->kind, true));
+    const ts_target_config *config = &run->models.config;
+    if (settings->layers > config->layers) {
+        return TS_FAIL(TS_INVALID, "--layers is %d, but the model has %d", settings->layers, config->layers);
+    }
+    run->layers = settings->layers > 0 ? settings->layers : config->layers;
+    return run->models.drafter != NULL ? ts_dflash_config_read(run->models.drafter, config, 0, &run->draft) : TS_OK;
+}
+
+static ts_status run_parts(ts_step_run *run) {
+    const ts_step_settings *settings = run->settings;
+    ts_device_options device = ts_engine_options_device(&settings->engine);
+    TS_TRY(ts_device_create(&device, &run->device));
+    TS_TRY(open_models(run));
+    TS_TRY(ts_measure_bandwidth(run->device, &run->bandwidth));
+    TS_TRY(ts_trace_create(run->device, &run->trace));
+    TS_TRY(ts_step_report_start(run));
+    /* The smaller comes first, since work is slower for a while after many gigabytes have been freed. */
+    TS_TRY(settings->times_drafter ? ts_step_time_drafter(run) : TS_OK);
+    TS_TRY(settings->times_target ? ts_step_time_target(run) : TS_OK);
+    return settings->json ? ts_json_print(json_incref(run->report)) : TS_OK;
+}
+
+int ts_bench_step(int argc, char **argv) {
+    step_options options;
+    declare_options(&options);
+    int exit_code;
+    if (!ts_options_read(&options.table, argc, argv, &exit_code)) {
+        return exit_code;
+    }
+    if (check_options(&options) != TS_OK) {
+        return ts_process_usage_error();
+    }
+    ts_step_run run = {.settings = &options.settings};
+    exit_code = ts_process_exit_code(run_parts(&run));
+    json_decref(run.report);
+    ts_trace_destroy(run.trace);
+    ts_planner_close(&run.models);
+    ts_device_destroy(run.device);
+    return exit_code;
+}

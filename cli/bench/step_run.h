@@ -1,0 +1,69 @@
+/* What the parts of `treespec bench step` share: the settings, the device, and the measuring of one case. */
+#ifndef TS_CLI_BENCH_STEP_RUN_H
+#define TS_CLI_BENCH_STEP_RUN_H
+
+#include "cli/planning.h"
+#include "drafter_svc/dflash_config.h"
+#include "kernels/trace.h"
+
+enum {
+    TS_STEP_LIST_LENGTH = 64
+};
+
+typedef struct ts_step_list {
+    int count, largest;
+    int values[TS_STEP_LIST_LENGTH];
+} ts_step_list;
+
+typedef struct ts_step_settings {
+    ts_engine_options engine;
+    ts_step_list rows, contexts;
+    ts_step_list drafter_bits; /* empty for the service's default */
+    int rank;
+    int layers; /* 0 for all */
+    int prefill, prefill_chunk;
+    int budget, repeats;
+    bool times_target, times_drafter;
+    bool operations, json;
+} ts_step_settings;
+
+typedef struct ts_step_run {
+    const ts_step_settings *settings;
+    ts_device *device;
+    ts_trace *trace;
+    ts_planner models;
+    ts_dflash_config draft; /* if there is a drafter */
+    int layers;             /* of the target, as it is run */
+    double bandwidth;       /* bytes a second */
+    json_t *report;
+} ts_step_run;
+
+/* Something to time, made of `pieces` that each end with the device idle. A repeat's number decides its data. */
+typedef struct ts_step_work {
+    ts_status (*run)(void *context, int repeat, int piece);
+    ts_status (*check)(void *context); /* of the last piece's results; not timed */
+    void *context;
+    int pieces;
+    bool is_long; /* it runs once in each way, and uses no graph */
+} ts_step_work;
+
+/* Of one whole run of some work. */
+typedef struct ts_step_measurement {
+    double seconds, least_seconds; /* by the host's clock, without a trace: the median and the best */
+    double bytes;
+    int timed_runs, counted_runs;  /* that the totals cover */
+    const ts_trace_totals *totals; /* valid until the next measurement */
+} ts_step_measurement;
+
+ts_status ts_step_measure(const ts_step_run *run, const ts_step_work *work, ts_step_measurement *out);
+
+/* Sets limits->cache_tokens to hold `tokens`, or fails, with all the figures, if the plan then does not fit. */
+ts_status ts_step_fit(const ts_step_run *run, const ts_memory_plan *plan, int tokens, ts_model_limits *limits);
+
+ts_status ts_step_check_finite(const char *whose, const float *logits, size_t count);
+
+/* Each loads its model, measures and reports its cases, and frees the model. */
+ts_status ts_step_time_target(ts_step_run *run);
+ts_status ts_step_time_drafter(ts_step_run *run);
+
+#endif

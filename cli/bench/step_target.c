@@ -1,0 +1,168 @@
+/* The target's cases: steps over trees, and a prompt. */
+#include "cli/bench/step_report.h"
+#include "kernels/arithmetic.h"
+#include "kernels/noise.h"
+#include "verifier_svc/engine.h"
+#include "verifier_svc/target_weights.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_DEPTH = 15
+};
+
+typedef struct target_bench {
+    ts_step_run *run;
+    ts_collective *collective;
+    ts_engine *engine;
+    ts_taps taps;
+    ts_range own_tokens; /* with no sum over ranks, any other token would embed to zero */
+    ts_kv_sequence sequence;
+    int32_t *tokens; /* [the most rows of a step] */
+    int32_t parents[TS_MAX_TREE_NODES];
+    int rows, context; /* of the case in hand */
+    int outputs;       /* of the last step */
+} target_bench;
+
+/* Neighbouring tokens have unrelated weights, and a run of them has no repeats unless it must. */
+static void draw_tokens(target_bench *bench, uint64_t seed, int rows) {
+    uint64_t count = bench->own_tokens.count;
+    uint64_t start = ts_mix64(seed) % count;
+    for (int row = 0; row < rows; row++) {
+        bench->tokens[row] = bench->own_tokens.first + (int32_t)((start + row) % count);
+    }
+}
+
+/* Half the nodes continue the branch of the one before, and the rest start a branch anywhere. */
+static void draw_parents(int32_t *parents, uint64_t seed, int rows) {
+    int depths[TS_MAX_TREE_NODES] = {0};
+    parents[0] = -1;
+    for (int node = 1; node < rows; node++) {
+        seed = ts_mix64(seed);
+        int parent = seed % 2 == 0 ? node - 1 : (int)(seed / 2 % node);
+        parents[node] = depths[parent] < MAX_DEPTH ? parent : parents[parent];
+        depths[node] = depths[parents[node]] + 1;
+    }
+}
+
+static ts_status step(target_bench *bench, ts_step_item item) {
+    item.sequence = &bench->sequence;
+    item.tokens = bench->tokens;
+    bench->outputs = item.outputs;
+    ts_step_result result;
+    TS_TRY(ts_engine_step(bench->engine, &bench->taps, &item, 1, &result));
+    return item.outputs > 0 ? ts_step_check_finite("target", &result.path[result.length - 1].next.logprob, 1) : TS_OK;
+}
+
+static ts_status run_tree(void *context, int repeat, int piece) {
+    target_bench *bench = context;
+    uint64_t seed = ts_noise_key(repeat, piece);
+    draw_tokens(bench, seed, bench->rows);
+    draw_parents(bench->parents, seed, bench->rows);
+    bench->sequence.length = bench->context;
+    return step(bench, (ts_step_item){.parents = bench->parents, .rows = bench->rows, .outputs = bench->rows});
+}
+
+static ts_status run_prompt(void *context, int repeat, int piece) {
+    target_bench *bench = context;
+    const ts_step_settings *settings = bench->run->settings;
+    bench->sequence.length = piece * settings->prefill_chunk;
+    int left = settings->prefill - bench->sequence.length;
+    int rows = ts_min(left, settings->prefill_chunk);
+    draw_tokens(bench, ts_noise_key(repeat, piece), rows);
+    return step(bench, (ts_step_item){.rows = rows, .outputs = rows == left});
+}
+
+static ts_status check_logits(void *context) {
+    const target_bench *bench = context;
+    size_t count = (size_t)bench->outputs * ts_engine_config(bench->engine)->vocabulary;
+    float *logits = malloc(count * sizeof *logits);
+    if (logits == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
+    ts_status status = ts_engine_read_logits(bench->engine, 0, logits);
+    status = status == TS_OK ? ts_step_check_finite("target", logits, count) : status;
+    free(logits);
+    return status;
+}
+
+static ts_status time_cases(target_bench *bench) {
+    ts_step_run *run = bench->run;
+    const ts_step_settings *settings = run->settings;
+    ts_step_measurement measured;
+    for (int c = 0; c < settings->contexts.count; c++) {
+        for (int r = 0; r < settings->rows.count; r++) {
+            bench->context = settings->contexts.values[c];
+            bench->rows = settings->rows.values[r];
+            TS_TRY(ts_step_measure(run, &(ts_step_work){run_tree, check_logits, bench, .pieces = 1}, &measured));
+            TS_TRY(ts_step_report_step(run, bench->rows, bench->context, &measured));
+        }
+    }
+    if (settings->prefill == 0) {
+        return TS_OK;
+    }
+    int pieces = ts_ceil_div(settings->prefill, settings->prefill_chunk);
+    TS_TRY(ts_step_measure(run, &(ts_step_work){run_prompt, check_logits, bench, pieces, .is_long = true}, &measured));
+    return ts_step_report_prefill(run, &measured);
+}
+
+/* The drafter's taps, projected. A target that is cut short gives as many from its last layers. */
+static ts_status choose_taps(const ts_step_run *run, ts_taps *taps) {
+    if (run->models.drafter == NULL) {
+        return TS_OK;
+    }
+    *taps = run->draft.taps;
+    taps->projected = true;
+    if (taps->count > run->layers) {
+        return TS_FAIL(TS_INVALID, "--layers is %d, but the drafter taps %d layers", run->layers, taps->count);
+    }
+    for (int tap = 0; run->layers < run->models.config.layers && tap < taps->count; tap++) {
+        taps->layers[tap] = run->layers - taps->count + tap;
+    }
+    return TS_OK;
+}
+
+static ts_status load(target_bench *bench) {
+    ts_step_run *run = bench->run;
+    const ts_step_settings *settings = run->settings;
+    int ranks = settings->engine.ranks;
+    TS_TRY(choose_taps(run, &bench->taps));
+    if (ranks > 1) {
+        TS_TRY(ts_collective_create_absent(run->device, settings->rank, ranks, &bench->collective));
+    }
+    ts_engine_setup setup = {.target = run->models.target,
+                             .drafter = run->models.drafter,
+                             .limits = ts_engine_limits(run->models.dtype, TS_DEFAULT_MAX_SEQUENCES),
+                             .ranks = {settings->rank, ranks, bench->collective},
+                             .layers = run->layers};
+    ts_memory_plan plan;
+    TS_TRY(ts_engine_plan(&run->models.device, &setup, &plan));
+    int tokens = ts_max(settings->contexts.largest + settings->rows.largest, settings->prefill);
+    if (ts_step_fit(run, &plan, tokens, &setup.limits) != TS_OK) {
+        return TS_FAIL(TS_EXHAUSTED, "%s; try more --ranks, fewer --layers or a shorter --context", ts_error_message());
+    }
+    TS_TRY(ts_engine_create(run->device, &setup, &bench->engine));
+    const char *kernels;
+    TS_TRY(ts_engine_warm_up(bench->engine, &kernels));
+    ts_engine_fill_cache(bench->engine, 1);
+    TS_TRY(ts_page_pool_reserve(ts_engine_pages(bench->engine), &bench->sequence, tokens));
+    bench->own_tokens = ts_target_tokens(&run->models.config, settings->rank, ranks);
+    bench->tokens = malloc(setup.limits.max_rows * sizeof *bench->tokens);
+    if (bench->tokens == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
+    return ts_step_report_target(run, plan.weight_bytes, kernels, bench->taps.count);
+}
+
+ts_status ts_step_time_target(ts_step_run *run) {
+    target_bench bench = {.run = run};
+    ts_status status = load(&bench);
+    status = status == TS_OK ? time_cases(&bench) : status;
+    if (bench.engine != NULL) {
+        ts_page_pool_release(ts_engine_pages(bench.engine), &bench.sequence);
+    }
+    free(bench.tokens);
+    ts_engine_destroy(bench.engine);
+    ts_collective_destroy(bench.collective);
+    return status;
+}

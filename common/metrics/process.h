@@ -1,0 +1,11 @@
+/* The metrics of the process itself, under the names that Prometheus's own clients use. */
+#ifndef TS_COMMON_METRICS_PROCESS_H
+#define TS_COMMON_METRICS_PROCESS_H
+
+/* Call once, as the process starts. */
+void ts_process_metrics_declare(void);
+
+/* Reads their present values. For the thread that renders. */
+void ts_process_metrics_update(void);
+
+#endif

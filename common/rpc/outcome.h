@@ -1,0 +1,10 @@
+/* What a client tells its user when a call has failed. gRPC's own words for a failed handshake name no cause. */
+#ifndef TS_COMMON_RPC_OUTCOME_H
+#define TS_COMMON_RPC_OUTCOME_H
+
+#include "common/rpc/access.h"
+
+/* Turns gRPC's code, which is not OK, and its message into a status and the thread's error message. */
+ts_status ts_outcome_explain(int code, const char *message, const ts_access *access);
+
+#endif

@@ -1,0 +1,136 @@
+// Hopper's warpgroup products, which exist only in code built for sm_90a. Four warps multiply 64 rows, each warp
+// holding 16 of them in the fragments that tensor_cores.cuh describes.
+#pragma once
+
+#include <cstdint>
+
+namespace ts_cuda {
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool HAS_WGMMA = true;
+#else
+constexpr bool HAS_WGMMA = false;
+#endif
+
+// An operand in shared memory, in panels of rows of 128 bytes whose octets are XORed with the row's number.
+// `panel_bytes` matters only if it is read transposed.
+__device__ inline uint64_t describe_operand(uint32_t address, uint32_t panel_bytes = 16) {
+    constexpr uint64_t EIGHT_ROWS = 1024, SWIZZLE_128 = 1;
+    return address >> 4 | (panel_bytes >> 4) << 16 | (EIGHT_ROWS >> 4) << 32 | SWIZZLE_128 << 62;
+}
+
+// Keeps the compiler from moving any use of these registers across this point.
+template <int OCTETS> __device__ void pin(float4 (&sums)[OCTETS]) {
+#pragma unroll
+    for (float4 &sum : sums) {
+        asm volatile("" : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)::"memory");
+    }
+}
+
+template <int COUNT> __device__ void pin(uint4 (&fragments)[COUNT]) {
+#pragma unroll
+    for (uint4 &a : fragments) {
+        asm volatile("" : "+r"(a.x), "+r"(a.y), "+r"(a.z), "+r"(a.w)::"memory");
+    }
+}
+
+// Before the first product, and whenever registers that products use have been changed.
+__device__ inline void begin_products() {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+__device__ inline void end_group_of_products() {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+// Waits until at most UNFINISHED groups are left.
+template <int UNFINISHED = 0> __device__ void await_products() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(UNFINISHED) : "memory");
+}
+
+#define TS_OCTET(i) "+f"(sums[i].x), "+f"(sums[i].y), "+f"(sums[i].z), "+f"(sums[i].w)
+#define TS_EIGHT_OCTETS(i)                                                                                             \
+    TS_OCTET(i), TS_OCTET((i) + 1), TS_OCTET((i) + 2), TS_OCTET((i) + 3), TS_OCTET((i) + 4), TS_OCTET((i) + 5),        \
+        TS_OCTET((i) + 6), TS_OCTET((i) + 7)
+#define TS_TEN(n) "%" #n "0, %" #n "1, %" #n "2, %" #n "3, %" #n "4, %" #n "5, %" #n "6, %" #n "7, %" #n "8, %" #n "9, "
+#define TS_FIRST_SIXTY TS_TEN() TS_TEN(1) TS_TEN(2) TS_TEN(3) TS_TEN(4) TS_TEN(5)
+
+// sums += A B^T, where A is 64 x 16 in registers and B has a row for each column.
+template <int OCTETS> __device__ void start_product(float4 (&sums)[OCTETS], uint4 a, uint64_t b) {
+#define TS_PRODUCT(n, registers, ...)                                                                                  \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 " registers ", 1, 1, 0;"                    \
+                 : __VA_ARGS__                                                                                         \
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(1))
+    if constexpr (OCTETS == 4) {
+        TS_PRODUCT(32, "{" TS_TEN() "%10, %11, %12, %13, %14, %15}, {%16, %17, %18, %19}, %20, %21", TS_OCTET(0),
+                   TS_OCTET(1), TS_OCTET(2), TS_OCTET(3));
+    } else if constexpr (OCTETS == 8) {
+        TS_PRODUCT(64, "{" TS_TEN() TS_TEN(1) TS_TEN(2) "%30, %31}, {%32, %33, %34, %35}, %36, %37",
+                   TS_EIGHT_OCTETS(0));
+    } else {
+        static_assert(OCTETS == 16);
+        TS_PRODUCT(128, "{" TS_FIRST_SIXTY "%60, %61, %62, %63}, {%64, %65, %66, %67}, %68, %69", TS_EIGHT_OCTETS(0),
+                   TS_EIGHT_OCTETS(8));
+    }
+#undef TS_PRODUCT
+}
+
+// sums = A B^T.
+__device__ inline void start_first_product(float4 (&sums)[8], uint4 a, uint64_t b) {
+#define TS_RESULT(i) "=f"(sums[i].x), "=f"(sums[i].y), "=f"(sums[i].z), "=f"(sums[i].w)
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" TS_TEN() TS_TEN(1)
+                     TS_TEN(2) "%30, %31}, "
+                               "{%32, %33, %34, %35}, %36, 0, 1, 1, 0;"
+                 : TS_RESULT(0), TS_RESULT(1), TS_RESULT(2), TS_RESULT(3), TS_RESULT(4), TS_RESULT(5), TS_RESULT(6),
+                   TS_RESULT(7)
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+#undef TS_RESULT
+}
+
+// sums += A B^T, with A in shared memory.
+__device__ inline void start_product(float4 (&sums)[8], uint64_t a, uint64_t b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" TS_TEN() TS_TEN(1)
+                     TS_TEN(2) "%30, %31}, "
+                               "%32, %33, 1, 1, 1, 0, 0;"
+                 : TS_EIGHT_OCTETS(0)
+                 : "l"(a), "l"(b));
+}
+
+// sums += A B, where A is 64 x 16 and B has 16 rows: eight columns for each octet of the sums.
+__device__ inline void start_wide_product(float4 (&sums)[16], uint64_t a, uint64_t b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" TS_FIRST_SIXTY "%60, %61, %62, %63}, "
+                 "%64, %65, 1, 1, 1, 0, 1;"
+                 : TS_EIGHT_OCTETS(0), TS_EIGHT_OCTETS(8)
+                 : "l"(a), "l"(b));
+}
+
+// The same for 24 octets, from `first` on.
+__device__ inline void start_wide_product(float4 (&sums)[48], int first, uint64_t a, uint64_t b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n192k16.f32.bf16.bf16 {" TS_FIRST_SIXTY TS_TEN(6) TS_TEN(7)
+                     TS_TEN(8) "%90, %91, %92, %93, %94, %95}, %96, %97, 1, 1, 1, 0, 1;"
+                 : TS_EIGHT_OCTETS(first), TS_EIGHT_OCTETS(first + 8), TS_EIGHT_OCTETS(first + 16)
+                 : "l"(a), "l"(b));
+}
+
+#undef TS_FIRST_SIXTY
+#undef TS_OCTET
+#undef TS_EIGHT_OCTETS
+#undef TS_TEN
+
+// The reverse of load_matrices.
+__device__ inline void store_matrices(uint32_t row, uint4 values) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(values.x),
+                 "r"(values.y), "r"(values.z), "r"(values.w)
+                 : "memory");
+}
+
+// Changes each thread's registers, for a whole warpgroup.
+template <int REGISTERS> __device__ void take_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+template <int REGISTERS> __device__ void give_up_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+} // namespace ts_cuda

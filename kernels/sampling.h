@@ -1,0 +1,84 @@
+/* The operations that put a request's sampling rules into effect. They bind like those of ops.h.
+ *
+ * They work on whole rows of logits. Ranks that hold slices of the vocabulary first deal the rows out among
+ * themselves, so that each row has one owner. */
+#ifndef TS_KERNELS_SAMPLING_H
+#define TS_KERNELS_SAMPLING_H
+
+#include "kernels/collective.h"
+#include "kernels/ops.h"
+#include "kernels/rules.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Some rows of logits, and where each stands in its batch. */
+typedef struct ts_ruled_rows {
+    ts_batch batch;             /* after ts_op_layout */
+    const ts_span_rules *rules; /* [batch.span_count] */
+    const int32_t *output_rows; /* [count]: the row of the batch that each belongs to */
+    int count, vocabulary;
+} ts_ruled_rows;
+
+/* Makes whole rows out of every rank's slices of them. */
+typedef struct ts_join_slices_params {
+    float *out;          /* [rows, vocabulary] */
+    const float *slices; /* rank r's are [rows, starts[r + 1] - starts[r]], from element r * rank_step on */
+    size_t rank_step;
+    int rows, ranks;
+    int starts[TS_MAX_RANKS + 1]; /* each rank's first token, and then the vocabulary's size */
+} ts_join_slices_params;
+void ts_op_join_slices(ts_device *device, const ts_join_slices_params *params);
+
+/* Which tokens of a row may be drawn. */
+typedef struct ts_cutoff {
+    uint64_t floor; /* the lowest ts_order_key among them (rule_formulas.h), or less */
+    float highest;  /* of the row's adjusted logits */
+} ts_cutoff;
+
+/* Applies bias and penalties, and finds where min_p, top_k and top_p cut the result. Of equal logits the lower id ranks
+ * higher. Nothing is written for a row whose rules do not change its choice. */
+typedef struct ts_apply_rules_params {
+    float *adjusted;     /* [rows.count, vocabulary]; may be `logits` */
+    ts_cutoff *cutoffs;  /* [rows.count] */
+    const float *logits; /* [rows.count, vocabulary] */
+    ts_ruled_rows rows;
+    const ts_logit_bias *biases;
+    /* [slots], as ts_op_accept keeps it: the committed tokens. If it is NULL there are no penalties. */
+    const int32_t *history;
+    bool any_top_k, any_top_p; /* whether a row may have one; false saves a GPU the launches */
+} ts_apply_rules_params;
+void ts_op_apply_rules(ts_device *device, const ts_apply_rules_params *params);
+
+/* Chooses as ts_op_choose does, but from the adjusted logits that reach the cutoff. A row whose rules do not change its
+ * choice gets exactly what ts_op_count_votes would give it. Log-probabilities are those of the raw logits. */
+typedef struct ts_draw_params {
+    ts_choice *choices;  /* [rows.count] */
+    const float *logits; /* as in ts_op_apply_rules, with its results */
+    const float *adjusted;
+    const ts_cutoff *cutoffs;
+    ts_ruled_rows rows;
+    const ts_vote *votes; /* ts_op_choose's, on the raw logits: rank r's for row i is at r * vote_step + i */
+    int ranks, vote_step;
+    /* If top_count is not 0, that many of each row of `alternatives` get `top_tokens` and their log-probabilities. */
+    ts_choice *alternatives;   /* [rows.count, TS_MAX_TOP_LOGPROBS] */
+    const int32_t *top_tokens; /* [rows.count, top_count], from ts_op_top_k */
+    int top_count;
+} ts_draw_params;
+void ts_op_draw(ts_device *device, const ts_draw_params *params);
+
+/* For a drafter, whose rows predict the token at their own position. Turns its logits into scores whose softmax is each
+ * token's chance of being the target's choice, given the noise that the target will use. Greedy rows stay as they are.
+ */
+typedef struct ts_blend_noise_params {
+    float *logits;            /* [rows.count, vocabulary] */
+    const ts_cutoff *cutoffs; /* [rows.count], from ts_op_apply_rules in place; or NULL, and rows.rules is not read */
+    ts_ruled_rows rows;
+} ts_blend_noise_params;
+void ts_op_blend_noise(ts_device *device, const ts_blend_noise_params *params);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
