@@ -1,0 +1,9 @@
+add_library(ts_sound_trees STATIC sound_trees.c)
+target_link_libraries(ts_sound_trees PUBLIC ts_tree_check)
+add_library(ts_property STATIC property.c)
+target_link_libraries(ts_property PUBLIC ts_unit_fixtures)
+
+treespec_c_test(tree_properties ts_property ts_sound_trees)
+treespec_c_test(tree_check_properties ts_property ts_sound_trees)
+treespec_c_test(stop_properties ts_property ts_text)
+treespec_c_test(page_properties ts_property ts_model)
