@@ -1,0 +1,117 @@
+"""Writes sound inputs for each fuzz target to start from: python -m tests.fuzz.seeds STUBS_DIR OUT_DIR"""
+
+import base64
+import itertools
+import json
+import shutil
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from refs import kdtr
+
+
+def packed(values, dtype="<i4"):
+    return np.array(list(values), dtype).tobytes()
+
+
+def tree_messages():
+    from treespec.v1.verifier_pb2 import VerifyRequest
+
+    def trees(*all_parents):
+        return {
+            "sequence_ids": packed(range(1, len(all_parents) + 1), "<u8"),
+            "rounds": packed(range(len(all_parents))),
+            "offsets": packed(itertools.accumulate(map(len, all_parents), initial=0)),
+            "tokens": packed(node for parents in all_parents for node in range(len(parents))),
+            "parents": packed(itertools.chain(*all_parents)),
+        }
+
+    root, chain, fan, bush = [-1], [-1, 0, 1, 2], [-1, 0, 0, 0, 0], [-1, 0, 0, 1, 1, 2, 3, 3]
+    largest = [(node - 1) // 3 for node in range(1024)]
+    for batch in ([root], [chain], [fan], [bush], [chain, root, bush, fan], [root] * 20, [largest]):
+        yield VerifyRequest(trees=trees(*batch)).SerializeToString()
+    model = {"vocab_size": 2000, "hidden_size": 64, "num_layers": 4, "fingerprint": "0f"}
+    sampling = {"temperature": 0.6, "seed": 7, "top_k": 5, "top_p": 0.9, "min_p": 0.1, "top_logprobs": 3}
+    sampling |= {"repetition_penalty": 1.1, "presence_penalty": 0.5, "frequency_penalty": -0.5}
+    sampling["logit_bias"] = [{"token_id": 3, "bias": -100}, {"token_id": 4, "bias": 2.5}]
+    for request in (
+        {"hello": {"protocol_version": 1, "model": model, "tap_layers": [0, 3], "projection_fingerprint": "é"}},
+        {"prefill": {"sequence_id": 1, "tokens": packed([5, 6, 7]), "sampling": sampling, "features_from": 2}},
+        {"prefill": {"sequence_id": 2, "tokens": packed([1999]), "reserve_tokens": 64, "want_logits": True}},
+        {"release": {"sequence_ids": [1, 2**64 - 1]}},
+    ):
+        yield VerifyRequest(**request).SerializeToString()
+
+
+def safetensors_files():
+    def file(tensors, metadata=None, **spelling):
+        header, size = {"__metadata__": metadata} if metadata else {}, 0
+        for name, dtype, element_bytes, shape in tensors:
+            end = size + element_bytes * int(np.prod(shape))
+            header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [size, end]}
+            size = end
+        text = json.dumps(header, **spelling).encode()
+        text += b" " * (-len(text) % 8)
+        return struct.pack("<Q", len(text)) + text + bytes(size)
+
+    sizes = {"F32": 4, "BF16": 2, "F16": 2, "I32": 4, "I64": 8, "U8": 1, "F8_E4M3": 1}
+    for spelling in ({"separators": (",", ":")}, {"sort_keys": True}):
+        yield file([], **spelling)
+        yield file([("a", "F32", 4, [2, 3])], {"format": "pt", "b": ""}, **spelling)
+        yield file([("a", "U8", 1, []), ("b", "I64", 8, [0, 2**40]), ("c", "F16", 2, [1] * 8)], **spelling)
+        yield file([(dtype.lower(), dtype, size, [2]) for dtype, size in sizes.items()], **spelling)
+        yield file([('é"\n', "BF16", 2, [1.0])], **spelling)
+
+
+def kdtr_files():
+    yield kdtr.dumps({})
+    yield kdtr.dumps({"a": np.zeros((), "<f4")})
+    yield kdtr.dumps({"a": np.zeros((0, 2**40), "u1"), "b": np.zeros((1,) * 8, "<i8"), "é": np.arange(3, dtype="<i4")})
+    yield kdtr.dumps({f"t{code}": np.zeros((2, 3), dtype) for code, dtype in enumerate(kdtr.DTYPES)})
+
+
+def tokenizer_inputs():
+    """fuzz_tokenizer.c gives the layout."""
+    texts = [
+        "The quick brown fox isn't THERE'S 12345.678\r\n\n\t  def f(x): return x",
+        "你好，世界。한국어 ひらがな Привет ǅʰe\u0301 \u180e\u00a0\u2003\u3000\u0085\x1c\x00 👩‍👩‍👧 ½",
+        "<|im_user|>the<|im_end|><think>[EOS]</think><|reserved_token_3845|><|im_",
+        "a" * 70 + " " * 70,
+    ]
+    yield from (text.encode() for text in texts)
+
+    def lines(tokens, first, ending="\n"):
+        return "".join(f"{base64.b64encode(token).decode()} {first + i}{ending}" for i, token in enumerate(tokens))
+
+    merged = [b"th", b"the", b" t", b"aa", b"aaaa", b"  ", "你".encode()[:2], "你好".encode()]
+    added = {"264": {"content": "[EOS]", "special": True}, "265": {"content": "<think>", "special": False}}
+    added["519"] = {"content": "<|im_end|>", "special": True}
+    configs = [{}, {"eos_token": "[EOS]", "added_tokens_decoder": added}]
+    configs.append({"eos_token": {"content": "<|im_end|>"}, "added_tokens_decoder": added})
+    short = "*" + lines(merged, 256)
+    whole = "\ufeff" + lines([bytes([byte]) for byte in range(256)] + merged, 0, "\r\n") + "\n"
+    for text, config, ranks in zip(texts, itertools.cycle(configs), (short, short, short, whole)):
+        yield "\n====\n".join((text, json.dumps(config), ranks)).encode()
+
+
+def main(stubs, out):
+    sys.path.insert(0, stubs)
+    targets = {
+        "tree_message": tree_messages,
+        "safetensors": safetensors_files,
+        "kdtr": kdtr_files,
+        "tokenizer": tokenizer_inputs,
+    }
+    for target, inputs in targets.items():
+        folder = Path(out, target)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        for number, data in enumerate(inputs()):
+            (folder / f"{number:02}").write_bytes(data)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
