@@ -1,0 +1,2 @@
+add_library(ts_chat STATIC chat.c)
+target_link_libraries(ts_chat PUBLIC ts_text)
