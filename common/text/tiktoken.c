@@ -155,9 +155,8 @@ static ts_status add_unnamed_tokens(int ranks, const char *path, ts_vocabulary *
 }
 
 static void add_end_token(const char *spelling, ts_tokenizer_definition *definition) {
-    int32_t id = ts_vocabulary_match_added(definition->vocabulary, spelling, strlen(spelling));
-    bool named = id >= 0 && ts_vocabulary_token(definition->vocabulary, id).bytes == strlen(spelling);
-    if (named && (definition->end_token_count == 0 || definition->end_tokens[0] != id)) {
+    int32_t id = ts_vocabulary_find_added(definition->vocabulary, spelling, strlen(spelling));
+    if (id >= 0 && (definition->end_token_count == 0 || definition->end_tokens[0] != id)) {
         definition->end_tokens[definition->end_token_count++] = id;
     }
 }

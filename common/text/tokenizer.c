@@ -20,6 +20,7 @@ enum {
 struct ts_tokenizer {
     ts_tokenizer_definition definition;
     pcre2_code *pattern;
+    ts_buffer added; /* int32_t, ascending */
 };
 
 /* All that one call changes, so that threads can share the tokenizer. */
@@ -39,8 +40,19 @@ static ts_status pattern_failure(int code) {
     return TS_FAIL(TS_INTERNAL, "the tokenizer's pattern failed in PCRE2: %s", (const char *)reason);
 }
 
+static ts_status list_added(const ts_vocabulary *vocabulary, ts_buffer *out) {
+    for (int32_t id = 0; id < ts_vocabulary_size(vocabulary); id++) {
+        ts_token_kind kind = ts_vocabulary_token(vocabulary, id).kind;
+        if (kind == TS_TOKEN_ADDED || kind == TS_TOKEN_SPECIAL) {
+            TS_TRY(ts_buffer_append(out, &id, sizeof id));
+        }
+    }
+    return TS_OK;
+}
+
 static ts_status load(const char *model_path, ts_tokenizer *tokenizer) {
     TS_TRY(ts_tiktoken_read(model_path, &tokenizer->definition));
+    TS_TRY(list_added(tokenizer->definition.vocabulary, &tokenizer->added));
     int code = 0;
     PCRE2_SIZE offset = 0;
     tokenizer->pattern = pcre2_compile((PCRE2_SPTR)tokenizer->definition.pattern, PCRE2_ZERO_TERMINATED,
@@ -74,6 +86,7 @@ void ts_tokenizer_close(ts_tokenizer *tokenizer) {
     }
     pcre2_code_free(tokenizer->pattern);
     ts_vocabulary_destroy(tokenizer->definition.vocabulary);
+    ts_buffer_free(&tokenizer->added);
     free(tokenizer);
 }
 
@@ -90,6 +103,21 @@ const char *ts_tokenizer_piece(const ts_tokenizer *tokenizer, int32_t id, size_t
     ts_token token = ts_vocabulary_token(tokenizer->definition.vocabulary, id);
     *bytes = token.kind == TS_TOKEN_SPECIAL ? 0 : token.bytes;
     return token.text;
+}
+
+const char *ts_tokenizer_spelling(const ts_tokenizer *tokenizer, int32_t id, size_t *bytes) {
+    ts_token token = ts_vocabulary_token(tokenizer->definition.vocabulary, id);
+    *bytes = token.bytes;
+    return token.text;
+}
+
+int ts_tokenizer_added_tokens(const ts_tokenizer *tokenizer, const int32_t **ids) {
+    *ids = tokenizer->added.data;
+    return (int)(tokenizer->added.bytes / sizeof **ids);
+}
+
+int32_t ts_tokenizer_find_added(const ts_tokenizer *tokenizer, const char *spelling, size_t bytes) {
+    return ts_vocabulary_find_added(tokenizer->definition.vocabulary, spelling, bytes);
 }
 
 static ts_status encode_ordinary(encoder *state, const char *text, size_t bytes) {

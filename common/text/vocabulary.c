@@ -122,6 +122,10 @@ int32_t ts_vocabulary_find(const ts_vocabulary *vocabulary, const char *text, si
     return *find_slot(vocabulary, extend_hash(HASH_START, text, bytes), text, bytes, true) - 1;
 }
 
+int32_t ts_vocabulary_find_added(const ts_vocabulary *vocabulary, const char *text, size_t bytes) {
+    return *find_slot(vocabulary, extend_hash(HASH_START, text, bytes), text, bytes, false) - 1;
+}
+
 int32_t ts_vocabulary_match_added(const ts_vocabulary *vocabulary, const char *text, size_t bytes) {
     int32_t match = -1;
     uint64_t hash = HASH_START;

@@ -37,6 +37,9 @@ ts_token ts_vocabulary_token(const ts_vocabulary *vocabulary, int32_t id);
 /* The ordinary token with exactly these bytes, or -1. */
 int32_t ts_vocabulary_find(const ts_vocabulary *vocabulary, const char *text, size_t bytes);
 
+/* The added or special token with exactly this spelling, or -1. */
+int32_t ts_vocabulary_find_added(const ts_vocabulary *vocabulary, const char *text, size_t bytes);
+
 /* The longest added or special token whose spelling starts the text, or -1. */
 int32_t ts_vocabulary_match_added(const ts_vocabulary *vocabulary, const char *text, size_t bytes);
 
