@@ -46,10 +46,14 @@ static ts_status check_fit(const ts_link *link, const ts_request *request) {
     return rule == NULL ? TS_OK : TS_FAIL(TS_UNSUPPORTED, "the verifier does not support %s", rule);
 }
 
+static bool is_full(const ts_replica *replica) {
+    int sequences = replica->state.sequences;
+    return (uint32_t)sequences >= replica->link.welcome.max_sequences || sequences >= TS_MAX_BATCH_TREES;
+}
+
 static bool has_room(const ts_replica *replica, double now) {
     const ts_replica_state *state = &replica->state;
-    return (uint32_t)state->sequences < replica->link.welcome.max_sequences && state->sequences < TS_MAX_BATCH_TREES &&
-           now >= state->retry_time && !(state->tight && state->prompts > 0);
+    return !is_full(replica) && now >= state->retry_time && !(state->tight && state->prompts > 0);
 }
 
 /* What the verifiers offer one request. */
@@ -147,6 +151,16 @@ static void strand(ts_scheduler *scheduler, ts_request *request, const offer *fo
     }
 }
 
+/* The place is taken in the next turn, after the verifier has been told to free it. */
+static void free_a_place(ts_scheduler *scheduler) {
+    for (ts_replica *replica = scheduler->replicas.first; replica != NULL; replica = replica->next) {
+        if (ts_replica_is_usable(&scheduler->replicas, replica) && is_full(replica) &&
+            ts_preempt_paused(scheduler, replica)) {
+            return;
+        }
+    }
+}
+
 void ts_admit(ts_scheduler *scheduler) {
     double now = ts_clock_seconds();
     /* A request that waits for room is not passed, or small ones could keep it waiting for ever. */
@@ -163,14 +177,17 @@ void ts_admit(ts_scheduler *scheduler) {
             continue;
         }
         request->stranded_since = 0;
-        may_place = may_place && found.with_room > 0;
+        if (may_place && found.with_room == 0) {
+            free_a_place(scheduler);
+            may_place = false;
+        }
         if (found.best == NULL) {
             continue;
         }
         may_place = ts_drafting_start(&scheduler->drafting, request, &found.best->link.welcome);
         if (may_place) {
             place(scheduler, request, &found, now);
-        } else {
+        } else if (!ts_preempt_paused(scheduler, NULL)) {
             scheduler->draft_retry_time = now + DRAFT_RETRY_SECONDS;
         }
     }
@@ -198,7 +215,7 @@ void ts_unplace(ts_scheduler *scheduler, ts_request *request, bool release) {
 }
 
 /* One whose client is not reading loses least by waiting; otherwise the latest to arrive goes. */
-int ts_preempt(ts_scheduler *scheduler, const ts_replica *replica) {
+static ts_request *choose_victim(const ts_scheduler *scheduler, const ts_replica *replica) {
     ts_request *victim = NULL;
     for (ts_request *request = scheduler->requests; request != NULL; request = request->next) {
         bool holds = replica != NULL ? request->placement.replica == replica : request->draft.active;
@@ -207,14 +224,25 @@ int ts_preempt(ts_scheduler *scheduler, const ts_replica *replica) {
             victim = request;
         }
     }
-    if (victim == NULL) {
-        return 0;
-    }
+    return victim;
+}
+
+static int preempt(ts_scheduler *scheduler, ts_request *victim) {
     int held = ts_round_up(victim->placement.length, TS_PAGE_TOKENS);
     victim->preemptions++;
     ts_metric_add(ts_metrics()->preemptions, 1);
     ts_unplace(scheduler, victim, true);
     return held;
+}
+
+int ts_preempt(ts_scheduler *scheduler, const ts_replica *replica) {
+    ts_request *victim = choose_victim(scheduler, replica);
+    return victim != NULL ? preempt(scheduler, victim) : 0;
+}
+
+bool ts_preempt_paused(ts_scheduler *scheduler, const ts_replica *replica) {
+    ts_request *victim = choose_victim(scheduler, replica);
+    return victim != NULL && ts_request_is_backed_up(victim) && preempt(scheduler, victim) > 0;
 }
 
 static void count_failover(ts_request *request, const char *loss) {

@@ -20,13 +20,14 @@ static ts_request *find_prompt(const ts_scheduler *scheduler, const ts_replica *
 }
 
 static void take_refusal(ts_scheduler *scheduler, ts_request *request, const ts_sequence_error *error) {
-    ts_replica_state *state = &request->placement.replica->state;
+    ts_replica *replica = request->placement.replica;
     ts_unplace(scheduler, request, false);
     if (error->status == TS_EXHAUSTED) {
-        state->tight = true;
-        state->retry_time = ts_clock_seconds() + ADMISSION_RETRY_SECONDS;
+        replica->state.tight = true;
+        replica->state.retry_time = ts_clock_seconds() + ADMISSION_RETRY_SECONDS;
+        ts_preempt_paused(scheduler, replica);
     } else if (error->status == TS_UNAVAILABLE) {
-        state->draining = true;
+        ts_replicas_note_draining(&scheduler->replicas, replica);
     } else {
         ts_request_fail(request, TS_FAIL(error->status, "%s", error->message));
     }

@@ -106,6 +106,12 @@ void ts_replicas_drop(ts_replicas *replicas, ts_replica *replica, ts_status fail
     ts_link_close(link);
 }
 
+void ts_replicas_note_draining(ts_replicas *replicas, ts_replica *replica) {
+    replica->state.draining = true;
+    snprintf(replicas->last_failure, sizeof replicas->last_failure, "the verifier at %s is shutting down",
+             replica->link.address);
+}
+
 void ts_replica_forget(ts_replica *replica) {
     for (int i = 0; i < TS_BATCHES_IN_FLIGHT; i++) {
         ts_round_batch_clear(&replica->batches[i]);

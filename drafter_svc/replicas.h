@@ -57,6 +57,9 @@ void ts_replicas_update(ts_replicas *replicas, bool urgent);
 /* Closes the link after a failure whose cause is the thread's error message, which goes into `last_failure`. */
 void ts_replicas_drop(ts_replicas *replicas, ts_replica *replica, ts_status failure);
 
+/* It finishes the requests that it has, and takes no more. */
+void ts_replicas_note_draining(ts_replicas *replicas, ts_replica *replica);
+
 /* Call once the requests of a dropped one have been taken off it. */
 void ts_replica_forget(ts_replica *replica);
 

@@ -48,6 +48,9 @@ void ts_unplace(ts_scheduler *scheduler, ts_request *request, bool release);
  * is NULL, on the drafter. Returns the tokens that it held, or 0 if there is none. */
 int ts_preempt(ts_scheduler *scheduler, const ts_replica *replica);
 
+/* The same for the sake of a queued request, to which only one whose client is not reading gives way. */
+bool ts_preempt_paused(ts_scheduler *scheduler, const ts_replica *replica);
+
 /* Closes the link after a failure, whose cause is the thread's error message, and queues its requests again. */
 void ts_fail_over(ts_scheduler *scheduler, ts_replica *replica, ts_status failure);
 

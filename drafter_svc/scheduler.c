@@ -141,7 +141,9 @@ static ts_status take_answer(ts_scheduler *scheduler, ts_replica *replica) {
     }
     if (received) {
         note_load(replica, answer.released.open_sequences);
-        replica->state.draining = replica->state.draining || answer.released.draining;
+        if (answer.released.draining) {
+            ts_replicas_note_draining(&scheduler->replicas, replica);
+        }
     }
     return TS_OK;
 }

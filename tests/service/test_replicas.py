@@ -50,6 +50,19 @@ def test_requests_go_where_load_is_least_or_their_prefix_is(services):
             assert drafter.client.generate(prompt, max_tokens=2).messages[-1].finish.cached_tokens == cached
 
 
+@pytest.mark.parametrize("short", ["places", "verifier's cache", "drafter's cache"])
+def test_a_client_that_does_not_read_gives_way_to_a_queued_request(services, short):
+    limit = {"places": {"max_sequences": 1}, "verifier's cache": {"cache_tokens": 1024}}.get(short, {})
+    drafter = services.drafter(services.verifier(**limit), cache_tokens=1024)
+    prompt, fields = [5] * 200, LONG | {"budget": 1}
+    expected = drafter.client.generate(prompt, **fields)
+    call = DrafterClient(drafter.address, SMALL_WINDOW).begin(prompt, **fields)
+    first = next(call)
+    assert drafter.client.generate([6] * 900, max_tokens=2, budget=1).tokens
+    result = Result.join([first, *call])
+    assert (result, result.messages[-1].finish.preemptions) == (expected, 1)
+
+
 def test_a_drafter_avoids_the_verifier_that_another_has_loaded(services):
     busy, idle = services.verifier(), services.verifier()
     first = services.drafter(busy)
@@ -171,6 +184,16 @@ def test_a_draining_verifier_finishes_what_it_has_and_new_requests_go_elsewhere(
     assert results == results[:1] * 4
     assert metric(drafter, "num_failovers_total") == 0
     assert leaving.process.wait(60) == 0
+
+
+def test_a_request_that_finds_only_a_draining_verifier_is_told_so(services):
+    verifier = services.verifier(drain_seconds=100)
+    drafter = services.drafter(verifier, failover_wait=0)
+    held = Held(drafter)
+    verifier.process.send_signal(signal.SIGTERM)
+    wait_until(lambda: health(verifier.address) == "NOT_SERVING")
+    assert_fails(lambda: drafter.client.generate(PROMPT), StatusCode.UNAVAILABLE, verifier.address, "shutting down")
+    held.call.cancel()
 
 
 @pytest.mark.parametrize("role", ["drafter", "verifier"])
