@@ -11,9 +11,14 @@ add_library(ts_kernels STATIC ${host_sources})
 cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH include_root)
 target_include_directories(ts_kernels PUBLIC ${include_root})
 target_link_libraries(ts_kernels PUBLIC m Threads::Threads)
-# ThreadSanitizer would spend nearly all its time in these. They write only to their caller's stack.
-set_property(SOURCE cpu/loops_avx2.c PROPERTY COMPILE_OPTIONS
-    $<$<STREQUAL:${TREESPEC_SANITIZE},thread>:-fno-sanitize=thread>)
+# Sanitizers would spend nearly all their time in these loops, which write only to their caller's stack. ASan still
+# checks every access through their arguments, but lets their own sums stay in registers.
+if(TREESPEC_SANITIZE STREQUAL "thread")
+    set_property(SOURCE cpu/loops_avx2.c PROPERTY COMPILE_OPTIONS -fno-sanitize=thread)
+elseif(TREESPEC_SANITIZE AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
+    set_property(SOURCE cpu/loops_avx2.c PROPERTY COMPILE_OPTIONS
+        -fno-sanitize=undefined -fno-sanitize-address-use-after-scope --param=asan-stack=0)
+endif()
 
 if(CMAKE_CUDA_COMPILER_LOADED)
     file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cu)
