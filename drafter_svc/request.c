@@ -14,17 +14,23 @@ enum {
 };
 
 ts_request *ts_request_create(ts_stream *client) {
+    return ts_request_create_for(&TS_GRPC_CLIENT, client);
+}
+
+ts_request *ts_request_create_for(const ts_client_kind *kind, void *client) {
     ts_request *request = malloc(sizeof *request);
     if (request == NULL) {
-        ts_stream_finish(client, TS_FAIL(TS_EXHAUSTED, "out of memory for a request"));
+        kind->finish(client, TS_FAIL(TS_EXHAUSTED, "out of memory for a request"));
         return NULL;
     }
-    *request = (ts_request){.client = client, .arrival_time = ts_clock_seconds()};
+    *request = (ts_request){.client = client, .client_kind = kind, .arrival_time = ts_clock_seconds()};
     return request;
 }
 
 void ts_request_destroy(ts_request *request) {
-    ts_stream_abort(request->client, TS_UNAVAILABLE);
+    if (request->client != NULL) {
+        request->client_kind->abort(request->client, TS_UNAVAILABLE);
+    }
     ts_commit_destroy(request->commit);
     ts_buffer_free(&request->accept_lengths);
     ts_buffer_free(&request->top_tokens);
@@ -89,21 +95,29 @@ static ts_status read_sampling(ts_request *request, const ts_generate_request *a
     return TS_OK;
 }
 
-static ts_status read_message(ts_request *request, ts_packet *packet, const ts_models *models, int default_budget) {
-    ts_generate_request asked;
-    TS_TRY(ts_generate_request_read(packet, &asked));
-    TS_TRY(read_sampling(request, &asked, models));
-    if (asked.has_budget && asked.budget > TS_MAX_BUDGET) {
-        return TS_FAIL(TS_INVALID, "budget is %u; the limit is %d", asked.budget, TS_MAX_BUDGET);
+static ts_status read_asked(ts_request *request, const ts_generate_request *asked, const ts_models *models,
+                            int default_budget) {
+    TS_TRY(read_sampling(request, asked, models));
+    if (asked->has_budget && asked->budget > TS_MAX_BUDGET) {
+        return TS_FAIL(TS_INVALID, "budget is %u; the limit is %d", asked->budget, TS_MAX_BUDGET);
     }
-    TS_TRY(read_prompt(request, &asked, models));
+    TS_TRY(read_prompt(request, asked, models));
     if (models->dflash != NULL) {
-        request->budget = asked.has_budget ? (int)asked.budget : default_budget;
+        request->budget = asked->has_budget ? (int)asked->budget : default_budget;
     }
     int64_t max_length =
-        (int64_t)request->prompt_length + (asked.max_tokens > 0 ? asked.max_tokens : DEFAULT_MAX_TOKENS);
+        (int64_t)request->prompt_length + (asked->max_tokens > 0 ? asked->max_tokens : DEFAULT_MAX_TOKENS);
     request->max_length = max_length < models->target.max_context ? (int)max_length : models->target.max_context;
-    return start_commit(request, &asked, models);
+    return start_commit(request, asked, models);
+}
+
+void ts_request_ask(ts_request *request, const ts_generate_request *asked, const ts_models *models,
+                    int default_budget) {
+    ts_status status = read_asked(request, asked, models, default_budget);
+    request->phase = TS_REQUEST_QUEUED;
+    if (status != TS_OK) {
+        ts_request_fail(request, status);
+    }
 }
 
 void ts_request_read(ts_request *request, const ts_models *models, int default_budget) {
@@ -114,12 +128,14 @@ void ts_request_read(ts_request *request, const ts_models *models, int default_b
         }
         return;
     }
-    ts_status status = read_message(request, packet, models, default_budget);
-    ts_packet_destroy(packet);
-    request->phase = TS_REQUEST_QUEUED;
-    if (status != TS_OK) {
+    ts_generate_request asked;
+    ts_status status = ts_generate_request_read(packet, &asked);
+    if (status == TS_OK) {
+        ts_request_ask(request, &asked, models, default_budget);
+    } else {
         ts_request_fail(request, status);
     }
+    ts_packet_destroy(packet);
 }
 
 static ts_status keep_alternatives(ts_request *request, const ts_path *path, int tokens) {
@@ -206,14 +222,14 @@ static void send_news(ts_request *request) {
                                      .top_token_ids = request->top_tokens.data,
                                      .top_logprobs = request->top_logprobs.data,
                                      .top_count = request->rules.top_logprobs};
-    ts_generate_response_send(request->client, &response);
+    request->client_kind->send(request->client, &response);
     request->written_tokens += (int)chunk.token_count;
     request->top_tokens.bytes = request->top_logprobs.bytes = 0;
 }
 
 static void end_call(ts_request *request, ts_status status, ts_metric *outcome) {
     ts_metric_add(outcome, 1);
-    ts_stream_finish(request->client, status);
+    request->client_kind->finish(request->client, status);
     request->client = NULL;
 }
 
@@ -236,7 +252,7 @@ void ts_request_write(ts_request *request) {
     }
     if (!ts_request_wants_tokens(request)) {
         succeed(request);
-    } else if (ts_stream_ended(request->client)) {
+    } else if (request->client_kind->has_gone(request->client)) {
         end_call(request, TS_FAIL(TS_CANCELLED, "the client has gone"), ts_metrics()->cancelled);
     }
 }
@@ -253,7 +269,7 @@ bool ts_request_wants_tokens(const ts_request *request) {
 }
 
 bool ts_request_is_backed_up(const ts_request *request) {
-    return ts_stream_backlog(request->client) >= MAX_BACKLOG_BYTES;
+    return request->client_kind->backlog(request->client) >= MAX_BACKLOG_BYTES;
 }
 
 bool ts_request_has_begun(const ts_request *request) {

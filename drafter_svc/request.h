@@ -1,5 +1,5 @@
-/* One Generate call: what it asks for, how far it has come, and the writing of its result. Its tokens are the truth;
- * what either cache holds for it can be dropped at any time and made again from them. */
+/* One call for generation: what it asks for, how far it has come, and the writing of its result. Its tokens are the
+ * truth; what either cache holds for it can be dropped at any time and made again from them. */
 #ifndef TS_DRAFTER_SVC_REQUEST_H
 #define TS_DRAFTER_SVC_REQUEST_H
 
@@ -7,6 +7,7 @@
 #include "common/base/identity.h"
 #include "common/rpc/stream.h"
 #include "common/text/commit.h"
+#include "drafter_svc/client.h"
 #include "drafter_svc/models.h"
 
 enum {
@@ -15,7 +16,7 @@ enum {
 };
 
 typedef enum ts_request_phase {
-    TS_REQUEST_ARRIVING, /* its message has not come yet */
+    TS_REQUEST_ARRIVING, /* a gRPC call whose message has not come yet */
     TS_REQUEST_QUEUED,
     TS_REQUEST_PREFILLING,
     TS_REQUEST_READY,     /* for its next round */
@@ -66,7 +67,8 @@ typedef struct ts_request {
     struct ts_request *next; /* the scheduler's list */
     ts_request_phase phase;
     /* NULL once the call is over; the request then lives on only while a verifier owes it an answer. */
-    ts_stream *client;
+    void *client;
+    const ts_client_kind *client_kind;
 
     ts_buffer tokens; /* int32_t: the prompt, then all that the target has chosen */
     int prompt_length;
@@ -92,14 +94,18 @@ typedef struct ts_request {
     ts_device_seconds waited_at_first_token, waited_at_last_token;
 } ts_request;
 
-/* Takes over the stream. If that fails, it ends the call and returns NULL. */
+/* Both take over the client. If that fails, they end the call and return NULL. */
 ts_request *ts_request_create(ts_stream *client);
+ts_request *ts_request_create_for(const ts_client_kind *kind, void *client);
 
 /* Its draft cache must have been released. A call that is not over ends as TS_UNAVAILABLE, with the thread's error
  * message. */
 void ts_request_destroy(ts_request *request);
 
-/* Queues an arriving request once its message has come, or fails it if that is unsound or overdue. */
+/* Queues a new request with a copy of what it asks for, or fails it if that is unsound. */
+void ts_request_ask(ts_request *request, const ts_generate_request *asked, const ts_models *models, int default_budget);
+
+/* The same for a gRPC call, once its message has come. It also fails one whose message is overdue. */
 void ts_request_read(ts_request *request, const ts_models *models, int default_budget);
 
 /* Commits the target's next choices: one from the prompt's pass, and then those of a round. They reach the client with

@@ -22,6 +22,7 @@ struct ts_scheduler {
     bool draining;
     bool has_stranded;                    /* a request is waiting for any verifier that could take it */
     int usable;                           /* verifiers, as of this turn */
+    uint32_t last_context;                /* of the verifier last seen ready */
     const double *drafter_device_seconds; /* NULL without a draft model */
     double verifier_device_seconds;
 

@@ -51,26 +51,50 @@ ts_device_seconds ts_scheduler_waited(const ts_scheduler *scheduler) {
 
 /* Clients. */
 
-static void refuse(ts_stream *client, ts_status status) {
+/* Gives the end of the list, unless a new request must be refused. */
+static ts_status find_place(ts_scheduler *scheduler, ts_request ***end) {
+    int waiting = 0;
+    for (*end = &scheduler->requests; **end != NULL; *end = &(**end)->next) {
+        waiting += (**end)->placement.replica == NULL;
+    }
+    if (!scheduler->draining && waiting < scheduler->options.max_queue) {
+        return TS_OK;
+    }
     ts_metric_add(ts_metrics()->refused, 1);
-    ts_stream_finish(client, status);
+    return scheduler->draining
+               ? TS_FAIL(TS_UNAVAILABLE, "the drafter is shutting down")
+               : TS_FAIL(TS_EXHAUSTED, "the queue has reached its limit of %d requests", scheduler->options.max_queue);
 }
 
 void ts_scheduler_add(void *scheduler, ts_stream *client) {
-    ts_scheduler *self = scheduler;
-    int waiting = 0;
-    ts_request **end = &self->requests;
-    for (; *end != NULL; end = &(*end)->next) {
-        waiting += (*end)->placement.replica == NULL;
-    }
-    if (self->draining) {
-        refuse(client, TS_FAIL(TS_UNAVAILABLE, "the drafter is shutting down"));
-    } else if (waiting >= self->options.max_queue) {
-        refuse(client,
-               TS_FAIL(TS_EXHAUSTED, "the queue has reached its limit of %d requests", self->options.max_queue));
-    } else {
+    ts_request **end;
+    ts_status status = find_place(scheduler, &end);
+    if (status == TS_OK) {
         *end = ts_request_create(client);
+    } else {
+        ts_stream_finish(client, status);
     }
+}
+
+ts_status ts_scheduler_submit(ts_scheduler *scheduler, const ts_client_kind *kind, void *client,
+                              const ts_generate_request *asked) {
+    ts_request **end;
+    TS_TRY(find_place(scheduler, &end));
+    *end = ts_request_create_for(kind, client);
+    if (*end != NULL) {
+        ts_request_ask(*end, asked, scheduler->models, scheduler->options.default_budget);
+    }
+    return TS_OK;
+}
+
+uint32_t ts_scheduler_room_after(const ts_scheduler *scheduler, size_t prompt_tokens) {
+    uint32_t context = UINT32_MAX;
+    for (const ts_replica *replica = scheduler->replicas.first; replica != NULL; replica = replica->next) {
+        uint32_t held = replica->link.welcome.max_context;
+        context = held > prompt_tokens && held < context ? held : context;
+    }
+    context = context == UINT32_MAX ? scheduler->last_context : context;
+    return context > prompt_tokens ? context - (uint32_t)prompt_tokens : 1;
 }
 
 static void serve_clients(ts_scheduler *scheduler) {
@@ -155,6 +179,7 @@ static bool serve_verifiers(ts_scheduler *scheduler) {
     for (ts_replica *replica = scheduler->replicas.first; replica != NULL; replica = replica->next) {
         ts_status status = replica->link.stream != NULL ? take_answer(scheduler, replica) : TS_OK;
         if (status == TS_OK && replica->link.ready) {
+            scheduler->last_context = replica->link.welcome.max_context;
             status = ts_start_round(scheduler, replica, &started);
         }
         if (status != TS_OK) {
