@@ -142,11 +142,7 @@ ts_status ts_dflash_config_read(const ts_checkpoint *checkpoint, const ts_target
     out->mlp_width = ts_json_int(top, "intermediate_size", 1, TS_MAX_WIDTH);
     out->layers = ts_json_int(top, "num_hidden_layers", 1, TS_MAX_DRAFTER_LAYERS);
     out->heads = ts_json_int(top, "num_attention_heads", 1, TS_MAX_HEADS);
-    out->kv_heads = ts_json_int_or(top, "num_key_value_heads", 1, out->heads, out->heads);
-    if (out->heads % out->kv_heads != 0) {
-        ts_json_refuse(top, TS_INVALID, "num_attention_heads %d is not a multiple of num_key_value_heads %d",
-                       out->heads, out->kv_heads);
-    }
+    out->kv_heads = ts_config_kv_heads(top, out->heads);
     out->head_width = ts_json_int_or(top, "head_dim", 2, TS_MAX_HEAD_WIDTH, 128); /* Qwen3's default */
     out->block = ts_json_int(holder(config, "block_size"), "block_size", 2, TS_MAX_BLOCK);
     out->mask_token = ts_json_int(holder(config, "mask_token_id"), "mask_token_id", 0, target->vocabulary - 1);

@@ -6,8 +6,8 @@ static const struct {
     const char *name;
     size_t size;
 } DTYPES[] = {
-    [TS_F32] = {"f32", 4}, [TS_BF16] = {"bf16", 2}, [TS_F16] = {"f16", 2},
-    [TS_I32] = {"i32", 4}, [TS_I64] = {"i64", 8},   [TS_U8] = {"u8", 1},
+    [TS_F32] = {"f32", 4}, [TS_BF16] = {"bf16", 2}, [TS_F16] = {"f16", 2},         [TS_I32] = {"i32", 4},
+    [TS_I64] = {"i64", 8}, [TS_U8] = {"u8", 1},     [TS_F8_E4M3] = {"f8_e4m3", 1},
 };
 
 size_t ts_dtype_size(ts_dtype dtype) {

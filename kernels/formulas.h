@@ -56,6 +56,34 @@ TS_INLINE float ts_routing_weight(const ts_route_params *params, float score, fl
     return (params->normalize ? score / (total + 1e-20F) : score) * params->scale;
 }
 
+/* What an expert is picked by, apart from its bias. */
+TS_INLINE float ts_routing_score(const ts_route_params *params, float logit) {
+    return params->softmax ? logit : ts_sigmoid(logit);
+}
+
+TS_INLINE float ts_routing_bias(const ts_route_params *params, int expert) {
+    return params->softmax ? 0.0F : params->bias[expert];
+}
+
+/* The weight of a row's pick `j`, from the scores of all its picks, best first. */
+TS_INLINE float ts_pick_weight(const ts_route_params *params, int row, const float *scores, int j) {
+    const ts_routing *routing = &params->routing;
+    float total = 0.0F;
+    if (!params->softmax) {
+        for (int i = 0; i < routing->top_k; i++) {
+            total += scores[i];
+        }
+        return ts_routing_weight(params, scores[j], total);
+    }
+    /* Probabilities that are normalised over the picks are the softmax of the picks alone. */
+    const float *logits = params->normalize ? scores : params->logits + (size_t)row * routing->expert_count;
+    int count = params->normalize ? routing->top_k : routing->expert_count;
+    for (int i = 0; i < count; i++) {
+        total += expf(logits[i] - scores[0]);
+    }
+    return expf(scores[j] - scores[0]) / total * params->scale;
+}
+
 /* What ts_op_choose maximises for one row of logits. */
 typedef struct ts_chooser {
     float temperature;

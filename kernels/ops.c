@@ -89,7 +89,7 @@ void ts_op_route(ts_device *device, const ts_route_params *params) {
     int group_size = params->groups > 0 ? routing->expert_count / params->groups : 0;
     bool valid = is_valid_routing(routing) && group_size * params->groups == routing->expert_count &&
                  params->kept_groups <= params->groups && params->kept_groups * group_size >= routing->top_k &&
-                 (params->groups == 1 || group_size >= 2);
+                 (params->groups == 1 || (group_size >= 2 && !params->softmax));
     if (admit(device, "route", routing->rows, valid, "equal groups that leave top_k experts, within the limits")) {
         device->backend->route(device, params);
         ts_trace_note_routing(device, routing);

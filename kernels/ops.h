@@ -82,15 +82,17 @@ typedef struct ts_routing {
 } ts_routing;
 size_t ts_routing_plan_bytes(int max_rows, int expert_count, int top_k);
 
-/* Sigmoid routing: picks by score + bias, within the best groups; weights by score alone. */
+/* Sigmoid routing: picks by score + bias, within the best groups; weights by score alone. Softmax routing:
+ * picks by logit, in one group and with no bias; weights by probability. */
 typedef struct ts_route_params {
     ts_routing routing;
     const float *logits;    /* [rows, expert_count] */
-    const float *bias;      /* [expert_count] */
+    const float *bias;      /* [expert_count]; not read with `softmax` */
     const ts_row *row_info; /* [rows], or NULL if no row is padding */
     int groups, kept_groups;
     bool normalize;
     float scale;
+    bool softmax;
 } ts_route_params;
 void ts_op_route(ts_device *device, const ts_route_params *params);
 

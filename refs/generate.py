@@ -25,6 +25,9 @@ def _write_all(folder: Path) -> None:
     models.write_poisoned_target(folder / "poisoned")
     pairs = {name: models.write_pair(folder / name, *specs) for name, specs in models.PAIRS.items()}
     write_cases(folder / "pairs.kdtr", pairs)
+    targets = models.lone_targets()
+    cases = {name: models.write_lone_target(folder / "targets" / name, target) for name, target in targets.items()}
+    write_cases(folder / "targets.kdtr", cases)
 
 
 def generate(folder: Path) -> bool:

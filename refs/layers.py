@@ -71,6 +71,10 @@ class Rope:
         kind = settings.get("rope_type") or settings.get("type") or "default"
         if kind == "default":
             return Rope(frequencies, interleaved)
+        if kind == "llama3":
+            low, high = settings["low_freq_factor"], settings["high_freq_factor"]
+            turns = settings["original_max_position_embeddings"] * frequencies / (2 * math.pi)
+            return Rope(frequencies * np.interp(turns, [low, high], [1 / settings["factor"], 1]), interleaved)
         if kind != "yarn":
             raise ValueError(f"the reference has no RoPE scaling of type {kind}")
 

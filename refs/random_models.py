@@ -10,13 +10,14 @@ uniform: a mistake in any of them changes the text.
 import base64
 import itertools
 import string
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from refs.arrays import INT4_GROUP, Array, store_as
 from refs.checkpoint import Checkpoint, Config, write_json
+from refs.target import has_experts
 
 SPECIAL_TOKENS = 256  # Kimi's tokenizer ends with this many, named or not
 _SPECIAL_NAMES = {0: "[BOS]", 1: "[EOS]", 2: "<|im_end|>", 3: "<|im_user|>", 4: "<|im_assistant|>"}
@@ -27,6 +28,10 @@ _NIBBLE_DEVIATION = 4.6  # of a uniform nibble
 # The short original context puts YaRN's ramp among the pairs that turn within a test's few hundred tokens.
 _YARN = {"type": "yarn", "factor": 8.0, "original_max_position_embeddings": 256, "beta_fast": 32.0, "beta_slow": 1.0}
 _YARN |= {"mscale": 1.0, "mscale_all_dim": 1.0}
+_LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddings": 256}
+_LLAMA3 |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
+
+_GROUPED_CLASSES = {"llama": "LlamaForCausalLM", "qwen3": "Qwen3ForCausalLM", "qwen3_moe": "Qwen3MoeForCausalLM"}
 
 _INT4_WEIGHTS = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "group_size": INT4_GROUP}
 _INT4_CONFIG = {
@@ -69,6 +74,11 @@ class TargetSpec:
     # then get a logit of 0, so greedy text runs on without them. A model with no tokenizer has no end token.
     tokenizer: bool = True
     seed: int = 0
+    # "llama", "qwen3" or "qwen3_moe" replace MLA with these heads. In Llama, `yarn` means Llama 3's scaling.
+    family: str = "deepseek_v3"
+    kv_heads: int = 2
+    head_width: int = 16
+    sparse_step: int = 1
 
 
 @dataclass(frozen=True)
@@ -105,6 +115,11 @@ REAL_HEADS = TargetSpec(
 )
 REAL_HEADS_DRAFTER = DrafterSpec(head_width=128, mlp_width=256)
 
+# Grouped-query heads of the two widths that the tuned GPU kernels take.
+QWEN3 = replace(REAL_HEADS, family="qwen3", head_width=128, tied_head=True, yarn=False, int4=False, nested=False)
+LLAMA = replace(QWEN3, family="llama", hidden=192, heads=9, kv_heads=3, head_width=64, tied_head=False, yarn=True)
+QWEN3_MOE = replace(QWEN3, family="qwen3_moe", heads=8, kv_heads=1, tied_head=False, shared_experts=0)
+
 
 class _Weights:
     """Draws tensors and collects them by name. A matrix multiplies the size of its input's elements by `gain`."""
@@ -140,6 +155,15 @@ class _Weights:
         matrix(f"{module}.up_proj", width, hidden)
         matrix(f"{module}.down_proj", hidden, width, gain)
 
+    def grouped_attention(self, module: str, hidden: int, spec: TargetSpec | DrafterSpec, normed: bool) -> None:
+        self.matrix(f"{module}.q_proj", spec.heads * spec.head_width, hidden, gain=1.0 if normed else 2.0)
+        self.matrix(f"{module}.k_proj", spec.kv_heads * spec.head_width, hidden)
+        self.matrix(f"{module}.v_proj", spec.kv_heads * spec.head_width, hidden)
+        if normed:
+            self.norm(f"{module}.q_norm", spec.head_width, gain=2.0)
+            self.norm(f"{module}.k_norm", spec.head_width)
+        self.matrix(f"{module}.o_proj", hidden, spec.heads * spec.head_width)
+
     def layer_norms(self, layer: str, hidden: int) -> None:
         self.norm(f"{layer}.input_layernorm", hidden)
         self.norm(f"{layer}.post_attention_layernorm", hidden)
@@ -161,11 +185,36 @@ def _shared_config(target: TargetSpec, spec: TargetSpec | DrafterSpec) -> Config
     }
 
 
+def _grouped_config(spec: TargetSpec) -> Config:
+    config = {
+        "architectures": [_GROUPED_CLASSES[spec.family]],
+        "model_type": spec.family,
+        **_shared_config(spec, spec),
+        "num_key_value_heads": spec.kv_heads,
+        "head_dim": spec.head_width,
+        "intermediate_size": spec.dense_width,
+    }
+    if spec.family == "llama" and spec.yarn:
+        config["rope_scaling"] = dict(_LLAMA3)
+    if spec.family == "qwen3_moe":
+        config |= {
+            "num_experts": spec.experts,
+            "num_experts_per_tok": spec.experts_per_token,
+            "moe_intermediate_size": spec.expert_width,
+            "norm_topk_prob": spec.normalize_routing,
+            "decoder_sparse_step": spec.sparse_step,
+            "mlp_only_layers": list(range(spec.dense_layers)),
+        }
+    return config
+
+
 def target_config(spec: TargetSpec) -> Config:
     both_levels = {
         "tie_word_embeddings": spec.tied_head,
         "eos_token_id": spec.vocabulary - SPECIAL_TOKENS + 2 if spec.tokenizer else None,
     }
+    if spec.family in _GROUPED_CLASSES:
+        return _grouped_config(spec) | both_levels
     config = {
         "architectures": ["DeepseekV3ForCausalLM"],
         "model_type": "kimi_k2" if spec.nested else "deepseek_v3",
@@ -217,7 +266,8 @@ def _add_mla(weights: _Weights, name: str, spec: TargetSpec) -> None:
 
 def _add_experts(weights: _Weights, name: str, spec: TargetSpec) -> None:
     weights.matrix(f"{name}.gate", spec.experts, spec.hidden)
-    weights.put(f"{name}.gate.e_score_correction_bias", 0.1 * weights.normal(spec.experts), "f32")
+    if spec.family not in _GROUPED_CLASSES:
+        weights.put(f"{name}.gate.e_score_correction_bias", 0.1 * weights.normal(spec.experts), "f32")
     for expert in range(spec.experts):
         weights.mlp(f"{name}.experts.{expert}", spec.hidden, spec.expert_width, gain=0.5, int4=spec.int4)
     if spec.shared_experts:
@@ -225,23 +275,27 @@ def _add_experts(weights: _Weights, name: str, spec: TargetSpec) -> None:
 
 
 def random_target(spec: TargetSpec) -> Checkpoint:
+    config = target_config(spec)
     weights = _Weights(spec.seed, spec.dtype, "language_model." if spec.nested else "")
     head = weights.normal(spec.vocabulary, spec.hidden) * (3 * spec.hidden**-0.5)
     if spec.tokenizer:
-        head[-SPECIAL_TOKENS:] = 0
+        head[-SPECIAL_TOKENS:] = head[-SPECIAL_TOKENS:] / 32 if spec.tied_head else 0  # no embedding is zero
     weights.put("model.embed_tokens.weight", head if spec.tied_head else weights.normal(spec.vocabulary, spec.hidden))
     for layer in range(spec.layers):
         name = f"model.layers.{layer}"
         weights.layer_norms(name, spec.hidden)
-        _add_mla(weights, f"{name}.self_attn", spec)
-        if layer < spec.dense_layers:
+        if spec.family in _GROUPED_CLASSES:
+            weights.grouped_attention(f"{name}.self_attn", spec.hidden, spec, normed=spec.family != "llama")
+        else:
+            _add_mla(weights, f"{name}.self_attn", spec)
+        if not has_experts(config.get("text_config", config), layer):
             weights.mlp(f"{name}.mlp", spec.hidden, spec.dense_width)
         else:
             _add_experts(weights, f"{name}.mlp", spec)
     weights.norm("model.norm", spec.hidden)
     if not spec.tied_head:
         weights.put("lm_head.weight", head)
-    return Checkpoint(target_config(spec), weights.tensors)
+    return Checkpoint(config, weights.tensors)
 
 
 def drafter_config(target: TargetSpec, spec: DrafterSpec) -> Config:
@@ -271,11 +325,7 @@ def random_drafter(target: TargetSpec, spec: DrafterSpec) -> Checkpoint:
     for layer in range(spec.layers):
         name = f"layers.{layer}"
         weights.layer_norms(name, target.hidden)
-        for projection, heads in ("q_proj", spec.heads), ("k_proj", spec.kv_heads), ("v_proj", spec.kv_heads):
-            weights.matrix(f"{name}.self_attn.{projection}", heads * spec.head_width, target.hidden)
-        weights.norm(f"{name}.self_attn.q_norm", spec.head_width, gain=2.0)
-        weights.norm(f"{name}.self_attn.k_norm", spec.head_width)
-        weights.matrix(f"{name}.self_attn.o_proj", target.hidden, spec.heads * spec.head_width)
+        weights.grouped_attention(f"{name}.self_attn", target.hidden, spec, normed=True)
         weights.mlp(f"{name}.mlp", target.hidden, spec.mlp_width)
     weights.norm("norm", target.hidden)
     return Checkpoint(config, weights.tensors)

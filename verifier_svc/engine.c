@@ -216,7 +216,9 @@ static ts_status load_weights(ts_engine *engine, const ts_engine_setup *setup) {
     engine->config = whole;
     if (setup->layers > 0) {
         engine->config.layers = ts_min(setup->layers, whole.layers);
-        engine->config.dense_layers = ts_min(setup->layers, whole.dense_layers);
+        for (int layer = engine->config.layers; layer < whole.layers; layer++) {
+            engine->config.dense_layers -= !whole.has_experts[layer];
+        }
     }
     ts_loader loader =
         ts_loader_create(setup->target, engine->device, engine->arena, setup->limits.dtype, setup->reading);
@@ -255,8 +257,8 @@ static ts_status load(ts_engine *engine, const ts_engine_setup *setup) {
 
     TS_TRY(ts_target_create(device, engine->arena, config, &engine->weights, limits, setup->ranks, &engine->target));
     allocate_results(engine, limits);
-    TS_TRY(ts_cache_create(device, engine->arena, limits, config->layers, config->latent_rank + config->rope.width,
-                           &engine->cache));
+    TS_TRY(
+        ts_cache_create(device, engine->arena, limits, config->layers, ts_engine_cache_width(engine), &engine->cache));
     ts_stage_init(&engine->stage, device, engine->arena, limits, engine->cache.slots, config->max_context, 1);
     engine->rules = ts_rule_stage_create(&engine->stage, engine->arena, config->vocabulary);
     size_t history_bytes = engine->cache.slots * sizeof *engine->history;
@@ -309,6 +311,10 @@ void ts_engine_destroy(ts_engine *engine) {
 
 const ts_target_config *ts_engine_config(const ts_engine *engine) {
     return &engine->config;
+}
+
+int ts_engine_cache_width(const ts_engine *engine) {
+    return ts_target_cache_width(&engine->config, &engine->weights);
 }
 
 ts_page_pool *ts_engine_pages(ts_engine *engine) {

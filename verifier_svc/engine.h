@@ -45,6 +45,7 @@ void ts_engine_destroy(ts_engine *engine); /* NULL is allowed */
 ts_status ts_engine_warm_up(ts_engine *engine, const char **kernels);
 
 const ts_target_config *ts_engine_config(const ts_engine *engine);
+int ts_engine_cache_width(const ts_engine *engine); /* a token's elements in each layer, on this rank */
 ts_page_pool *ts_engine_pages(ts_engine *engine);
 size_t ts_engine_device_bytes(const ts_engine *engine); /* all that it has allocated */
 
@@ -71,7 +72,7 @@ ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_i
  * vocabulary], unless `out` is NULL. */
 ts_status ts_engine_read_logits(ts_engine *engine, int item, float *out);
 
-/* Copies what the cache holds for one token of a sequence: [layers, latent_rank + rope.width] of the limits' dtype.
+/* Copies what the cache holds for one token of a sequence: [layers, ts_engine_cache_width] of the limits' dtype.
  * A rank that has no head keeps none. */
 ts_status ts_engine_read_cache(ts_engine *engine, const ts_kv_sequence *sequence, int position, void *out);
 

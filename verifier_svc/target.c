@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-/* Each view has a row for each row of a step, and this rank's heads. */
+/* MLA's. Each view has a row for each row of a step, and this rank's heads. */
 typedef struct attention_buffers {
     ts_attention_shape shape;
     ts_view compressed; /* the output of `compress` */
@@ -32,7 +32,8 @@ struct ts_target {
     const ts_target_weights *weights;
     ts_ranks ranks;
     ts_residual residual;
-    attention_buffers attention;
+    attention_buffers attention; /* one of these two is used */
+    ts_grouped_attention grouped;
     ts_view mlp_inner;
     expert_buffers experts;
     void *sum_scratch;
@@ -87,7 +88,13 @@ ts_status ts_target_create(ts_device *device, ts_arena *arena, const ts_target_c
     int mlp_width = ts_max(ts_mlp_widest_slice(config->dense_width, ranks.count),
                            ts_mlp_widest_slice(config->shared_width, ranks.count));
     target->residual = ts_residual_create(device, arena, limits->dtype, rows, config->hidden, config->norm_epsilon);
-    target->attention = allocate_attention(target, arena, limits);
+    if (config->kv_heads > 0) {
+        target->grouped =
+            ts_grouped_create(arena, &target->residual, (ts_head_share){weights->heads, weights->kv_heads},
+                              config->rope.width, weights->rope, rows);
+    } else {
+        target->attention = allocate_attention(target, arena, limits);
+    }
     target->mlp_inner = ts_arena_view(arena, limits->dtype, rows, ts_round_up(mlp_width, TS_INT4_GROUP));
     target->experts = allocate_experts(target, arena, limits);
     if (ranks.count > 1) {
@@ -154,8 +161,8 @@ static void place_heads(const ts_target *target, const ts_target_attention *weig
                                                                .rows = batch->row_count});
 }
 
-static void run_attention(const ts_target *target, const ts_target_attention *weights, const ts_batch *batch,
-                          ts_view cache) {
+static void run_latent_attention(const ts_target *target, const ts_target_attention *weights, const ts_batch *batch,
+                                 ts_view cache) {
     const attention_buffers *buffers = &target->attention;
     project_queries(target, weights, batch->row_count);
     place_heads(target, weights, batch, cache);
@@ -196,7 +203,8 @@ static void run_experts(const ts_target *target, const ts_target_layer *layer, c
                                            .groups = config->expert_groups,
                                            .kept_groups = config->kept_groups,
                                            .normalize = config->normalize_routing,
-                                           .scale = config->routing_scale});
+                                           .scale = config->routing_scale,
+                                           .softmax = config->softmax_routing});
     ts_op_expert_matmul(device, &(ts_expert_matmul_params){buffers->inner, residual->normed, layer->experts.gate_up,
                                                            .routing = routing});
     ts_op_matmul(device, &(ts_matmul_params){residual->update, target->mlp_inner, layer->mlp.down, .rows = shared_rows,
@@ -246,8 +254,11 @@ static void run_layer(const ts_target *target, const ts_target_pass *pass, int i
     const ts_batch *batch = &pass->stage->batch;
     int rows = batch->row_count;
 
-    if (weights->heads.count > 0) {
-        run_attention(target, &layer->attention, batch, ts_cache_layer(pass->cache, index));
+    ts_view cache = ts_cache_layer(pass->cache, index);
+    if (layer->grouped.heads != NULL) {
+        ts_grouped_run(&target->grouped, &layer->grouped, batch, cache, (ts_grouped_visibility){0});
+    } else if (weights->heads.count > 0) {
+        run_latent_attention(target, &layer->attention, batch, cache);
     }
     sum_update(target, weights->heads.count > 0, rows);
     ts_residual_advance(residual, rows, layer->mlp_norm, (ts_view){0});

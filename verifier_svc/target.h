@@ -15,7 +15,7 @@ void ts_target_destroy(ts_target *target); /* NULL is allowed */
 
 typedef struct ts_target_pass {
     const ts_stage *stage; /* the batch, after ts_op_layout */
-    const ts_cache *cache; /* of latent_rank + rope.width a layer; gets the batch's rows */
+    const ts_cache *cache; /* of ts_target_cache_width a layer; gets the batch's rows */
     const ts_taps *taps;
     ts_view tapped;    /* out: [rows, taps * hidden] */
     ts_view projected; /* out, if the taps are projected: [rows, hidden] */

@@ -9,8 +9,9 @@ ts_range ts_target_tokens(const ts_target_config *config, int rank, int ranks) {
     return ts_deal(config->vocabulary, 1, rank, ranks);
 }
 
-static ts_range head_columns(ts_range heads, int width) {
-    return (ts_range){heads.first * width, heads.count * width};
+int ts_target_cache_width(const ts_target_config *config, const ts_target_weights *weights) {
+    return config->kv_heads > 0 ? ts_grouped_cache_width(weights->kv_heads.count, config->rope.width)
+                                : config->latent_rank + config->rope.width;
 }
 
 /* `out` has room for the weight's values, which a plan does not read. */
@@ -61,10 +62,10 @@ static void load_absorbed(ts_loader *loader, const ts_target_config *config, ts_
     free(buffer);
 }
 
-static void load_attention(ts_loader *loader, const ts_target_config *config, ts_range heads,
-                           ts_target_attention *attention) {
+static void load_latent_attention(ts_loader *loader, const ts_target_config *config, ts_range heads,
+                                  ts_target_attention *attention) {
     int query_width = config->plain_width + config->rope.width;
-    ts_range query_rows = head_columns(heads, query_width);
+    ts_range query_rows = ts_range_times(heads, query_width);
     ts_weight compress[2];
     if (config->query_rank > 0) {
         compress[0] = ts_find_weight(loader, "self_attn.q_a_proj", config->query_rank, config->hidden);
@@ -84,7 +85,7 @@ static void load_attention(ts_loader *loader, const ts_target_config *config, ts
     load_absorbed(loader, config, heads, attention);
 
     ts_weight output = ts_find_weight(loader, "self_attn.o_proj", config->hidden, config->heads * config->value_width);
-    output = ts_weight_columns(loader, output, head_columns(heads, config->value_width));
+    output = ts_weight_columns(loader, output, ts_range_times(heads, config->value_width));
     attention->output = ts_load_matrix(loader, &output, 1);
 }
 
@@ -96,7 +97,9 @@ static void load_mlp(ts_loader *loader, const ts_target_config *config, ts_ranks
     if (!is_dense) {
         shape.width = config->expert_width;
         layer->router = ts_load_linear(loader, "mlp.gate", config->experts, config->hidden);
-        layer->routing_bias = ts_load_vector(loader, "mlp.gate.e_score_correction_bias", config->experts);
+        if (!config->softmax_routing) {
+            layer->routing_bias = ts_load_vector(loader, "mlp.gate.e_score_correction_bias", config->experts);
+        }
         layer->experts = ts_mlp_load_experts(loader, "mlp.experts", config->experts, &shape);
     }
 }
@@ -108,7 +111,12 @@ ts_status ts_target_weights_load(ts_loader *loader, const ts_target_config *conf
         return TS_FAIL(TS_INVALID, "cannot be rank %d of %d: this model takes 1 to %d", ranks.rank, ranks.count,
                        most_ranks);
     }
-    out->heads = ts_deal(config->heads, 1, ranks.rank, ranks.count);
+    ts_grouped_heads grouped = {config->heads, config->kv_heads, config->rope.width, config->normed_heads};
+    ts_head_share share = config->kv_heads > 0
+                              ? ts_share_heads(&grouped, ranks.rank, ranks.count)
+                              : (ts_head_share){.queries = ts_deal(config->heads, 1, ranks.rank, ranks.count)};
+    out->heads = share.queries;
+    out->kv_heads = share.kv;
     out->vocabulary = ts_vocabulary_load(loader, config, ts_target_tokens(config, ranks.rank, ranks.count));
     out->final_norm = ts_load_vector(loader, "model.norm.weight", config->hidden);
     out->rope = ts_load_rope(loader, &config->rope);
@@ -117,10 +125,12 @@ ts_status ts_target_weights_load(ts_loader *loader, const ts_target_config *conf
         ts_loader_scope(loader, "%smodel.layers.%d.", config->tensor_prefix, index);
         layer->attention_norm = ts_load_vector(loader, "input_layernorm.weight", config->hidden);
         layer->mlp_norm = ts_load_vector(loader, "post_attention_layernorm.weight", config->hidden);
-        if (out->heads.count > 0) {
-            load_attention(loader, config, out->heads, &layer->attention);
+        if (out->heads.count > 0 && config->kv_heads > 0) {
+            layer->grouped = ts_grouped_load(loader, &grouped, share, config->hidden, NULL);
+        } else if (out->heads.count > 0) {
+            load_latent_attention(loader, config, out->heads, &layer->attention);
         }
-        load_mlp(loader, config, ranks, index < config->dense_layers, layer);
+        load_mlp(loader, config, ranks, !config->has_experts[index], layer);
     }
     ts_loader_scope(loader, "%smodel.layers.", config->tensor_prefix);
     ts_require_no_layer(loader, config->layers + config->extra_layers);

@@ -3,10 +3,12 @@
 #ifndef TS_VERIFIER_SVC_TARGET_WEIGHTS_H
 #define TS_VERIFIER_SVC_TARGET_WEIGHTS_H
 
+#include "common/model/grouped_attention.h"
 #include "common/model/mlp.h"
 #include "common/model/vocabulary.h"
 #include "verifier_svc/ranks.h"
 
+/* MLA's. */
 typedef struct ts_target_attention {
     ts_matrix *compress;     /* hidden to: the query's low rank (or its heads, without one), latent, rotary key */
     const float *query_norm; /* NULL without a query rank, as is the next */
@@ -19,15 +21,17 @@ typedef struct ts_target_attention {
 
 typedef struct ts_target_layer {
     const float *attention_norm, *mlp_norm;
-    ts_target_attention attention; /* empty on a rank that has no head */
-    ts_mlp mlp;                    /* the dense MLP or the shared experts; empty if there are neither */
-    ts_matrix *router;             /* NULL in a dense layer */
-    const float *routing_bias;
+    /* One of these two, or neither on a rank that has no head. */
+    ts_target_attention attention;
+    ts_grouped_weights grouped;
+    ts_mlp mlp;                /* the dense MLP or the shared experts; empty if there are neither */
+    ts_matrix *router;         /* NULL in a dense layer */
+    const float *routing_bias; /* NULL with softmax routing */
     ts_mlp experts;
 } ts_target_layer;
 
 typedef struct ts_target_weights {
-    ts_range heads;
+    ts_range heads, kv_heads; /* MLA has no KV heads */
     ts_vocabulary vocabulary;
     ts_rope rope;
     const float *final_norm;
@@ -45,6 +49,9 @@ ts_status ts_target_weights_load(ts_loader *loader, const ts_target_config *conf
 /* The same for the `fc` in the loader's checkpoint, which is a drafter's. */
 ts_status ts_target_projection_load(ts_loader *loader, const ts_target_config *config, ts_ranks ranks,
                                     ts_target_weights *out);
+
+/* The elements that a token takes in each layer of the rank's cache. */
+int ts_target_cache_width(const ts_target_config *config, const ts_target_weights *weights);
 
 /* The tokens whose embedding and logits a rank holds. */
 ts_range ts_target_tokens(const ts_target_config *config, int rank, int ranks);

@@ -33,3 +33,12 @@ const char *ts_config_architecture(ts_json_fields fields, const char *fallback) 
     const char *name = json_string_value(json_array_get(ts_json_get(fields, "architectures"), 0));
     return name != NULL ? name : fallback;
 }
+
+int ts_config_kv_heads(ts_json_fields fields, int heads) {
+    int kv_heads = ts_json_int_or(fields, "num_key_value_heads", 1, heads, heads);
+    if (heads % kv_heads != 0) {
+        ts_json_refuse(fields, TS_INVALID, "num_attention_heads %d is not a multiple of num_key_value_heads %d", heads,
+                       kv_heads);
+    }
+    return kv_heads;
+}

@@ -13,4 +13,7 @@ void ts_require_absent(ts_json_fields fields, const char *key);
 /* The first of the config's "architectures", or `fallback`. */
 const char *ts_config_architecture(ts_json_fields fields, const char *fallback);
 
+/* The config's num_key_value_heads, which must divide `heads`; or `heads`. */
+int ts_config_kv_heads(ts_json_fields fields, int heads);
+
 #endif

@@ -17,11 +17,15 @@ static double yarn_gain(double factor, double strength) {
     return 1.0 + 0.1 * strength * log(factor);
 }
 
-static void read_yarn(ts_json_fields top, ts_json_fields yarn, ts_rope_config *config) {
-    if (ts_json_get(yarn, "factor") == NULL) {
-        ts_json_refuse(yarn, TS_INVALID, "YaRN scaling has no \"factor\"");
+static double required_number(ts_json_fields scaling, const char *key, double min) {
+    if (ts_json_get(scaling, key) == NULL) {
+        ts_json_refuse(scaling, TS_INVALID, "the rotary scaling has no \"%s\"", key);
     }
-    config->factor = ts_json_number_or(yarn, "factor", 1.0, LARGEST, 1.0);
+    return ts_json_number_or(scaling, key, min, LARGEST, 1.0);
+}
+
+static void read_yarn(ts_json_fields top, ts_json_fields yarn, ts_rope_config *config) {
+    config->factor = required_number(yarn, "factor", 1.0);
     double context = ts_json_number_or(top, "max_position_embeddings", 1.0, LARGEST, 4096.0);
     context = ts_json_number_or(yarn, "original_max_position_embeddings", 1.0, LARGEST, context);
     double start = pair_with_turns(config, context, ts_json_number_or(yarn, "beta_fast", SMALLEST, LARGEST, 32.0));
@@ -38,6 +42,17 @@ static void read_yarn(ts_json_fields top, ts_json_fields yarn, ts_rope_config *c
                                                               : yarn_gain(config->factor, 1.0);
     config->amplitude = ts_json_number_or(yarn, "attention_factor", SMALLEST, LARGEST, amplitude);
     config->score_scale = score_gain * score_gain;
+}
+
+static void read_llama3(ts_json_fields scaling, ts_rope_config *config) {
+    config->factor = required_number(scaling, "factor", 1.0);
+    config->ramp_context = required_number(scaling, "original_max_position_embeddings", 1.0);
+    config->ramp_start = required_number(scaling, "high_freq_factor", SMALLEST);
+    config->ramp_end = required_number(scaling, "low_freq_factor", SMALLEST);
+    if (config->ramp_start <= config->ramp_end) {
+        ts_json_refuse(scaling, TS_INVALID, "high_freq_factor %g must exceed low_freq_factor %g", config->ramp_start,
+                       config->ramp_end);
+    }
 }
 
 ts_rope_config ts_rope_config_read(ts_json_fields config, int width, bool interleaved) {
@@ -61,8 +76,11 @@ ts_rope_config ts_rope_config_read(ts_json_fields config, int width, bool interl
     const char *type = ts_json_string_or(scaling, "rope_type", ts_json_string_or(scaling, "type", "default"));
     if (strcmp(type, "yarn") == 0) {
         read_yarn(config, scaling, &rope);
+    } else if (strcmp(type, "llama3") == 0) {
+        read_llama3(scaling, &rope);
     } else if (strcmp(type, "default") != 0) {
-        ts_json_refuse(config, TS_UNSUPPORTED, "rope_scaling of type \"%s\" is not supported, only \"yarn\"", type);
+        ts_json_refuse(config, TS_UNSUPPORTED,
+                       "rope_scaling of type \"%s\" is not supported, only \"yarn\" and \"llama3\"", type);
     }
     return rope;
 }
@@ -70,7 +88,8 @@ ts_rope_config ts_rope_config_read(ts_json_fields config, int width, bool interl
 void ts_rope_frequencies(const ts_rope_config *config, float *out) {
     for (int pair = 0; pair < config->width / 2; pair++) {
         double frequency = pow(config->theta, -2.0 * pair / config->width);
-        double ramp = fmin(fmax((pair - config->ramp_start) / (config->ramp_end - config->ramp_start), 0.0), 1.0);
+        double place = config->ramp_context > 0.0 ? frequency * config->ramp_context / (2.0 * M_PI) : pair;
+        double ramp = fmin(fmax((place - config->ramp_start) / (config->ramp_end - config->ramp_start), 0.0), 1.0);
         out[pair] = (float)(frequency * (1.0 - ramp) + frequency / config->factor * ramp);
     }
 }

@@ -9,6 +9,11 @@ typedef struct ts_range {
     int first, count;
 } ts_range;
 
+/* The elements of a range of things that are each `width` wide. */
+static inline ts_range ts_range_times(ts_range range, int width) {
+    return (ts_range){range.first * width, range.count * width};
+}
+
 /* Part `part` of `parts`, in whole units. The first parts take one more where the units do not divide, and the last
  * are empty where there are too few. */
 static inline ts_range ts_deal(int total, int unit, int part, int parts) {

@@ -39,6 +39,10 @@ typedef struct ts_target_config {
     const char *tensor_prefix; /* "language_model." or "" */
 
     int heads;
+    /* Grouped-query attention, if kv_heads is not 0. Its heads are rope.width wide. */
+    int kv_heads;
+    bool normed_heads;
+    /* Otherwise MLA. */
     int query_rank; /* 0 if queries are projected in one step */
     int latent_rank;
     int plain_width, value_width; /* of a head; its rotary part is rope.width */
@@ -46,10 +50,12 @@ typedef struct ts_target_config {
     float attention_scale;
     ts_rope_config rope;
 
-    int dense_layers; /* the first layers, which have no experts */
+    bool has_experts[TS_MAX_LAYERS];
+    int dense_layers; /* how many have none */
     int dense_width;
     int experts, experts_per_token, expert_width, shared_width;
     int expert_groups, kept_groups;
+    bool softmax_routing; /* otherwise sigmoid, with a bias */
     bool normalize_routing;
     float routing_scale;
 

@@ -45,20 +45,19 @@ static void route_row(const ts_route_params *params, int row) {
     float biased[TS_MAX_EXPERTS] = {0};
     uint64_t keys[TS_MAX_EXPERTS] = {0};
     for (int expert = 0; expert < routing->expert_count; expert++) {
-        biased[expert] = ts_sigmoid(logits[expert]) + params->bias[expert];
+        biased[expert] = ts_routing_score(params, logits[expert]) + ts_routing_bias(params, expert);
     }
     key_experts(params, biased, keys);
 
-    float total = 0.0F;
+    float scores[TS_MAX_EXPERTS_PER_ROW];
     uint64_t picked = UINT64_MAX;
     for (int j = 0; j < routing->top_k; j++) {
         picked = highest_under(keys, routing->expert_count, picked);
         experts[j] = ts_ranked_id(picked);
-        weights[j] = ts_sigmoid(logits[experts[j]]);
-        total += weights[j];
+        scores[j] = ts_routing_score(params, logits[experts[j]]);
     }
     for (int j = 0; j < routing->top_k; j++) {
-        weights[j] = ts_routing_weight(params, weights[j], total);
+        weights[j] = ts_pick_weight(params, row, scores, j);
     }
 }
 

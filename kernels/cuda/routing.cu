@@ -108,7 +108,7 @@ __device__ void pick_experts(const route_job &job, const turn &order, shared_roo
     const int top_k = job.routing.top_k;
     const int expert = threadIdx.x;
     const bool exists = expert < job.routing.expert_count;
-    const float bias = exists ? job.bias[expert] : 0.0F;
+    const float bias = exists ? ts_routing_bias(&job, expert) : 0.0F;
     const bool is_padding = job.row_info != nullptr && job.row_info[blockIdx.x].span < 0;
     float *weights = job.routing.weights + blockIdx.x * top_k;
     order.begin();
@@ -119,7 +119,8 @@ __device__ void pick_experts(const route_job &job, const turn &order, shared_roo
         }
         return;
     }
-    const float score = ts_sigmoid(exists ? job.logits[size_t(blockIdx.x) * job.routing.expert_count + expert] : 0.0F);
+    const float score =
+        ts_routing_score(&job, exists ? job.logits[size_t(blockIdx.x) * job.routing.expert_count + expert] : 0.0F);
     const bool competes = job.kept_groups < job.groups
                               ? is_in_kept_group(job, score + bias, room.groups.scores, room.groups.keys)
                               : exists;
@@ -130,11 +131,7 @@ __device__ void pick_experts(const route_job &job, const turn &order, shared_roo
     }
     __syncthreads();
     if (threadIdx.x < top_k) {
-        float total = 0.0F;
-        for (int j = 0; j < top_k; j++) {
-            total += picked_scores[j];
-        }
-        weights[threadIdx.x] = ts_routing_weight(&job, picked_scores[threadIdx.x], total);
+        weights[threadIdx.x] = ts_pick_weight(&job, blockIdx.x, picked_scores, threadIdx.x);
     }
 }
 

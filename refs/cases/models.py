@@ -10,6 +10,9 @@ from refs.cases import Case, int32
 from refs.checkpoint import Checkpoint
 from refs.dflash import Drafter
 from refs.random_models import (
+    LLAMA,
+    QWEN3,
+    QWEN3_MOE,
     REAL_HEADS,
     REAL_HEADS_DRAFTER,
     TINY,
@@ -19,7 +22,7 @@ from refs.random_models import (
     write_drafter,
     write_target,
 )
-from refs.target import Target
+from refs.target import Pass, Target
 
 PROMPT_TOKENS = 37
 GOLDEN_TOKENS = 65  # one from the prefill, then eight rounds of eight
@@ -100,7 +103,21 @@ PAIRS = {
     "sliding_two_way": (TINY, DrafterSpec(layers=3, window=_WINDOW, causal=False, dtype="f16")),
     "odd_sizes": (_ODD_TARGET, DrafterSpec(heads=3, kv_heads=1, head_width=10, mlp_width=37, block=5, yarn=False)),
     "real_heads": (REAL_HEADS, replace(REAL_HEADS_DRAFTER, window=_WINDOW)),
+    "qwen3": (QWEN3, replace(REAL_HEADS_DRAFTER, layers=1)),
 }
+
+# Targets alone. Those whose names start with "odd" have sizes that the tuned GPU kernels do not take.
+_ODD_GROUPED = replace(_ODD_TARGET, heads=10, kv_heads=5, head_width=6, dense_width=37)
+TARGETS = {
+    "qwen3": QWEN3,
+    "llama": LLAMA,
+    "qwen3_moe": QWEN3_MOE,
+    "moonlight": replace(REAL_HEADS, query_rank=None, shared_experts=2, yarn=False, int4=False, nested=False),
+    "odd_qwen3_moe": replace(_ODD_GROUPED, family="qwen3_moe", layers=4, dense_layers=2, sparse_step=2),
+    "odd_llama": replace(_ODD_GROUPED, family="llama", heads=5, yarn=False, dtype="f16"),
+}
+_TARGET_TOKENS = 70  # past a page's edge
+
 # On both sides of the window, for a block's first row and its last, and of a page edge.
 _CONTEXT_LENGTHS = [1, _WINDOW - 8, _WINDOW - 7, _WINDOW - 1, _WINDOW, _WINDOW + 1, 60, 64, 131]
 
@@ -137,16 +154,30 @@ def write_poisoned_target(folder: Path) -> None:
     checkpoint.write_folder(folder)
 
 
+def _clearly_routed_text(target: Target, length: int) -> tuple[list[int], Pass]:
+    random = np.random.default_rng(0)
+    while True:
+        tokens = random.integers(target.config["vocab_size"], size=length).tolist()
+        whole = target.forward(tokens)
+        if whole.routing_margin > ROUTING_MARGIN:
+            return tokens, whole
+
+
+def write_lone_target(folder: Path, checkpoint: Checkpoint) -> Case:
+    checkpoint.write_folder(folder)
+    tokens, whole = _clearly_routed_text(Target(checkpoint), _TARGET_TOKENS)
+    return {"tokens": int32(tokens), "logits": whole.logits}
+
+
+def lone_targets() -> dict[str, Checkpoint]:
+    return {name: random_target(spec) for name, spec in TARGETS.items()}
+
+
 def write_pair(folder: Path, target_spec: TargetSpec, drafter_spec: DrafterSpec) -> Case:
     """Writes `target` and `drafter` in the folder. Draft i follows the text's first lengths[i] tokens."""
     target = Target(write_target(folder / "target", target_spec, shards=2))
     drafter = Drafter(write_drafter(folder / "drafter", target_spec, drafter_spec), target)
-    random = np.random.default_rng(0)
-    while True:
-        tokens = random.integers(target_spec.vocabulary, size=max(_CONTEXT_LENGTHS) + 1).tolist()
-        whole = target.forward(tokens)
-        if whole.routing_margin > ROUTING_MARGIN:
-            break
+    tokens, whole = _clearly_routed_text(target, max(_CONTEXT_LENGTHS) + 1)
     features = whole.features(drafter.taps)
     context = drafter.context(features)
     return {

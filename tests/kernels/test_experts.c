@@ -9,7 +9,7 @@ static const float ROUTING_SCALE = 2.5F;
 
 typedef struct router {
     int experts, top_k, groups, kept_groups;
-    bool normalize;
+    bool normalize, softmax;
 } router;
 
 /* With `padded`, every fourth row is padding. */
@@ -33,12 +33,13 @@ static routed run_route(const router *rule, const float *logits, const float *bi
         .routing = {rows, rule->experts, rule->top_k, device_poisoned(bytes), device_poisoned(bytes),
                     device_poisoned(ts_routing_plan_bytes(rows, rule->experts, rule->top_k))},
         .logits = upload(logits, sizeof(float) * rows * rule->experts),
-        .bias = upload(bias, sizeof(float) * rule->experts),
+        .bias = rule->softmax ? NULL : upload(bias, sizeof(float) * rule->experts),
         .row_info = padded ? upload(row_info, rows * sizeof *row_info) : NULL,
         .groups = rule->groups,
         .kept_groups = rule->kept_groups,
         .normalize = rule->normalize,
         .scale = ROUTING_SCALE,
+        .softmax = rule->softmax,
     };
     ts_op_route(test_device(), &params);
     return (routed){params.routing, download(params.routing.experts, bytes), download(params.routing.weights, bytes)};
@@ -84,10 +85,16 @@ static void drop_worst_groups(const router *rule, double *biased, bool *unclear)
 
 /* Returns false if the row hangs on a near tie. */
 static bool route_row(const router *rule, const float *logits, const float *bias, int32_t *experts, float *weights) {
+    double scores[TS_MAX_EXPERTS] = {0};
     double biased[TS_MAX_EXPERTS] = {0};
+    double exponentials = 0;
     bool unclear = false;
     for (int expert = 0; expert < rule->experts; expert++) {
-        biased[expert] = sigmoid(logits[expert]) + bias[expert];
+        exponentials += exp((double)logits[expert]);
+    }
+    for (int expert = 0; expert < rule->experts; expert++) {
+        scores[expert] = rule->softmax ? exp((double)logits[expert]) / exponentials : sigmoid(logits[expert]);
+        biased[expert] = scores[expert] + (rule->softmax ? 0 : bias[expert]);
     }
     if (rule->groups > 1) {
         drop_worst_groups(rule, biased, &unclear);
@@ -95,10 +102,10 @@ static bool route_row(const router *rule, const float *logits, const float *bias
     double total = 0;
     for (int j = 0; j < rule->top_k; j++) {
         experts[j] = take_best(biased, rule->experts, &unclear);
-        total += sigmoid(logits[experts[j]]);
+        total += scores[experts[j]];
     }
     for (int j = 0; j < rule->top_k; j++) {
-        weights[j] = (float)(ROUTING_SCALE * sigmoid(logits[experts[j]]) / (rule->normalize ? total : 1));
+        weights[j] = (float)(ROUTING_SCALE * scores[experts[j]] / (rule->normalize ? total : 1));
     }
     return !unclear;
 }
@@ -134,6 +141,16 @@ static void check_routing(const router *rule, int rows, bool padded) {
     end_case();
 }
 
+static void check_rules(const router *rules, int rule_count) {
+    for (int i = 0; i < rule_count; i++) {
+        check_routing(&rules[i], 1, false);
+        static const int counts[] = {2, 16, 17, 64, 65, 300}; /* on both sides of what one kernel can plan */
+        for (int count = 0; count < COUNT_OF(counts); count++) {
+            check_routing(&rules[i], counts[count], true);
+        }
+    }
+}
+
 static void routing_picks_by_biased_score_and_weighs_by_score(void **state) {
     (void)state;
     static const router rules[] = {
@@ -142,12 +159,23 @@ static void routing_picks_by_biased_score_and_weighs_by_score(void **state) {
         {64, 6, 1, 1, true},  {256, 8, 8, 4, true},
         {384, 8, 1, 1, true}, {TS_MAX_EXPERTS, TS_MAX_EXPERTS_PER_ROW, 64, 5, true},
     };
-    for (int i = 0; i < COUNT_OF(rules); i++) {
-        check_routing(&rules[i], 1, false);
-        static const int counts[] = {2, 16, 17, 64, 65, 300}; /* on both sides of what one kernel can plan */
-        for (int count = 0; count < COUNT_OF(counts); count++) {
-            check_routing(&rules[i], counts[count], true);
-        }
+    check_rules(rules, COUNT_OF(rules));
+}
+
+static void softmax_routing_picks_and_weighs_by_probability(void **state) {
+    (void)state;
+    static const router rules[] = {
+        {1, 1, 1, 1, false, true}, {5, 5, 1, 1, true, true}, {128, 8, 1, 1, true, true}, {300, 3, 1, 1, false, true}};
+    check_rules(rules, COUNT_OF(rules));
+}
+
+static void softmax_routing_takes_logits_whose_exponentials_overflow(void **state) {
+    (void)state;
+    static const float logits[] = {-500, 1000, 1000, 0};
+    for (int normalize = 0; normalize < 2; normalize++) {
+        routed actual = run_route(&(router){4, 3, 1, 1, normalize, true}, logits, NULL, 1, false);
+        expect_same_ints("experts", actual.experts, (const int32_t[]){1, 2, 3}, 3);
+        expect_same_bits("weights", actual.weights, (const float[]){ROUTING_SCALE / 2, ROUTING_SCALE / 2, 0}, 3);
     }
 }
 
@@ -351,6 +379,8 @@ static void mixing_adds_the_weighted_picks(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(routing_picks_by_biased_score_and_weighs_by_score),
+        HARNESS_TEST(softmax_routing_picks_and_weighs_by_probability),
+        HARNESS_TEST(softmax_routing_takes_logits_whose_exponentials_overflow),
         HARNESS_TEST(expert_products_match_the_reference),
         HARNESS_TEST(a_pick_is_the_same_under_any_routing),
         HARNESS_TEST(narrow_members_use_only_their_own_size),

@@ -1,7 +1,11 @@
 /* Opens engines, and runs their steps. */
 #include "tests/model/runner.h"
 
+#include <math.h>
 #include <string.h>
+
+/* In BF16 a row is right if its error is within this fraction of its length. */
+static const double BF16_ROW_ERROR = 0.05;
 
 ts_model_limits test_limits(ts_dtype dtype) {
     return (ts_model_limits){.dtype = dtype, .max_rows = 320, .max_sequences = 12, .cache_tokens = 4096};
@@ -45,6 +49,29 @@ test_engine open_engine(const char *path, ts_dtype dtype) {
     EXPECT_OK(ts_engine_create(test_device(), &setup, &engine));
     defer(destroy_engine, engine);
     return (test_engine){.engine = engine, .config = ts_engine_config(engine), .dtype = dtype};
+}
+
+void expect_rows(const char *what, const test_engine *model, const float *actual, const float *expected, int rows,
+                 int width, int strays) {
+    if (model->dtype == TS_F32) {
+        expect_close(what, actual, expected, (size_t)rows * width, MODEL_TOLERANCE);
+        return;
+    }
+    for (int row = 0; row < rows; row++) {
+        double error = 0;
+        double length = 0;
+        for (int i = row * width; i < (row + 1) * width; i++) {
+            error += pow(actual[i] - expected[i], 2);
+            length += pow(expected[i], 2);
+        }
+        double fraction = sqrt(error / length);
+        strays -= fraction > BF16_ROW_ERROR;
+        EXPECT(isfinite(fraction) && strays >= 0, "%s: row %d is off by %.3f of its length", what, row, fraction);
+    }
+}
+
+int rerouted_rows(const test_engine *model, int rows) {
+    return model->config->dense_layers < model->config->layers ? rows / 4 : 0;
 }
 
 static stepped keep_result(const test_engine *model, const ts_step_item *item, int index, ts_step_result result) {

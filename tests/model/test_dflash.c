@@ -6,29 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-/* In BF16 a row is right if its error is within this fraction of its length. */
-static const double BF16_ROW_ERROR = 0.05;
-
-/* In BF16, `strays` of the rows may be wrong. */
-static void expect_rows(const char *what, const test_pair *pair, const float *actual, const float *expected, int rows,
-                        int width, int strays) {
-    if (pair->target.dtype == TS_F32) {
-        expect_close(what, actual, expected, (size_t)rows * width, MODEL_TOLERANCE);
-        return;
-    }
-    for (int row = 0; row < rows; row++) {
-        double error = 0;
-        double length = 0;
-        for (int i = row * width; i < (row + 1) * width; i++) {
-            error += pow(actual[i] - expected[i], 2);
-            length += pow(expected[i], 2);
-        }
-        double fraction = sqrt(error / length);
-        strays -= fraction > BF16_ROW_ERROR;
-        EXPECT(isfinite(fraction) && strays >= 0, "%s: row %d is off by %.3f of its length", what, row, fraction);
-    }
-}
-
 static void for_each_pair(void (*check)(const test_pair *, const bundle *)) {
     static const ts_dtype dtypes[] = {TS_F32, TS_BF16};
     for (int i = 0; i < COUNT_OF(dtypes); i++) {
@@ -52,10 +29,10 @@ static void check_target(const test_pair *pair, const bundle *source) {
     ts_step_item item = {new_sequence(ts_engine_pages(pair->target.engine)), int_field(source, "tokens"), .rows = rows,
                          .outputs = rows};
     const stepped *result = run_step(&pair->target, &item, 1);
-    /* Rounding sends some tokens to other experts. */
-    int strays = pair->target.config->dense_layers < pair->target.config->layers ? rows / 4 : 0;
-    expect_rows("taps", pair, result->features, float_field(source, "taps"), rows, feature_width(pair), strays);
-    expect_rows("logits", pair, result->logits, float_field(source, "target_logits"), rows,
+    int strays = rerouted_rows(&pair->target, rows);
+    expect_rows("taps", &pair->target, result->features, float_field(source, "taps"), rows, feature_width(pair),
+                strays);
+    expect_rows("logits", &pair->target, result->logits, float_field(source, "target_logits"), rows,
                 pair->target.config->vocabulary, strays);
 }
 
@@ -76,8 +53,8 @@ static void check_context(const test_pair *pair, const bundle *source) {
     }
     EXPECT_OK(ts_dflash_extend(pair->drafter, &item, 1));
     EXPECT_EQUAL(item.sequence->length, rows);
-    expect_rows("context", pair, read_context(pair, rows), float_field(source, "context"), rows, pair->config.hidden,
-                0);
+    expect_rows("context", &pair->target, read_context(pair, rows), float_field(source, "context"), rows,
+                pair->config.hidden, 0);
 }
 
 static void context_rows_match_the_reference(void **state) {
@@ -131,7 +108,8 @@ static void expect_drafts(const test_pair *pair, const bundle *source, ts_kv_seq
         const float *logits = read_draft_logits(pair, i);
         const float *expected = float_field(source, "draft_logits") + (first + i) * depths * vocabulary;
         EXPECT_EQUAL(sequences[i]->length, lengths[i]);
-        expect_rows(format_text("draft after %d tokens", lengths[i]), pair, logits, expected, depths, vocabulary, 0);
+        expect_rows(format_text("draft after %d tokens", lengths[i]), &pair->target, logits, expected, depths,
+                    vocabulary, 0);
         expect_tree(pair, &items[i], &trees[i], logits);
     }
 }

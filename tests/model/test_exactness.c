@@ -1,6 +1,6 @@
 /* The exactness rule on a whole model: trees, batches, prefill chunks and other sequences' NaN change no bit.
  *
- *     test_exactness cpu|cuda          two small models, one in float32 and one in BF16
+ *     test_exactness cpu|cuda          small models, with MLA and with grouped-query attention
  *     test_exactness cpu|cuda MODEL    that folder, in BF16; needs no bundles */
 #include "kernels/arithmetic.h"
 #include "tests/model/runner.h"
@@ -16,16 +16,25 @@ static test_engine open_tapped(const char *path, ts_dtype dtype) {
     return model;
 }
 
-static void for_each_model(void (*check)(const test_engine *)) {
-    if (!given_model) {
-        test_engine tiny = open_tapped(bundle_path("tiny/target"), TS_F32);
-        check(&tiny);
-        end_case();
-    }
-    test_engine model = open_tapped(given_model ? given_model : bundle_path("real_heads/target"), TS_BF16);
+static void check_model(void (*check)(const test_engine *), const char *path, ts_dtype dtype) {
+    test_engine model = open_tapped(path, dtype);
     ts_device_info before = *ts_device_describe(test_device());
     check(&model);
-    expect_kernels_since(&before, model.config->latent_rank == 512);
+    expect_kernels_since(&before, dtype == TS_BF16 && (model.config->latent_rank == 512 || model.config->kv_heads > 0));
+    end_case();
+}
+
+static void for_each_model(void (*check)(const test_engine *)) {
+    if (given_model) {
+        check_model(check, given_model, TS_BF16);
+        return;
+    }
+    check_model(check, bundle_path("tiny/target"), TS_F32);
+    check_model(check, bundle_path("real_heads/target"), TS_BF16);
+    check_model(check, bundle_path("targets/qwen3"), TS_BF16);
+    check_model(check, bundle_path("targets/llama"), TS_BF16);
+    check_model(check, bundle_path("targets/qwen3_moe"), TS_BF16);
+    check_model(check, bundle_path("targets/odd_qwen3_moe"), TS_F32);
 }
 
 /* None is token 0. */
@@ -52,7 +61,7 @@ static void expect_same_step(const test_engine *model, const stepped *a, int a_s
 }
 
 static void expect_same_cache(const test_engine *model, const ts_kv_sequence *a, const ts_kv_sequence *b) {
-    size_t count = (size_t)model->config->layers * (model->config->latent_rank + model->config->rope.width);
+    size_t count = (size_t)model->config->layers * ts_engine_cache_width(model->engine);
     void *a_rows = host_alloc(count, ts_dtype_size(model->dtype));
     void *b_rows = host_alloc(count, ts_dtype_size(model->dtype));
     EXPECT_EQUAL(a->length, b->length);

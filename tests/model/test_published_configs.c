@@ -55,9 +55,9 @@ static void yarn_gives_the_known_values(void **state) {
 static void other_quantizations_and_architectures_are_refused_by_name(void **state) {
     (void)state;
     static const char *const refusals[][2] = {
-        {"moonshotai--Kimi-K2-Instruct", "quant_method fp8"},  {"deepseek-ai--DeepSeek-V3", "quant_method fp8"},
-        {"nvidia--Kimi-K2.6-NVFP4", "quant_method modelopt"},  {"Qwen--Qwen3-8B", "Qwen3ForCausalLM"},
-        {"meta-llama--Meta-Llama-3.1-8B", "LlamaForCausalLM"},
+        {"moonshotai--Kimi-K2-Instruct", "quant_method fp8"},
+        {"deepseek-ai--DeepSeek-V3", "quant_method fp8"},
+        {"nvidia--Kimi-K2.6-NVFP4", "quant_method modelopt"},
     };
     for (int i = 0; i < COUNT_OF(refusals); i++) {
         ts_target_config config;
