@@ -6,6 +6,7 @@
 #include "cli/report.h"
 #include "cli/sampling_options.h"
 #include "common/base/log.h"
+#include "common/hub/models.h"
 #include "common/rpc/address.h"
 #include "common/rpc/generate_client.h"
 #include "kernels/batch.h"
@@ -93,7 +94,7 @@ static ts_status check_options(generate_options *options) {
     if (access->ca_file != NULL || access->tls_name != NULL || access->token_file != NULL) {
         return TS_FAIL(TS_INVALID, "--tls-ca, --tls-name and --token-file need --server");
     }
-    return ts_engine_options_check(&options->engine);
+    return TS_OK;
 }
 
 /* Gives int32_t ids for --prompt-ids, and otherwise text. */
@@ -184,7 +185,9 @@ int ts_command_generate(int argc, char **argv) {
     if (check_options(&options) != TS_OK || read_prompt(&options, &prompt) != TS_OK) {
         exit_code = ts_process_usage_error();
     } else {
-        exit_code = ts_process_exit_code(generate(&options, &prompt));
+        ts_status status = options.server == NULL ? ts_hub_resolve_models(&options.engine, TS_ROLE_BOTH) : TS_OK;
+        exit_code =
+            status == TS_OK ? ts_process_exit_code(generate(&options, &prompt)) : ts_process_model_error(status);
     }
     ts_buffer_free(&prompt);
     ts_access_unload(&options.access);

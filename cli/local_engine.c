@@ -51,7 +51,10 @@ static void begin_command(command_line *line, const char *program, const ts_opti
     *line = (command_line){.count = 1, .words = {(char *)program}};
     for (const ts_option *option = options->table; option < options->table + options->count; option++) {
         if (option->given != NULL && ts_is_engine_option(option->name, role)) {
-            add_option(line, option->name, option->kind == TS_OPTION_FLAG ? NULL : option->given);
+            /* A Hugging Face name has become a folder by now, so the services read one commit and download nothing. */
+            bool has_string = option->kind == TS_OPTION_STRING && *option->to.string != NULL;
+            const char *value = has_string ? *option->to.string : option->given;
+            add_option(line, option->name, option->kind == TS_OPTION_FLAG ? NULL : value);
         }
     }
     for (int i = 0; i < more->count; i++) {

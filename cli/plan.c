@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "cli/plan_report.h"
 #include "cli/process.h"
+#include "common/hub/models.h"
 #include "common/rpc/verify_messages.h"
 #include "verifier_svc/engine.h"
 
@@ -34,8 +35,8 @@ static void declare_options(plan_options *to) {
     to->table.usage = "treespec plan --model PATH --ranks N --gpu-memory SIZE [options]";
     to->table.about = "Says what each device would hold and how many tokens fit. It needs no weights and no GPU.";
     const ts_option own[] = {
-        {"model", "PATH", "the target: a folder, a KDTR model bundle or a config's JSON file", TS_OPTION_STRING,
-         .to.string = &to->engine.model},
+        {"model", "PATH", "the target: a hub name, a folder, a KDTR model bundle or a config's JSON file",
+         TS_OPTION_STRING, .to.string = &to->engine.model},
         {"gpu-memory", "SIZE", "each device's memory, such as 97887MiB; by default, what is free on --gpu",
          TS_OPTION_SIZE, .to.size = &to->device_bytes, .min = 1},
         {"device", NULL, "the kind of device to plan for", TS_OPTION_CHOICE, .to.integer = &to->device,
@@ -106,12 +107,15 @@ int ts_command_plan(int argc, char **argv) {
     if (!ts_options_read(&options.table, argc, argv, &exit_code)) {
         return exit_code;
     }
-    if (ts_engine_options_check(&options.engine) != TS_OK ||
-        (options.device_bytes == 0 && ask_gpu_for_memory(&options) != TS_OK)) {
+    ts_status status = ts_hub_resolve_configs(&options.engine);
+    if (status != TS_OK) {
+        return ts_process_model_error(status);
+    }
+    if (options.device_bytes == 0 && ask_gpu_for_memory(&options) != TS_OK) {
         return ts_process_usage_error();
     }
     ts_planner planner;
-    ts_status status = plan_and_print(&planner, &options);
+    status = plan_and_print(&planner, &options);
     ts_planner_close(&planner);
     return ts_process_exit_code(status);
 }

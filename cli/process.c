@@ -89,3 +89,7 @@ int ts_process_usage_error(void) {
     ts_log_error("%s", ts_error_message());
     return TS_EXIT_USAGE;
 }
+
+int ts_process_model_error(ts_status status) {
+    return status == TS_INVALID || status == TS_NOT_FOUND ? ts_process_usage_error() : ts_process_exit_code(status);
+}

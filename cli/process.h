@@ -28,4 +28,7 @@ int ts_process_exit_code(ts_status status);
 /* Logs the latest error as a fault of the command line, and gives the exit code for that. */
 int ts_process_usage_error(void);
 
+/* For a failure to resolve the models. A wrong name is a fault of the command line, and a failed download is not. */
+int ts_process_model_error(ts_status status);
+
 #endif

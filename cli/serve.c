@@ -3,6 +3,7 @@
 #include "cli/local_engine.h"
 #include "cli/process.h"
 #include "common/base/log.h"
+#include "common/hub/models.h"
 #include "common/rpc/address.h"
 #include "common/rpc/server_options.h"
 #include "common/rpc/serving_options.h"
@@ -53,7 +54,7 @@ static ts_status check_options(serve_options *options) {
     TS_TRY(check_address("verifier-metrics", options->verifier_metrics));
     ts_status status = ts_access_load(&options->front.access);
     ts_access_unload(&options->front.access);
-    return status == TS_OK ? ts_engine_options_check(&options->engine) : status;
+    return status;
 }
 
 /* Adds those of the options in `taken` that this command was given. */
@@ -151,8 +152,12 @@ int ts_command_serve(int argc, char **argv) {
     if (check_options(&options) != TS_OK) {
         return ts_process_usage_error();
     }
+    ts_status status = ts_hub_resolve_models(&options.engine, TS_ROLE_BOTH);
+    if (status != TS_OK) {
+        return ts_process_model_error(status);
+    }
     ts_process_catch_signals();
     ts_local_engine engine;
-    ts_status status = serve(&options, &engine);
+    status = serve(&options, &engine);
     return ts_process_exit_code(ts_local_engine_stop(&engine, status));
 }

@@ -3,6 +3,7 @@
 #include "cli/ids.h"
 #include "cli/process.h"
 #include "common/base/engine_options.h"
+#include "common/hub/models.h"
 #include "common/text/tokenizer.h"
 
 #include <stdlib.h>
@@ -41,11 +42,13 @@ int ts_command_tokenize(int argc, char **argv) {
     if (!ts_options_read(&options, argc, argv, &exit_code)) {
         return exit_code;
     }
-    if (ts_model_path_check("model", model) != TS_OK) {
-        return ts_process_usage_error();
+    char folder[PATH_MAX];
+    ts_status status = ts_hub_resolve_tokenizer(&model, folder);
+    if (status != TS_OK) {
+        return ts_process_model_error(status);
     }
     ts_tokenizer *tokenizer;
-    ts_status status = ts_tokenizer_open(model, &tokenizer);
+    status = ts_tokenizer_open(model, &tokenizer);
     if (status == TS_OK) {
         status = print_tokens(tokenizer, parse_special);
     }

@@ -9,4 +9,4 @@ add_library(ts_drafter_service STATIC admission.c batch.c client.c drafting.c li
 target_link_libraries(ts_drafter_service PUBLIC ts_budget ts_dflash ts_rpc ts_text Threads::Threads)
 
 add_executable(treespec-drafter main.c)
-target_link_libraries(treespec-drafter PRIVATE ts_drafter_service)
+target_link_libraries(treespec-drafter PRIVATE ts_hub ts_drafter_service)

@@ -1,5 +1,6 @@
 /* treespec-drafter: its options, its start and its loop. */
 #include "common/base/log.h"
+#include "common/hub/models.h"
 #include "common/rpc/generate_codec.h"
 #include "common/rpc/lifetime.h"
 #include "common/rpc/server.h"
@@ -100,9 +101,9 @@ static void serve(program *self, int drain_seconds) {
 
 static ts_status run(program *self, settings *chosen) {
     TS_TRY(ts_resolver_check(chosen->scheduler.verifiers));
-    TS_TRY(ts_engine_options_check(&chosen->engine));
     TS_TRY(ts_access_load(&chosen->ports.access));
     TS_TRY(ts_access_load(&chosen->link_access));
+    TS_TRY(ts_hub_resolve_models(&chosen->engine, TS_ROLE_DRAFTER));
     self->loop = ts_loop_create();
     TS_TRY(ts_server_open(self->loop, &chosen->ports, MAX_REQUEST_BYTES, &self->server));
     TS_TRY(ts_models_load(&chosen->engine, &self->models));

@@ -18,4 +18,4 @@ add_library(ts_verifier_service STATIC greeting.c metrics.c peer.c prefill.c rou
 target_link_libraries(ts_verifier_service PUBLIC ts_team ts_tree_check)
 
 add_executable(treespec-verifier main.c)
-target_link_libraries(treespec-verifier PRIVATE ts_verifier_service)
+target_link_libraries(treespec-verifier PRIVATE ts_hub ts_verifier_service)

@@ -2,6 +2,7 @@
 #include "common/base/engine_options.h"
 #include "common/base/identity.h"
 #include "common/base/log.h"
+#include "common/hub/models.h"
 #include "common/rpc/lifetime.h"
 #include "common/rpc/serving_options.h"
 #include "verifier_svc/service.h"
@@ -108,9 +109,9 @@ int main(int argc, char **argv) {
         return exit_code;
     }
     ts_log_setup("treespec-verifier", chosen.engine.quiet);
-    if (ts_engine_options_check(&chosen.engine) != TS_OK ||
-        ts_team_options_check(&chosen.team, chosen.engine.ranks) != TS_OK ||
-        ts_access_load(&chosen.ports.access) != TS_OK) {
+    if (ts_team_options_check(&chosen.team, chosen.engine.ranks) != TS_OK ||
+        ts_access_load(&chosen.ports.access) != TS_OK ||
+        ts_hub_resolve_models(&chosen.engine, TS_ROLE_VERIFIER) != TS_OK) {
         ts_log_error("%s", ts_error_message());
         ts_access_unload(&chosen.ports.access);
         return EXIT_FAILURE;

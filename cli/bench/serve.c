@@ -5,6 +5,7 @@
 #include "cli/local_engine.h"
 #include "cli/process.h"
 #include "common/base/log.h"
+#include "common/hub/models.h"
 #include "common/model/target_config.h"
 #include "common/rpc/address.h"
 #include "kernels/arithmetic.h"
@@ -148,8 +149,7 @@ static ts_status check_options(serve_options *options) {
     }
     TS_TRY(refuse_both(options, "tls-ca", "model"));
     TS_TRY(refuse_both(options, "tls-name", "model"));
-    TS_TRY(refuse_both(options, "token-file", "model"));
-    return ts_engine_options_check(&options->engine);
+    return refuse_both(options, "token-file", "model");
 }
 
 /* The first budget would otherwise compute the prompts, and the others find them cached. The drafter's cache takes only
@@ -241,6 +241,17 @@ static ts_status load_own_services(serve_options *options) {
     return ts_local_engine_stop(&engine, status);
 }
 
+/* Gives the exit code. */
+static int run(serve_options *options) {
+    ts_status status = options->server == NULL ? ts_hub_resolve_models(&options->engine, TS_ROLE_BOTH) : TS_OK;
+    if (status != TS_OK) {
+        return ts_process_model_error(status);
+    }
+    ts_process_catch_signals();
+    return ts_process_exit_code(options->server != NULL ? load_server(options, options->server, NULL)
+                                                        : load_own_services(options));
+}
+
 int ts_bench_serve(int argc, char **argv) {
     serve_options options;
     declare_options(&options);
@@ -252,9 +263,7 @@ int ts_bench_serve(int argc, char **argv) {
     if (check_options(&options) != TS_OK || ts_workload_open(&options.workload) != TS_OK) {
         exit_code = ts_process_usage_error();
     } else {
-        ts_process_catch_signals();
-        exit_code = ts_process_exit_code(options.server != NULL ? load_server(&options, options.server, NULL)
-                                                                : load_own_services(&options));
+        exit_code = run(&options);
     }
     ts_workload_close(&options.workload);
     ts_access_unload(&options.access);

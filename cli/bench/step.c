@@ -4,6 +4,7 @@
 #include "cli/bench/step_report.h"
 #include "cli/json_output.h"
 #include "cli/process.h"
+#include "common/hub/models.h"
 #include "kernels/arithmetic.h"
 #include "kernels/measure.h"
 #include "verifier_svc/engine.h"
@@ -45,8 +46,8 @@ static void declare_options(step_options *to) {
     to->table.about = "Times one rank's real step, prefill and the drafter's round, with random weights and "
                       "collectives left out.";
     const ts_option own[] = {
-        {"model", "PATH", "the target: a folder, a KDTR model bundle or a config's JSON file", TS_OPTION_STRING,
-         .to.string = &settings->engine.model},
+        {"model", "PATH", "the target: a hub name, a folder, a KDTR model bundle or a config's JSON file",
+         TS_OPTION_STRING, .to.string = &settings->engine.model},
         {"drafter", "PATH|none", "the same for a DFlash drafter, whose taps the target then projects", TS_OPTION_STRING,
          .to.string = &settings->engine.drafter},
         {"rank", "N", "which of --ranks to be; 0 has the most heads", TS_OPTION_INT, .to.integer = &settings->rank,
@@ -93,7 +94,6 @@ static ts_status read_list(const char *option, const char *text, int min, int ma
 
 static ts_status check_options(step_options *options) {
     ts_step_settings *settings = &options->settings;
-    TS_TRY(ts_engine_options_check(&settings->engine));
     TS_TRY(read_list("rows", options->rows, 1, TS_MAX_TREE_NODES, &settings->rows));
     TS_TRY(read_list("context", options->contexts, 0, TS_MAX_CONTEXT, &settings->contexts));
     TS_TRY(read_list("drafter-bits", options->drafter_bits, 4, 16, &settings->drafter_bits));
@@ -146,6 +146,10 @@ int ts_bench_step(int argc, char **argv) {
     int exit_code;
     if (!ts_options_read(&options.table, argc, argv, &exit_code)) {
         return exit_code;
+    }
+    ts_status status = ts_hub_resolve_configs(&options.settings.engine);
+    if (status != TS_OK) {
+        return ts_process_model_error(status);
     }
     if (check_options(&options) != TS_OK) {
         return ts_process_usage_error();

@@ -27,8 +27,9 @@ static const char NO_DRAFTER[] = "none";
 
 void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_engine_role role) {
     *engine = (ts_engine_options){.drafter = NO_DRAFTER, .ranks = 1, .rank_timeout = 30, .verifier_timeout = 60};
-    ts_options_add(options, (ts_option){"model", "PATH", "the target: a Hugging Face folder or a KDTR model bundle",
-                                        TS_OPTION_STRING, .to.string = &engine->model});
+    ts_options_add(options,
+                   (ts_option){"model", "PATH", "the target: a Hugging Face name or folder, or a KDTR model bundle",
+                               TS_OPTION_STRING, .to.string = &engine->model});
     const char *drafter_help = role == TS_ROLE_VERIFIER ? "a DFlash drafter, whose fc then shrinks the features sent"
                                                         : "a DFlash drafter; none is plain decoding";
     ts_options_add(options,
@@ -74,8 +75,9 @@ void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_en
 
 ts_status ts_model_path_check(const char *option, const char *path) {
     if (access(path, F_OK) != 0) {
-        return TS_FAIL(TS_NOT_FOUND, "%s: %s; --%s takes a folder or a KDTR bundle on disk", path, strerror(errno),
-                       option);
+        return TS_FAIL(TS_NOT_FOUND,
+                       "%s: %s; --%s takes a folder, a KDTR bundle or a Hugging Face name such as Qwen/Qwen3-8B", path,
+                       strerror(errno), option);
     }
     return TS_OK;
 }

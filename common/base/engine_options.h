@@ -5,6 +5,8 @@
 #include "common/base/options.h"
 #include "kernels/device.h"
 
+#include <limits.h>
+
 typedef struct ts_engine_options {
     const char *model;
     const char *drafter; /* once checked, NULL means plain decoding */
@@ -20,7 +22,8 @@ typedef struct ts_engine_options {
     bool portable_kernels;
     bool sm120_limits;
     bool quiet;
-    int drafter_bits_choice; /* read through ts_engine_options_drafter_bits */
+    int drafter_bits_choice;                               /* read through ts_engine_options_drafter_bits */
+    char model_folder[PATH_MAX], drafter_folder[PATH_MAX]; /* what a Hugging Face name has been resolved to */
 } ts_engine_options;
 
 typedef enum ts_engine_role {

@@ -16,6 +16,12 @@ ts_progress ts_progress_start(void) {
     return (ts_progress){.start_time = now, .next_time = now + SILENT_SECONDS, .on_terminal = isatty(STDERR_FILENO)};
 }
 
+ts_progress ts_progress_start_download(void) {
+    ts_progress progress = ts_progress_start();
+    progress.is_download = true;
+    return progress;
+}
+
 void ts_progress_update(void *progress, size_t done, size_t total) {
     ts_progress *self = progress;
     if (done >= total) {
@@ -28,12 +34,18 @@ void ts_progress_update(void *progress, size_t done, size_t total) {
     }
     self->next_time = now + (self->on_terminal ? REDRAW_SECONDS : LINE_SECONDS);
     char figures[96];
-    snprintf(figures, sizeof figures, "%.1f of %.1f GB, %.2f GB/s", (double)done / 1e9, (double)total / 1e9,
-             (double)done / 1e9 / (now - self->start_time));
+    double rate = (double)done / (now - self->start_time);
+    if (self->is_download) {
+        snprintf(figures, sizeof figures, "%zu of %zu MB, %.1f MB/s", done / 1000000, total / 1000000, rate / 1e6);
+    } else {
+        snprintf(figures, sizeof figures, "%.1f of %.1f GB, %.2f GB/s", (double)done / 1e9, (double)total / 1e9,
+                 rate / 1e9);
+    }
+    const char *activity = self->is_download ? "fetching" : "loading";
     if (self->on_terminal) {
         int width = (int)sizeof FULL_BAR - 1;
-        ts_log_passing("loading [%-*.*s] %s", width, (int)(done * (size_t)width / total), FULL_BAR, figures);
+        ts_log_passing("%s [%-*.*s] %s", activity, width, (int)(done * (size_t)width / total), FULL_BAR, figures);
     } else {
-        ts_log_info("loading: %s", figures);
+        ts_log_info("%s: %s", activity, figures);
     }
 }

@@ -246,6 +246,10 @@ ts_json_fields ts_checkpoint_generation_config(const ts_checkpoint *checkpoint, 
     return (ts_json_fields){checkpoint->generation_config.object, checkpoint->generation_config.path, status};
 }
 
+const json_t *ts_checkpoint_weight_map(const ts_checkpoint *checkpoint) {
+    return is_bundle(checkpoint) ? NULL : checkpoint->index.object;
+}
+
 bool ts_checkpoint_has(const ts_checkpoint *checkpoint, const char *name) {
     if (checkpoint->config_only) {
         return false;

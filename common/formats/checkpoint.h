@@ -33,6 +33,9 @@ ts_json_fields ts_checkpoint_config(const ts_checkpoint *checkpoint, ts_status *
 /* The top of generation_config.json; its object is NULL if there is none. */
 ts_json_fields ts_checkpoint_generation_config(const ts_checkpoint *checkpoint, ts_status *status);
 
+/* For a sharded folder: an object from each tensor's name to its shard's. Otherwise NULL. */
+const json_t *ts_checkpoint_weight_map(const ts_checkpoint *checkpoint);
+
 bool ts_checkpoint_has(const ts_checkpoint *checkpoint, const char *name);
 
 /* Fails, naming the file, if the tensor is absent, cut short, or of a type that ts_dtype lacks. */

@@ -18,6 +18,11 @@ SHARD = "target/model-00002-of-000002.safetensors"
 INDEX = "target/model.safetensors.index.json"
 
 
+@pytest.fixture(autouse=True)
+def no_network(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+
 @pytest.mark.parametrize(
     ("line", "named"),
     [

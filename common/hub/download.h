@@ -1,0 +1,15 @@
+/* Brings described files into the cache: locked, resumed, retried and checked. */
+#ifndef TS_COMMON_HUB_DOWNLOAD_H
+#define TS_COMMON_HUB_DOWNLOAD_H
+
+#include "common/hub/cache.h"
+
+enum {
+    TS_HUB_ATTEMPTS = 8 /* in a row that bring nothing, with half a minute of pauses between them in all */
+};
+
+/* What has arrived stays for the next try, unless it was wrong. `label` is for the log. */
+ts_status ts_hub_download(ts_hub_client *client, const ts_hub_cache *cache, const char *label, const ts_hub_file *files,
+                          size_t count);
+
+#endif

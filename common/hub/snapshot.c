@@ -1,0 +1,141 @@
+#include "common/hub/snapshot.h"
+
+#include "common/base/log.h"
+#include "common/hub/download.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    FIRST_CONTACT_ATTEMPTS = 3 /* few, since a machine with no network should hear so at once */
+};
+
+static ts_status labelled(const ts_hub_snapshot *snapshot, ts_status status) {
+    return status == TS_OK ? TS_OK : TS_FAIL(status, "%s: %s", snapshot->label, ts_error_message());
+}
+
+static ts_status describe(const ts_hub_snapshot *snapshot, const char *revision, int attempts, ts_hub_file *file) {
+    for (int failures = 1;; failures++) {
+        ts_status status = ts_hub_describe(snapshot->client, revision, file);
+        if (status != TS_UNAVAILABLE || failures == attempts) {
+            return status;
+        }
+        ts_hub_back_off(snapshot->client, failures);
+    }
+}
+
+static ts_status ask_for_commit(ts_hub_snapshot *snapshot, int attempts) {
+    TS_TRY(ts_hub_client_create(&snapshot->settings, snapshot->name.repository, &snapshot->client));
+    ts_hub_file probe = {.name = "config.json"};
+    TS_TRY(describe(snapshot, snapshot->name.revision, attempts, &probe));
+    if (probe.commit[0] == '\0') {
+        return TS_FAIL(TS_NOT_FOUND, "is not a path on disk, and %s has no such model or revision",
+                       ts_hub_host(&snapshot->settings));
+    }
+    memcpy(snapshot->commit, probe.commit, sizeof probe.commit);
+    return TS_OK;
+}
+
+static bool find_cached_commit(ts_hub_snapshot *snapshot) {
+    const char *revision = snapshot->name.revision;
+    if (ts_hub_is_commit(revision)) {
+        memcpy(snapshot->commit, revision, sizeof snapshot->commit);
+    } else if (!ts_hub_cache_read_ref(&snapshot->cache, revision, snapshot->commit)) {
+        return false;
+    }
+    return ts_hub_cache_has(&snapshot->cache, snapshot->commit, "");
+}
+
+static ts_status find_commit(ts_hub_snapshot *snapshot) {
+    const ts_hub_settings *settings = &snapshot->settings;
+    TS_TRY(ts_hub_settings_read(&snapshot->settings));
+    TS_TRY(ts_hub_cache_locate(settings->cache, snapshot->name.repository, &snapshot->cache));
+    bool is_cached = find_cached_commit(snapshot);
+    if (settings->offline != NULL) {
+        snprintf(snapshot->why_offline, sizeof snapshot->why_offline, "%s forbids downloads", settings->offline);
+        return is_cached ? TS_OK
+                         : TS_FAIL(TS_NOT_FOUND, "is neither a path on disk nor in the cache at %s, and %s",
+                                   settings->cache, snapshot->why_offline);
+    }
+    ts_status status = ask_for_commit(snapshot, is_cached ? 1 : FIRST_CONTACT_ATTEMPTS);
+    if (status != TS_OK && is_cached) {
+        snprintf(snapshot->why_offline, sizeof snapshot->why_offline, "%s", ts_error_message());
+        ts_log_info("%s: %s; using the cache", snapshot->label, snapshot->why_offline);
+        ts_hub_client_destroy(snapshot->client);
+        snapshot->client = NULL;
+        return TS_OK;
+    }
+    if (status == TS_UNAVAILABLE) {
+        return TS_FAIL(status, "is neither a path on disk nor in the cache at %s; %s", settings->cache,
+                       ts_error_message());
+    }
+    return status;
+}
+
+ts_status ts_hub_snapshot_open(ts_hub_snapshot *snapshot, const char *label, const ts_hub_name *name) {
+    *snapshot = (ts_hub_snapshot){.label = label, .name = *name};
+    TS_TRY(labelled(snapshot, find_commit(snapshot)));
+    ts_hub_cache_snapshot_path(&snapshot->cache, snapshot->commit, "", snapshot->folder);
+    return TS_OK;
+}
+
+/* Leaves file->exists false if there is nothing to download. */
+static ts_status find_file(const ts_hub_snapshot *snapshot, bool required, ts_hub_file *file) {
+    const ts_hub_cache *cache = &snapshot->cache;
+    if (!ts_hub_is_plain_path(file->name)) {
+        return TS_FAIL(TS_INVALID, "names a file that is not plainly inside the model's folder");
+    }
+    if (ts_hub_cache_has(cache, snapshot->commit, file->name)) {
+        return TS_OK;
+    }
+    if (!ts_hub_cache_knows_absent(cache, snapshot->commit, file->name)) {
+        if (snapshot->client == NULL) {
+            return required ? TS_FAIL(TS_NOT_FOUND, "the cache lacks its %s; %s", file->name, snapshot->why_offline)
+                            : TS_OK;
+        }
+        TS_TRY(describe(snapshot, snapshot->commit, TS_HUB_ATTEMPTS, file));
+        /* A mirror's bare 404 may pass, so it is not remembered. */
+        if (!file->exists && file->commit[0] != '\0') {
+            ts_hub_cache_note_absent(cache, snapshot->commit, file->name);
+        }
+        if (file->exists && strcmp(file->commit, snapshot->commit) != 0) {
+            return TS_FAIL(TS_MISMATCH, "the hub gives %s of commit %s, not %s", file->name, file->commit,
+                           snapshot->commit);
+        }
+    }
+    return required && !file->exists ? TS_FAIL(TS_NOT_FOUND, "has no %s", file->name) : TS_OK;
+}
+
+static ts_status fetch(ts_hub_snapshot *snapshot, const char *const *names, size_t count, bool required,
+                       ts_hub_file *files) {
+    size_t missing = 0;
+    for (size_t i = 0; i < count; i++) {
+        files[missing] = (ts_hub_file){.name = names[i]};
+        TS_TRY(find_file(snapshot, required, &files[missing]));
+        missing += files[missing].exists;
+    }
+    return missing > 0 ? ts_hub_download(snapshot->client, &snapshot->cache, snapshot->label, files, missing) : TS_OK;
+}
+
+ts_status ts_hub_snapshot_fetch(ts_hub_snapshot *snapshot, const char *const *names, size_t count, bool required) {
+    ts_hub_file *files = calloc(count + 1, sizeof *files);
+    ts_status status =
+        files != NULL ? fetch(snapshot, names, count, required, files) : TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    free(files);
+    return labelled(snapshot, status);
+}
+
+void ts_hub_snapshot_remember(const ts_hub_snapshot *snapshot, bool has_weights) {
+    const char *revision = snapshot->name.revision;
+    char older[TS_HUB_COMMIT_BYTES];
+    if (snapshot->client != NULL && !ts_hub_is_commit(revision) &&
+        (has_weights || !ts_hub_cache_read_ref(&snapshot->cache, revision, older))) {
+        ts_hub_cache_write_ref(&snapshot->cache, revision, snapshot->commit);
+    }
+}
+
+void ts_hub_snapshot_close(ts_hub_snapshot *snapshot) {
+    ts_hub_client_destroy(snapshot->client);
+    snapshot->client = NULL;
+}

@@ -1,0 +1,1 @@
+treespec_python_test(hub tests/hub)
