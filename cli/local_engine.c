@@ -65,10 +65,11 @@ static void begin_command(command_line *line, const char *program, const ts_opti
 /* Gives 0 if the model has no tokenizer. */
 static ts_status count_named_tokens(const char *model, int *count) {
     ts_tokenizer *tokenizer;
-    ts_status status = ts_tokenizer_open(model, &tokenizer);
-    *count = status == TS_OK ? ts_tokenizer_size(tokenizer) : 0;
+    char refusal[TS_TOKENIZER_REFUSAL_BYTES]; /* which the drafter service will report */
+    TS_TRY(ts_tokenizer_open_optional(model, &tokenizer, refusal));
+    *count = tokenizer != NULL ? ts_tokenizer_size(tokenizer) : 0;
     ts_tokenizer_close(tokenizer);
-    return status == TS_NOT_FOUND ? TS_OK : status;
+    return TS_OK;
 }
 
 static ts_status plan_drafter(const ts_engine_options *settings, int gpus, int named_tokens, ts_service_plan *out) {

@@ -35,7 +35,7 @@ int ts_command_tokenize(int argc, char **argv) {
     ts_options options = {.usage = "treespec tokenize --model PATH [options] < TEXT",
                           .about =
                               "Prints the token ids of standard input as a JSON list. Nothing is added or stripped."};
-    ts_options_add(&options, (ts_option){"model", "PATH", "a folder with tiktoken.model and tokenizer_config.json",
+    ts_options_add(&options, (ts_option){"model", "PATH", "a folder with tokenizer.json or tiktoken.model",
                                          TS_OPTION_STRING, .to.string = &model, .required = true});
     ts_options_add(&options, ts_parse_special_option(&parse_special));
     int exit_code;

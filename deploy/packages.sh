@@ -1,7 +1,7 @@
 # The Debian packages that treespec needs, and a function that installs the missing ones. Source this file.
 
 BUILD_PACKAGES=(build-essential cmake pkg-config ca-certificates libcurl4-openssl-dev libgrpc-dev libprotobuf-c-dev
-    protobuf-c-compiler protobuf-compiler libjansson-dev libmicrohttpd-dev libpcre2-dev libssl-dev)
+    protobuf-c-compiler protobuf-compiler libjansson-dev libmicrohttpd-dev libpcre2-dev libssl-dev libutf8proc-dev)
 TEST_PACKAGES=(libcmocka-dev libnss-wrapper openssl protobuf-compiler-grpc python3-venv)
 LINT_PACKAGES=(clang-format clang-tidy)
 FUZZ_PACKAGES=(clang libclang-rt-dev llvm)

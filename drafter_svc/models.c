@@ -48,16 +48,16 @@ static ts_status load_drafter(const ts_engine_options *options, ts_checkpoint *t
 static ts_status load_from(const ts_engine_options *options, ts_checkpoint *target, ts_models *out) {
     TS_TRY(ts_target_config_read(target, &out->target));
     TS_TRY(ts_target_fingerprint(target, &out->target, out->fingerprint));
-    ts_status status = ts_tokenizer_open(options->model, &out->tokenizer);
-    if (status != TS_OK && status != TS_NOT_FOUND) {
-        return status;
+    TS_TRY(ts_tokenizer_open_optional(options->model, &out->tokenizer, out->tokenizer_refusal));
+    if (out->tokenizer_refusal[0] != '\0') {
+        ts_log_info("%s; so this model takes only token ids", out->tokenizer_refusal);
     }
     if (options->drafter == NULL) {
         return TS_OK;
     }
     ts_checkpoint *drafter;
     TS_TRY(ts_checkpoint_open(options->drafter, &drafter));
-    status = load_drafter(options, target, drafter, out);
+    ts_status status = load_drafter(options, target, drafter, out);
     ts_checkpoint_close(drafter);
     return status;
 }
@@ -74,4 +74,16 @@ void ts_models_unload(ts_models *models) {
     ts_dflash_destroy(models->dflash);
     ts_device_destroy(models->device);
     ts_tokenizer_close(models->tokenizer);
+}
+
+ts_status ts_models_require_tokenizer(const ts_models *models) {
+    if (models->tokenizer != NULL) {
+        return TS_OK;
+    }
+    if (models->tokenizer_refusal[0] != '\0') {
+        return TS_FAIL(TS_INVALID,
+                       "a text prompt needs a tokenizer, and this model's is refused (%.800s); send token ids",
+                       models->tokenizer_refusal);
+    }
+    return TS_FAIL(TS_INVALID, "a text prompt needs a tokenizer, and this model has none; send token ids");
 }

@@ -10,7 +10,8 @@
 typedef struct ts_models {
     ts_target_config target;
     char fingerprint[TS_FINGERPRINT_BYTES];
-    ts_tokenizer *tokenizer; /* NULL if the target has none */
+    ts_tokenizer *tokenizer;                            /* NULL if the target has none */
+    char tokenizer_refusal[TS_TOKENIZER_REFUSAL_BYTES]; /* why its tokenizer.json is not used; otherwise empty */
     /* All zeros without a drafter. */
     ts_dflash_config draft;
     ts_projection_identity projection;
@@ -21,5 +22,8 @@ typedef struct ts_models {
 /* `out` starts as all zeros, and must be unloaded whether or not this succeeds. */
 ts_status ts_models_load(const ts_engine_options *options, ts_models *out);
 void ts_models_unload(ts_models *models);
+
+/* Fails with TS_INVALID, and the reason, if there is no tokenizer for a text prompt. */
+ts_status ts_models_require_tokenizer(const ts_models *models);
 
 #endif

@@ -43,13 +43,11 @@ void ts_request_destroy(ts_request *request) {
 
 static ts_status read_prompt(ts_request *request, const ts_generate_request *asked, const ts_models *models) {
     size_t count = asked->token_count;
-    if (asked->has_text && models->tokenizer == NULL) {
-        return TS_FAIL(TS_INVALID, "a text prompt needs a tokenizer, and this model has none; send token ids");
-    }
     if (asked->has_text) {
+        TS_TRY(ts_models_require_tokenizer(models));
         int32_t *encoded;
-        TS_TRY(ts_tokenizer_encode(models->tokenizer, asked->text.data, asked->text.bytes, asked->parse_special,
-                                   &encoded, &count));
+        TS_TRY(ts_tokenizer_encode_prompt(models->tokenizer, asked->text.data, asked->text.bytes, asked->parse_special,
+                                          &encoded, &count));
         request->tokens = (ts_buffer){encoded, count * sizeof *encoded, count * sizeof *encoded};
     } else {
         TS_TRY(ts_buffer_append(&request->tokens, asked->token_ids, count * sizeof *asked->token_ids));

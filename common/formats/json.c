@@ -87,6 +87,24 @@ ts_json_fields ts_json_child(ts_json_fields fields, const char *key) {
     return fields;
 }
 
+const json_t *ts_json_list(ts_json_fields fields, const char *key) {
+    const json_t *value = next_field(fields, key);
+    if (value != NULL && !json_is_array(value)) {
+        refuse_value(fields, key, value, "a list");
+        return NULL;
+    }
+    return value;
+}
+
+ts_json_fields ts_json_element(ts_json_fields fields, const json_t *list, size_t index) {
+    fields.object = json_array_get(list, index);
+    if (fields.object != NULL && !json_is_object(fields.object)) {
+        refuse_value(fields, "an entry of a list", fields.object, "an object");
+        fields.object = NULL;
+    }
+    return fields;
+}
+
 static bool check_number(ts_json_fields fields, const char *key, const json_t *value, double min, double max,
                          bool whole) {
     double number = json_number_value(value);

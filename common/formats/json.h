@@ -26,6 +26,9 @@ void ts_json_refuse(ts_json_fields fields, ts_status status, const char *format,
 
 const json_t *ts_json_get(ts_json_fields fields, const char *key);    /* NULL if absent */
 ts_json_fields ts_json_child(ts_json_fields fields, const char *key); /* its object is NULL if absent */
+const json_t *ts_json_list(ts_json_fields fields, const char *key);   /* NULL if absent */
+/* An object in a list of the same file. Its object is NULL if the list has no such index. */
+ts_json_fields ts_json_element(ts_json_fields fields, const json_t *list, size_t index);
 
 int ts_json_int(ts_json_fields fields, const char *key, int min, int max);
 int ts_json_int_or(ts_json_fields fields, const char *key, int min, int max, int fallback);

@@ -1,20 +1,20 @@
 #include "common/text/bpe.h"
 
-/* A run of bytes that has become one token, stored at the index of its first byte. */
+/* A run of bytes that has become one token, stored at the index of its first byte among those that are tokens. */
 typedef struct part {
     int32_t token;
-    int32_t merged;   /* the token that it would form with the next part, or -1 */
+    ts_merge merge;   /* with the next part */
     int32_t previous; /* -1 for the first */
-    int32_t next;     /* the piece's length for the last */
+    int32_t next;     /* `count` for the last */
 } part;
 
 typedef struct merger {
-    const ts_vocabulary *vocabulary;
+    const ts_bpe *bpe;
     const char *piece;
-    int32_t bytes;
+    int32_t count;
     part *parts;
-    /* A min-heap of (merged token << 32 | part), so the lowest rank comes first and the leftmost wins a tie. An entry
-     * goes stale when its part's `merged` changes, and is skipped when it surfaces. */
+    /* A min-heap of (rank << 32 | part), so the lowest rank comes first and the leftmost wins a tie. An entry goes
+     * stale when its part's `merge` changes, and is skipped when it surfaces. */
     uint64_t *heap;
     size_t heap_count;
 } merger;
@@ -44,25 +44,31 @@ static uint64_t heap_pop(merger *state) {
     return least;
 }
 
+static ts_merge find_merge(const merger *state, int32_t start) {
+    const part *left = &state->parts[start];
+    const part *right = &state->parts[left->next];
+    if (state->bpe->merges != NULL) {
+        return ts_merges_find(state->bpe->merges, left->token, right->token);
+    }
+    int32_t token = ts_vocabulary_find(state->bpe->vocabulary, state->piece + start, (size_t)(right->next - start));
+    return (ts_merge){token, token};
+}
+
 static void offer_merge(merger *state, int32_t start) {
     part *left = &state->parts[start];
-    left->merged = -1;
-    if (left->next < state->bytes) {
-        int32_t end = state->parts[left->next].next;
-        left->merged = ts_vocabulary_find(state->vocabulary, state->piece + start, (size_t)(end - start));
-    }
-    if (left->merged >= 0) {
-        heap_push(state, (uint64_t)left->merged << 32 | (uint32_t)start);
+    left->merge = left->next < state->count ? find_merge(state, start) : (ts_merge){-1, -1};
+    if (left->merge.rank >= 0) {
+        heap_push(state, (uint64_t)left->merge.rank << 32 | (uint32_t)start);
     }
 }
 
 static void merge(merger *state, int32_t start) {
     part *left = &state->parts[start];
     part *right = &state->parts[left->next];
-    left->token = left->merged;
+    left->token = left->merge.token;
     left->next = right->next;
-    right->merged = -1;
-    if (left->next < state->bytes) {
+    right->merge.rank = -1;
+    if (left->next < state->count) {
         state->parts[left->next].previous = start;
     }
     offer_merge(state, start);
@@ -71,31 +77,35 @@ static void merge(merger *state, int32_t start) {
     }
 }
 
-ts_status ts_bpe_encode(const ts_vocabulary *vocabulary, const char *piece, size_t bytes, ts_buffer *scratch,
-                        ts_buffer *ids) {
-    int32_t whole = ts_vocabulary_find(vocabulary, piece, bytes);
+ts_status ts_bpe_encode(const ts_bpe *bpe, const char *piece, size_t bytes, ts_buffer *scratch, ts_buffer *ids) {
+    if (bytes > INT32_MAX) {
+        return TS_FAIL(TS_INVALID, "the text has a word of more than %d bytes", INT32_MAX);
+    }
+    int32_t whole = bpe->whole_pieces ? ts_vocabulary_find(bpe->vocabulary, piece, bytes) : -1;
     if (whole >= 0) {
         return ts_buffer_append(ids, &whole, sizeof whole);
     }
     /* The heap starts with fewer than `bytes` entries, and each of as many merges takes one and adds at most two. */
     size_t heap_capacity = 2 * bytes;
     TS_TRY(ts_buffer_reserve(scratch, heap_capacity * sizeof(uint64_t) + bytes * sizeof(part)));
-    merger state = {.vocabulary = vocabulary, .piece = piece, .bytes = (int32_t)bytes, .heap = scratch->data};
+    merger state = {.bpe = bpe, .piece = piece, .heap = scratch->data};
     state.parts = (part *)(state.heap + heap_capacity);
-    for (int32_t i = 0; i < state.bytes; i++) {
-        state.parts[i] = (part){ts_vocabulary_find(vocabulary, piece + i, 1), -1, i - 1, i + 1};
+    for (size_t i = 0; i < bytes; i++) {
+        int32_t token = ts_vocabulary_find(bpe->vocabulary, piece + i, 1);
+        state.parts[state.count] = (part){.token = token, .previous = state.count - 1, .next = state.count + 1};
+        state.count += token >= 0;
     }
-    for (int32_t i = 0; i < state.bytes; i++) {
+    for (int32_t i = 0; i < state.count; i++) {
         offer_merge(&state, i);
     }
     while (state.heap_count > 0) {
         uint64_t entry = heap_pop(&state);
         int32_t start = (int32_t)(entry & UINT32_MAX);
-        if (state.parts[start].merged == (int32_t)(entry >> 32)) {
+        if (state.parts[start].merge.rank == (int32_t)(entry >> 32)) {
             merge(&state, start);
         }
     }
-    for (int32_t i = 0; i < state.bytes; i = state.parts[i].next) {
+    for (int32_t i = 0; i < state.count; i = state.parts[i].next) {
         TS_TRY(ts_buffer_append(ids, &state.parts[i].token, sizeof(int32_t)));
     }
     return TS_OK;

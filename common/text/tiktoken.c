@@ -9,7 +9,6 @@
 
 enum {
     RESERVED_IDS = 256, /* follow the ranks */
-    MAX_RANKS = 1 << 22,
     SLICE_CHARACTERS = 400000,
     RUN_CHARACTERS = 25000,
 };
@@ -86,7 +85,8 @@ static ts_status add_ranks(line_reader lines, int ranks, const char *path, ts_bu
         TS_TRY(ts_buffer_reserve(scratch, bytes));
         const char *space = memchr(line, ' ', bytes);
         size_t encoded = space != NULL ? (size_t)(space - line) : 0;
-        ts_token token = {scratch->data, decode_base64(line, encoded, scratch->data), TS_TOKEN_ORDINARY};
+        ts_token token = {
+            .text = scratch->data, .bytes = decode_base64(line, encoded, scratch->data), .kind = TS_TOKEN_ORDINARY};
         uint64_t rank = 0;
         if (token.bytes == 0 ||
             !ts_parse_decimal(line + encoded + 1, bytes - encoded - 1, (uint64_t)ranks - 1, &rank)) {
@@ -95,11 +95,9 @@ static ts_status add_ranks(line_reader lines, int ranks, const char *path, ts_bu
         }
         TS_TRY(ts_vocabulary_add(vocabulary, (int32_t)rank, token, path));
     }
-    for (int value = 0; value < 256; value++) {
-        char byte = (char)value;
-        if (ts_vocabulary_find(vocabulary, &byte, 1) < 0) {
-            return TS_FAIL(TS_INVALID, "%s: has no token for the byte 0x%02x; it may be truncated", path, value);
-        }
+    int missing = ts_vocabulary_missing_byte(vocabulary);
+    if (missing >= 0) {
+        return TS_FAIL(TS_INVALID, "%s: has no token for the byte 0x%02x; it may be truncated", path, missing);
     }
     return TS_OK;
 }
@@ -110,8 +108,8 @@ static ts_status read_ranks(ts_mapped_file file, const char *path, ts_vocabulary
     const char *line;
     size_t bytes;
     for (line_reader counter = lines; next_line(&counter, &line, &bytes);) {
-        if (++ranks > MAX_RANKS) {
-            return TS_FAIL(TS_UNSUPPORTED, "%s: has more than %d tokens", path, MAX_RANKS);
+        if (++ranks > TS_MAX_TOKENIZER_IDS) {
+            return TS_FAIL(TS_UNSUPPORTED, "%s: has more than %d tokens", path, TS_MAX_TOKENIZER_IDS);
         }
     }
     TS_TRY(ts_vocabulary_create(ranks + RESERVED_IDS, out));
@@ -137,7 +135,8 @@ static ts_status add_named_tokens(ts_json_fields config, int ranks, ts_vocabular
         const char *content = ts_json_string_or(entry, "content", "");
         ts_token_kind kind = ts_json_bool_or(entry, "special", false) ? TS_TOKEN_SPECIAL : TS_TOKEN_ADDED;
         TS_TRY(*config.status);
-        TS_TRY(ts_vocabulary_add(vocabulary, (int32_t)id, (ts_token){content, strlen(content), kind}, config.file));
+        TS_TRY(
+            ts_vocabulary_add(vocabulary, (int32_t)id, (ts_token){content, strlen(content), kind, {0}}, config.file));
     }
     return *config.status;
 }
@@ -148,38 +147,26 @@ static ts_status add_unnamed_tokens(int ranks, const char *path, ts_vocabulary *
         if (ts_vocabulary_token(vocabulary, id).kind == TS_TOKEN_ABSENT) {
             char text[48];
             size_t bytes = (size_t)snprintf(text, sizeof text, "<|reserved_token_%d|>", id);
-            TS_TRY(ts_vocabulary_add(vocabulary, id, (ts_token){text, bytes, TS_TOKEN_SPECIAL}, path));
+            TS_TRY(ts_vocabulary_add(vocabulary, id, (ts_token){text, bytes, TS_TOKEN_SPECIAL, {0}}, path));
         }
     }
     return TS_OK;
 }
 
-static void add_end_token(const char *spelling, ts_tokenizer_definition *definition) {
-    int32_t id = ts_vocabulary_find_added(definition->vocabulary, spelling, strlen(spelling));
-    if (id >= 0 && (definition->end_token_count == 0 || definition->end_tokens[0] != id)) {
-        definition->end_tokens[definition->end_token_count++] = id;
-    }
-}
-
 static ts_status read_config(const json_t *object, const char *path, ts_tokenizer_definition *definition) {
     ts_status status = TS_OK;
     ts_json_fields config = {object, path, &status};
-    int ranks = ts_vocabulary_size(definition->vocabulary);
-    TS_TRY(add_named_tokens(config, ranks, definition->vocabulary));
-    TS_TRY(add_unnamed_tokens(ranks, path, definition->vocabulary));
-    /* transformers saves a token either as its spelling or as an object that holds it. */
-    bool wrapped = json_is_object(ts_json_get(config, "eos_token"));
-    add_end_token(wrapped ? ts_json_string_or(ts_json_child(config, "eos_token"), "content", "")
-                          : ts_json_string_or(config, "eos_token", ""),
-                  definition);
-    add_end_token("<|im_end|>", definition);
+    int ranks = ts_vocabulary_size(definition->bpe.vocabulary);
+    TS_TRY(add_named_tokens(config, ranks, definition->bpe.vocabulary));
+    TS_TRY(add_unnamed_tokens(ranks, path, definition->bpe.vocabulary));
+    ts_definition_read_end_tokens(definition, config);
     return status;
 }
 
 static ts_status read_files(const char *ranks_path, const char *config_path, ts_tokenizer_definition *definition) {
     ts_mapped_file file;
     TS_TRY(ts_file_map(ranks_path, &file));
-    ts_status status = read_ranks(file, ranks_path, &definition->vocabulary);
+    ts_status status = read_ranks(file, ranks_path, &definition->bpe.vocabulary);
     ts_file_unmap(&file);
     TS_TRY(status);
     json_t *config;
@@ -189,17 +176,10 @@ static ts_status read_files(const char *ranks_path, const char *config_path, ts_
     return status;
 }
 
-ts_status ts_tiktoken_read(const char *folder, ts_tokenizer_definition *out) {
-    *out = (ts_tokenizer_definition){
-        .pattern = PATTERN, .slice_characters = SLICE_CHARACTERS, .run_characters = RUN_CHARACTERS};
-    char ranks_path[PATH_MAX];
-    char config_path[PATH_MAX];
-    TS_TRY(ts_path_join(folder, "tiktoken.model", ranks_path));
-    TS_TRY(ts_path_join(folder, "tokenizer_config.json", config_path));
-    if (!ts_path_is_present(ranks_path)) {
-        return TS_FAIL(TS_NOT_FOUND, "%s: has no tokenizer (no tiktoken.model), so it takes only token ids", folder);
-    }
-    /* From here on, a missing file means a broken tokenizer, not an absent one. */
-    ts_status status = read_files(ranks_path, config_path, out);
-    return status == TS_NOT_FOUND ? TS_INVALID : status;
+ts_status ts_tiktoken_read(const char *ranks_path, const char *config_path, ts_tokenizer_definition *out) {
+    out->bpe.whole_pieces = true;
+    out->slice_characters = SLICE_CHARACTERS;
+    out->run_characters = RUN_CHARACTERS;
+    TS_TRY(ts_splitter_add(out->splitter, PATTERN, ranks_path));
+    return read_files(ranks_path, config_path, out);
 }

@@ -1,44 +1,34 @@
-/* Text becomes tokens in four steps: it is cut into slices, added tokens are taken out of each, a pattern splits the
- * rest into pieces, and each piece is merged from its bytes. */
+/* Text becomes tokens in five steps: it is cut into slices, added tokens are taken out of each, the rest is normalised,
+ * patterns split it into pieces, and each piece is merged from its bytes. */
 #include "common/text/tokenizer.h"
 
-#include "common/text/bpe.h"
+#include "common/formats/file.h"
+#include "common/text/added.h"
+#include "common/text/nfc.h"
 #include "common/text/tiktoken.h"
+#include "common/text/tokenizer_json.h"
 #include "common/text/utf8.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
-/* The pattern keeps a way back for each letter of a word, and the longest word has a whole run's letters. */
-enum {
-    JIT_STACK_START_BYTES = 32 << 10,
-    JIT_STACK_MAX_BYTES = 16 << 20,
-};
+static const char RANKS_FILE[] = "tiktoken.model";
 
 struct ts_tokenizer {
     ts_tokenizer_definition definition;
-    pcre2_code *pattern;
     ts_buffer added; /* int32_t, ascending */
 };
 
 /* All that one call changes, so that threads can share the tokenizer. */
 typedef struct encoder {
-    const ts_tokenizer *tokenizer;
+    const ts_tokenizer_definition *definition;
     bool parse_special;
-    pcre2_match_data *match;
-    pcre2_match_context *context;
-    pcre2_jit_stack *stack; /* NULL where PCRE2 has no JIT */
+    ts_splitting *splitting;
+    ts_buffer normalised;
     ts_buffer scratch;
     ts_buffer ids;
 } encoder;
-
-static ts_status pattern_failure(int code) {
-    PCRE2_UCHAR reason[256];
-    pcre2_get_error_message(code, reason, sizeof reason);
-    return TS_FAIL(TS_INTERNAL, "the tokenizer's pattern failed in PCRE2: %s", (const char *)reason);
-}
 
 static ts_status list_added(const ts_vocabulary *vocabulary, ts_buffer *out) {
     for (int32_t id = 0; id < ts_vocabulary_size(vocabulary); id++) {
@@ -50,19 +40,26 @@ static ts_status list_added(const ts_vocabulary *vocabulary, ts_buffer *out) {
     return TS_OK;
 }
 
-static ts_status load(const char *model_path, ts_tokenizer *tokenizer) {
-    TS_TRY(ts_tiktoken_read(model_path, &tokenizer->definition));
-    TS_TRY(list_added(tokenizer->definition.vocabulary, &tokenizer->added));
-    int code = 0;
-    PCRE2_SIZE offset = 0;
-    tokenizer->pattern = pcre2_compile((PCRE2_SPTR)tokenizer->definition.pattern, PCRE2_ZERO_TERMINATED,
-                                       PCRE2_UTF | PCRE2_UCP, &code, &offset, NULL);
-    if (tokenizer->pattern == NULL) {
-        return pattern_failure(code);
+static bool has_ranks(const char *folder) {
+    char path[PATH_MAX];
+    return ts_path_join(folder, RANKS_FILE, path) == TS_OK && ts_path_is_present(path);
+}
+
+static ts_status load(const char *folder, ts_tokenizer *tokenizer) {
+    bool ranks = has_ranks(folder);
+    char path[PATH_MAX];
+    char config_path[PATH_MAX];
+    TS_TRY(ts_path_join(folder, ranks ? RANKS_FILE : "tokenizer.json", path));
+    TS_TRY(ts_path_join(folder, "tokenizer_config.json", config_path));
+    if (!ts_path_is_present(path)) {
+        return TS_FAIL(TS_NOT_FOUND, "%s: has no tokenizer (no tokenizer.json or %s), so it takes only token ids",
+                       folder, RANKS_FILE);
     }
-    /* If this fails, PCRE2 interprets the pattern instead. */
-    pcre2_jit_compile(tokenizer->pattern, PCRE2_JIT_COMPLETE);
-    return TS_OK;
+    TS_TRY(ts_definition_start(&tokenizer->definition));
+    ts_status status = (ranks ? ts_tiktoken_read : ts_tokenizer_json_read)(path, config_path, &tokenizer->definition);
+    /* From here on, a missing file means a broken tokenizer, not an absent one. */
+    TS_TRY(status == TS_NOT_FOUND ? TS_INVALID : status);
+    return list_added(tokenizer->definition.bpe.vocabulary, &tokenizer->added);
 }
 
 ts_status ts_tokenizer_open(const char *model_path, ts_tokenizer **out) {
@@ -80,18 +77,31 @@ ts_status ts_tokenizer_open(const char *model_path, ts_tokenizer **out) {
     return TS_OK;
 }
 
+ts_status ts_tokenizer_open_optional(const char *model_path, ts_tokenizer **out,
+                                     char refusal[TS_TOKENIZER_REFUSAL_BYTES]) {
+    refusal[0] = '\0';
+    ts_status status = ts_tokenizer_open(model_path, out);
+    if (status == TS_OK || status == TS_NOT_FOUND) {
+        return TS_OK;
+    }
+    if (status == TS_EXHAUSTED || has_ranks(model_path)) {
+        return status;
+    }
+    snprintf(refusal, TS_TOKENIZER_REFUSAL_BYTES, "%s", ts_error_message());
+    return TS_OK;
+}
+
 void ts_tokenizer_close(ts_tokenizer *tokenizer) {
     if (tokenizer == NULL) {
         return;
     }
-    pcre2_code_free(tokenizer->pattern);
-    ts_vocabulary_destroy(tokenizer->definition.vocabulary);
+    ts_definition_free(&tokenizer->definition);
     ts_buffer_free(&tokenizer->added);
     free(tokenizer);
 }
 
 int ts_tokenizer_size(const ts_tokenizer *tokenizer) {
-    return ts_vocabulary_size(tokenizer->definition.vocabulary);
+    return ts_vocabulary_size(tokenizer->definition.bpe.vocabulary);
 }
 
 int ts_tokenizer_end_tokens(const ts_tokenizer *tokenizer, const int32_t **ids) {
@@ -99,14 +109,18 @@ int ts_tokenizer_end_tokens(const ts_tokenizer *tokenizer, const int32_t **ids) 
     return tokenizer->definition.end_token_count;
 }
 
+int32_t ts_tokenizer_leading_token(const ts_tokenizer *tokenizer) {
+    return tokenizer->definition.leading_token;
+}
+
 const char *ts_tokenizer_piece(const ts_tokenizer *tokenizer, int32_t id, size_t *bytes) {
-    ts_token token = ts_vocabulary_token(tokenizer->definition.vocabulary, id);
+    ts_token token = ts_vocabulary_token(tokenizer->definition.bpe.vocabulary, id);
     *bytes = token.kind == TS_TOKEN_SPECIAL ? 0 : token.bytes;
     return token.text;
 }
 
 const char *ts_tokenizer_spelling(const ts_tokenizer *tokenizer, int32_t id, size_t *bytes) {
-    ts_token token = ts_vocabulary_token(tokenizer->definition.vocabulary, id);
+    ts_token token = ts_vocabulary_token(tokenizer->definition.bpe.vocabulary, id);
     *bytes = token.bytes;
     return token.text;
 }
@@ -117,50 +131,56 @@ int ts_tokenizer_added_tokens(const ts_tokenizer *tokenizer, const int32_t **ids
 }
 
 int32_t ts_tokenizer_find_added(const ts_tokenizer *tokenizer, const char *spelling, size_t bytes) {
-    return ts_vocabulary_find_added(tokenizer->definition.vocabulary, spelling, bytes);
+    return ts_vocabulary_find_added(tokenizer->definition.bpe.vocabulary, spelling, bytes);
+}
+
+static ts_status encode_piece(void *context, const char *piece, size_t bytes) {
+    encoder *state = context;
+    return ts_bpe_encode(&state->definition->bpe, piece, bytes, &state->scratch, &state->ids);
 }
 
 static ts_status encode_ordinary(encoder *state, const char *text, size_t bytes) {
-    const PCRE2_SIZE *piece = pcre2_get_ovector_pointer(state->match);
-    for (size_t at = 0; at < bytes; at = piece[1]) {
-        /* Some alternative matches any character, so the pieces cover the text. */
-        int code = pcre2_match(state->tokenizer->pattern, (PCRE2_SPTR)text, bytes, at, PCRE2_NO_UTF_CHECK, state->match,
-                               state->context);
-        if (code < 0) {
-            return pattern_failure(code);
-        }
-        TS_TRY(ts_bpe_encode(state->tokenizer->definition.vocabulary, text + piece[0], piece[1] - piece[0],
-                             &state->scratch, &state->ids));
+    return ts_splitting_run(state->splitting, text, bytes);
+}
+
+/* Takes out the added tokens whose flag is `normalized`, if asked to, and passes on the text between them. */
+static ts_status encode_added(encoder *state, const char *text, size_t bytes, bool normalized,
+                              ts_status (*encode_between)(encoder *, const char *, size_t)) {
+    if (!state->parse_special) {
+        return encode_between(state, text, bytes);
     }
-    return TS_OK;
+    ts_added_search search = {
+        .vocabulary = state->definition->bpe.vocabulary, .text = text, .bytes = bytes, .normalized = normalized};
+    for (;;) {
+        ts_added_find found = ts_added_next(&search);
+        TS_TRY(encode_between(state, found.text, found.bytes));
+        if (found.token < 0) {
+            return TS_OK;
+        }
+        TS_TRY(ts_buffer_append(&state->ids, &found.token, sizeof found.token));
+    }
+}
+
+static ts_status encode_normalised(encoder *state, const char *text, size_t bytes) {
+    if (state->definition->nfc) {
+        TS_TRY(ts_nfc(text, bytes, &state->normalised));
+        text = state->normalised.data;
+        bytes = state->normalised.bytes;
+    }
+    return encode_added(state, text, bytes, true, encode_ordinary);
 }
 
 static ts_status encode_slice(encoder *state, const char *text, size_t bytes) {
-    const ts_vocabulary *vocabulary = state->tokenizer->definition.vocabulary;
-    size_t start = 0;
-    for (size_t at = 0; state->parse_special && at < bytes;) {
-        int32_t added = ts_vocabulary_match_added(vocabulary, text + at, bytes - at);
-        if (added < 0) {
-            at++;
-            continue;
-        }
-        TS_TRY(encode_ordinary(state, text + start, at - start));
-        TS_TRY(ts_buffer_append(&state->ids, &added, sizeof added));
-        at += ts_vocabulary_token(vocabulary, added).bytes;
-        start = at;
-    }
-    return encode_ordinary(state, text + start, bytes - start);
+    return encode_added(state, text, bytes, false, encode_normalised);
 }
 
-/* Python's str.isspace, by which Moonshot measures runs: Unicode's White_Space, and U+001C to U+001F. */
+/* Python's str.isspace, by which Moonshot measures runs. */
 static bool is_space(int32_t code) {
-    return (code >= 0x09 && code <= 0x0d) || (code >= 0x1c && code <= 0x20) || code == 0x85 || code == 0xa0 ||
-           code == 0x1680 || (code >= 0x2000 && code <= 0x200a) || code == 0x2028 || code == 0x2029 || code == 0x202f ||
-           code == 0x205f || code == 0x3000;
+    return ts_is_white_space(code) || (code >= 0x1c && code <= 0x1f);
 }
 
 static ts_status encode_text(encoder *state, const char *text, size_t bytes) {
-    const ts_tokenizer_definition *definition = &state->tokenizer->definition;
+    const ts_tokenizer_definition *definition = state->definition;
     size_t start = 0;
     size_t run = 0; /* characters so far in this slice's last run */
     bool in_spaces = false;
@@ -181,32 +201,46 @@ static ts_status encode_text(encoder *state, const char *text, size_t bytes) {
     return bytes > 0 ? encode_slice(state, text + start, bytes - start) : TS_OK;
 }
 
-static ts_status prepare(encoder *state) {
-    state->match = pcre2_match_data_create(1, NULL);
-    state->context = pcre2_match_context_create(NULL);
-    if (state->match == NULL || state->context == NULL) {
-        return TS_FAIL(TS_EXHAUSTED, "out of memory for splitting text");
+static ts_status lead_with(ts_buffer *ids, int32_t token) {
+    if (token < 0 || (ids->bytes > 0 && *(const int32_t *)ids->data == token)) {
+        return TS_OK;
     }
-    state->stack = pcre2_jit_stack_create(JIT_STACK_START_BYTES, JIT_STACK_MAX_BYTES, NULL);
-    pcre2_jit_stack_assign(state->context, NULL, state->stack);
-    return ts_buffer_reserve(&state->ids, 0);
+    TS_TRY(ts_buffer_reserve(ids, sizeof token));
+    int32_t *first = ids->data;
+    memmove(first + 1, first, ids->bytes);
+    *first = token;
+    ids->bytes += sizeof token;
+    return TS_OK;
+}
+
+static ts_status encode_after(encoder *state, int32_t leading_token, const char *text, size_t bytes) {
+    TS_TRY(ts_splitting_create(state->definition->splitter, encode_piece, state, &state->splitting));
+    TS_TRY(ts_buffer_reserve(&state->ids, 0));
+    TS_TRY(encode_text(state, text, bytes));
+    return lead_with(&state->ids, leading_token);
+}
+
+/* Hands over the ids, or none after a failure, and frees the rest. */
+static ts_status finish(encoder *state, ts_status status, int32_t **ids, size_t *count) {
+    if (status != TS_OK) {
+        ts_buffer_free(&state->ids);
+    }
+    *ids = state->ids.data;
+    *count = state->ids.bytes / sizeof **ids;
+    ts_buffer_free(&state->scratch);
+    ts_buffer_free(&state->normalised);
+    ts_splitting_destroy(state->splitting);
+    return status;
 }
 
 ts_status ts_tokenizer_encode(const ts_tokenizer *tokenizer, const char *text, size_t bytes, bool parse_special,
                               int32_t **ids, size_t *count) {
-    encoder state = {.tokenizer = tokenizer, .parse_special = parse_special};
-    ts_status status = prepare(&state);
-    if (status == TS_OK) {
-        status = encode_text(&state, text, bytes);
-    }
-    if (status != TS_OK) {
-        ts_buffer_free(&state.ids);
-    }
-    *ids = state.ids.data;
-    *count = state.ids.bytes / sizeof **ids;
-    ts_buffer_free(&state.scratch);
-    pcre2_jit_stack_free(state.stack);
-    pcre2_match_context_free(state.context);
-    pcre2_match_data_free(state.match);
-    return status;
+    encoder state = {.definition = &tokenizer->definition, .parse_special = parse_special};
+    return finish(&state, encode_after(&state, -1, text, bytes), ids, count);
+}
+
+ts_status ts_tokenizer_encode_prompt(const ts_tokenizer *tokenizer, const char *text, size_t bytes, bool parse_special,
+                                     int32_t **ids, size_t *count) {
+    encoder state = {.definition = &tokenizer->definition, .parse_special = parse_special};
+    return finish(&state, encode_after(&state, ts_tokenizer_leading_token(tokenizer), text, bytes), ids, count);
 }

@@ -39,3 +39,9 @@ size_t ts_utf8_valid_bytes(const char *text, size_t bytes) {
     }
     return valid;
 }
+
+bool ts_is_white_space(int32_t code) {
+    return (code >= 0x09 && code <= 0x0d) || code == 0x20 || code == 0x85 || code == 0xa0 || code == 0x1680 ||
+           (code >= 0x2000 && code <= 0x200a) || code == 0x2028 || code == 0x2029 || code == 0x202f || code == 0x205f ||
+           code == 0x3000;
+}

@@ -2,6 +2,7 @@
 #ifndef TS_COMMON_TEXT_UTF8_H
 #define TS_COMMON_TEXT_UTF8_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -20,5 +21,7 @@ ts_utf8_character ts_utf8_read(const char *text, size_t bytes);
 
 /* The length of the text's longest prefix of whole characters: `bytes` if it is all valid. */
 size_t ts_utf8_valid_bytes(const char *text, size_t bytes);
+
+bool ts_is_white_space(int32_t code); /* Unicode's White_Space */
 
 #endif

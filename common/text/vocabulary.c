@@ -2,7 +2,6 @@
 
 #include "common/base/buffer.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +13,8 @@ typedef struct entry {
     size_t offset; /* into the text */
     size_t bytes;
     ts_token_kind kind;
+    ts_added_flags flags;
+    bool mergeable;
 } entry;
 
 struct ts_vocabulary {
@@ -72,7 +73,7 @@ static int32_t *find_slot(const ts_vocabulary *vocabulary, uint64_t hash, const 
             return slot;
         }
         const entry *held = &vocabulary->entries[*slot - 1];
-        if (held->bytes == bytes && (held->kind == TS_TOKEN_ORDINARY) == ordinary &&
+        if (held->bytes == bytes && (ordinary ? held->mergeable : held->kind != TS_TOKEN_ORDINARY) &&
             memcmp((const char *)vocabulary->text.data + held->offset, text, bytes) == 0) {
             return slot;
         }
@@ -94,7 +95,7 @@ ts_status ts_vocabulary_add(ts_vocabulary *vocabulary, int32_t id, ts_token toke
     }
     size_t offset = vocabulary->text.bytes;
     TS_TRY(ts_buffer_append(&vocabulary->text, token.text, token.bytes));
-    vocabulary->entries[id] = (entry){offset, token.bytes, token.kind};
+    vocabulary->entries[id] = (entry){offset, token.bytes, token.kind, token.flags, ordinary};
     *slot = id + 1;
     if (id >= vocabulary->size) {
         vocabulary->size = id + 1;
@@ -106,33 +107,51 @@ ts_status ts_vocabulary_add(ts_vocabulary *vocabulary, int32_t id, ts_token toke
     return TS_OK;
 }
 
+void ts_vocabulary_make_mergeable(ts_vocabulary *vocabulary, int32_t id) {
+    vocabulary->entries[id].mergeable = true;
+}
+
+bool ts_vocabulary_is_mergeable(const ts_vocabulary *vocabulary, int32_t id) {
+    return vocabulary->entries[id].mergeable;
+}
+
 int ts_vocabulary_size(const ts_vocabulary *vocabulary) {
     return vocabulary->size;
 }
 
 ts_token ts_vocabulary_token(const ts_vocabulary *vocabulary, int32_t id) {
     if (id < 0 || id >= vocabulary->size) {
-        return (ts_token){"", 0, TS_TOKEN_ABSENT};
+        return (ts_token){.text = "", .kind = TS_TOKEN_ABSENT};
     }
     const entry *held = &vocabulary->entries[id];
-    return (ts_token){(const char *)vocabulary->text.data + held->offset, held->bytes, held->kind};
+    return (ts_token){(const char *)vocabulary->text.data + held->offset, held->bytes, held->kind, held->flags};
 }
 
 int32_t ts_vocabulary_find(const ts_vocabulary *vocabulary, const char *text, size_t bytes) {
     return *find_slot(vocabulary, extend_hash(HASH_START, text, bytes), text, bytes, true) - 1;
 }
 
+int ts_vocabulary_missing_byte(const ts_vocabulary *vocabulary) {
+    for (int value = 0; value < 256; value++) {
+        char byte = (char)value;
+        if (ts_vocabulary_find(vocabulary, &byte, 1) < 0) {
+            return value;
+        }
+    }
+    return -1;
+}
+
 int32_t ts_vocabulary_find_added(const ts_vocabulary *vocabulary, const char *text, size_t bytes) {
     return *find_slot(vocabulary, extend_hash(HASH_START, text, bytes), text, bytes, false) - 1;
 }
 
-int32_t ts_vocabulary_match_added(const ts_vocabulary *vocabulary, const char *text, size_t bytes) {
+int32_t ts_vocabulary_match_added(const ts_vocabulary *vocabulary, const char *text, size_t bytes, bool normalized) {
     int32_t match = -1;
     uint64_t hash = HASH_START;
     for (size_t length = 1; length <= bytes && length <= vocabulary->longest_added[(unsigned char)text[0]]; length++) {
         hash = extend_hash(hash, text + length - 1, 1);
         int32_t slot = *find_slot(vocabulary, hash, text, length, false);
-        if (slot != 0) {
+        if (slot != 0 && vocabulary->entries[slot - 1].flags.normalized == normalized) {
             match = slot - 1;
         }
     }

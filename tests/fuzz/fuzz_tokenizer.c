@@ -1,8 +1,10 @@
-/* The input is a text, a tokenizer_config.json and a tiktoken.model, with SEPARATOR between them. A text alone goes to
- * the demo model's tokenizer. Whatever tokenizer opens must encode exactly the valid texts, and decode them again. */
+/* The input is a text, a tokenizer_config.json and a tiktoken.model, with SEPARATOR between them. If the last starts
+ * with a brace, it is a tokenizer.json. A text alone goes to the demo model's tokenizer. Whatever tokenizer opens must
+ * encode exactly the valid texts, and decode them again. */
 #include "common/base/buffer.h"
 #include "common/formats/file.h"
 #include "common/text/commit.h"
+#include "common/text/nfc.h"
 #include "common/text/utf8.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -23,7 +25,11 @@ typedef struct part {
 /* ASan sees no read past the end of a mapped file. So the linker sends the reader's calls here, and it gets the files
  * of FOLDER in blocks of their exact size. */
 
-static part config_file, ranks_file;
+static part config_file, tokens_file;
+
+static bool is_json(part tokens) {
+    return tokens.bytes > 0 && tokens.data[0] == '{';
+}
 
 ts_status __real_ts_file_map(const char *path, ts_mapped_file *out);
 void __real_ts_file_unmap(ts_mapped_file *file);
@@ -33,7 +39,7 @@ bool __wrap_ts_path_is_present(const char *path);
 
 ts_status __wrap_ts_file_map(const char *path, ts_mapped_file *out) {
     ts_mapped_file real = {0};
-    part file = strstr(path, ".json") != NULL ? config_file : ranks_file;
+    part file = strstr(path, "_config.json") != NULL ? config_file : tokens_file;
     if (strncmp(path, FOLDER, strlen(FOLDER)) != 0) {
         TS_TRY(__real_ts_file_map(path, &real));
         file = (part){real.data, real.bytes};
@@ -49,8 +55,7 @@ void __wrap_ts_file_unmap(ts_mapped_file *file) {
 }
 
 bool __wrap_ts_path_is_present(const char *path) {
-    (void)path;
-    return true;
+    return strstr(path, "tiktoken") == NULL || !is_json(tokens_file);
 }
 
 static void append(ts_buffer *out, const void *data, size_t bytes) {
@@ -118,18 +123,72 @@ static bool check_round_trips(const ts_tokenizer *tokenizer, part text) {
     return valid;
 }
 
-static bool check_files(part config, part ranks, part text) {
+/* Whether the ids decode to the text, less any bytes that have no token. */
+static bool decodes_within(const ts_tokenizer *tokenizer, const int32_t *ids, size_t count, part text) {
+    size_t at = 0;
+    for (size_t i = 0; i < count; i++) {
+        size_t bytes;
+        const char *piece = ts_tokenizer_piece(tokenizer, ids[i], &bytes);
+        REQUIRE(bytes > 0); /* so it is not special */
+        for (size_t matched = 0; matched < bytes; at++) {
+            if (at == text.bytes) {
+                return false;
+            }
+            matched += text.data[at] == piece[matched];
+        }
+    }
+    return true;
+}
+
+static void check_plain_ids(const ts_tokenizer *tokenizer, const int32_t *ids, size_t count, part text) {
+    ts_buffer once = {0};
+    ts_buffer twice = {0};
+    REQUIRE(ts_nfc(text.data, text.bytes, &once) == TS_OK && ts_nfc(once.data, once.bytes, &twice) == TS_OK);
+    REQUIRE(once.bytes == twice.bytes && memcmp(once.data, twice.data, once.bytes) == 0);
+    REQUIRE(decodes_within(tokenizer, ids, count, text) ||
+            decodes_within(tokenizer, ids, count, (part){once.data, once.bytes}));
+    ts_buffer_free(&once);
+    ts_buffer_free(&twice);
+}
+
+/* A tokenizer.json may normalise the text and drop parts of it, and its pattern may run into PCRE2's limits. */
+static bool check_lossy_trips(const ts_tokenizer *tokenizer, part text) {
+    bool valid = ts_utf8_valid_bytes(text.data, text.bytes) == text.bytes;
+    char *exact = fuzz_copy(text.data, text.bytes);
+    int32_t *ids;
+    size_t count;
+    ts_status status = ts_tokenizer_encode(tokenizer, exact, text.bytes, false, &ids, &count);
+    REQUIRE(valid ? status == TS_OK || status == TS_INTERNAL : status == TS_INVALID);
+    if (status == TS_OK) {
+        check_plain_ids(tokenizer, ids, count, text);
+    }
+    free(ids);
+    status = ts_tokenizer_encode_prompt(tokenizer, exact, text.bytes, true, &ids, &count);
+    int32_t leading = ts_tokenizer_leading_token(tokenizer);
+    REQUIRE(status != TS_OK || leading < 0 || (count > 0 && ids[0] == leading));
+    for (size_t i = 0; i < count; i++) {
+        size_t bytes;
+        ts_tokenizer_spelling(tokenizer, ids[i], &bytes);
+        REQUIRE(bytes > 0);
+    }
+    free(ids);
+    free(exact);
+    return valid;
+}
+
+static bool check_files(part config, part tokens, part text) {
     ts_buffer expanded = {0};
-    size_t marked = ranks.bytes > 0 && ranks.data[0] == ALL_BYTES;
+    size_t marked = tokens.bytes > 0 && tokens.data[0] == ALL_BYTES;
     append(&expanded, single_byte_lines()->data, marked * single_byte_lines()->bytes);
-    append(&expanded, ranks.data + marked, ranks.bytes - marked);
+    append(&expanded, tokens.data + marked, tokens.bytes - marked);
     config_file = config;
-    ranks_file = (part){expanded.data, expanded.bytes};
+    tokens_file = (part){expanded.data, expanded.bytes};
     ts_tokenizer *tokenizer;
     ts_status status = ts_tokenizer_open(FOLDER, &tokenizer);
     ts_buffer_free(&expanded);
     if (status != TS_OK) {
-        REQUIRE((status == TS_INVALID || status == TS_MISMATCH) && tokenizer == NULL);
+        REQUIRE((status == TS_INVALID || status == (is_json(tokens) ? TS_UNSUPPORTED : TS_MISMATCH)) &&
+                tokenizer == NULL);
         REQUIRE(strncmp(ts_error_message(), FOLDER, strlen(FOLDER)) == 0);
         return false;
     }
@@ -137,7 +196,7 @@ static bool check_files(part config, part ranks, part text) {
     for (int i = ts_tokenizer_end_tokens(tokenizer, &ends); i-- > 0;) {
         REQUIRE(ends[i] >= 0 && ends[i] < ts_tokenizer_size(tokenizer));
     }
-    bool valid = check_round_trips(tokenizer, text);
+    bool valid = (is_json(tokens) ? check_lossy_trips : check_round_trips)(tokenizer, text);
     ts_tokenizer_close(tokenizer);
     return valid;
 }

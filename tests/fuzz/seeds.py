@@ -73,6 +73,25 @@ def kdtr_files():
     yield kdtr.dumps({f"t{code}": np.zeros((2, 3), dtype) for code, dtype in enumerate(kdtr.DTYPES)})
 
 
+def json_tokenizers():
+    vocab = {token: i for i, token in enumerate(["<s>", *"theaĠĊ1<>Ã©", "th", "the", "Ġt", "aa", "aaaa", "Ã©"])}
+    pairs = [["t", "h"], ["th", "e"], ["Ġ", "t"], ["a", "a"], ["aa", "aa"], ["Ã", "©"]]
+    added = [{"id": 0, "content": "<s>", "special": True}, {"id": 20, "content": "<think>", "rstrip": True}]
+    added.append({"id": vocab["the"], "content": "the", "single_word": True, "lstrip": True, "normalized": False})
+    plain = {"model": {"vocab": vocab, "merges": [" ".join(pair) for pair in pairs]}, "added_tokens": added}
+    yield plain | {"pre_tokenizer": {"type": "ByteLevel"}, "decoder": {"type": "ByteLevel"}}
+    regex = r"(?i:'s)|[^\r\n\p{L}]?\p{L}+|\p{N}{1,3}|\p{Han}|\s+(?!\S)"
+    steps = [{"type": "Split", "pattern": pattern} for pattern in ({"Regex": regex}, {"String": "."})]
+    steps += [{"type": "Digits", "individual_digits": True}, {"type": "ByteLevel", "use_regex": False}]
+    single = [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}]
+    yield plain | {
+        "model": {"type": "BPE", "vocab": vocab, "merges": pairs, "ignore_merges": True},
+        "normalizer": {"type": "NFC"},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
+        "post_processor": {"type": "TemplateProcessing", "single": single, "special_tokens": {"<s>": {"ids": [0]}}},
+    }
+
+
 def tokenizer_inputs():
     """fuzz_tokenizer.c gives the layout."""
     texts = [
@@ -95,6 +114,9 @@ def tokenizer_inputs():
     whole = "\ufeff" + lines([bytes([byte]) for byte in range(256)] + merged, 0, "\r\n") + "\n"
     for text, config, ranks in zip(texts, itertools.cycle(configs), (short, short, short, whole)):
         yield "\n====\n".join((text, json.dumps(config), ranks)).encode()
+    config = {"add_bos_token": True, "bos_token": "<s>", "added_tokens_decoder": {"21": {"content": "[EOS]"}}}
+    for text, tokenizer in itertools.product(texts, json_tokenizers()):
+        yield "\n====\n".join((text, json.dumps(config), json.dumps(tokenizer, ensure_ascii=False))).encode()
 
 
 def main(stubs, out):

@@ -1,0 +1,5 @@
+add_executable(encode_texts encode_texts.c)
+target_link_libraries(encode_texts PRIVATE ts_text)
+treespec_python_test(tokenizer_json tests/text/test_tokenizer_json.py)
+treespec_python_test(tokenizer_json_published tests/text/test_published_tokenizers.py)
+treespec_python_test(tokenizer_json_served tests/text/test_served_tokenizers.py)
