@@ -2,6 +2,7 @@
 
 #include "common/model/rule_stage.h"
 #include "drafter_svc/dflash_model.h"
+#include "drafter_svc/draft_vocabulary.h"
 #include "kernels/arithmetic.h"
 
 #include <stdlib.h>
@@ -35,7 +36,7 @@ struct ts_dflash {
     ts_arena *arena;
     ts_dflash_config config;
     ts_model_limits limits;
-    int vocabulary;
+    ts_draft_vocabulary vocabulary;
     ts_dflash_model *model;
     ts_cache cache;
     ts_memory_plan plan;
@@ -145,7 +146,8 @@ static void anticipate_sampling(const ts_dflash *dflash, int rows) {
         ts_op_apply_rules(dflash->device, &apply);
     }
     if (dflash->any_noise) {
-        ts_op_blend_noise(dflash->device, &(ts_blend_noise_params){dflash->logits.data, apply.cutoffs, apply.rows});
+        ts_op_blend_noise(dflash->device, &(ts_blend_noise_params){dflash->logits.data, apply.cutoffs, apply.rows,
+                                                                   dflash->vocabulary.device_tokens});
     }
 }
 
@@ -153,7 +155,7 @@ static void enqueue_draft(void *context) {
     const ts_dflash *dflash = context;
     ts_device *device = dflash->device;
     int depths = dflash->config.block - 1;
-    int k = ts_min(dflash->tree_room - 1, dflash->vocabulary);
+    int k = ts_min(dflash->tree_room - 1, dflash->vocabulary.size);
     tree_block trees = tree_block_at(dflash->trees, dflash->tree_count, dflash->tree_room);
 
     ts_device_copy(device, dflash->trees, dflash->host_trees, trees.input_bytes);
@@ -164,7 +166,7 @@ static void enqueue_draft(void *context) {
                                            .logprobs = dflash->candidate_logprobs,
                                            .logits = dflash->logits.data,
                                            .rows = dflash->tree_count * depths,
-                                           .vocabulary = dflash->vocabulary,
+                                           .vocabulary = dflash->vocabulary.size,
                                            .k = k});
     ts_op_build_tree(device, &(ts_build_tree_params){.spans = trees.spans,
                                                      .tokens = trees.tokens,
@@ -194,7 +196,7 @@ static ts_status stage_blocks(ts_dflash *dflash, const ts_draft_item *items, int
     dflash->any_noise = false;
     for (int i = 0; i < count; i++) {
         if (items[i].budget < 1 || items[i].budget >= TS_MAX_TREE_NODES || items[i].anchor < 0 ||
-            items[i].anchor >= dflash->vocabulary) {
+            items[i].anchor >= dflash->vocabulary.target_size) {
             return TS_FAIL(TS_INVALID, "cannot draft %d nodes after token %d", items[i].budget, items[i].anchor);
         }
         room = ts_max(room, ts_min(ts_next_power_of_two(items[i].budget) + 1, TS_MAX_TREE_NODES));
@@ -203,6 +205,7 @@ static ts_status stage_blocks(ts_dflash *dflash, const ts_draft_item *items, int
             tokens[slot] = slot == 0 ? items[i].anchor : dflash->config.mask_token;
         }
         dflash->known_rules[i] = known_rules_of(&items[i]);
+        ts_draft_vocabulary_adapt_rules(&dflash->vocabulary, i, &dflash->known_rules[i]);
         float temperature = dflash->known_rules[i].top_k == 1 ? 0 : items[i].temperature; /* that too is greedy */
         dflash->any_noise |= temperature > 0;
         /* Slot j predicts the token at its own position, so the anchor's slot needs no logits. */
@@ -233,6 +236,7 @@ ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int cou
     TS_TRY(ts_device_sync(dflash->device));
     for (int i = 0; i < count; i++) {
         size_t first = (size_t)i * room;
+        ts_draft_vocabulary_name_tokens(&dflash->vocabulary, block.tokens + first + 1, block.spans[i].rows - 1);
         trees[i] =
             (ts_draft_tree){block.spans[i].rows, block.tokens + first, block.parents + first, block.scores + first};
     }
@@ -253,7 +257,7 @@ static void allocate_buffers(ts_dflash *dflash, const ts_model_limits *block_lim
     size_t block_rows = block_limits->max_rows;
     size_t tree_bytes = sizeof(ts_span) + TS_MAX_TREE_NODES * (2 * sizeof(int32_t) + sizeof(double));
     dflash->block_tokens = ts_arena_alloc_host(arena, block_rows * sizeof(int32_t));
-    dflash->logits = ts_arena_view(arena, TS_F32, block_rows, dflash->vocabulary);
+    dflash->logits = ts_arena_view(arena, TS_F32, block_rows, dflash->vocabulary.size);
     dflash->known_rules = ts_arena_alloc_host(arena, sequences * sizeof *dflash->known_rules);
     dflash->cutoffs = ts_arena_alloc(arena, block_rows * sizeof *dflash->cutoffs);
     dflash->candidate_tokens = ts_arena_alloc(arena, block_rows * TS_MAX_TREE_NODES * sizeof(int32_t));
@@ -278,9 +282,18 @@ static ts_status load_weights(ts_dflash *dflash, const ts_dflash_setup *setup) {
         return TS_FAIL(TS_INVALID, "a drafter's weights have 16, 8 or 4 bits, not %d", bits);
     }
     ts_loader loader = loader_of(dflash, setup, setup->target);
-    ts_vocabulary vocabulary = ts_vocabulary_load(&loader, setup->target_config, (ts_range){0, dflash->vocabulary});
+    const ts_target_config *target = setup->target_config;
+    int reduced = dflash->config.draft_vocabulary;
+    ts_vocabulary vocabulary = reduced > 0 ? ts_vocabulary_load_embedding(&loader, target)
+                                           : ts_vocabulary_load(&loader, target, (ts_range){0, target->vocabulary});
     TS_TRY(ts_loader_finish(&loader));
     loader = loader_of(dflash, setup, setup->drafter);
+    dflash->vocabulary = (ts_draft_vocabulary){.size = target->vocabulary, .target_size = target->vocabulary};
+    if (reduced > 0) {
+        vocabulary.head = ts_load_linear(&loader, "lm_head", reduced, target->hidden);
+        dflash->vocabulary =
+            ts_draft_vocabulary_load(&loader, reduced, target->vocabulary, setup->limits.max_sequences);
+    }
     return ts_dflash_model_load(&loader, &dflash->config, vocabulary, &dflash->model);
 }
 
@@ -303,7 +316,7 @@ static ts_status load(ts_dflash *dflash, const ts_dflash_setup *setup) {
                   MIN_CONTEXT_ROWS);
     ts_stage_init(&dflash->block_stage, device, dflash->arena, &block_limits, dflash->cache.slots,
                   config->max_context + config->block, 1);
-    dflash->rules = ts_rule_stage_create(&dflash->block_stage, dflash->arena, dflash->vocabulary);
+    dflash->rules = ts_rule_stage_create(&dflash->block_stage, dflash->arena, dflash->vocabulary.size);
     dflash->plan = ts_memory_plan_of(device, dflash->arena, weight_bytes, &dflash->cache);
     return ts_device_sync(device);
 }
@@ -313,10 +326,7 @@ ts_status ts_dflash_create(ts_device *device, const ts_dflash_setup *setup, ts_d
     if (dflash == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
-    *dflash = (ts_dflash){.device = device,
-                          .config = *setup->config,
-                          .limits = setup->limits,
-                          .vocabulary = setup->target_config->vocabulary};
+    *dflash = (ts_dflash){.device = device, .config = *setup->config, .limits = setup->limits};
     ts_status status = load(dflash, setup);
     if (status != TS_OK) {
         ts_dflash_destroy(dflash);
@@ -370,6 +380,7 @@ ts_status ts_dflash_read_context(ts_dflash *dflash, int rows, float *out) {
 ts_status ts_dflash_read_logits(ts_dflash *dflash, int item, float *out) {
     size_t rows = dflash->config.block - 1;
     ts_device_copy(dflash->device, out, ts_view_from_row(dflash->logits, item * rows).data,
-                   rows * dflash->vocabulary * sizeof *out);
-    return ts_device_sync(dflash->device);
+                   rows * dflash->vocabulary.size * sizeof *out);
+    TS_TRY(ts_device_sync(dflash->device));
+    return ts_draft_vocabulary_spread_logits(&dflash->vocabulary, out, rows);
 }

@@ -80,7 +80,8 @@ ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int cou
 /* For comparison with references. Copies the first `rows` context rows of the last extend, after `fc` and
  * `hidden_norm`: [rows, hidden]. That extend must have had at most max_rows rows. */
 ts_status ts_dflash_read_context(ts_dflash *dflash, int rows, float *out);
-/* Copies the logits of one item of the last draft, with its bias and noise: [block - 1, the target's vocabulary]. */
+/* Copies the logits of one item of the last draft, with its bias and noise: [block - 1, the target's vocabulary].
+ * Tokens outside a reduced vocabulary get -FLT_MAX. */
 ts_status ts_dflash_read_logits(ts_dflash *dflash, int item, float *out);
 
 #endif

@@ -9,16 +9,20 @@
 #include <string.h>
 
 enum {
-    MAX_VOCABULARY_PADDING = 512
+    MAX_VOCABULARY_PADDING = 512,
+    DEFAULT_DRAFT_VOCABULARY = 32000,
 };
 
-/* A DFlash key may stand inside "dflash_config" or at the top. Inside wins. */
+/* `backbone` holds the settings of the Qwen3 layers, and `own` those of DFlash, which may also stand with the others.
+ * In z-lab's form they are the top and "dflash_config"; in the speculators form, "transformer_layer_config" and the
+ * top. */
 typedef struct sections {
-    ts_json_fields top, inner;
+    ts_json_fields backbone, own;
+    bool is_speculators;
 } sections;
 
 static ts_json_fields holder(sections config, const char *key) {
-    return ts_json_get(config.inner, key) != NULL ? config.inner : config.top;
+    return ts_json_get(config.own, key) != NULL ? config.own : config.backbone;
 }
 
 /* Every key of "dflash_config" that is read. A wrong drafter raises no error and only lowers acceptance, so any
@@ -45,21 +49,39 @@ static void refuse_unknown_keys(ts_json_fields inner) {
     }
 }
 
-static void refuse_variants(sections config) {
-    ts_require_absent(config.top, "speculators_model_type");
-    const char *architecture = ts_config_architecture(config.top, "(none named)");
-    if (strcmp(architecture, "DFlashDraftModel") != 0) {
-        ts_json_refuse(config.top, TS_UNSUPPORTED, "drafter architecture %s is not supported, only DFlashDraftModel",
+static sections find_sections(ts_json_fields top) {
+    bool is_speculators = ts_is_speculators_form(top);
+    ts_require_string(top, "speculators_model_type", "dflash");
+    const char *architecture = ts_config_architecture(top, is_speculators ? "DFlashSpeculator" : "(none named)");
+    if (strcmp(architecture, "DFlashDraftModel") != 0 &&
+        (!is_speculators || strcmp(architecture, "DFlashSpeculator") != 0)) {
+        ts_json_refuse(top, TS_UNSUPPORTED, "drafter architecture %s is not supported, only DFlashDraftModel",
                        architecture);
     }
-    refuse_unknown_keys(config.inner);
-    ts_require_string(config.top, "hidden_act", "silu");
+    if (!is_speculators) {
+        ts_json_fields own = ts_json_child(top, "dflash_config");
+        refuse_unknown_keys(own);
+        ts_require_absent(top, "draft_vocab_size");
+        return (sections){top, own, false};
+    }
+    ts_json_fields backbone = ts_json_child(top, "transformer_layer_config");
+    if (backbone.object == NULL) {
+        ts_json_refuse(top, TS_INVALID, "speculators_model_type is given, but transformer_layer_config is missing");
+    }
+    return (sections){backbone, top, true};
+}
+
+static void refuse_variants(sections config) {
+    if (ts_json_get(ts_json_child(config.backbone, "rope_parameters"), "sliding_attention") != NULL) {
+        ts_json_refuse(config.backbone, TS_UNSUPPORTED, "rope_parameters for each type of layer are not supported");
+    }
+    ts_require_string(config.backbone, "hidden_act", "silu");
     ts_require_string(holder(config, "attention_mode"), "attention_mode", "gqa");
 
     static const char *const absent[] = {"quantization_config", "projector_type", "conv_kernel_size", "selector_rank",
                                          "markov_rank"};
     for (size_t i = 0; i < sizeof absent / sizeof *absent; i++) {
-        ts_require_absent(config.top, absent[i]);
+        ts_require_absent(holder(config, absent[i]), absent[i]);
     }
     static const char *const off[] = {"attention_bias", "attention_sink_bias", "mlp_bias", "sample_from_anchor"};
     for (size_t i = 0; i < sizeof off / sizeof *off; i++) {
@@ -80,19 +102,27 @@ static void require_match(ts_json_fields fields, const char *key, int target_val
     }
 }
 
-/* The drafter uses the target's embedding and head, so its own vocab_size only says which target it was made for. */
+/* The drafter uses the target's embedding, so its own vocab_size only says which target it was made for. */
 static void match_target(sections config, const ts_target_config *target, int named_tokens) {
-    int vocabulary = ts_json_int_or(config.top, "vocab_size", 1, INT32_MAX, target->vocabulary);
+    int vocabulary = ts_json_int_or(config.backbone, "vocab_size", 1, INT32_MAX, target->vocabulary);
     if (abs(vocabulary - target->vocabulary) >= MAX_VOCABULARY_PADDING || vocabulary < named_tokens) {
-        require_match(config.top, "vocab_size", target->vocabulary);
+        require_match(config.backbone, "vocab_size", target->vocabulary);
     }
-    ts_require_absent(config.top, "draft_vocab_size");
-    require_match(config.top, "hidden_size", target->hidden);
+    require_match(config.backbone, "hidden_size", target->hidden);
     require_match(holder(config, "target_hidden_size"), "target_hidden_size", target->hidden);
     require_match(holder(config, "num_target_layers"), "num_target_layers", target->layers);
 }
 
-static bool slides_by_type(ts_json_fields top, int layer, int layers) {
+/* A full-sized head in the checkpoint is a frozen copy of the target's, as any embedding there is. */
+static int read_draft_vocabulary(sections config, const ts_checkpoint *checkpoint, int target_vocabulary) {
+    int whole = ts_json_int_or(config.backbone, "vocab_size", 1, INT32_MAX, target_vocabulary);
+    int unnamed = ts_checkpoint_has(checkpoint, "d2t") ? DEFAULT_DRAFT_VOCABULARY : whole;
+    int size = ts_json_int_or(config.own, "draft_vocab_size", 1, whole, unnamed);
+    return config.is_speculators && size != whole ? size : 0;
+}
+
+static bool slides_by_type(sections config, int layer, int layers) {
+    ts_json_fields top = holder(config, "layer_types");
     const json_t *types = ts_json_get(top, "layer_types");
     if (types == NULL) {
         /* What Qwen3's config class derives in that case. */
@@ -110,21 +140,22 @@ static bool slides_by_type(ts_json_fields top, int layer, int layers) {
     return strcmp(type, "sliding_attention") == 0;
 }
 
-/* A layer that slides by its type is causal; one that slides only by use_swa is not, and neither is a full one. A
- * `causal` or `is_causal` key overrides that for all layers. */
+/* A layer that slides by its type is causal, unless sliding_window_non_causal; one that slides only by use_swa is not,
+ * and neither is a full one. A `causal` or `is_causal` key overrides that for all layers. */
 static void read_visibility(sections config, ts_dflash_config *out) {
-    int window = ts_json_int_or(config.top, "sliding_window", 0, TS_MAX_CONTEXT, 0);
+    int window = ts_json_int_or(holder(config, "sliding_window"), "sliding_window", 0, TS_MAX_CONTEXT, 0);
     window = ts_json_int_or(holder(config, "swa_window_size"), "swa_window_size", 0, TS_MAX_CONTEXT, window);
     bool all_slide = ts_json_bool_or(holder(config, "use_swa"), "use_swa", false);
+    bool slides_both_ways = ts_json_bool_or(config.own, "sliding_window_non_causal", false);
     for (int layer = 0; layer < out->layers; layer++) {
-        all_slide = all_slide && !slides_by_type(config.top, layer, out->layers);
+        all_slide = all_slide && !slides_by_type(config, layer, out->layers);
     }
     for (int layer = 0; layer < out->layers; layer++) {
-        bool slides = slides_by_type(config.top, layer, out->layers);
+        bool slides = slides_by_type(config, layer, out->layers);
         if ((slides || all_slide) && window == 0) {
-            ts_json_refuse(config.top, TS_INVALID, "layer %d slides, but no sliding_window is given", layer);
+            ts_json_refuse(config.backbone, TS_INVALID, "layer %d slides, but no sliding_window is given", layer);
         }
-        bool causal = ts_json_bool_or(holder(config, "causal"), "causal", slides);
+        bool causal = ts_json_bool_or(holder(config, "causal"), "causal", slides && !slides_both_ways);
         out->layer[layer].causal = ts_json_bool_or(holder(config, "is_causal"), "is_causal", causal);
         out->layer[layer].window = slides || all_slide ? window : 0;
     }
@@ -134,22 +165,24 @@ ts_status ts_dflash_config_read(const ts_checkpoint *checkpoint, const ts_target
                                 ts_dflash_config *out) {
     ts_status status = TS_OK;
     ts_json_fields top = ts_checkpoint_config(checkpoint, &status);
-    sections config = {top, ts_json_child(top, "dflash_config")};
+    sections config = find_sections(top);
+    ts_json_fields backbone = config.backbone;
     refuse_variants(config);
     match_target(config, target, named_tokens);
 
     *out = (ts_dflash_config){.hidden = target->hidden};
-    out->mlp_width = ts_json_int(top, "intermediate_size", 1, TS_MAX_WIDTH);
-    out->layers = ts_json_int(top, "num_hidden_layers", 1, TS_MAX_DRAFTER_LAYERS);
-    out->heads = ts_json_int(top, "num_attention_heads", 1, TS_MAX_HEADS);
-    out->kv_heads = ts_config_kv_heads(top, out->heads);
-    out->head_width = ts_json_int_or(top, "head_dim", 2, TS_MAX_HEAD_WIDTH, 128); /* Qwen3's default */
+    out->mlp_width = ts_json_int(backbone, "intermediate_size", 1, TS_MAX_WIDTH);
+    out->layers = ts_json_int(backbone, "num_hidden_layers", 1, TS_MAX_DRAFTER_LAYERS);
+    out->heads = ts_json_int(backbone, "num_attention_heads", 1, TS_MAX_HEADS);
+    out->kv_heads = ts_config_kv_heads(backbone, out->heads);
+    out->head_width = ts_json_int_or(backbone, "head_dim", 2, TS_MAX_HEAD_WIDTH, 128); /* Qwen3's default */
     out->block = ts_json_int(holder(config, "block_size"), "block_size", 2, TS_MAX_BLOCK);
     out->mask_token = ts_json_int(holder(config, "mask_token_id"), "mask_token_id", 0, target->vocabulary - 1);
-    out->max_context = ts_min(ts_json_int_or(top, "max_position_embeddings", 1, INT32_MAX, 32768), TS_MAX_CONTEXT);
-    out->norm_epsilon = (float)ts_json_number_or(top, "rms_norm_eps", 0.0, 1.0, 1e-6);
+    out->max_context = ts_min(ts_json_int_or(backbone, "max_position_embeddings", 1, INT32_MAX, 32768), TS_MAX_CONTEXT);
+    out->norm_epsilon = (float)ts_json_number_or(backbone, "rms_norm_eps", 0.0, 1.0, 1e-6);
     bool is_neox = ts_json_bool_or(holder(config, "is_neox_style"), "is_neox_style", true);
-    out->rope = ts_rope_config_read(top, out->head_width, !is_neox);
+    out->rope = ts_rope_config_read(backbone, out->head_width, !is_neox);
+    out->draft_vocabulary = read_draft_vocabulary(config, checkpoint, target->vocabulary);
     out->taps = ts_projection_read_taps(top, target->layers);
     read_visibility(config, out);
     return status;

@@ -1,4 +1,4 @@
-/* A DFlash drafter's sizes and settings, from a config.json in z-lab's format. */
+/* A DFlash drafter's sizes and settings, from a config.json in z-lab's form or that of the speculators library. */
 #ifndef TS_DRAFTER_SVC_DFLASH_CONFIG_H
 #define TS_DRAFTER_SVC_DFLASH_CONFIG_H
 
@@ -23,6 +23,7 @@ typedef struct ts_dflash_config {
     ts_rope_config rope;
     ts_taps taps;
     ts_dflash_layer_config layer[TS_MAX_DRAFTER_LAYERS];
+    int draft_vocabulary; /* the outputs of its own head, or 0 if it uses the target's */
 } ts_dflash_config;
 
 /* Refuses, by name, any key that would change the mathematics and is not honoured; and, with both values, a drafter

@@ -13,13 +13,14 @@ typedef struct ts_noise_blend {
     float gain;        /* of the noise */
     float lowest_kept; /* the drafter's own guess at the target's cutoff, or -inf */
     uint64_t noise_key;
+    const int32_t *tokens; /* as in the parameters */
 } ts_noise_blend;
 
 /* A span's first row is its anchor. */
 TS_INLINE ts_noise_blend ts_noise_blend_for(const ts_blend_noise_params *params, const ts_ruled_row *row, int output) {
     float depth = (float)ts_max(row->position - row->span.prefix, 1);
     ts_noise_blend blend = {row->span.temperature * (0.5F + 0.5F / depth), -INFINITY,
-                            ts_noise_key(row->span.seed, row->position)};
+                            ts_noise_key(row->span.seed, row->position), params->tokens};
     if (params->cutoffs != NULL && ts_changes_choice(&row->rules) && params->cutoffs[output].floor > 0) {
         blend.lowest_kept =
             ts_level_score((uint32_t)(params->cutoffs[output].floor >> ts_id_bits(params->rows.vocabulary)));
@@ -29,7 +30,8 @@ TS_INLINE ts_noise_blend ts_noise_blend_for(const ts_blend_noise_params *params,
 
 /* Noise cannot help a token that the target cuts off, so it fades below the guessed cutoff. The logit stays, since the
  * guess may be wrong. */
-TS_INLINE float ts_blended_score(ts_noise_blend blend, float logit, int32_t token) {
+TS_INLINE float ts_blended_score(ts_noise_blend blend, float logit, int32_t column) {
+    int32_t token = blend.tokens != NULL ? blend.tokens[column] : column;
     float shortfall = fmaxf(blend.lowest_kept - logit, 0.0F);
     return logit + blend.gain * ts_gumbel_noise(blend.noise_key, token) / (1.0F + 0.5F * shortfall);
 }

@@ -75,6 +75,8 @@ typedef struct ts_blend_noise_params {
     float *logits;            /* [rows.count, vocabulary] */
     const ts_cutoff *cutoffs; /* [rows.count], from ts_op_apply_rules in place; or NULL, and rows.rules is not read */
     ts_ruled_rows rows;
+    const int32_t
+        *tokens; /* [vocabulary]: the target's id for each column, which keys its noise; NULL if they are equal */
 } ts_blend_noise_params;
 void ts_op_blend_noise(ts_device *device, const ts_blend_noise_params *params);
 

@@ -87,7 +87,7 @@ static void call_sampler(void *context, int index) {
     const sampler *self = context;
     if (self->drafts) {
         ts_ruled_rows rows = ts_staged_rules(&self->rules, 0, self->stage.size.outputs).rows;
-        ts_op_blend_noise(self->device, &(ts_blend_noise_params){self->output.logits.data, NULL, rows});
+        ts_op_blend_noise(self->device, &(ts_blend_noise_params){.logits = self->output.logits.data, .rows = rows});
     } else if (self->rules.needs != 0) {
         ts_output_choose_by_rules(&self->output, &self->rules, self->history);
     } else {

@@ -32,7 +32,31 @@ static ts_status find_fc(ts_checkpoint *drafter, int hidden, ts_tensor *fc, int 
     return TS_OK;
 }
 
+/* The speculators form counts the embedding as 0, and so the output of layer j as j + 1. */
+static ts_taps read_hidden_state_ids(ts_json_fields top, int target_layers) {
+    static const char KEY[] = "aux_hidden_state_layer_ids";
+    ts_taps taps = {0};
+    taps.count = ts_json_ints(top, KEY, 1, target_layers, taps.layers, TS_MAX_TAPS);
+    if (taps.count == 0) {
+        ts_json_refuse(top, TS_INVALID, "%s is missing", KEY);
+    }
+    for (int i = 0; i < taps.count; i++) {
+        taps.layers[i]--;
+    }
+    if (*top.status == TS_OK && ts_taps_check(&taps, target_layers) != TS_OK) {
+        ts_json_refuse(top, TS_INVALID, "%s names a layer twice", KEY);
+    }
+    return taps;
+}
+
+bool ts_is_speculators_form(ts_json_fields top) {
+    return ts_json_get(top, "speculators_model_type") != NULL;
+}
+
 ts_taps ts_projection_read_taps(ts_json_fields top, int target_layers) {
+    if (ts_is_speculators_form(top)) {
+        return read_hidden_state_ids(top, target_layers);
+    }
     ts_json_fields inner = ts_json_child(top, "dflash_config");
     ts_json_fields fields = ts_json_get(inner, "target_layer_ids") != NULL ? inner : top;
     ts_taps taps = {0};

@@ -9,6 +9,9 @@ typedef struct ts_projection_identity {
     char fingerprint[TS_FINGERPRINT_BYTES];
 } ts_projection_identity;
 
+/* Whether a drafter's config is as the speculators library saves it, and not as z-lab does. */
+bool ts_is_speculators_form(ts_json_fields top);
+
 /* The layers that `fc` joins, from the top of a drafter's config, checked against a target of `target_layers`. */
 ts_taps ts_projection_read_taps(ts_json_fields top, int target_layers);
 

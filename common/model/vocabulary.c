@@ -25,6 +25,11 @@ ts_vocabulary ts_vocabulary_load(ts_loader *loader, const ts_target_config *conf
     return vocabulary;
 }
 
+ts_vocabulary ts_vocabulary_load_embedding(ts_loader *loader, const ts_target_config *config) {
+    ts_weight embedding = find_embedding(loader, config);
+    return (ts_vocabulary){.tokens = {0, config->vocabulary}, .embedding = ts_load_table(loader, &embedding)};
+}
+
 void ts_vocabulary_embed(ts_device *device, const ts_vocabulary *vocabulary, const ts_batch *batch, ts_view out) {
     ts_op_embed(device, &(ts_embed_params){.out = out,
                                            .table = vocabulary->embedding,

@@ -14,6 +14,8 @@ typedef struct ts_vocabulary {
 
 /* The loader's checkpoint is the target's. Its scope is changed. */
 ts_vocabulary ts_vocabulary_load(ts_loader *loader, const ts_target_config *config, ts_range tokens);
+/* The same for all tokens, without the head: for a drafter that has its own. */
+ts_vocabulary ts_vocabulary_load_embedding(ts_loader *loader, const ts_target_config *config);
 
 /* Queues the embedding of the batch's tokens into `out`. Those that another rank holds give zeros. */
 void ts_vocabulary_embed(ts_device *device, const ts_vocabulary *vocabulary, const ts_batch *batch, ts_view out);

@@ -22,6 +22,7 @@ from refs.random_models import (
     write_drafter,
     write_target,
 )
+from refs.speculators import as_speculators, with_reduced_vocabulary
 from refs.target import Pass, Target
 
 PROMPT_TOKENS = 37
@@ -174,9 +175,16 @@ def lone_targets() -> dict[str, Checkpoint]:
 
 
 def write_pair(folder: Path, target_spec: TargetSpec, drafter_spec: DrafterSpec) -> Case:
-    """Writes `target` and `drafter` in the folder. Draft i follows the text's first lengths[i] tokens."""
-    target = Target(write_target(folder / "target", target_spec, shards=2))
-    drafter = Drafter(write_drafter(folder / "drafter", target_spec, drafter_spec), target)
+    """Writes `target` and `drafter` in the folder, and the drafter again as `speculators` and, with every third token,
+    as `reduced`. Draft i follows the text's first lengths[i] tokens."""
+    target_checkpoint = write_target(folder / "target", target_spec, shards=2)
+    drafter_checkpoint = write_drafter(folder / "drafter", target_spec, drafter_spec)
+    rewritten = as_speculators(drafter_checkpoint)
+    rewritten.write_folder(folder / "speculators")
+    kept = np.arange(1, target_spec.vocabulary, 3)
+    with_reduced_vocabulary(rewritten, target_checkpoint, kept).write_folder(folder / "reduced")
+    target = Target(target_checkpoint)
+    drafter = Drafter(drafter_checkpoint, target)
     tokens, whole = _clearly_routed_text(target, max(_CONTEXT_LENGTHS) + 1)
     features = whole.features(drafter.taps)
     context = drafter.context(features)

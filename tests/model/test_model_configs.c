@@ -156,6 +156,34 @@ static void mismatched_and_malformed_drafters_are_refused_with_both_values(void 
     }
 }
 
+static void faults_of_the_speculators_form_are_refused_by_name(void **state) {
+    (void)state;
+    static const refusal refusals[] = {
+        {"{'speculators_model_type': 'eagle3'}", "speculators_model_type eagle3"},
+        {"{'architectures': ['DFlash2DraftModel']}", "DFlash2DraftModel"},
+        {"{'transformer_layer_config': null}", "transformer_layer_config"},
+        {"{'aux_hidden_state_layer_ids': null}", "aux_hidden_state_layer_ids"},
+        {"{'aux_hidden_state_layer_ids': [0, 2]}", "aux_hidden_state_layer_ids 0"},
+        {"{'aux_hidden_state_layer_ids': [1, 4]}", "aux_hidden_state_layer_ids 3 4"},
+        {"{'aux_hidden_state_layer_ids': [2, 2]}", "aux_hidden_state_layer_ids twice"},
+        {"{'draft_vocab_size': 769}", "draft_vocab_size 768 769"},
+        {"{'sample_from_anchor': true}", "sample_from_anchor"},
+        {"{'markov_rank': 256}", "markov_rank"},
+        {"{'target_hidden_size': 96}", "target_hidden_size 96 64"},
+        {"{'transformer_layer_config': {'hidden_size': 128}}", "hidden_size 128 64"},
+        {"{'transformer_layer_config': {'attention_bias': true}}", "attention_bias"},
+        {"{'transformer_layer_config': {'rope_parameters': {'sliding_attention': {}}}}", "rope_parameters"},
+    };
+    for (int i = 0; i < COUNT_OF(refusals); i++) {
+        ts_target_config target = target_with("{}");
+        name_case("%s", refusals[i].patch);
+        json_t *config = patched(load_json(bundle_path("tiny/speculators/config.json")), refusals[i].patch);
+        expect_refusal(ts_dflash_config_read(checkpoint_of(config, NULL), &target, 0, &(ts_dflash_config){0}),
+                       refusals[i].words);
+        end_case();
+    }
+}
+
 static void vocabularies_may_differ_by_padding_alone(void **state) {
     (void)state;
     ts_dflash_config config;
@@ -232,6 +260,7 @@ int main(void) {
         HARNESS_TEST(end_tokens_come_from_both_levels_once_each),
         HARNESS_TEST(unsupported_drafter_keys_are_refused_wherever_they_stand),
         HARNESS_TEST(mismatched_and_malformed_drafters_are_refused_with_both_values),
+        HARNESS_TEST(faults_of_the_speculators_form_are_refused_by_name),
         HARNESS_TEST(vocabularies_may_differ_by_padding_alone),
         HARNESS_TEST(windows_and_causality_follow_the_layer_types_unless_overridden),
         HARNESS_TEST(keys_inside_dflash_config_win_and_neutral_values_pass),
