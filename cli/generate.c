@@ -103,7 +103,7 @@ static ts_status read_prompt(const generate_options *options, ts_buffer *prompt)
         return ts_buffer_append(prompt, options->prompt, strlen(options->prompt));
     }
     if (options->prompt_file != NULL) {
-        return ts_process_read(options->prompt_file, prompt);
+        return ts_process_read_text(options->prompt_file, prompt);
     }
     ts_status status = ts_ids_parse(options->prompt_ids, prompt);
     return status == TS_OK ? TS_OK : TS_FAIL(status, "--prompt-ids: %s", ts_error_message());

@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/options.h"
+#include "common/formats/saved_text.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -58,6 +59,11 @@ ts_status ts_process_read(const char *path, ts_buffer *out) {
     ts_status status = read_stream(stream, path, out);
     fclose(stream);
     return status;
+}
+
+ts_status ts_process_read_text(const char *path, ts_buffer *out) {
+    TS_TRY(ts_process_read(path, out));
+    return strcmp(path, "-") == 0 ? TS_OK : ts_saved_text_clean(out, path);
 }
 
 ts_status ts_process_write(const char *text, size_t bytes) {

@@ -18,6 +18,9 @@ void ts_process_obey_signal(void);
 /* Appends all of a file or a pipe, or of standard input if the path is "-". */
 ts_status ts_process_read(const char *path, ts_buffer *out);
 
+/* The same into an empty buffer, with a named file cleaned by ts_saved_text_clean. Standard input stays as it is. */
+ts_status ts_process_read_text(const char *path, ts_buffer *out);
+
 /* Writes to standard output at once. Fails with TS_CANCELLED after a signal. */
 ts_status ts_process_write(const char *text, size_t bytes);
 

@@ -56,7 +56,7 @@ ts_status ts_workload_open(ts_workload *workload) {
         return TS_OK;
     }
     ts_buffer file = {0};
-    ts_status status = ts_process_read(workload->prompts_path, &file);
+    ts_status status = ts_process_read_text(workload->prompts_path, &file);
     if (status == TS_OK) {
         status = parse_texts(workload->prompts_path, &file, &workload->texts);
     }

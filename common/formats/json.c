@@ -1,10 +1,13 @@
 #include "common/formats/json.h"
 
 #include "common/formats/file.h"
+#include "common/formats/saved_text.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 enum {
     TEXT_BYTES = 768
@@ -31,11 +34,56 @@ ts_status ts_json_parse(const char *text, size_t bytes, const char *origin, json
     return TS_OK;
 }
 
+/* The length of the word for a number that is not finite, if the text starts with one; or 0. */
+static size_t non_finite_bytes(const char *text, size_t bytes) {
+    static const char *const WORDS[] = {"NaN", "Infinity", "-Infinity"};
+    for (size_t i = 0; i < sizeof WORDS / sizeof *WORDS; i++) {
+        if (bytes >= strlen(WORDS[i]) && memcmp(text, WORDS[i], strlen(WORDS[i])) == 0) {
+            return strlen(WORDS[i]);
+        }
+    }
+    return 0;
+}
+
+/* Python writes such numbers, which JSON lacks. As strings they harm no other key, and are refused where a number is
+ * read. */
+static ts_status quote_non_finite(const char *text, size_t bytes, ts_buffer *out) {
+    TS_TRY(ts_buffer_reserve(out, 2 * bytes));
+    char *to = out->data;
+    bool in_string = false;
+    for (size_t at = 0, step; at < bytes; at += step) {
+        size_t word = in_string ? 0 : non_finite_bytes(text + at, bytes - at);
+        size_t quotes = word > 0;
+        bool escapes = text[at] == '\\' && at + 1 < bytes;
+        step = word > 0 ? word : 1 + (size_t)escapes;
+        in_string ^= text[at] == '"';
+        to = mempcpy(mempcpy(mempcpy(to, "\"", quotes), text + at, step), "\"", quotes);
+    }
+    out->bytes = (size_t)(to - (char *)out->data);
+    return TS_OK;
+}
+
+/* A second try, for a file that is not JSON as it stands. */
+static ts_status parse_as_saved(ts_mapped_file file, const char *path, json_t **out) {
+    ts_buffer text = {0};
+    ts_buffer quoted = {0};
+    ts_status status = ts_buffer_append(&text, file.data, file.bytes);
+    status = status == TS_OK ? ts_saved_text_clean(&text, path) : status;
+    status = status == TS_OK ? quote_non_finite(text.data, text.bytes, &quoted) : status;
+    status = status == TS_OK ? ts_json_parse(quoted.data, quoted.bytes, path, out) : status;
+    ts_buffer_free(&quoted);
+    ts_buffer_free(&text);
+    return status;
+}
+
 ts_status ts_json_load(const char *path, json_t **out) {
     *out = NULL;
     ts_mapped_file file;
     TS_TRY(ts_file_map(path, &file));
     ts_status status = ts_json_parse(file.data, file.bytes, path, out);
+    if (status != TS_OK) {
+        status = parse_as_saved(file, path, out);
+    }
     ts_file_unmap(&file);
     return status;
 }
@@ -113,7 +161,7 @@ static bool check_number(ts_json_fields fields, const char *key, const json_t *v
     }
     char expected[96];
     snprintf(expected, sizeof expected, "a %snumber from %.15g to %.15g", whole ? "whole " : "", min, max);
-    refuse_value(fields, key, value, expected);
+    refuse_value(fields, key, value, max < DBL_MAX || min > -DBL_MAX ? expected : "a number");
     return false;
 }
 

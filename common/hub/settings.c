@@ -2,6 +2,7 @@
 
 #include "common/base/options.h"
 #include "common/formats/file.h"
+#include "common/formats/saved_text.h"
 
 #include <ctype.h>
 #include <pwd.h>
@@ -61,21 +62,15 @@ static ts_status locate(const char *chosen, const char *entry, char out[PATH_MAX
 }
 
 static ts_status take_token(const char *text, size_t bytes, const char *origin, ts_hub_settings *out) {
-    size_t first = ts_byte_order_mark_bytes(text, bytes);
-    while (first < bytes && isspace((unsigned char)text[first])) {
-        first++;
-    }
-    while (bytes > first && isspace((unsigned char)text[bytes - 1])) {
-        bytes--;
-    }
-    bool is_sound = bytes - first < sizeof out->token;
-    for (size_t i = first; i < bytes; i++) {
+    ts_saved_text_trim(&text, &bytes);
+    bool is_sound = bytes < sizeof out->token;
+    for (size_t i = 0; i < bytes; i++) {
         is_sound = is_sound && isgraph((unsigned char)text[i]);
     }
     if (!is_sound) {
         return TS_FAIL(TS_INVALID, "%s: does not hold a Hugging Face token, which is one word in ASCII", origin);
     }
-    snprintf(out->token, sizeof out->token, "%.*s", (int)(bytes - first), text + first);
+    snprintf(out->token, sizeof out->token, "%.*s", (int)bytes, text);
     return TS_OK;
 }
 

@@ -1,8 +1,8 @@
 #include "common/rpc/access.h"
 
 #include "common/formats/file.h"
+#include "common/formats/saved_text.h"
 
-#include <ctype.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/sha.h>
@@ -51,18 +51,11 @@ static ts_status copy_text(const char *path, ts_mapped_file file, char **out) {
     if (file.bytes > MAX_FILE_BYTES || memchr(file.data, '\0', file.bytes) != NULL) {
         return TS_FAIL(TS_INVALID, "%s: is not a small file of ASCII text", path);
     }
-    size_t start = ts_byte_order_mark_bytes(file.data, file.bytes);
-    size_t end = file.bytes;
-    while (start < end && isspace((unsigned char)file.data[start])) {
-        start++;
-    }
-    while (start < end && isspace((unsigned char)file.data[end - 1])) {
-        end--;
-    }
-    if (start == end) {
+    ts_saved_text_trim(&file.data, &file.bytes);
+    if (file.bytes == 0) {
         return TS_FAIL(TS_INVALID, "%s: is empty", path);
     }
-    *out = strndup(file.data + start, end - start);
+    *out = strndup(file.data, file.bytes);
     return *out != NULL ? TS_OK : TS_FAIL(TS_EXHAUSTED, "out of host memory");
 }
 

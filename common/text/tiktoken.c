@@ -4,6 +4,7 @@
 #include "common/base/options.h"
 #include "common/formats/file.h"
 #include "common/formats/json.h"
+#include "common/formats/saved_text.h"
 
 #include <string.h>
 
@@ -38,7 +39,7 @@ typedef struct line_reader {
     size_t number; /* of the line given last, from 1 */
 } line_reader;
 
-/* Gives the next line that is not blank, without its ending. */
+/* Gives the next line that is not blank, without the white space around it. */
 static bool next_line(line_reader *lines, const char **line, size_t *bytes) {
     while (lines->next < lines->end) {
         const char *newline = memchr(lines->next, '\n', (size_t)(lines->end - lines->next));
@@ -46,7 +47,7 @@ static bool next_line(line_reader *lines, const char **line, size_t *bytes) {
         *bytes = (size_t)((newline != NULL ? newline : lines->end) - *line);
         lines->next += *bytes + (newline != NULL);
         lines->number++;
-        *bytes -= *bytes > 0 && (*line)[*bytes - 1] == '\r';
+        ts_saved_text_trim(line, bytes);
         if (*bytes > 0) {
             return true;
         }
@@ -103,7 +104,7 @@ static ts_status add_ranks(line_reader lines, int ranks, const char *path, ts_bu
 }
 
 static ts_status read_ranks(ts_mapped_file file, const char *path, ts_vocabulary **out) {
-    line_reader lines = {file.data + ts_byte_order_mark_bytes(file.data, file.bytes), file.data + file.bytes, 0};
+    line_reader lines = {file.data, file.data + file.bytes, 0};
     int ranks = 0;
     const char *line;
     size_t bytes;

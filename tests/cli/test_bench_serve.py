@@ -130,7 +130,7 @@ def test_a_span_shorter_than_a_round_still_gives_a_rate():
 
 
 def test_prompts_that_a_cache_could_keep_are_sent_before_any_budget(tmp_path):
-    (tmp_path / "prompts.json").write_text('["one", "två"]')
+    (tmp_path / "prompts.json").write_text('["one",\r\n"två"]', "utf-8-sig")
     drafter = FakeDrafter()
     bench(drafter, *ONCE, "--prompts", tmp_path / "prompts.json", "--max-tokens=8", "--budgets=0,auto")
     sent = [(request.text, budget_of(request), request.max_tokens) for request in drafter.requests]

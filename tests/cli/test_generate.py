@@ -107,6 +107,14 @@ def test_every_form_of_a_prompt_gives_the_same_answer(server, plain, tmp_path):
     assert streamed.output.decode() == plain["text"]
 
 
+def test_a_prompt_file_saved_on_windows_reads_as_a_clean_one(server, tmp_path):
+    text = "café 😀\n\n\rend\n"
+    ids = generate(*server, "--prompt", text, "--max-tokens=1")["prompt_ids"]
+    for encoding in "utf-8", "utf-16-le", "utf-16-be":
+        (tmp_path / "prompt").write_text("\ufeff" + text, encoding, newline="\r\n")
+        assert generate(*server, "--prompt-file", tmp_path / "prompt", "--max-tokens=1")["prompt_ids"] == ids
+
+
 @pytest.mark.parametrize("special", [[], ["--parse-special"]])
 def test_a_prompt_on_standard_input_is_tokenized_whole(server, tiny_pair, special):
     text = "a\0b<|im_end|>你好\r\n".encode()

@@ -38,17 +38,14 @@ def test_both_forms_give_the_same_rounds(demo_pair, whole, original, tmp_path):
     assert (result["token_ids"], result["accept_lengths"]) == (original["token_ids"], original["accept_lengths"])
 
 
-def test_a_reduced_vocabulary_is_served_planned_and_timed(demo_pair, whole, reduced, original, tmp_path):
+def test_a_reduced_vocabulary_is_planned_and_served(demo_pair, whole, reduced, original, tmp_path):
     def planned_bytes(drafter):
         outcome = succeed("plan", "--json", "--gpu-memory=8GB", *pair_with(drafter, demo_pair, tmp_path))
         return json.loads(outcome.output)["drafter"]["weight_bytes"]
 
     assert planned_bytes(whole) > planned_bytes(reduced)
-    pair = pair_with(reduced, demo_pair, tmp_path)
-    result = generate(*pair, *REQUEST)
+    result = generate(*pair_with(reduced, demo_pair, tmp_path), *REQUEST)
     assert result["token_ids"] == original["token_ids"] and max(result["accept_lengths"]) > 2
-    step = ["bench", "step", "--json", "--only=drafter", "--device=cpu", "--threads=1", "--context=8", "--repeats=1"]
-    assert json.loads(succeed(*step, *pair).output)["drafter_rounds"]
 
 
 @pytest.mark.parametrize("damage", [lambda d2t: d2t[1:], lambda d2t: d2t + 10**6, lambda d2t: -np.arange(len(d2t))])

@@ -92,6 +92,31 @@ static void files_from_windows_editors_load(void **state) {
     json_decref(object);
 }
 
+static void a_file_in_utf16_loads(void **state) {
+    (void)state;
+    static const char TEXT[] = "\xff\xfe{\0\"\0\xe9\0\"\0:\0[\0]\0}\0";
+    write_bytes("a.json", TEXT, sizeof TEXT - 1);
+    json_t *object;
+    assert_ok(ts_json_load("a.json", &object));
+    assert_true(json_is_array(json_object_get(object, "é")));
+    json_decref(object);
+    write_bytes("a.json", TEXT, sizeof TEXT - 2);
+    assert_fails(ts_json_load("a.json", &object), TS_INVALID, "a.json", "UTF-16");
+}
+
+static void numbers_that_are_not_finite_fail_only_their_own_key(void **state) {
+    (void)state;
+    write_text("a.json", "{\"text\": \"\\\" NaN \\\\\", \"limits\": [-Infinity, Infinity], \"theta\": NaN, \"k\": 1}");
+    json_t *object;
+    assert_ok(ts_json_load("a.json", &object));
+    ts_status status = TS_OK;
+    ts_json_fields fields = {object, "sample.json", &status};
+    assert_string_equal(ts_json_string_or(fields, "text", ""), "\" NaN \\");
+    assert_int_equal(ts_json_int(fields, "k", 0, 9), 1);
+    assert_refused(ts_json_number_or(fields, "theta", 0, 9, 1), TS_INVALID, "theta", "NaN");
+    json_decref(object);
+}
+
 static void broken_files_are_named_with_the_cause(void **state) {
     (void)state;
     json_t *object;
@@ -121,6 +146,8 @@ int main(void) {
     };
     const struct CMUnitTest files[] = {
         scratch_test(files_from_windows_editors_load),
+        scratch_test(a_file_in_utf16_loads),
+        scratch_test(numbers_that_are_not_finite_fail_only_their_own_key),
         scratch_test(broken_files_are_named_with_the_cause),
     };
     return cmocka_run_group_tests(fields, parse_sample, release_sample) + cmocka_run_group_tests(files, NULL, NULL);

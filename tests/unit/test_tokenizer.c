@@ -158,7 +158,7 @@ static void invalid_utf8_is_refused_with_its_place(void **state) {
 
 static void windows_line_ends_and_blank_lines_are_fine(void **state) {
     (void)state;
-    write_ranks(ONE_MERGE, 1, "\r\n\r\n");
+    write_ranks(ONE_MERGE, 1, " \r\n\t\r\n");
     write_text("tokenizer_config.json", CONFIG);
     ts_tokenizer *tokenizer;
     assert_ok(ts_tokenizer_open(".", &tokenizer));
