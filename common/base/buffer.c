@@ -31,6 +31,13 @@ ts_status ts_buffer_append(ts_buffer *buffer, const void *data, size_t bytes) {
     return TS_OK;
 }
 
+void ts_buffer_drop_front(ts_buffer *buffer, size_t bytes) {
+    if (bytes > 0) {
+        buffer->bytes -= bytes;
+        memmove(buffer->data, (char *)buffer->data + bytes, buffer->bytes);
+    }
+}
+
 void ts_buffer_free(ts_buffer *buffer) {
     free(buffer->data);
     *buffer = (ts_buffer){0};

@@ -16,6 +16,8 @@ typedef struct ts_buffer {
 ts_status ts_buffer_reserve(ts_buffer *buffer, size_t extra_bytes);
 ts_status ts_buffer_append(ts_buffer *buffer, const void *data, size_t bytes);
 
+void ts_buffer_drop_front(ts_buffer *buffer, size_t bytes); /* at most as many as it holds */
+
 void ts_buffer_free(ts_buffer *buffer); /* leaves it empty */
 
 #endif

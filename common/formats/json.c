@@ -14,13 +14,17 @@ enum {
 };
 
 ts_status ts_json_parse(const char *text, size_t bytes, const char *origin, json_t **out) {
+    return ts_json_parse_with(text, bytes, JSON_DECODE_INT_AS_REAL, origin, out);
+}
+
+ts_status ts_json_parse_with(const char *text, size_t bytes, size_t flags, const char *origin, json_t **out) {
     *out = NULL;
     size_t mark = ts_byte_order_mark_bytes(text, bytes);
     if (bytes == mark) {
         return TS_FAIL(TS_INVALID, "%s: is empty", origin);
     }
     json_error_t error;
-    json_t *value = json_loadb(text + mark, bytes - mark, JSON_DECODE_INT_AS_REAL | JSON_DECODE_ANY, &error);
+    json_t *value = json_loadb(text + mark, bytes - mark, flags | JSON_DECODE_ANY, &error);
     if (value == NULL) {
         bool cut = json_error_code(&error) == json_error_premature_end_of_input;
         return TS_FAIL(TS_INVALID, "%s: is %s: %s, at line %d, column %d", origin,

@@ -13,6 +13,9 @@
 ts_status ts_json_parse(const char *text, size_t bytes, const char *origin, json_t **out);
 ts_status ts_json_load(const char *path, json_t **out);
 
+/* With Jansson's own flags, in place of the one that makes every number a double. */
+ts_status ts_json_parse_with(const char *text, size_t bytes, size_t flags, const char *origin, json_t **out);
+
 /* Reads the fields of one object. The first failure goes to *status, with a message that names the file and the key.
  * Later reads return their fallback, or else `min`, 0 or "", and leave that failure alone, so a parser checks once. */
 typedef struct ts_json_fields {

@@ -112,6 +112,11 @@ ts_status ts_commit_create(const ts_commit_rules *rules, ts_commit **out) {
     return TS_OK;
 }
 
+ts_status ts_commit_create_decoder(const ts_tokenizer *tokenizer, ts_commit **out) {
+    ts_commit_rules rules = {.tokenizer = tokenizer, .max_tokens = INT32_MAX, .ignore_end_tokens = true};
+    return ts_commit_create(&rules, out);
+}
+
 void ts_commit_destroy(ts_commit *commit) {
     if (commit == NULL) {
         return;
@@ -124,15 +129,8 @@ void ts_commit_destroy(ts_commit *commit) {
     free(commit);
 }
 
-static void drop_front(ts_buffer *buffer, size_t bytes) {
-    if (bytes > 0) {
-        buffer->bytes -= bytes;
-        memmove(buffer->data, (char *)buffer->data + bytes, buffer->bytes);
-    }
-}
-
 static void drop_drained_text(ts_commit *commit) {
-    drop_front(&commit->text, commit->drained_bytes);
+    ts_buffer_drop_front(&commit->text, commit->drained_bytes);
     commit->drained_bytes = 0;
 }
 
@@ -159,7 +157,7 @@ static ts_status decode(ts_commit *commit) {
                                   : ts_buffer_append(&commit->text, bytes + at, character.bytes));
         at += character.bytes;
     }
-    drop_front(&commit->undecoded, at);
+    ts_buffer_drop_front(&commit->undecoded, at);
     return TS_OK;
 }
 

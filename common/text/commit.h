@@ -55,6 +55,9 @@ typedef struct ts_commit_chunk {
 ts_status ts_commit_create(const ts_commit_rules *rules, ts_commit **out);
 void ts_commit_destroy(ts_commit *commit); /* NULL is allowed */
 
+/* One with no stops and no limit. Drained after each push, it tells what text each token adds. */
+ts_status ts_commit_create_decoder(const ts_tokenizer *tokenizer, ts_commit **out);
+
 /* Takes the next accepted token. Once finished it ignores tokens, so a whole accepted run may be pushed unchecked.
  * Fails only if memory runs out, after which the commit can only be destroyed. */
 ts_status ts_commit_push(ts_commit *commit, int32_t token, float logprob);

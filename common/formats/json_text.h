@@ -1,0 +1,15 @@
+/* For JSON whose numbers matter as they were written, which a tree of doubles forgets. */
+#ifndef TS_COMMON_FORMATS_JSON_TEXT_H
+#define TS_COMMON_FORMATS_JSON_TEXT_H
+
+#include "common/formats/json.h"
+
+/* As ts_json_parse, except that 1 and 1.0 stay apart, and that a string may hold U+0000. An integer beyond 64 signed
+ * bits becomes a double. */
+ts_status ts_json_parse_exact(const char *text, size_t bytes, const char *origin, json_t **out);
+
+/* The text of a member's value, in an object that has parsed. It is NULL if no key is spelled exactly so. Of repeated
+ * keys the last counts, as in parsing. */
+const char *ts_json_member_text(const char *text, size_t bytes, const char *key, size_t *value_bytes);
+
+#endif
