@@ -33,3 +33,11 @@ ts_status ts_status_from_grpc(int code) {
     }
     return TS_INTERNAL;
 }
+
+unsigned ts_status_to_http(ts_status status) {
+    static const unsigned HTTP_CODES[] = {
+        [TS_OK] = 200,        [TS_INVALID] = 400,     [TS_NOT_FOUND] = 404, [TS_MISMATCH] = 400, [TS_UNSUPPORTED] = 400,
+        [TS_EXHAUSTED] = 400, [TS_UNAVAILABLE] = 503, [TS_CANCELLED] = 503, [TS_INTERNAL] = 500,
+    };
+    return HTTP_CODES[status];
+}

@@ -2,11 +2,9 @@
 
 #include "common/metrics/metrics.h"
 #include "common/metrics/process.h"
-#include "common/rpc/address.h"
+#include "common/rpc/http_listener.h"
 
 #include <grpc/support/alloc.h>
-#include <grpc/support/string_util.h>
-#include <microhttpd.h>
 #include <string.h>
 
 enum {
@@ -17,25 +15,12 @@ enum {
 
 struct ts_metrics_port {
     const ts_access *access;
-    struct MHD_Daemon *daemon;
-    char *bound_address;
+    ts_http_listener listener;
 };
 
 static enum MHD_Result respond(struct MHD_Connection *connection, unsigned code, const void *body, size_t bytes) {
-    struct MHD_Response *response = MHD_create_response_from_buffer(bytes, (void *)body, MHD_RESPMEM_MUST_COPY);
-    if (response == NULL) {
-        return MHD_NO;
-    }
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
-                            code == MHD_HTTP_OK ? "text/plain; version=0.0.4; charset=utf-8" : "text/plain");
-    if (code == MHD_HTTP_UNAUTHORIZED) {
-        MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
-    } else if (code == MHD_HTTP_METHOD_NOT_ALLOWED) {
-        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
-    }
-    enum MHD_Result result = MHD_queue_response(connection, code, response);
-    MHD_destroy_response(response);
-    return result;
+    const char *type = code == MHD_HTTP_OK ? "text/plain; version=0.0.4; charset=utf-8" : "text/plain";
+    return ts_http_respond(connection, code, type, "GET, HEAD", body, bytes);
 }
 
 static enum MHD_Result refuse(struct MHD_Connection *connection, unsigned code, const char *reason) {
@@ -59,8 +44,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
                                   void **state) {
     (void)version, (void)body, (void)body_bytes, (void)state;
     const ts_metrics_port *port = context;
-    const char *offered = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION);
-    if (ts_access_admit(port->access, offered, offered != NULL ? strlen(offered) : 0) != TS_OK) {
+    if (ts_http_admit(port->access, connection) != TS_OK) {
         return refuse(connection, MHD_HTTP_UNAUTHORIZED, ts_error_message());
     }
     if (strcmp(path, "/metrics") != 0) {
@@ -72,55 +56,34 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     return scrape(connection);
 }
 
-/* Takes over the socket. */
-static struct MHD_Daemon *start_daemon(ts_metrics_port *port, int listener) {
-    const ts_access *access = port->access;
-    bool tls = access->cert != NULL;
-    struct MHD_OptionItem settings[] = {
-        {MHD_OPTION_LISTEN_SOCKET, listener, NULL},
+ts_status ts_metrics_listen(const char *address, const ts_access *access, ts_metrics_port **out) {
+    static const struct MHD_OptionItem SETTINGS[] = {
         {MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS, NULL},
         {MHD_OPTION_PER_IP_CONNECTION_LIMIT, MAX_CONNECTIONS_A_HOST, NULL},
         {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, NULL},
-        {tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, access->cert},
-        {MHD_OPTION_HTTPS_MEM_KEY, 0, access->key},
-        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"},
         {MHD_OPTION_END, 0, NULL},
     };
-    unsigned flags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | (tls ? MHD_USE_TLS : 0);
-    return MHD_start_daemon(flags, 0, NULL, NULL, on_request, port, MHD_OPTION_ARRAY, settings, MHD_OPTION_END);
-}
-
-ts_status ts_metrics_listen(const char *address, const ts_access *access, ts_metrics_port **out) {
-    size_t host_bytes;
-    int listener;
-    int number;
-    if (ts_address_check(address, &host_bytes) != TS_OK || ts_address_listen(address, &listener, &number) != TS_OK) {
-        return TS_FAIL(TS_UNAVAILABLE, "cannot serve metrics on %s: %s", address, ts_error_message());
-    }
     ts_process_metrics_declare();
     ts_metrics_port *port = gpr_zalloc(sizeof *port);
     port->access = access;
-    port->daemon = start_daemon(port, listener);
-    if (port->daemon == NULL) {
-        gpr_free(port);
-        return TS_FAIL(TS_UNAVAILABLE, "cannot serve metrics on %s: the HTTP server did not start%s", address,
-                       access->cert != NULL ? " with this certificate and key" : "");
+    if (ts_http_listener_bind(address, &port->listener) != TS_OK ||
+        ts_http_listener_start(&port->listener, access, 0, SETTINGS, on_request, port) != TS_OK) {
+        ts_metrics_close(port);
+        return TS_FAIL(TS_UNAVAILABLE, "cannot serve metrics on %s: %s", address, ts_error_message());
     }
-    gpr_asprintf(&port->bound_address, "%.*s:%d", (int)host_bytes, address, number);
     *out = port;
     return TS_OK;
 }
 
 void ts_metrics_announce(const ts_metrics_port *port) {
     if (port != NULL) {
-        printf("metrics on %s\n", port->bound_address);
+        printf("metrics on %s\n", port->listener.address);
     }
 }
 
 void ts_metrics_close(ts_metrics_port *port) {
     if (port != NULL) {
-        MHD_stop_daemon(port->daemon);
-        gpr_free(port->bound_address);
+        ts_http_listener_close(&port->listener);
         gpr_free(port);
     }
 }

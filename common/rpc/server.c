@@ -129,7 +129,7 @@ static ts_status bind_port(ts_server *server, const char *address) {
     return TS_OK;
 }
 
-static bool warn_if_exposed(const char *address, const ts_access *access) {
+bool ts_server_warn_if_exposed(const char *address, const ts_access *access) {
     const char *gaps = ts_access_gaps(access);
     if (address == NULL || gaps == NULL || ts_address_is_loopback(address)) {
         return false;
@@ -163,8 +163,8 @@ ts_status ts_server_open(ts_loop *loop, const ts_server_options *options, int ma
         ts_server_destroy(server);
         return status;
     }
-    if (!warn_if_exposed(options->listen, &server->access)) {
-        warn_if_exposed(options->metrics, &options->access);
+    if (!ts_server_warn_if_exposed(options->listen, &server->access)) {
+        ts_server_warn_if_exposed(options->metrics, &options->access);
     }
     *out = server;
     return TS_OK;

@@ -19,6 +19,9 @@ ts_status ts_server_open(ts_loop *loop, const ts_server_options *options, int ma
 
 ts_status ts_server_create(ts_loop *loop, const char *address, int max_message_bytes, ts_server **out);
 
+/* That warning, for a port of the owner's. `address` may be NULL. Returns whether it warned. */
+bool ts_server_warn_if_exposed(const char *address, const ts_access *access);
+
 /* Serves `method`, which must outlive the server, and prints "listening on HOST:PORT" on standard output, and
  * then "metrics on HOST:PORT" if they are served. */
 void ts_server_start(ts_server *server, const char *method, ts_call_handler *handler, void *context);

@@ -4,6 +4,23 @@
 #include "common/rpc/verify_messages.h"
 #include "kernels/batch.h"
 
+static void add_http_options(ts_options *options, ts_serving_options *serving) {
+    serving->http_idle_seconds = 60;
+    serving->http_connections = 2048;
+    const ts_option all[] = {
+        {"http", "HOST:PORT", "where to serve OpenAI's HTTP API", TS_OPTION_STRING, .to.string = &serving->http},
+        {"served-model-name", "NAME", "what that API calls the model, if not --model", TS_OPTION_STRING,
+         .to.string = &serving->served_model_name},
+        {"http-idle-seconds", "N", "close a connection whose client does nothing for this long", TS_OPTION_INT,
+         .to.integer = &serving->http_idle_seconds, .min = 1, .max = 86400},
+        {"http-connections", "N", "HTTP connections open at once", TS_OPTION_INT,
+         .to.integer = &serving->http_connections, .min = 1, .max = 1 << 14},
+    };
+    for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
+        ts_options_add(options, all[i]);
+    }
+}
+
 void ts_serving_options_add(ts_options *options, ts_serving_options *serving, ts_engine_role role) {
     serving->drain_seconds = TS_DEFAULT_DRAIN_SECONDS;
     serving->budget = -1;
@@ -23,6 +40,7 @@ void ts_serving_options_add(ts_options *options, ts_serving_options *serving, ts
                                             .to.integer = &serving->max_queue, .min = 1, .max = 1 << 16});
         ts_options_add(options, (ts_option){"no-draft-noise", NULL, "draft sampled requests as if they were greedy",
                                             TS_OPTION_FLAG, .to.flag = &serving->no_draft_noise});
+        add_http_options(options, serving);
     }
     ts_options_add(options, (ts_option){"no-prefix-cache", NULL, "keep nothing of a request once it is over",
                                         TS_OPTION_FLAG, .to.flag = &serving->no_prefix_cache});

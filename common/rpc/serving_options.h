@@ -15,6 +15,8 @@ typedef struct ts_serving_options {
     int budget; /* -1 is auto */
     int max_queue;
     bool no_draft_noise;
+    const char *http, *served_model_name; /* or NULL */
+    int http_idle_seconds, http_connections;
 } ts_serving_options;
 
 /* Sets the other defaults, and adds --drain-seconds, --no-prefix-cache and the role's own options. */
