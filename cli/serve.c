@@ -14,6 +14,7 @@
 #include <string.h>
 
 #define METRICS_PREFIX "metrics on "
+#define HTTP_PREFIX "http on "
 
 enum {
     WATCH_MILLISECONDS = 50,
@@ -32,7 +33,7 @@ static void declare_options(serve_options *to) {
     *to = (serve_options){
         .serving = {.prefill_chunk = TS_DEFAULT_PREFILL_CHUNK, .max_sequences = TS_DEFAULT_MAX_SEQUENCES}};
     to->table.usage = "treespec serve --model PATH [options]";
-    to->table.about = "Starts a verifier and a drafter, and serves generation over gRPC until a signal.";
+    to->table.about = "Starts a verifier and a drafter, and serves generation over gRPC and HTTP until a signal.";
     ts_engine_options_add(&to->table, &to->engine, TS_ROLE_BOTH);
     ts_serving_options_add(&to->table, &to->serving, TS_ROLE_BOTH);
     ts_server_options_add(&to->table, &to->front, "127.0.0.1:50051");
@@ -50,6 +51,7 @@ static ts_status check_address(const char *option, const char *address) {
 /* The drafter would find these faults only once the target has loaded. */
 static ts_status check_options(serve_options *options) {
     TS_TRY(check_address("listen", options->front.listen));
+    TS_TRY(check_address("http", options->serving.http));
     TS_TRY(check_address("metrics", options->front.metrics));
     TS_TRY(check_address("verifier-metrics", options->verifier_metrics));
     ts_status status = ts_access_load(&options->front.access);
@@ -72,6 +74,11 @@ static void instruct_drafter(serve_options *options, ts_service_words *to) {
     ts_serving_options_add(&taken, &(ts_serving_options){0}, TS_ROLE_DRAFTER);
     ts_server_options_add(&taken, &(ts_server_options){0}, NULL);
     pass_on(options, &taken, to);
+    if (options->serving.http != NULL && options->serving.served_model_name == NULL) {
+        /* The drafter's own --model may be the folder that this name stands for. */
+        ts_service_words_add(to, "served-model-name",
+                             ts_options_find(&options->table, "model", strlen("model"))->given);
+    }
     if (options->front.access.token_file != NULL) {
         ts_service_words_add(to, "verifier-token-file", options->front.access.token_file);
     }
@@ -103,9 +110,10 @@ static ts_status print_address(const char *prefix, const char *address) {
     return ts_process_write(line, (size_t)bytes);
 }
 
-static ts_status print_metrics_address(const char *prefix, ts_child *service) {
+/* Waits for the service's line that starts with `announced`. */
+static ts_status relay_address(const char *prefix, ts_child *service, const char *announced) {
     char address[TS_CHILD_LINE_BYTES];
-    TS_TRY(ts_child_await(service, METRICS_PREFIX, NULL, address));
+    TS_TRY(ts_child_await(service, announced, NULL, address));
     return print_address(prefix, address);
 }
 
@@ -131,9 +139,11 @@ static ts_status serve(serve_options *options, ts_local_engine *engine) {
     instruct_drafter(options, &drafter);
     TS_TRY(ts_local_engine_start_with(engine, &options->table, &options->engine, &verifier, &drafter));
     TS_TRY(print_address(TS_LISTENING_PREFIX, engine->drafter.address));
-    TS_TRY(options->front.metrics != NULL ? print_metrics_address(METRICS_PREFIX, &engine->drafter) : TS_OK);
-    TS_TRY(options->verifier_metrics != NULL ? print_metrics_address("verifier " METRICS_PREFIX, &engine->verifier)
-                                             : TS_OK);
+    TS_TRY(options->front.metrics != NULL ? relay_address(METRICS_PREFIX, &engine->drafter, METRICS_PREFIX) : TS_OK);
+    TS_TRY(options->verifier_metrics != NULL
+               ? relay_address("verifier " METRICS_PREFIX, &engine->verifier, METRICS_PREFIX)
+               : TS_OK);
+    TS_TRY(options->serving.http != NULL ? relay_address(HTTP_PREFIX, &engine->drafter, HTTP_PREFIX) : TS_OK);
     while (ts_process_signal == 0) {
         TS_TRY(ts_local_engine_check(engine, 0));
         poll(NULL, 0, WATCH_MILLISECONDS);

@@ -8,5 +8,11 @@ add_library(ts_drafter_service STATIC admission.c batch.c client.c drafting.c li
     prompts.c replicas.c request.c resolver.c rounds.c scheduler.c sizing.c)
 target_link_libraries(ts_drafter_service PUBLIC ts_budget ts_dflash ts_rpc ts_text Threads::Threads)
 
+add_library(ts_http_reader STATIC http/ask.c http/ask_others.c http/ask_prompt.c)
+target_link_libraries(ts_http_reader PUBLIC ts_chat ts_reply ts_rpc)
+add_library(ts_http STATIC http/answer.c http/errors.c http/exchange.c http/generation.c http/json_writer.c
+    http/logprobs.c http/port.c http/routes.c)
+target_link_libraries(ts_http PUBLIC ts_drafter_service ts_http_reader PkgConfig::MICROHTTPD)
+
 add_executable(treespec-drafter main.c)
-target_link_libraries(treespec-drafter PRIVATE ts_hub ts_drafter_service)
+target_link_libraries(treespec-drafter PRIVATE ts_hub ts_drafter_service ts_http)

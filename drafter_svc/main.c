@@ -5,6 +5,7 @@
 #include "common/rpc/lifetime.h"
 #include "common/rpc/server.h"
 #include "common/rpc/serving_options.h"
+#include "drafter_svc/http/port.h"
 #include "drafter_svc/request.h"
 #include "drafter_svc/resolver.h"
 #include "drafter_svc/scheduler.h"
@@ -22,11 +23,13 @@ typedef struct settings {
     ts_server_options ports;
     ts_access link_access;
     int verifier_wait;
+    const char *model_name; /* --model, as it was typed */
 } settings;
 
 typedef struct program {
     ts_loop *loop;
     ts_server *server;
+    ts_http_port *http; /* or NULL */
     ts_models models;
     ts_scheduler *scheduler;
     bool draining;
@@ -58,6 +61,7 @@ static bool read_settings(int argc, char **argv, settings *out, int *exit_code) 
     ts_serving_options_add(&options, &out->serving, TS_ROLE_DRAFTER);
     ts_server_options_add(&options, &out->ports, "127.0.0.1:50051");
     bool goes_on = ts_options_read(&options, argc, argv, exit_code);
+    out->model_name = out->engine.model;
     scheduler->default_budget = out->serving.budget >= 0 ? out->serving.budget : TS_AUTO_BUDGET;
     scheduler->max_queue = out->serving.max_queue;
     scheduler->no_draft_noise = out->serving.no_draft_noise;
@@ -67,7 +71,9 @@ static bool read_settings(int argc, char **argv, settings *out, int *exit_code) 
 
 static bool take_turn(program *self) {
     bool busy = ts_scheduler_turn(self->scheduler);
-    ts_server_set_serving(self->server, ts_scheduler_is_serving(self->scheduler));
+    bool serving = ts_scheduler_is_serving(self->scheduler);
+    ts_server_set_serving(self->server, serving);
+    ts_http_port_set_serving(self->http, serving);
     return busy;
 }
 
@@ -86,6 +92,7 @@ static bool has_drained(program *self, int drain_seconds) {
 
 static void serve(program *self, int drain_seconds) {
     ts_server_start(self->server, TS_GENERATE_METHOD, ts_scheduler_add, self->scheduler);
+    ts_http_port_announce(self->http);
     bool busy = false;
     while (!has_drained(self, drain_seconds)) {
         /* The event that ends a wait is acted on at once. Those that follow, such as a write to each client, share a
@@ -106,6 +113,10 @@ static ts_status run(program *self, settings *chosen) {
     TS_TRY(ts_hub_resolve_models(&chosen->engine, TS_ROLE_DRAFTER));
     self->loop = ts_loop_create();
     TS_TRY(ts_server_open(self->loop, &chosen->ports, MAX_REQUEST_BYTES, &self->server));
+    if (chosen->serving.http != NULL) {
+        TS_TRY(ts_http_port_open(&chosen->serving, chosen->model_name, &chosen->ports.access, &self->http));
+        ts_server_warn_if_exposed(chosen->serving.http, &chosen->ports.access);
+    }
     TS_TRY(ts_models_load(&chosen->engine, &self->models));
     ts_link_setup links = {.loop = self->loop,
                            .models = &self->models,
@@ -116,6 +127,7 @@ static ts_status run(program *self, settings *chosen) {
     ts_lifetime_serving();
     TS_TRY(ts_scheduler_await(self->scheduler, chosen->verifier_wait));
     if (!ts_lifetime_stopping()) {
+        TS_TRY(ts_http_port_start(self->http, chosen->engine.model, &self->models, self->loop, self->scheduler));
         serve(self, chosen->serving.drain_seconds);
     }
     return TS_OK;
@@ -137,6 +149,7 @@ int main(int argc, char **argv) {
         ts_log_error("%s", ts_error_message());
     }
     ts_scheduler_destroy(self.scheduler);
+    ts_http_port_close(self.http);
     ts_server_destroy(self.server);
     ts_loop_destroy(self.loop);
     ts_models_unload(&self.models);
