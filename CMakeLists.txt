@@ -9,7 +9,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 find_package(PkgConfig REQUIRED)
 
 foreach(folder kernels common/base common/formats common/text common/model common/hub common/metrics proto common/rpc
-        common/chat verifier_svc drafter_svc cli)
+        common/jinja common/chat verifier_svc drafter_svc cli)
     add_subdirectory(${folder})
 endforeach()
 

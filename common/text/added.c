@@ -2,6 +2,7 @@
 
 #include "common/text/utf8.h"
 
+#include <string.h>
 #include <utf8proc.h>
 
 /* Unicode's \w: letters, which the circled and squared ones count as, marks, digits, connectors and joiners. */
@@ -53,6 +54,9 @@ ts_added_find ts_added_next(ts_added_search *search) {
         int32_t id = ts_vocabulary_match_added(search->vocabulary, search->text + start, search->bytes - start,
                                                search->normalized);
         ts_token token = ts_vocabulary_token(search->vocabulary, id);
+        if (id >= 0 && search->stays_text != NULL && memchr(search->stays_text + start, true, token.bytes) != NULL) {
+            id = -1;
+        }
         search->at += id < 0 ? 1 : token.bytes;
         if (id < 0 || (token.flags.single_word && touches_word(search, start, search->at))) {
             continue;

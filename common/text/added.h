@@ -4,12 +4,13 @@
 
 #include "common/text/vocabulary.h"
 
-/* The caller sets the first four fields, and leaves the others zero. */
+/* The caller sets the first five fields, and leaves the others zero. */
 typedef struct ts_added_search {
     const ts_vocabulary *vocabulary;
     const char *text; /* valid UTF-8 */
     size_t bytes;
-    bool normalized; /* looks for the tokens that have this flag, or for the others */
+    bool normalized;        /* looks for the tokens that have this flag, or for the others */
+    const bool *stays_text; /* [bytes], or NULL: a spelling that holds one of these bytes is passed over */
 
     size_t at;         /* where the next spelling may start */
     size_t given;      /* the text before this has been given out or stripped */

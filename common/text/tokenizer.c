@@ -24,6 +24,8 @@ struct ts_tokenizer {
 typedef struct encoder {
     const ts_tokenizer_definition *definition;
     bool parse_special;
+    const char *mixed;      /* the whole text, */
+    const bool *stays_text; /* and a flag for each of its bytes; both NULL unless the caller gave flags */
     ts_splitting *splitting;
     ts_buffer normalised;
     ts_buffer scratch;
@@ -151,6 +153,7 @@ static ts_status encode_added(encoder *state, const char *text, size_t bytes, bo
     }
     ts_added_search search = {
         .vocabulary = state->definition->bpe.vocabulary, .text = text, .bytes = bytes, .normalized = normalized};
+    search.stays_text = state->mixed != NULL ? state->stays_text + (text - state->mixed) : NULL;
     for (;;) {
         ts_added_find found = ts_added_next(&search);
         TS_TRY(encode_between(state, found.text, found.bytes));
@@ -167,11 +170,17 @@ static ts_status encode_normalised(encoder *state, const char *text, size_t byte
         text = state->normalised.data;
         bytes = state->normalised.bytes;
     }
-    return encode_added(state, text, bytes, true, encode_ordinary);
+    return state->mixed != NULL ? encode_ordinary(state, text, bytes)
+                                : encode_added(state, text, bytes, true, encode_ordinary);
+}
+
+/* Normalising moves bytes away from their flags, so a mixed text gives up all its added tokens before that. */
+static ts_status encode_mixed(encoder *state, const char *text, size_t bytes) {
+    return encode_added(state, text, bytes, true, encode_normalised);
 }
 
 static ts_status encode_slice(encoder *state, const char *text, size_t bytes) {
-    return encode_added(state, text, bytes, false, encode_normalised);
+    return encode_added(state, text, bytes, false, state->mixed != NULL ? encode_mixed : encode_normalised);
 }
 
 /* Python's str.isspace, by which Moonshot measures runs. */
@@ -243,4 +252,11 @@ ts_status ts_tokenizer_encode_prompt(const ts_tokenizer *tokenizer, const char *
                                      int32_t **ids, size_t *count) {
     encoder state = {.definition = &tokenizer->definition, .parse_special = parse_special};
     return finish(&state, encode_after(&state, ts_tokenizer_leading_token(tokenizer), text, bytes), ids, count);
+}
+
+ts_status ts_tokenizer_encode_mixed(const ts_tokenizer *tokenizer, const char *text, size_t bytes,
+                                    const bool *stays_text, int32_t **ids, size_t *count) {
+    encoder state = {
+        .definition = &tokenizer->definition, .parse_special = true, .mixed = text, .stays_text = stays_text};
+    return finish(&state, encode_after(&state, -1, text, bytes), ids, count);
 }

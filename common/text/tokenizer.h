@@ -44,6 +44,11 @@ ts_status ts_tokenizer_encode(const ts_tokenizer *tokenizer, const char *text, s
 ts_status ts_tokenizer_encode_prompt(const ts_tokenizer *tokenizer, const char *text, size_t bytes, bool parse_special,
                                      int32_t **ids, size_t *count);
 
+/* Like ts_tokenizer_encode with `parse_special`, but a spelling stays text if any of its bytes is flagged in
+ * `stays_text`, [bytes]. */
+ts_status ts_tokenizer_encode_mixed(const ts_tokenizer *tokenizer, const char *text, size_t bytes,
+                                    const bool *stays_text, int32_t **ids, size_t *count);
+
 /* The bytes that a token adds to generated text, which need not be whole characters. Special tokens and ids that the
  * tokenizer does not name add none. */
 const char *ts_tokenizer_piece(const ts_tokenizer *tokenizer, int32_t id, size_t *bytes);

@@ -119,12 +119,34 @@ def tokenizer_inputs():
         yield "\n====\n".join((text, json.dumps(config), json.dumps(tokenizer, ensure_ascii=False))).encode()
 
 
+def templates():
+    """fuzz_template.c gives the variables."""
+    each_message = [
+        "{{ '<|' + m.role + '|>\\n' ~ m['content'] | trim }}{{ loop.index0 if not loop.last else loop.previtem }}",
+        "{% if m.tool_calls is defined %}{{ m.tool_calls[0] | tojson(indent=2) }}{% elif 1 %}{% continue %}{% endif %}",
+        "{{ m.content.split('</think>')[-1].lstrip('\\x20')[::-1].title().replace('a', \"b\") }}{% break %}",
+        "{% for k, v in m | dictsort if k not in ['a'] %}{{ '{}={0}'.format(v) | indent(2) }}{% else %}-{% endfor %}",
+    ]
+    others = [
+        "a\r\n  {#- b +#}\n{{- (1 + 2.5e3 * -3) // 4 % 5 ** 2 <= '7' | int < 8, {'a': (none,)}, 'b' * 2 -}} é",
+        "{% macro f(n, s='') %}{{ f(n - 1, s=s ~ n) if n > 0 else s }}{% endmacro %}{{ f(3) | float | abs }}",
+        "{% set ns = namespace(a=[]) %}{% set ns.a = ns.a + range(9, 1, -2) | list %}{{ ns.a[1:] | sum }}",
+        "{% set a | upper %}{{ tools }}{% endset %}{% filter lower %}{{ a.splitlines() | first }}{% endfilter %}",
+        "{{ messages | selectattr('role', 'ne', 'user') | map(attribute='content') | unique | sort | join(',') }}",
+        "{{ tools[0].get('x') | default(strftime_now('%d %b'), true) or raise_exception('no') }}",
+        "{{ tools | tojson(true, separators=(',', ':'), sort_keys=true) }}{{ tools.0.items() | reverse | max }}",
+    ]
+    yield from (("{% for m in messages %}" + body + "{% endfor %}").encode() for body in each_message)
+    yield from (source.encode() for source in others)
+
+
 def main(stubs, out):
     sys.path.insert(0, stubs)
     targets = {
         "tree_message": tree_messages,
         "safetensors": safetensors_files,
         "kdtr": kdtr_files,
+        "template": templates,
         "tokenizer": tokenizer_inputs,
     }
     for target, inputs in targets.items():

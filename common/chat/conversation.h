@@ -1,0 +1,23 @@
+/* A request, as clients really send it, becomes the variables that templates are written for. */
+#ifndef TS_COMMON_CHAT_CONVERSATION_H
+#define TS_COMMON_CHAT_CONVERSATION_H
+
+#include "common/chat/chat.h"
+
+/* What one template does with tools. */
+typedef struct ts_chat_habits {
+    bool ignores_tools;
+    bool ignores_tool_calls;
+    bool takes_argument_strings; /* a call's arguments as a string of JSON */
+    bool takes_argument_objects;
+    bool sorts_tools;        /* Kimi's tokenizer sorts their keys before the template sees them, */
+    bool wants_declarations; /* and from K2.5 on writes them out as tools_ts_str */
+} ts_chat_habits;
+
+/* The roles that a message may have in the result; NULL ends them. */
+extern const char *const TS_CHAT_ROLES[];
+
+/* Fills the empty object `variables`. The request is not changed, but the two share parts. */
+ts_status ts_chat_variables(const ts_chat_request *request, const ts_chat_habits *habits, json_t *variables);
+
+#endif
