@@ -24,7 +24,9 @@ typedef struct generate_options {
     ts_access access;
     float timeout; /* seconds; 0 is none */
     const char *prompt, *prompt_file, *prompt_ids;
-    int max_tokens;
+    bool chat, no_thinking;
+    const char *system;
+    int max_tokens; /* -1 leaves it to the server */
     float temperature;
     uint64_t seed;
     ts_sampling_options sampling;
@@ -34,7 +36,7 @@ typedef struct generate_options {
 } generate_options;
 
 static void declare_options(generate_options *to) {
-    *to = (generate_options){.max_tokens = 128, .budget = -1};
+    *to = (generate_options){.max_tokens = -1, .budget = -1};
     to->table.usage = "treespec generate (--model PATH | --server HOST:PORT) --prompt TEXT [options]";
     to->table.about = "Continues a prompt, and streams the text to standard output. With --model it starts a verifier\n"
                       "and a drafter on loopback, and stops them afterwards.";
@@ -44,8 +46,13 @@ static void declare_options(generate_options *to) {
          .to.string = &to->prompt_file},
         {"prompt-ids", "1,2,3", "give it as token ids", TS_OPTION_STRING, .to.string = &to->prompt_ids},
         ts_parse_special_option(&to->parse_special),
-        {"max-tokens", "N", "the most tokens to generate", TS_OPTION_INT, .to.integer = &to->max_tokens, .min = 1,
-         .max = INT_MAX},
+        {"chat", NULL, "put the prompt as a question, through the model's chat template", TS_OPTION_FLAG,
+         .to.flag = &to->chat},
+        {"system", "TEXT", "a system message for --chat", TS_OPTION_STRING, .to.string = &to->system},
+        {"no-thinking", NULL, "with --chat, ask a reasoning model to answer at once", TS_OPTION_FLAG,
+         .to.flag = &to->no_thinking},
+        {"max-tokens", "N", "the most tokens to generate; auto is 128, or the whole answer for --chat", TS_OPTION_INT,
+         .to.integer = &to->max_tokens, .min = 1, .max = INT_MAX, .allows_auto = true},
         {"temperature", "T", "0 is greedy", TS_OPTION_FLOAT, .to.real = &to->temperature, .min = 0, .max = 1000},
         {"seed", "S", "the same seed gives the same sample", TS_OPTION_UINT64, .to.uint64 = &to->seed},
         {"budget", "N", "draft nodes a round; 0 is plain decoding", TS_OPTION_INT, .to.integer = &to->budget, .min = 0,
@@ -82,6 +89,12 @@ static ts_status check_server(generate_options *options) {
 static ts_status check_options(generate_options *options) {
     if ((options->prompt != NULL) + (options->prompt_file != NULL) + (options->prompt_ids != NULL) != 1) {
         return TS_FAIL(TS_INVALID, "exactly one of --prompt, --prompt-file and --prompt-ids is needed");
+    }
+    if (options->chat && (options->prompt_ids != NULL || options->parse_special)) {
+        return TS_FAIL(TS_INVALID, "--chat takes plain text, so it cannot go with --prompt-ids or --parse-special");
+    }
+    if (!options->chat && (options->system != NULL || options->no_thinking)) {
+        return TS_FAIL(TS_INVALID, "--system and --no-thinking need --chat");
     }
     TS_TRY(ts_sampling_options_finish(&options->sampling));
     if (options->server != NULL) {
@@ -121,7 +134,7 @@ static ts_status call(const char *address, ts_local_engine *own, const generate_
         stops[i] = (ts_rpc_text){options->stops.values[i], strlen(options->stops.values[i])};
     }
     ts_generate_request request = {.has_text = options->prompt_ids == NULL,
-                                   .max_tokens = (uint32_t)options->max_tokens,
+                                   .max_tokens = options->max_tokens > 0 ? (uint32_t)options->max_tokens : 0,
                                    .temperature = options->temperature,
                                    .seed = options->seed,
                                    .has_budget = options->budget >= 0,
@@ -131,7 +144,13 @@ static ts_status call(const char *address, ts_local_engine *own, const generate_
                                    .ignore_end_tokens = options->ignore_end_tokens,
                                    .parse_special = options->parse_special,
                                    .rules = options->sampling.rules};
-    if (request.has_text) {
+    ts_chat_message messages[] = {{ts_rpc_text_of("system"), ts_rpc_text_of(options->system ? options->system : "")},
+                                  {ts_rpc_text_of("user"), {prompt->data, prompt->bytes}}};
+    size_t skipped = options->system == NULL;
+    ts_generate_chat chat = {messages + skipped, 2 - skipped, options->no_thinking};
+    if (options->chat) {
+        request.chat = &chat;
+    } else if (request.has_text) {
         request.text = (ts_rpc_text){prompt->data, prompt->bytes};
     } else {
         request.token_ids = prompt->data;

@@ -127,7 +127,7 @@ static ts_status run(program *self, settings *chosen) {
     ts_lifetime_serving();
     TS_TRY(ts_scheduler_await(self->scheduler, chosen->verifier_wait));
     if (!ts_lifetime_stopping()) {
-        TS_TRY(ts_http_port_start(self->http, chosen->engine.model, &self->models, self->loop, self->scheduler));
+        TS_TRY(ts_http_port_start(self->http, &self->models, self->loop, self->scheduler));
         serve(self, chosen->serving.drain_seconds);
     }
     return TS_OK;

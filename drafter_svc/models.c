@@ -49,6 +49,8 @@ static ts_status load_from(const ts_engine_options *options, ts_checkpoint *targ
     TS_TRY(ts_target_config_read(target, &out->target));
     TS_TRY(ts_target_fingerprint(target, &out->target, out->fingerprint));
     TS_TRY(ts_tokenizer_open_optional(options->model, &out->tokenizer, out->tokenizer_refusal));
+    ts_status opened = out->tokenizer != NULL ? ts_chat_open(options->model, out->tokenizer, &out->chat) : TS_OK;
+    TS_TRY(opened == TS_NOT_FOUND ? TS_OK : opened);
     if (out->tokenizer_refusal[0] != '\0') {
         ts_log_info("%s; so this model takes only token ids", out->tokenizer_refusal);
     }
@@ -73,6 +75,7 @@ ts_status ts_models_load(const ts_engine_options *options, ts_models *out) {
 void ts_models_unload(ts_models *models) {
     ts_dflash_destroy(models->dflash);
     ts_device_destroy(models->device);
+    ts_chat_close(models->chat);
     ts_tokenizer_close(models->tokenizer);
 }
 

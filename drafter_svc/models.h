@@ -1,8 +1,10 @@
-/* What the drafter service loads: the target's config and tokenizer, and the draft model if there is one. */
+/* What the drafter service loads: the target's config, tokenizer and chat template, and the draft model if there is
+ * one. */
 #ifndef TS_DRAFTER_SVC_MODELS_H
 #define TS_DRAFTER_SVC_MODELS_H
 
 #include "common/base/engine_options.h"
+#include "common/chat/chat.h"
 #include "common/model/projection.h"
 #include "common/text/tokenizer.h"
 #include "drafter_svc/dflash.h"
@@ -10,6 +12,7 @@
 typedef struct ts_models {
     ts_target_config target;
     char fingerprint[TS_FINGERPRINT_BYTES];
+    ts_chat *chat;                                      /* NULL if the target has no chat template */
     ts_tokenizer *tokenizer;                            /* NULL if the target has none */
     char tokenizer_refusal[TS_TOKENIZER_REFUSAL_BYTES]; /* why its tokenizer.json is not used; otherwise empty */
     /* All zeros without a drafter. */

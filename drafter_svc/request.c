@@ -2,6 +2,7 @@
 
 #include "common/rpc/generate_codec.h"
 #include "common/rpc/request_check.h"
+#include "drafter_svc/chat_prompt.h"
 #include "drafter_svc/metrics.h"
 #include "kernels/clock.h"
 
@@ -43,7 +44,10 @@ void ts_request_destroy(ts_request *request) {
 
 static ts_status read_prompt(ts_request *request, const ts_generate_request *asked, const ts_models *models) {
     size_t count = asked->token_count;
-    if (asked->has_text) {
+    if (asked->chat != NULL) {
+        TS_TRY(ts_chat_prompt_read(models, asked->chat, &request->tokens));
+        count = request->tokens.bytes / sizeof(int32_t);
+    } else if (asked->has_text) {
         TS_TRY(ts_models_require_tokenizer(models));
         int32_t *encoded;
         TS_TRY(ts_tokenizer_encode_prompt(models->tokenizer, asked->text.data, asked->text.bytes, asked->parse_special,
@@ -105,6 +109,9 @@ static ts_status read_asked(ts_request *request, const ts_generate_request *aske
     }
     int64_t max_length =
         (int64_t)request->prompt_length + (asked->max_tokens > 0 ? asked->max_tokens : DEFAULT_MAX_TOKENS);
+    if (asked->chat != NULL && asked->max_tokens == 0 && request->smallest_cache > request->prompt_length) {
+        max_length = request->smallest_cache;
+    }
     request->max_length = max_length < models->target.max_context ? (int)max_length : models->target.max_context;
     return start_commit(request, asked, models);
 }

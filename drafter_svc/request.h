@@ -72,7 +72,8 @@ typedef struct ts_request {
 
     ts_buffer tokens; /* int32_t: the prompt, then all that the target has chosen */
     int prompt_length;
-    int max_length; /* of the prompt and the completion together */
+    int max_length;         /* of the prompt and the completion together */
+    int64_t smallest_cache; /* tokens, among the verifiers when it arrived; the limit of a chat that names none */
     float temperature;
     uint64_t seed;
     ts_sampling_rules rules; /* its biases are the request's own */

@@ -101,6 +101,7 @@ static void serve_clients(ts_scheduler *scheduler) {
     for (ts_request *request = scheduler->requests; request != NULL; request = request->next) {
         ts_request_write(request);
         if (request->client != NULL && request->phase == TS_REQUEST_ARRIVING) {
+            request->smallest_cache = ts_scheduler_room_after(scheduler, 0);
             ts_request_read(request, scheduler->models, scheduler->options.default_budget);
         }
     }

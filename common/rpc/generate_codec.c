@@ -6,10 +6,32 @@
 #include <grpc/support/alloc.h>
 #include <treespec/v1/drafter.pb-c.h>
 
+/* One block, for gpr_free. */
+static Treespec__V1__Chat *chat_to_wire(const ts_generate_chat *chat) {
+    size_t count = chat->message_count;
+    Treespec__V1__Chat *wire = gpr_malloc(sizeof *wire + count * (sizeof(Treespec__V1__ChatMessage) + sizeof(void *)));
+    treespec__v1__chat__init(wire);
+    Treespec__V1__ChatMessage *messages = (Treespec__V1__ChatMessage *)(wire + 1);
+    wire->messages = (Treespec__V1__ChatMessage **)(messages + count);
+    wire->n_messages = count;
+    wire->no_thinking = chat->no_thinking;
+    for (size_t i = 0; i < count; i++) {
+        treespec__v1__chat_message__init(&messages[i]);
+        messages[i].role = ts_wire_bytes(chat->messages[i].role.data, chat->messages[i].role.bytes);
+        messages[i].content = ts_wire_bytes(chat->messages[i].content.data, chat->messages[i].content.bytes);
+        wire->messages[i] = &messages[i];
+    }
+    return wire;
+}
+
 void ts_generate_request_send(ts_stream *stream, const ts_generate_request *request) {
     Treespec__V1__GenerateRequest wire = TREESPEC__V1__GENERATE_REQUEST__INIT;
     Treespec__V1__TokenIds ids = TREESPEC__V1__TOKEN_IDS__INIT;
-    if (request->has_text) {
+    Treespec__V1__Chat *chat = request->chat != NULL ? chat_to_wire(request->chat) : NULL;
+    if (chat != NULL) {
+        wire.prompt_case = TREESPEC__V1__GENERATE_REQUEST__PROMPT_CHAT;
+        wire.chat = chat;
+    } else if (request->has_text) {
         wire.prompt_case = TREESPEC__V1__GENERATE_REQUEST__PROMPT_TEXT;
         wire.text = ts_wire_bytes(request->text.data, request->text.bytes);
     } else {
@@ -34,6 +56,7 @@ void ts_generate_request_send(ts_stream *stream, const ts_generate_request *requ
     wire.ignore_end_tokens = request->ignore_end_tokens;
     wire.parse_special = request->parse_special;
     ts_stream_send(stream, &wire.base);
+    gpr_free(chat);
     gpr_free(wire.stop);
     gpr_free(wire.sampling);
 }
@@ -43,6 +66,18 @@ static ts_status read_text(ProtobufCBinaryData wire, const char *what, ts_rpc_te
     return ts_utf8_valid_bytes(out->data, out->bytes) == out->bytes
                ? TS_OK
                : TS_FAIL(TS_INVALID, "%s is not valid UTF-8", what);
+}
+
+static ts_status read_chat(ts_packet *packet, const Treespec__V1__Chat *wire, const ts_generate_chat **out) {
+    ts_chat_message *messages = ts_packet_alloc(packet, wire->n_messages * sizeof *messages);
+    for (size_t i = 0; i < wire->n_messages; i++) {
+        TS_TRY(read_text(wire->messages[i]->role, "a message's role", &messages[i].role));
+        TS_TRY(read_text(wire->messages[i]->content, "a message's content", &messages[i].content));
+    }
+    ts_generate_chat *chat = ts_packet_alloc(packet, sizeof *chat);
+    *chat = (ts_generate_chat){messages, wire->n_messages, wire->no_thinking};
+    *out = chat;
+    return TS_OK;
 }
 
 ts_status ts_generate_request_read(ts_packet *packet, ts_generate_request *out) {
@@ -68,6 +103,9 @@ ts_status ts_generate_request_read(ts_packet *packet, ts_generate_request *out) 
     if (wire->prompt_case == TREESPEC__V1__GENERATE_REQUEST__PROMPT_TOKEN_IDS) {
         out->token_ids = wire->token_ids->ids;
         out->token_count = wire->token_ids->n_ids;
+    }
+    if (wire->prompt_case == TREESPEC__V1__GENERATE_REQUEST__PROMPT_CHAT) {
+        TS_TRY(read_chat(packet, wire->chat, &out->chat));
     }
     for (size_t i = 0; i < wire->n_stop; i++) {
         TS_TRY(read_text(wire->stop[i], "a stop string", &stops[i]));

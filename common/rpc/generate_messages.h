@@ -9,6 +9,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+typedef struct ts_chat_message {
+    ts_rpc_text role, content;
+} ts_chat_message;
+
+typedef struct ts_generate_chat {
+    const ts_chat_message *messages;
+    size_t message_count;
+    bool no_thinking;
+} ts_generate_chat;
+
 typedef struct ts_generate_request {
     bool has_text; /* the prompt is `text`; otherwise it is `token_ids` */
     ts_rpc_text text;
@@ -26,6 +36,7 @@ typedef struct ts_generate_request {
     bool ignore_end_tokens;
     bool parse_special;
     ts_sampling_rules rules;
+    const ts_generate_chat *chat; /* unless NULL, the prompt is this instead */
 } ts_generate_request;
 
 typedef struct ts_generate_finish {

@@ -20,7 +20,6 @@ enum {
 struct ts_http_port {
     const ts_serving_options *options;
     ts_http_listener listener;
-    ts_chat *chat;
     char model_name[PATH_MAX];
     ts_http_site site;
 };
@@ -62,15 +61,12 @@ static int connection_limit(int wanted) {
     return allowed;
 }
 
-ts_status ts_http_port_start(ts_http_port *port, const char *model_path, const ts_models *models, ts_loop *loop,
-                             ts_scheduler *scheduler) {
+ts_status ts_http_port_start(ts_http_port *port, const ts_models *models, ts_loop *loop, ts_scheduler *scheduler) {
     if (port == NULL) {
         return TS_OK;
     }
-    ts_status status = models->tokenizer != NULL ? ts_chat_open(model_path, models->tokenizer, &port->chat) : TS_OK;
-    TS_TRY(status == TS_NOT_FOUND ? TS_OK : status);
     ts_http_site *site = &port->site;
-    site->model = (ts_served_model){port->model_name, models->tokenizer, port->chat, models->target.vocabulary,
+    site->model = (ts_served_model){port->model_name, models->tokenizer, models->chat, models->target.vocabulary,
                                     models->target.max_context};
     site->start_time = time(NULL);
     site->serving = true;
@@ -114,7 +110,6 @@ void ts_http_port_close(ts_http_port *port) {
     }
     ts_http_listener_close(&port->listener);
     ts_inbox_destroy(site->inbox);
-    ts_chat_close(port->chat);
     sem_destroy(&site->large_readers);
     free(port);
 }

@@ -14,9 +14,8 @@ typedef struct ts_http_port ts_http_port;
 ts_status ts_http_port_open(const ts_serving_options *options, const char *model_name, const ts_access *access,
                             ts_http_port **out);
 
-/* Reads the chat template in `model_path`, and begins to answer. The loop and the models must outlive the port. */
-ts_status ts_http_port_start(ts_http_port *port, const char *model_path, const ts_models *models, ts_loop *loop,
-                             ts_scheduler *scheduler);
+/* Begins to answer. The loop and the models must outlive the port. */
+ts_status ts_http_port_start(ts_http_port *port, const ts_models *models, ts_loop *loop, ts_scheduler *scheduler);
 
 /* Prints "http on HOST:PORT" on standard output. */
 void ts_http_port_announce(const ts_http_port *port);
