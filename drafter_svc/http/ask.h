@@ -12,6 +12,7 @@ typedef struct ts_served_model {
     const ts_tokenizer *tokenizer; /* either may be NULL */
     const ts_chat *chat;
     int vocabulary, max_context;
+    const char *tokenizer_refusal; /* without a tokenizer: why the model's own is not used, or empty if it has none */
 } ts_served_model;
 
 /* How the answer is to be given. */

@@ -14,6 +14,12 @@ static void adopt(ts_http_ask *ask, int32_t *ids, size_t count) {
     ask->prompt = (ts_buffer){ids, count * sizeof *ids, count * sizeof *ids};
 }
 
+static void refuse_text(ts_asking *asking) {
+    const char *refusal = asking->model->tokenizer_refusal;
+    ts_json_refuse(asking->fields, TS_INVALID, "%s; send /v1/completions a prompt of token ids",
+                   refusal[0] != '\0' ? refusal : "this model has no tokenizer");
+}
+
 static void read_plain_prompt(ts_asking *asking) {
     bool parse_special = ts_json_bool_or(asking->fields, ts_asking_field(asking, "parse_special"), false);
     ts_asking_field(asking, "prompt");
@@ -32,7 +38,7 @@ static void read_plain_prompt(ts_asking *asking) {
     } else if (!json_is_string(prompt)) {
         ts_json_refuse(asking->fields, TS_INVALID, "prompt must be a string or a list of token ids");
     } else if (asking->model->tokenizer == NULL) {
-        ts_json_refuse(asking->fields, TS_INVALID, "this model has no tokenizer, so prompt must be token ids");
+        refuse_text(asking);
     } else {
         int32_t *ids;
         size_t count;
@@ -86,6 +92,9 @@ static const json_t *read_tools(ts_asking *asking) {
 static void read_conversation(ts_asking *asking) {
     if (asking->model->chat == NULL) {
         ts_asking_field(asking, "messages");
+        if (asking->model->tokenizer == NULL) {
+            refuse_text(asking);
+        }
         ts_json_refuse(asking->fields, TS_UNSUPPORTED, "this model has no chat template; use /v1/completions");
         return;
     }

@@ -66,8 +66,8 @@ ts_status ts_http_port_start(ts_http_port *port, const ts_models *models, ts_loo
         return TS_OK;
     }
     ts_http_site *site = &port->site;
-    site->model = (ts_served_model){port->model_name, models->tokenizer, models->chat, models->target.vocabulary,
-                                    models->target.max_context};
+    site->model = (ts_served_model){port->model_name,          models->tokenizer,          models->chat,
+                                    models->target.vocabulary, models->target.max_context, models->tokenizer_refusal};
     site->start_time = time(NULL);
     site->serving = true;
     TS_TRY(ts_inbox_create(loop, scheduler, &site->inbox));
