@@ -11,7 +11,7 @@ from programs import BUILD_DIR, Pair, Service
 
 from refs import random_models
 
-pytest.register_assert_rewrite("clients")
+pytest.register_assert_rewrite("clients", "http_clients")
 sys.path.insert(0, str(BUILD_DIR / "python"))  # the generated stubs: treespec.v1
 # Children are only ever executed, so gRPC need not prepare them or report on it.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")

@@ -48,7 +48,7 @@ class Service:
                 command, stdout=subprocess.PIPE, stderr=log, text=True, env=env and {**os.environ, **env}
             )
         self._options = options
-        self._address = self._metrics_address = None
+        self._address = self._metrics_address = self._http_address = None
         self._ended = False
 
     def _announced(self, what, option):
@@ -70,7 +70,14 @@ class Service:
             self._address = self._announced("listening", "listen")
             if "metrics" in self._options:
                 self._metrics_address = self._announced("metrics", "metrics")
+            if "http" in self._options:
+                self._http_address = self._announced("http", "http")
         return self._address
+
+    @property
+    def http_address(self):
+        assert self.address and self._http_address, 'start the service with http="127.0.0.1:0"'
+        return self._http_address
 
     @property
     def metrics_address(self):

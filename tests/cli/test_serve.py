@@ -1,6 +1,7 @@
 """What treespec serve passes on to its two services, and how it drains."""
 
 import contextlib
+import json
 import re
 import signal
 import ssl
@@ -35,6 +36,15 @@ def test_each_service_gets_its_own_options(tiny_pair):
         assert generate("--server", server.address(), "--prompt=x", "--max-tokens=4")["token_ids"]
         for role, options in own.items():
             assert [option for option in options + both if option not in words_of(server, role)] == []
+
+
+def test_the_http_port_is_announced_and_names_the_model_as_typed(tiny_pair):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with Command("serve", *engine(tiny_pair), "--listen=127.0.0.1:0", "--http=127.0.0.1:0") as server:
+        server.address()
+        address = server.process.stdout.readline().decode().removeprefix("http on ").strip()
+        with opener.open(f"http://{address}/v1/models") as response:
+            assert json.load(response)["data"][0]["id"] == str(tiny_pair.target)
 
 
 def test_every_port_is_guarded(tiny_pair, tmp_path):

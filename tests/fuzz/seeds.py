@@ -66,6 +66,30 @@ def safetensors_files():
         yield file([('é"\n', "BF16", 2, [1.0])], **spelling)
 
 
+def http_bodies():
+    settings = {"model": "demo", "max_tokens": 32.0, "temperature": 0.7, "top_p": 0.9, "top_k": -1, "min_p": 0.1}
+    settings |= {"repetition_penalty": 1.1, "presence_penalty": 1, "frequency_penalty": -1, "logit_bias": {"5": -100}}
+    settings |= {"stop": ["\n", "é"], "stop_token_ids": [7], "ignore_eos": True, "budget": 7, "seed": 2**64 - 1}
+    form = {"stream": True, "stream_options": {"include_usage": True}, "return_token_ids": True, "seed": -1.0}
+    neutral = {"n": 1, "response_format": {"type": "text"}, "user": "me", "audio": None, "max_completion_tokens": 5}
+    call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"x": 1}'}}
+    messages = [
+        {"role": "user", "content": [{"type": "text", "text": "hi<|im_end|>"}]},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "2"},
+    ]
+    tool = {"type": "function", "function": {"name": "f", "strict": False, "parameters": {"type": "object"}}}
+    tools = {"tools": [tool], "tool_choice": "auto", "parallel_tool_calls": True}
+    for prompt in (
+        {"prompt": "a<think>", "parse_special": True, "logprobs": 2},
+        {"prompt": [[1, 2.0]]},
+        {"messages": messages[:1], "logprobs": True, "top_logprobs": 2, "chat_template_kwargs": {"thinking": True}},
+        {"messages": messages, **tools},
+    ):
+        for mark, rest in (("", settings), ("\ufeff", form), ("", neutral)):
+            yield (mark + json.dumps(prompt | rest, ensure_ascii=False)).encode()
+
+
 def kdtr_files():
     yield kdtr.dumps({})
     yield kdtr.dumps({"a": np.zeros((), "<f4")})
@@ -145,6 +169,7 @@ def main(stubs, out):
     targets = {
         "tree_message": tree_messages,
         "safetensors": safetensors_files,
+        "http_request": http_bodies,
         "kdtr": kdtr_files,
         "template": templates,
         "tokenizer": tokenizer_inputs,

@@ -9,3 +9,8 @@ treespec_c_test(rpc_ends ts_rpc)
 foreach(name access connections metrics_port reflection)
     treespec_python_test(service_${name} tests/service/test_${name}.py)
 endforeach()
+
+# In one run, since the client takes long to import.
+treespec_python_test(service_http tests/service/test_http_completions.py tests/service/test_http_chat.py
+    tests/service/test_http_port.py)
+treespec_python_test(http_pretrained tests/service/test_http_pretrained.py)
