@@ -107,13 +107,13 @@ static void place(ts_scheduler *scheduler, ts_request *request, const offer *cho
     ts_replica *replica = chosen->best;
     const ts_welcome *welcome = &replica->link.welcome;
     int context = ts_request_context(request);
-    bool drafts = request->draft.active;
+    bool takes_features = request->draft.row_bytes > 0;
     request->placement = (ts_placement){.replica = replica,
                                         .id = ++scheduler->last_sequence_id,
                                         .prefill_length = context,
                                         .prefill_cost = chosen->cost,
                                         .feature_bytes = request->draft.row_bytes,
-                                        .features_from = drafts ? request->draft.cache.length : context};
+                                        .features_from = takes_features ? request->draft.cache.length : context};
     request->phase = TS_REQUEST_PREFILLING;
     request->placed_time = now;
     /* The first round is sure to fit, so every placement yields a token; each other sequence is left a page. */
@@ -123,7 +123,7 @@ static void place(ts_scheduler *scheduler, ts_request *request, const offer *cho
                           .temperature = request->temperature,
                           .seed = request->seed,
                           .rules = request->rules,
-                          .skip_features = !drafts,
+                          .skip_features = !takes_features,
                           .features_from = (uint32_t)request->draft.cache.length,
                           .reserve_tokens = (uint32_t)(context + 1 + ts_sizing_most_nodes(request, welcome)),
                           .generated_tokens = (uint32_t)(context - request->prompt_length),

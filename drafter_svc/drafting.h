@@ -1,8 +1,5 @@
-/* The draft model's side of requests: their cache, their context and their trees. Drafting only changes speed, so
- * whatever goes wrong with it here, the request goes on plainly.
- *
- * Features wait in host memory until a tree needs them. So a round that is not drafted for costs the device nothing.
- */
+/* The drafter's side of requests, whichever kind it is: their cache, their context and their trees. Drafting only
+ * changes speed, so whatever goes wrong with it here, the request goes on plainly. */
 #ifndef TS_DRAFTER_SVC_DRAFTING_H
 #define TS_DRAFTER_SVC_DRAFTING_H
 
@@ -14,6 +11,12 @@ typedef struct ts_drafting {
     bool uses_noise;
 } ts_drafting;
 
+/* Its drafts cost nothing beside a step, and it takes no features. So no round is better off without them. */
+bool ts_drafting_is_free(const ts_drafting *drafting);
+
+/* The most tokens that a round can yield from one tree. */
+int ts_drafting_longest_path(const ts_drafting *drafting);
+
 /* Takes what the prefix cache has of the request's context, and sets aside the rest. Returns false, and holds nothing,
  * if the request has a budget of its own and others hold that cache for now. */
 bool ts_drafting_start(const ts_drafting *drafting, ts_request *request, const ts_welcome *welcome);
@@ -21,17 +24,17 @@ bool ts_drafting_start(const ts_drafting *drafting, ts_request *request, const t
 /* Frees its draft cache, if it has any. */
 void ts_drafting_stop(const ts_drafting *drafting, ts_request *request);
 
-/* Keeps the features of the request's next committed tokens. */
+/* Keeps the features of the request's next committed tokens, if the drafter takes any. */
 void ts_drafting_keep(const ts_drafting *drafting, ts_request *request, const void *features, int rows);
 
 /* Call before a round. Returns false if a request with a budget of its own needs cache that others hold. */
 bool ts_drafting_make_room(const ts_drafting *drafting, ts_request *request);
 
-/* The features that it has kept should go to the device now: they are large, or they end a prompt or an output and are
- * worth having in the prefix cache. */
+/* It should catch up now, and not wait for a round: DFlash's kept features are large, or they end a prompt or an output
+ * and are worth having in the prefix cache; lookup has a prompt to index. */
 bool ts_drafting_is_behind(const ts_drafting *drafting, const ts_request *request);
 
-/* Gives the device the features that the requests have kept, and returns the most rows that one had. */
+/* Gives the drafter the context that the requests have gained, and returns the most tokens that one had. */
 int ts_drafting_catch_up(const ts_drafting *drafting, ts_request *const *requests, int count);
 
 /* Adds a tree of at most budgets[i] nodes and its root for each request, in order. They must have caught up, and every

@@ -54,6 +54,7 @@ static ts_status load_from(const ts_engine_options *options, ts_checkpoint *targ
     if (out->tokenizer_refusal[0] != '\0') {
         ts_log_info("%s; so this model takes only token ids", out->tokenizer_refusal);
     }
+    out->looks_up = options->looks_up;
     if (options->drafter == NULL) {
         return TS_OK;
     }

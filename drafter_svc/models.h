@@ -15,7 +15,8 @@ typedef struct ts_models {
     ts_chat *chat;                                      /* NULL if the target has no chat template */
     ts_tokenizer *tokenizer;                            /* NULL if the target has none */
     char tokenizer_refusal[TS_TOKENIZER_REFUSAL_BYTES]; /* why its tokenizer.json is not used; otherwise empty */
-    /* All zeros without a drafter. */
+    bool looks_up;                                      /* the drafter is lookup */
+    /* All zeros without a draft model. */
     ts_dflash_config draft;
     ts_projection_identity projection;
     ts_device *device;

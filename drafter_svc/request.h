@@ -46,6 +46,7 @@ typedef struct ts_placement {
 /* A request's sequence on the drafter. All zeros while it goes plainly. */
 typedef struct ts_draft_state {
     bool active;
+    struct ts_lookup *lookup; /* the lookup drafter has only this, and DFlash the rest */
     ts_kv_sequence cache;
     ts_buffer backlog; /* the features of the committed tokens after the cache's */
     size_t row_bytes;  /* of those */

@@ -27,7 +27,8 @@ static bool should_overlap(const ts_scheduler *scheduler, const ts_replica *repl
     if (scheduler->options.overlap != TS_OVERLAP_AUTO) {
         return scheduler->options.overlap == TS_OVERLAP_ON;
     }
-    return strcmp(scheduler->device_id, replica->link.welcome.device_id) != 0 &&
+    return !ts_drafting_is_free(&scheduler->drafting) &&
+           strcmp(scheduler->device_id, replica->link.welcome.device_id) != 0 &&
            ts_budget_overlap_pays(&scheduler->sizing.budget, &replica->state.costs, whole);
 }
 
@@ -48,8 +49,7 @@ static int batch_limit(const ts_scheduler *scheduler, const ts_replica *replica,
 /* At least what the request's next tree adds to the TreeBatch, and to its Acceptance. */
 static size_t round_bytes(const ts_scheduler *scheduler, const ts_request *request, const ts_welcome *limits) {
     int nodes = ts_sizing_most_nodes(request, limits) + 1;
-    int block = scheduler->models->draft.block;
-    int longest_path = nodes > 1 && block < nodes ? block : nodes;
+    int longest_path = ts_min(nodes, ts_drafting_longest_path(&scheduler->drafting));
     size_t token_bytes = request->placement.feature_bytes + request->rules.top_logprobs * sizeof(ts_choice);
     return ts_acceptance_bytes(longest_path, token_bytes, 0) + 2 * sizeof(int32_t) * nodes;
 }

@@ -89,12 +89,19 @@ static void cut_trees(ts_sizing *sizing, const ts_sizing_round *round, const ts_
 
 /* On a GPU, the products that were launched one by one or recorded. It stands still while graphs are replayed. */
 static long products_outside_graphs(const ts_models *models) {
-    const ts_device_info *device = ts_device_describe(models->device);
-    return device->kind == TS_DEVICE_CUDA ? device->tuned_calls + device->general_calls : 0;
+    const ts_device_info *device = models->device != NULL ? ts_device_describe(models->device) : NULL;
+    return device != NULL && device->kind == TS_DEVICE_CUDA ? device->tuned_calls + device->general_calls : 0;
+}
+
+/* Free drafts are made even if the typical tree does not pay, since the next may be a long repeat. The cut decides. */
+static ts_draft_plan plan_round(ts_sizing *sizing, const ts_sizing_round *round) {
+    ts_draft_plan plan = ts_budget_plan(&sizing->budget, round->costs, &round->load);
+    return ts_drafting_is_free(round->drafting) ? (ts_draft_plan){round->load.automatic, TS_MAX_AUTO_NODES, false}
+                                                : plan;
 }
 
 static ts_status add_trees(ts_sizing *sizing, const ts_sizing_round *round, ts_round_batch *batch) {
-    ts_draft_plan plan = ts_budget_plan(&sizing->budget, round->costs, &round->load);
+    ts_draft_plan plan = plan_round(sizing, round);
     TS_TRY(sort_requests(sizing, round, &plan, batch));
     int first = batch->count;
     int count = plan.drafts + round->load.fixed_drafts;
@@ -108,7 +115,8 @@ static ts_status add_trees(ts_sizing *sizing, const ts_sizing_round *round, ts_r
     TS_TRY(ts_drafting_add_trees(round->drafting, sizing->drafted, sizing->sizes, count, batch));
     double seconds = ts_clock_seconds() - start;
     ts_metric_observe(ts_metrics()->draft_seconds, seconds, 1);
-    bool is_typical = most_rows <= count * models->draft.block && products == products_outside_graphs(models);
+    bool is_typical =
+        most_rows <= count * ts_drafting_longest_path(round->drafting) && products == products_outside_graphs(models);
     ts_budget_add_draft(&sizing->budget, &plan, count, seconds, is_typical);
     if (plan.is_probe) {
         ts_calibration_fade(&sizing->greedy);
@@ -122,7 +130,7 @@ static ts_status add_trees(ts_sizing *sizing, const ts_sizing_round *round, ts_r
 
 ts_status ts_sizing_add_trees(ts_sizing *sizing, const ts_sizing_round *round, ts_round_batch *batch) {
     TS_TRY(add_trees(sizing, round, batch));
-    if (!round->limits->drops_features || !ts_budget_is_dormant(round->costs)) {
+    if (ts_drafting_is_free(round->drafting) || !round->limits->drops_features || !ts_budget_is_dormant(round->costs)) {
         return TS_OK;
     }
     for (int i = 0; i < round->load.sequences; i++) {

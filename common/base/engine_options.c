@@ -24,16 +24,18 @@ static const char *const DEVICES[] = {
 static const char *const DTYPES[] = {[DTYPE_AUTO] = "auto", [DTYPE_F32] = "f32", [DTYPE_BF16] = "bf16", NULL};
 static const char *const BITS[] = {[BITS_AUTO] = "auto", [BITS_16] = "16", [BITS_8] = "8", [BITS_4] = "4", NULL};
 static const char NO_DRAFTER[] = "none";
+static const char LOOKUP_DRAFTER[] = "lookup";
 
 void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_engine_role role) {
-    *engine = (ts_engine_options){.drafter = NO_DRAFTER, .ranks = 1, .rank_timeout = 30, .verifier_timeout = 60};
+    *engine = (ts_engine_options){.drafter = LOOKUP_DRAFTER, .ranks = 1, .rank_timeout = 30, .verifier_timeout = 60};
     ts_options_add(options,
                    (ts_option){"model", "PATH", "the target: a Hugging Face name or folder, or a KDTR model bundle",
                                TS_OPTION_STRING, .to.string = &engine->model});
-    const char *drafter_help = role == TS_ROLE_VERIFIER ? "a DFlash drafter, whose fc then shrinks the features sent"
-                                                        : "a DFlash drafter; none is plain decoding";
-    ts_options_add(options,
-                   (ts_option){"drafter", "PATH|none", drafter_help, TS_OPTION_STRING, .to.string = &engine->drafter});
+    const char *drafter_help = role == TS_ROLE_VERIFIER
+                                   ? "a DFlash drafter, whose fc then shrinks the features sent"
+                                   : "a DFlash drafter; lookup drafts from repeats, none not at all";
+    ts_options_add(options, (ts_option){"drafter", "PATH|lookup|none", drafter_help, TS_OPTION_STRING,
+                                        .to.string = &engine->drafter});
     if (role & TS_ROLE_VERIFIER) {
         ts_options_add(options, (ts_option){"ranks", "N", "processes that share the target, one a GPU", TS_OPTION_INT,
                                             .to.integer = &engine->ranks, .min = 1, .max = TS_MAX_RANKS});
@@ -86,7 +88,10 @@ ts_status ts_engine_options_check(ts_engine_options *engine) {
     if (engine->model == NULL) {
         return TS_FAIL(TS_INVALID, "--model is required; see --help");
     }
-    if (engine->drafter != NULL && strcmp(engine->drafter, NO_DRAFTER) == 0) {
+    if (engine->drafter != NULL && strcmp(engine->drafter, LOOKUP_DRAFTER) == 0) {
+        engine->looks_up = true;
+        engine->drafter = NULL;
+    } else if (engine->drafter != NULL && strcmp(engine->drafter, NO_DRAFTER) == 0) {
         engine->drafter = NULL;
     }
     TS_TRY(ts_model_path_check("model", engine->model));

@@ -9,7 +9,8 @@
 
 typedef struct ts_engine_options {
     const char *model;
-    const char *drafter; /* once checked, NULL means plain decoding */
+    const char *drafter; /* once checked, NULL means no draft model */
+    bool looks_up;       /* once checked: the drafter is lookup */
     int ranks;
     int rank_timeout;     /* seconds */
     int verifier_timeout; /* seconds */
