@@ -13,6 +13,7 @@
 enum {
     SHA1_DIGITS = 40,
     SHA256_DIGITS = 64,
+    LEAST_LOGGED_BYTES = 100000,
     HASH_BLOCK_BYTES = 1 << 16,
 };
 
@@ -175,7 +176,7 @@ ts_status ts_hub_download(ts_hub_client *client, const ts_hub_cache *cache, cons
         self.awaited_bytes += has_blob(cache, file) ? 0 : file->bytes - resumable_bytes(cache, file);
     }
     ts_status status = ts_hub_cache_make_room(cache, self.awaited_bytes);
-    if (status == TS_OK && self.awaited_bytes > 0) {
+    if (status == TS_OK && self.awaited_bytes >= LEAST_LOGGED_BYTES) {
         char several[32];
         snprintf(several, sizeof several, "%zu files", count);
         ts_log_info("%s: downloading %s, %.1f MB", label, count > 1 ? several : files->name,
