@@ -28,7 +28,7 @@ def served(name):
         try:
             client = running.enter_context(official(service.http_address))
         except AssertionError:
-            if service.process.poll() is not None and "HTTP" in service.log:
+            if "(HTTP " in service.log:
                 pytest.skip(f"{name} does not download: {service.log}")
             raise
         assert [model.id for model in client.models.list()] == [client.models.retrieve(name).id] == [name]
