@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from refs import kdtr
-from refs.arrays import BF16, Array, dequantize_int4, to_float32
+from refs.arrays import BF16, FP8, Array, dequantize_fp8, dequantize_int4, to_float32
 
 Config = dict[str, Any]
 
@@ -17,6 +17,7 @@ _SAFETENSORS_DTYPES: dict[str, np.dtype[Any]] = {
     "F32": np.dtype("<f4"),
     "F16": np.dtype("<f2"),
     "BF16": BF16,
+    "F8_E4M3": FP8,
     "I32": np.dtype("<i4"),
     "I64": np.dtype("<i8"),
     "U8": np.dtype("u1"),
@@ -61,7 +62,7 @@ def write_json(path: Path, value: object) -> None:
 @dataclass
 class Checkpoint:
     config: Config
-    tensors: dict[str, Array]  # as stored: see refs.arrays for BF16 and INT4
+    tensors: dict[str, Array]  # as stored: see refs.arrays for BF16, FP8 and INT4
 
     @staticmethod
     def read(path: Path) -> "Checkpoint":
@@ -75,9 +76,15 @@ class Checkpoint:
         return Checkpoint(json.loads((path / "config.json").read_text()), tensors)
 
     def weight(self, module: str) -> Array:
-        """A module's weight in float32, unpacked if it is INT4."""
-        if f"{module}.weight_packed" in self.tensors:
-            return dequantize_int4(self.tensors[f"{module}.weight_packed"], self.tensors[f"{module}.weight_scale"])
+        """A module's weight in float32. The config may have only one group of INT4 modules."""
+        quantization = self.config.get("text_config", self.config).get("quantization_config")
+        if (words := self.tensors.get(f"{module}.weight_packed")) is not None:
+            columns = int(self.tensors[f"{module}.weight_shape"][1])
+            (group,) = quantization["config_groups"].values()
+            size = group["weights"]["group_size"] or columns
+            return dequantize_int4(words, self.tensors[f"{module}.weight_scale"], size, columns)
+        if (scales := self.tensors.get(f"{module}.weight_scale_inv")) is not None:
+            return dequantize_fp8(self.tensors[f"{module}.weight"], scales, quantization["weight_block_size"])
         return to_float32(self.tensors[f"{module}.weight"])
 
     def write_folder(self, folder: Path, shards: int = 1) -> None:

@@ -17,6 +17,7 @@ import numpy as np
 
 from refs.arrays import INT4_GROUP, Array, store_as
 from refs.checkpoint import Checkpoint, Config, write_json
+from refs.quantise import int4_config
 from refs.target import has_experts
 
 SPECIAL_TOKENS = 256  # Kimi's tokenizer ends with this many, named or not
@@ -33,14 +34,9 @@ _LLAMA3 |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
 _GROUPED_CLASSES = {"llama": "LlamaForCausalLM", "qwen3": "Qwen3ForCausalLM", "qwen3_moe": "Qwen3MoeForCausalLM"}
 
-_INT4_WEIGHTS = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group", "group_size": INT4_GROUP}
-_INT4_CONFIG = {
-    "quant_method": "compressed-tensors",
-    "format": "pack-quantized",
-    "quantization_status": "compressed",
-    "config_groups": {"group_0": {"targets": ["Linear"], "weights": _INT4_WEIGHTS}},
-    "ignore": ["lm_head", "re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*mlp\.(gate|up|gate_up|down)_proj.*"],
-}
+_INT4_CONFIG = int4_config(
+    INT4_GROUP, ["lm_head", "re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*mlp\.(gate|up|gate_up|down)_proj.*"]
+)
 
 
 @dataclass(frozen=True)

@@ -14,20 +14,27 @@ int ts_target_cache_width(const ts_target_config *config, const ts_target_weight
                                 : config->latent_rank + config->rope.width;
 }
 
-/* `out` has room for the weight's values, which a plan does not read. */
-static ts_weight transposed(const ts_loader *loader, ts_weight weight, char *out) {
-    size_t element = ts_dtype_size(weight.rows.dtype);
+/* `out` has room for the weight's values, which a plan does not read. The weight does not stay packed. */
+static ts_weight transposed(ts_loader *loader, ts_weight weight, char *out) {
+    ts_dtype dtype = ts_weight_dtype(&weight);
+    size_t element = ts_dtype_size(dtype);
     int rows = weight.rows.rows;
-    for (size_t row = 0; row < (size_t)rows && !loader->planning; row++) {
-        const char *in = (const char *)weight.rows.values + row * weight.rows.value_stride;
+    ts_matrix_rows plain = {0};
+    void *buffer = NULL;
+    if (!loader->planning && loader->status == TS_OK) {
+        loader->status = ts_weight_decode(&weight, &plain, &buffer);
+    }
+    for (size_t row = 0; row < (size_t)plain.rows && loader->status == TS_OK; row++) {
+        const char *in = (const char *)plain.values + row * plain.value_stride;
         for (size_t column = 0; column < (size_t)weight.columns; column++) {
             memcpy(out + (column * rows + row) * element, in + column * element, element);
         }
     }
+    free(buffer);
     weight.copied = true;
-    weight.rows.values = out;
-    weight.rows.value_stride = rows * element;
-    weight.rows.rows = weight.columns;
+    weight.int4 = weight.fp8 = weight.expands = false;
+    weight.rows =
+        (ts_matrix_rows){.values = out, .value_stride = rows * element, .dtype = dtype, .rows = weight.columns};
     weight.columns = rows;
     return weight;
 }
@@ -38,10 +45,11 @@ static void load_absorbed(ts_loader *loader, const ts_target_config *config, ts_
                           ts_target_attention *attention) {
     int head_rows = config->plain_width + config->value_width;
     ts_weight both = ts_find_weight(loader, "self_attn.kv_b_proj", config->heads * head_rows, config->latent_rank);
-    if (!ts_require_unpacked(loader, &both)) {
+    if (loader->status != TS_OK) {
         return;
     }
-    char *buffer = malloc(config->plain_width * both.rows.value_stride);
+    both.expands = ts_weight_is_quantised(&both); /* its groups would not survive the transposition */
+    char *buffer = malloc((size_t)config->plain_width * config->latent_rank * ts_dtype_size(ts_weight_dtype(&both)));
     if (buffer == NULL) {
         loader->status = TS_FAIL(TS_EXHAUSTED, "out of host memory");
         return;

@@ -9,7 +9,8 @@ enum {
 };
 
 static const char *const DTYPE_NAMES[] = {
-    [TS_F32] = "F32", [TS_BF16] = "BF16", [TS_F16] = "F16", [TS_I32] = "I32", [TS_I64] = "I64", [TS_U8] = "U8",
+    [TS_F32] = "F32", [TS_BF16] = "BF16", [TS_F16] = "F16",         [TS_I32] = "I32",
+    [TS_I64] = "I64", [TS_U8] = "U8",     [TS_F8_E4M3] = "F8_E4M3",
 };
 
 static size_t entry_bytes(const ts_header_entry *entry) {

@@ -9,14 +9,10 @@
 #define TS_COMMON_MODEL_LOADER_H
 
 #include "common/formats/checkpoint.h"
+#include "common/model/packing.h"
 #include "common/model/reading.h"
 #include "common/model/rope.h"
-#include "common/model/split.h"
 #include "kernels/ops.h"
-
-enum {
-    TS_MAX_TENSOR_NAME = 160
-};
 
 typedef struct ts_loader {
     ts_checkpoint *checkpoint;
@@ -25,10 +21,10 @@ typedef struct ts_loader {
     ts_dtype activations;
     ts_reading *reading; /* or NULL */
     bool planning;       /* no value is read from the checkpoint: this is a plan, or the weights are random */
-    /* What a checkpoint that is only a config is taken to hold: tensors of the config's dtype and the expected shapes,
-     * with routed experts in INT4 if it names a quantisation. */
+    ts_packing packing;
+    /* A checkpoint that is only a config is taken to hold tensors of this type and the expected shapes, quantised where
+     * `packing` covers them. */
     ts_dtype assumed_dtype;
-    bool assumes_packed_experts;
     char scope[TS_MAX_TENSOR_NAME]; /* what every name starts with */
     ts_status status;
     bool random;
@@ -40,32 +36,27 @@ typedef struct ts_loader {
 ts_loader ts_loader_create(ts_checkpoint *checkpoint, ts_device *device, ts_arena *arena, ts_dtype activations,
                            ts_reading *reading);
 
-/* A linear layer's weight, or a block of it, still in the checkpoint. */
-typedef struct ts_weight {
-    ts_matrix_rows rows;
-    int columns;
-    bool int4;
-    bool copied; /* its values are not those in the file */
-    const char *file;
-    char name[2 * TS_MAX_TENSOR_NAME];
-    float deviation; /* of its values, if they are random */
-} ts_weight;
+/* Whether the checkpoint is only a config, so that there is no tensor to check or read. */
+bool ts_loader_assumes(const ts_loader *loader);
 
 void ts_loader_scope(ts_loader *loader, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Waits for the device, and reports the loader's failure or else the device's. */
 ts_status ts_loader_finish(ts_loader *loader);
 
-/* Finds `module`.weight, or `module`.weight_packed with its scales. */
+/* Finds `module`.weight, with its scales if it is FP8, or `module`.weight_packed with its scales. */
 ts_weight ts_find_weight(ts_loader *loader, const char *module, int rows, int columns);
-/* Fails the load if the weight is packed: for uses that need its values one by one. */
+/* Finds one member of a floating-point tensor [count, rows, columns], by the tensor's own name. */
+ts_weight ts_find_stacked_weight(ts_loader *loader, const char *name, int member, int count, int rows, int columns);
+ts_tensor ts_find_vector(ts_loader *loader, const char *name, int width);
+bool ts_loader_has(const ts_loader *loader, const char *name); /* within the scope, as all names are */
+/* Fails the load if the weight is quantised: for a table to look up. */
 bool ts_require_unpacked(ts_loader *loader, const ts_weight *weight);
-ts_weight ts_weight_rows(ts_weight weight, ts_range rows);
 ts_weight ts_weight_columns(ts_loader *loader, ts_weight weight, ts_range columns);
 
 /* A stack of that size, with the types of `like` and of the loader. It is empty unless the weights are random. */
 ts_matrix *ts_matrix_for(ts_loader *loader, ts_matrix_shape size, const ts_weight *like);
-/* Fills one member with the parts, one under another. */
+/* Fills one member with the parts, one under another. They expand if the stack holds the activations' type. */
 void ts_load_member(ts_loader *loader, ts_matrix *stack, int member, const ts_weight *parts, int part_count);
 /* One matrix, of the parts one under another. */
 ts_matrix *ts_load_matrix(ts_loader *loader, const ts_weight *parts, int part_count);

@@ -20,7 +20,7 @@ int ts_mlp_widest_slice(int width, int ranks);
 /* Loads gate_proj, up_proj and down_proj under `module`. */
 ts_mlp ts_mlp_load(ts_loader *loader, const char *module, const ts_mlp_shape *shape);
 
-/* Loads `module`.0 and the following as stacks. Every rank has a slice of every expert, so routing cannot load one rank
+/* Loads the experts under `module` as stacks. Every rank has a slice of every expert, so routing cannot load one rank
  * more than another; where the width does not divide, the wider slices go round the ranks from expert to expert. */
 ts_mlp ts_mlp_load_experts(ts_loader *loader, const char *module, int count, const ts_mlp_shape *shape);
 

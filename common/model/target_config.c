@@ -1,5 +1,6 @@
 #include "common/model/target_config.h"
 
+#include "common/model/packing.h"
 #include "common/model/require.h"
 #include "kernels/arithmetic.h"
 #include "kernels/ops.h"
@@ -73,38 +74,6 @@ static void refuse_variants(ts_json_fields text) {
     ts_require_bool(text, "qkv_bias", false);
     ts_require_bool(text, "mlp_bias", false);
     ts_require_bool(text, "is_causal", true);
-}
-
-static void check_quantization_group(ts_json_fields group) {
-    ts_json_fields weights = ts_json_child(group, "weights");
-    ts_require_string(weights, "type", "int");
-    ts_require_number(weights, "num_bits", 4);
-    ts_require_string(weights, "strategy", "group");
-    ts_require_number(weights, "group_size", TS_INT4_GROUP);
-    ts_require_bool(weights, "symmetric", true);
-    /* The "weight" order, also spelled "static", is undone before saving. The others need a column index. */
-    const json_t *order = ts_json_get(weights, "actorder");
-    const char *order_name = json_is_string(order) ? json_string_value(order) : "true";
-    if (order != NULL && !json_is_false(order) && strcmp(order_name, "weight") != 0 &&
-        strcmp(order_name, "static") != 0) {
-        ts_json_refuse(weights, TS_UNSUPPORTED, "actorder %s is not supported", order_name);
-    }
-    ts_require_absent(group, "input_activations");
-    ts_require_absent(group, "output_activations");
-}
-
-/* Which tensors are packed is decided tensor by tensor, so this only refuses packings that would be misread. */
-static void check_quantization(ts_json_fields parent) {
-    ts_json_fields quantization = ts_json_child(parent, "quantization_config");
-    ts_require_string(quantization, "quant_method", "compressed-tensors");
-    ts_json_fields groups = ts_json_child(quantization, "config_groups");
-    const char *name;
-    json_t *group;
-    json_object_foreach((json_t *)groups.object, name, group) {
-        check_quantization_group(ts_json_child(groups, name));
-    }
-    ts_require_string(quantization, "format", "pack-quantized");
-    ts_require_absent(quantization, "kv_cache_scheme");
 }
 
 static void require_full_attention(ts_json_fields text, family kind) {
@@ -239,8 +208,7 @@ ts_status ts_target_config_read(const ts_checkpoint *checkpoint, ts_target_confi
     ts_json_fields text = nested.object != NULL ? nested : top;
     family kind = read_family(top, text);
     refuse_variants(text);
-    check_quantization(top);
-    check_quantization(nested);
+    ts_packing_read(top);
 
     *out = (ts_target_config){0};
     out->vocabulary = ts_json_int(text, "vocab_size", 1, TS_MAX_VOCABULARY);

@@ -9,6 +9,7 @@ from refs.arrays import store_as, to_bf16, to_float32
 from refs.cases import Case, int32
 from refs.checkpoint import Checkpoint
 from refs.dflash import Drafter
+from refs.quantise import as_fp8, as_int4
 from refs.random_models import (
     LLAMA,
     QWEN3,
@@ -171,7 +172,21 @@ def write_lone_target(folder: Path, checkpoint: Checkpoint) -> Case:
 
 
 def lone_targets() -> dict[str, Checkpoint]:
-    return {name: random_target(spec) for name, spec in TARGETS.items()}
+    plain = {name: random_target(spec) for name, spec in TARGETS.items()}
+    deepseek = random_target(replace(REAL_HEADS, groups=4, kept_groups=2, dense_width=320, int4=False, nested=False))
+    odd_mla = random_target(replace(_ODD_TARGET, dtype="bf16"))
+    return plain | {
+        # Llama's hidden size ends in half a group, and ranks cut its MLP inside groups.
+        "llama_int4": as_int4(plain["llama"], 128, ignore=[]),
+        "qwen3_moe_int4": as_int4(plain["qwen3_moe"], 64, ["lm_head", "re:.*0.self_attn.v_proj", "re:.*0.mlp.up"]),
+        "deepseek_int4": as_int4(deepseek, 32),
+        "deepseek_fp8": as_fp8(deepseek, (128, 128)),
+        "odd_int4": as_int4(
+            random_target(replace(_ODD_GROUPED, family="qwen3", hidden=64, heads=5, dtype="bf16")), None
+        ),
+        "odd_mla_int4": as_int4(odd_mla, 32),
+        "odd_fp8": as_fp8(odd_mla, (4, 6)),
+    }
 
 
 def write_pair(folder: Path, target_spec: TargetSpec, drafter_spec: DrafterSpec) -> Case:

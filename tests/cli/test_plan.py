@@ -108,10 +108,26 @@ def test_the_drafters_bits_set_its_bytes(kimi_config):
     assert weight_bytes("--dtype=f32") == weight_bytes("--dtype=f32", "--drafter-bits=16")
 
 
-def test_a_format_that_cannot_load_is_refused(published_configs):
+def test_each_published_config_gives_a_plan_but_nvfp4(published_configs):
+    parameters = {"Qwen3-0.6B": 0.752e9, "Qwen3-8B": 8.19e9, "3.1-8B": 8.03e9, "V3": 671e9, "K2-Instruct": 1026e9}
+    for name, count in parameters.items():  # FP8 is held as BF16, and a tied head beside its embedding
+        (config,) = published_configs.glob(f"*{name}_config.json")
+        assert plan(config)["ranks"][0]["weight_bytes"] == pytest.approx(2 * count, rel=0.002)
+    for config in published_configs.glob("*.json"):
+        if "NVFP4" not in config.name:
+            assert len(plan(config, "--ranks=7")["ranks"]) == 7
     config = published_configs / "nvidia--Kimi-K2.6-NVFP4_config.json"
     line = treespec("plan", "--model", config, "--ranks=7", "--gpu-memory", CARD).error()
-    assert config.name in line and "quant" in line.replace(str(config), "")
+    assert config.name in line and 'quant_method "modelopt"' in line
+
+
+def test_a_config_as_people_save_it_gives_the_same_plan(tmp_path):
+    config = random_models.target_config(random_models.QWEN3_MOE)
+    write_json(tmp_path / "clean.json", config)
+    untidy = {key: float(value) if type(value) is int else value for key, value in config.items()}
+    untidy |= dict.fromkeys(["quantization_config", "sliding_window", "layer_types", "text_config", "mlp_bias"])
+    (tmp_path / "untidy.json").write_text(json.dumps(untidy, indent=1), encoding="utf-8-sig", newline="\r\n")
+    assert plan(tmp_path / "untidy.json", "--ranks=3") == plan(tmp_path / "clean.json", "--ranks=3")
 
 
 @pytest.mark.parametrize("role", ["verifier", "drafter"])

@@ -32,7 +32,7 @@ static void for_each_model(void (*check)(const test_engine *)) {
     check_model(check, bundle_path("tiny/target"), TS_F32);
     check_model(check, bundle_path("real_heads/target"), TS_BF16);
     check_model(check, bundle_path("targets/qwen3"), TS_BF16);
-    check_model(check, bundle_path("targets/llama"), TS_BF16);
+    check_model(check, bundle_path("targets/llama_int4"), TS_BF16);
     check_model(check, bundle_path("targets/qwen3_moe"), TS_BF16);
     check_model(check, bundle_path("targets/odd_qwen3_moe"), TS_F32);
 }

@@ -1,5 +1,6 @@
 /* Reading the target's and the drafter's configs: each key that changes the mathematics is honoured or refused by
  * name. The configs are the tiny pair's, with one patch at a time. */
+#include "common/model/packing.h"
 #include "drafter_svc/dflash_config.h"
 #include "tests/model/configs.h"
 #include "tests/support/bundle.h"
@@ -46,8 +47,18 @@ static void unsupported_targets_are_refused_by_name(void **state) {
         {"{'quantization_config': {'kv_cache_scheme': {'num_bits': 8}}}", "kv_cache_scheme"},
         {QUANTIZED("{'weights': {'num_bits': 8}}"), "num_bits 8 4"},
         {QUANTIZED("{'weights': {'type': 'float'}}"), "type float int"},
-        {QUANTIZED("{'weights': {'group_size': 128}}"), "group_size 128 32"},
-        {QUANTIZED("{'weights': {'strategy': 'channel'}}"), "strategy channel group"},
+        {QUANTIZED("{'weights': {'group_size': 48}}"), "group_size 48 32"},
+        {QUANTIZED("{'weights': {'strategy': 'tensor'}}"), "strategy tensor group channel"},
+        {QUANTIZED("{'targets': 'Linear'}"), "targets list"},
+        {"{'quantization_config': {'ignore': ['re:(']}}", "ignore re:("},
+        {"{'quantization_config': {'ignore': [1]}}", "ignore list"},
+        {"{'quantization_config': {'transform_config': {'config_groups': {}}}}", "transform_config"},
+        {"{'quantization_config': {'sparsity_config': {'format': 'sparse-24-bitmask'}}}", "sparse-24-bitmask"},
+        {"{'quantization_config': {'quant_method': null, 'config_groups': null, 'bits': 4}}", "quant_method"},
+        {"{'quantization_config': {'quant_method': 'fp8'}}", "fp8 weight_block_size"},
+        {"{'quantization_config': {'quant_method': 'fp8', 'fmt': 'e5m2'}}", "fmt e5m2 e4m3"},
+        {"{'quantization_config': {'quant_method': 'fp8', 'activation_scheme': 'static'}}", "activation_scheme static"},
+        {"{'architectures': ['LlamaForCausalLM']}", "LlamaForCausalLM inside KimiK25ForConditionalGeneration"},
         {QUANTIZED("{'weights': {'symmetric': false}}"), "symmetric"},
         {QUANTIZED("{'weights': {'actorder': 'group'}}"), "actorder group"},
         {QUANTIZED("{'input_activations': {'num_bits': 8}}"), "input_activations"},
@@ -91,6 +102,80 @@ static void end_tokens_come_from_both_levels_once_each(void **state) {
     ts_target_config config = target_with("{'eos_token_id': [7, 514]}");
     EXPECT_EQUAL(config.end_token_count, 2);
     expect_same_ints("end tokens", config.end_tokens, (const int32_t[]){514, 7}, 2);
+}
+
+/* ---- Grouped-query targets: hidden 128, 3 layers, 8 heads and 1 KV head ---- */
+
+static ts_status read_grouped(const char *patch, ts_target_config *out) {
+    name_case("%s", patch);
+    json_t *config = patched(load_json(bundle_path("targets/qwen3_moe/config.json")), patch);
+    return ts_target_config_read(checkpoint_of(config, NULL), out);
+}
+
+#define AS_LLAMA "{'architectures': ['LlamaForCausalLM'], "
+#define LLAMA3_ROPE "{'rope_scaling': {'rope_type': 'llama3', 'factor': 8, 'original_max_position_embeddings': 64, "
+
+static void unsupported_grouped_targets_are_refused_by_name(void **state) {
+    (void)state;
+    static const refusal refusals[] = {
+        {"{'architectures': ['Qwen2ForCausalLM']}", "Qwen2ForCausalLM Qwen3ForCausalLM"},
+        {"{'architectures': ['Qwen3ForSequenceClassification']}", "Qwen3ForSequenceClassification"},
+        {"{'architectures': null, 'model_type': 'mistral'}", "mistral"},
+        {"{'use_sliding_window': true}", "use_sliding_window"},
+        {"{'layer_types': ['full_attention', 'sliding_attention', 'full_attention']}", "layer_types sliding_attention"},
+        {"{'dual_chunk_attention_config': {'chunk_size': 64}}", "dual_chunk_attention_config"},
+        {"{'is_causal': false}", "is_causal"},
+        {"{'use_qk_norm': false}", "use_qk_norm"},
+        {"{'shared_expert_intermediate_size': 64}", "shared_expert_intermediate_size 64"},
+        {"{'num_key_value_heads': 3}", "num_key_value_heads 3 8"},
+        {"{'head_dim': 7}", "even 7"},
+        {"{'head_dim': null, 'hidden_size': 4}", "head_dim hidden_size"},
+        {"{'num_experts': null}", "num_experts"},
+        {"{'num_experts_per_tok': 9}", "num_experts_per_tok 9 8"},
+        {"{'decoder_sparse_step': 0}", "decoder_sparse_step"},
+        {"{'mlp_only_layers': [-1]}", "mlp_only_layers"},
+        {AS_LLAMA "'sliding_window': 4096}", "sliding_window"},
+        {AS_LLAMA "'mlp_bias': true}", "mlp_bias"},
+        {LLAMA3_ROPE "'high_freq_factor': 4}}", "low_freq_factor"},
+        {LLAMA3_ROPE "'high_freq_factor': 1, 'low_freq_factor': 1}}", "high_freq_factor low_freq_factor"},
+    };
+    for (int i = 0; i < COUNT_OF(refusals); i++, end_case()) {
+        ts_target_config config;
+        expect_refusal(read_grouped(refusals[i].patch, &config), refusals[i].words);
+    }
+}
+
+static void absent_keys_of_grouped_targets_mean_what_they_do_in_transformers(void **state) {
+    (void)state;
+    ts_target_config config;
+    EXPECT_OK(
+        read_grouped("{'head_dim': null, 'num_key_value_heads': null, 'norm_topk_prob': null, 'num_experts': null,"
+                     " 'num_local_experts': 6.0, 'mlp_only_layers': null, 'decoder_sparse_step': null}",
+                     &config));
+    EXPECT_TRUE(config.rope.width == 16 && config.kv_heads == 8 && config.normed_heads);
+    EXPECT_TRUE(config.experts == 6 && config.dense_layers == 0 && !config.normalize_routing);
+    EXPECT_OK(read_grouped("{'architectures': null, 'model_type': 'qwen3', 'head_dim': null}", &config));
+    EXPECT_TRUE(config.rope.width == 128 && config.dense_layers == 3 && config.normed_heads);
+    EXPECT_OK(read_grouped(AS_LLAMA "'head_dim': null}", &config));
+    EXPECT_TRUE(config.rope.width == 16 && config.dense_layers == 3 && !config.normed_heads);
+}
+
+static void int4_modules_follow_the_targets_and_the_ignore_list(void **state) {
+    (void)state;
+    ts_status status = TS_OK;
+    const json_t *config = parse_json("{'quantization_config': {'ignore': ['lm_head', 're:model.layers.1[.]'],"
+                                      " 'config_groups': {'a': {'targets': ['Linear'], 'weights': {'group_size': 128}},"
+                                      " 'b': {'targets': ['re:.*down_proj$'], 'weights': {'strategy': 'channel'}}}}}");
+    ts_packing packing = ts_packing_read((ts_json_fields){config, "config.json", &status});
+    EXPECT_OK(status);
+    EXPECT_EQUAL(ts_packing_int4_group(&packing, "model.layers.0.mlp.up_proj", 512), 128);
+    EXPECT_EQUAL(ts_packing_int4_group(&packing, "model.layers.0.mlp.down_proj", 512), 512);
+    EXPECT_TRUE(ts_packing_covers(&packing, "model.layers.10.mlp.gate_proj"));
+    static const char *const plain[] = {"model.layers.1.mlp.gate_proj", "model.layers.0.mlp.gate", "model.embed_tokens",
+                                        "language_model.lm_head"};
+    for (int i = 0; i < COUNT_OF(plain); i++) {
+        EXPECT(!ts_packing_covers(&packing, plain[i]), "%s is covered", plain[i]);
+    }
 }
 
 /* ---- The drafter: 2 layers ---- */
@@ -258,6 +343,9 @@ int main(void) {
         HARNESS_TEST(unsupported_targets_are_refused_by_name),
         HARNESS_TEST(other_spellings_of_a_target_read_the_same),
         HARNESS_TEST(end_tokens_come_from_both_levels_once_each),
+        HARNESS_TEST(unsupported_grouped_targets_are_refused_by_name),
+        HARNESS_TEST(absent_keys_of_grouped_targets_mean_what_they_do_in_transformers),
+        HARNESS_TEST(int4_modules_follow_the_targets_and_the_ignore_list),
         HARNESS_TEST(unsupported_drafter_keys_are_refused_wherever_they_stand),
         HARNESS_TEST(mismatched_and_malformed_drafters_are_refused_with_both_values),
         HARNESS_TEST(faults_of_the_speculators_form_are_refused_by_name),

@@ -37,7 +37,7 @@ static void yarn_gives_the_known_values(void **state) {
     };
     for (int i = 0; i < COUNT_OF(models); i++) {
         ts_target_config config;
-        EXPECT_OK(read_published(models[i].model, "{'quantization_config': null}", &config));
+        EXPECT_OK(read_published(models[i].model, "{}", &config));
         EXPECT_EQUAL(config.rope.width, 64);
         float frequencies[32];
         ts_rope_frequencies(&config.rope, frequencies);
@@ -52,24 +52,36 @@ static void yarn_gives_the_known_values(void **state) {
     }
 }
 
-static void other_quantizations_and_architectures_are_refused_by_name(void **state) {
+static void qwen3_and_llama_read_as_published(void **state) {
     (void)state;
-    static const char *const refusals[][2] = {
-        {"moonshotai--Kimi-K2-Instruct", "quant_method fp8"},
-        {"deepseek-ai--DeepSeek-V3", "quant_method fp8"},
-        {"nvidia--Kimi-K2.6-NVFP4", "quant_method modelopt"},
-    };
-    for (int i = 0; i < COUNT_OF(refusals); i++) {
-        ts_target_config config;
-        expect_refusal(read_published(refusals[i][0], "{}", &config), refusals[i][1]);
-    }
+    ts_target_config model;
+    EXPECT_OK(read_published("Qwen--Qwen3-0.6B", "{}", &model));
+    EXPECT_TRUE(model.hidden == 1024 && model.heads == 16 && model.kv_heads == 8 && model.rope.width == 128);
+    EXPECT_TRUE(model.tied_head && model.normed_heads && model.dense_layers == 28 && model.dense_width == 3072);
+    EXPECT_TRUE(model.rope.theta == 1e6 && model.rope.factor == 1 && !model.rope.interleaved);
+
+    EXPECT_OK(read_published("meta-llama--Meta-Llama-3.1-8B", "{}", &model));
+    EXPECT_TRUE(model.heads == 32 && model.kv_heads == 8 && !model.tied_head && !model.normed_heads);
+    EXPECT_EQUAL(model.rope.width, 128);
+    float all[64];
+    ts_rope_frequencies(&model.rope, all);
+    const float actual[] = {all[28], all[31], all[35]}; /* before, on and after the ramp */
+    static const float from_transformers[] = {3.2114461e-03F, 8.5675146e-04F, 9.5562122e-05F};
+    expect_close("frequencies", actual, from_transformers, COUNT_OF(actual), (tolerance){0, 1e-6F});
+}
+
+static void nvfp4_is_refused_by_name(void **state) {
+    (void)state;
+    ts_target_config config;
+    expect_refusal(read_published("nvidia--Kimi-K2.6-NVFP4", "{}", &config), "quant_method modelopt");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(kimi_reads_as_published),
         HARNESS_TEST(yarn_gives_the_known_values),
-        HARNESS_TEST(other_quantizations_and_architectures_are_refused_by_name),
+        HARNESS_TEST(qwen3_and_llama_read_as_published),
+        HARNESS_TEST(nvfp4_is_refused_by_name),
     };
     skip_unless_shared("facts/configs");
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -27,6 +27,33 @@ static void logits_match_the_reference(void **state) {
     }
 }
 
+static size_t planned_weight_bytes(ts_status (*open)(const char *, ts_checkpoint **), const char *path,
+                                   ts_dtype dtype) {
+    ts_engine_setup setup = {.limits = test_limits(dtype), .ranks = {1, 2}};
+    ts_memory_plan plan = {0};
+    EXPECT_OK(open(path, &setup.target));
+    ts_status status = ts_engine_plan(&(ts_device_options){.kind = TS_DEVICE_CUDA}, &setup, &plan);
+    ts_checkpoint_close(setup.target);
+    EXPECT_OK(status);
+    return plan.weight_bytes;
+}
+
+static void a_config_alone_gives_the_plan_that_its_tensors_give(void **state) {
+    (void)state;
+    for (bundle cases = open_bundle("targets.kdtr"); next_case(&cases);) {
+        for (ts_dtype dtype = TS_F32; dtype <= TS_BF16; dtype++) {
+            EXPECT_EQUAL(planned_weight_bytes(ts_checkpoint_open_config, folder_of(&cases), dtype),
+                         planned_weight_bytes(ts_checkpoint_open, folder_of(&cases), dtype));
+        }
+    }
+}
+
+static void int4_stays_packed(void **state) {
+    (void)state;
+    size_t plain = planned_weight_bytes(ts_checkpoint_open, bundle_path("targets/llama"), TS_BF16);
+    EXPECT_TRUE(planned_weight_bytes(ts_checkpoint_open, bundle_path("targets/llama_int4"), TS_BF16) < plain / 2);
+}
+
 enum {
     RANK_ROWS = 6
 };
@@ -127,6 +154,8 @@ static void every_query_head_has_one_rank_which_holds_its_kv_head(void **state) 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(logits_match_the_reference),
+        HARNESS_TEST(a_config_alone_gives_the_plan_that_its_tensors_give),
+        HARNESS_TEST(int4_stays_packed),
         HARNESS_TEST(every_query_head_has_one_rank_which_holds_its_kv_head),
         /* Last, since ranks are threads with CPU devices. */
         HARNESS_TEST(any_number_of_ranks_matches_it_and_stays_exact),

@@ -137,9 +137,9 @@ static void lying_headers_are_refused(void **state) {
 
 static void an_unknown_dtype_fails_only_when_asked_for(void **state) {
     (void)state;
-    ts_buffer file = safetensors("{" ENTRY("a", "U8", "[8]", "[0,8]") "," ENTRY("b", "F8_E4M3", "[8]", "[8,16]") "}");
+    ts_buffer file = safetensors("{" ENTRY("a", "U8", "[8]", "[0,8]") "," ENTRY("b", "F8_E5M2", "[8]", "[8,16]") "}");
     assert_ok(read_tensor(file.data, file.bytes, "a"));
-    assert_fails(read_tensor(file.data, file.bytes, "b"), TS_UNSUPPORTED, "x.safetensors", "tensor b", "F8_E4M3");
+    assert_fails(read_tensor(file.data, file.bytes, "b"), TS_UNSUPPORTED, "x.safetensors", "tensor b", "F8_E5M2");
     ts_buffer_free(&file);
 }
 
