@@ -152,11 +152,12 @@ class _Weights:
         matrix(f"{module}.down_proj", hidden, width, gain)
 
     def grouped_attention(self, module: str, hidden: int, spec: TargetSpec | DrafterSpec, normed: bool) -> None:
-        self.matrix(f"{module}.q_proj", spec.heads * spec.head_width, hidden, gain=1.0 if normed else 2.0)
+        sharpness = 2.0 if isinstance(spec, DrafterSpec) else 1.25  # a target's errors in BF16 add up over more layers
+        self.matrix(f"{module}.q_proj", spec.heads * spec.head_width, hidden, gain=1.0 if normed else sharpness)
         self.matrix(f"{module}.k_proj", spec.kv_heads * spec.head_width, hidden)
         self.matrix(f"{module}.v_proj", spec.kv_heads * spec.head_width, hidden)
         if normed:
-            self.norm(f"{module}.q_norm", spec.head_width, gain=2.0)
+            self.norm(f"{module}.q_norm", spec.head_width, gain=sharpness)
             self.norm(f"{module}.k_norm", spec.head_width)
         self.matrix(f"{module}.o_proj", hidden, spec.heads * spec.head_width)
 

@@ -173,8 +173,11 @@ def write_lone_target(folder: Path, checkpoint: Checkpoint) -> Case:
 
 def lone_targets() -> dict[str, Checkpoint]:
     plain = {name: random_target(spec) for name, spec in TARGETS.items()}
-    deepseek = random_target(replace(REAL_HEADS, groups=4, kept_groups=2, dense_width=320, int4=False, nested=False))
-    odd_mla = random_target(replace(_ODD_TARGET, dtype="bf16"))
+    # Every token takes every expert, so that all the weights matter and no rounding can change a route.
+    deepseek = random_target(
+        replace(REAL_HEADS, experts=3, experts_per_token=3, dense_width=320, int4=False, nested=False)
+    )
+    odd_mla = random_target(replace(_ODD_TARGET, experts=2, dtype="bf16"))
     return plain | {
         # Llama's hidden size ends in half a group, and ranks cut its MLP inside groups.
         "llama_int4": as_int4(plain["llama"], 128, ignore=[]),

@@ -70,10 +70,6 @@ void expect_rows(const char *what, const test_engine *model, const float *actual
     }
 }
 
-int rerouted_rows(const test_engine *model, int rows) {
-    return model->config->dense_layers < model->config->layers ? rows / 4 : 0;
-}
-
 static stepped keep_result(const test_engine *model, const ts_step_item *item, int index, ts_step_result result) {
     size_t path_bytes = result.length * sizeof *result.path;
     stepped out = {.length = result.length, .path = memcpy(host_alloc(path_bytes, 1), result.path, path_bytes)};

@@ -24,8 +24,6 @@ test_engine open_engine(const char *path, ts_dtype dtype);
 /* Against a float32 reference. In BF16, `strays` of the rows may be wrong. */
 void expect_rows(const char *what, const test_engine *model, const float *actual, const float *expected, int rows,
                  int width, int strays);
-/* How many of the rows BF16's rounding may send to other experts. */
-int rerouted_rows(const test_engine *model, int rows);
 
 typedef struct stepped {
     int length;

@@ -1,4 +1,5 @@
 # These need PyTorch, which only training uses.
-foreach(name torch_models training transformers_agreement)
+foreach(name torch_models training transformers_agreement pretrained)
     treespec_python_test(train_${name} tests/train/test_${name}.py)
 endforeach()
+treespec_python_device_test(train_architectures tests/train/test_architectures.py)

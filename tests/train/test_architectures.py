@@ -1,0 +1,113 @@
+"""The verifier's logits against transformers', for a small random checkpoint of each architecture that it saved."""
+
+import copy
+
+import pytest
+
+pytest.importorskip("torch")
+pytest.importorskip("transformers")
+
+import torch
+import transformers
+from service.clients import VerifierClient
+from test_transformers_agreement import SLACK, errors
+
+from refs import quantise
+from refs.checkpoint import Checkpoint
+
+TOKENS = 96
+FLOAT32_ERROR = 1e-4
+
+# Head sizes are those of the published models, so that BF16 on a GPU takes the tuned kernels.
+SIZES = {"vocab_size": 512, "hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 3}
+SIZES |= {"max_position_embeddings": 512, "bos_token_id": None, "eos_token_id": None}
+QWEN3 = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 128}
+EXPERTS = {"moe_intermediate_size": 64, "num_experts_per_tok": 2}
+QWEN3_MOE = QWEN3 | EXPERTS | {"num_experts": 8}
+MLA = EXPERTS | {"num_attention_heads": 4, "num_key_value_heads": 4, "n_routed_experts": 8, "first_k_dense_replace": 1}
+SCALING = {"factor": 8.0, "original_max_position_embeddings": 64}
+LLAMA3 = SCALING | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+YARN = SCALING | {"rope_type": "yarn"}
+MODELS = {
+    "llama3": ("llama", {"num_attention_heads": 2, "num_key_value_heads": 1, "rope_scaling": LLAMA3}),
+    "smollm2": ("llama", {"hidden_size": 192, "num_attention_heads": 3, "tie_word_embeddings": True}),
+    "qwen3": ("qwen3", QWEN3 | {"tie_word_embeddings": True, "rope_scaling": YARN}),
+    "qwen3_moe": ("qwen3_moe", QWEN3_MOE | {"norm_topk_prob": True, "mlp_only_layers": [1]}),
+    "qwen3_moe_stacked": ("qwen3_moe", QWEN3_MOE | {"decoder_sparse_step": 2}),
+    "moonlight": ("deepseek_v3", MLA | {"q_lora_rank": None, "n_shared_experts": 2, "n_group": 1, "topk_group": 1}),
+    "deepseek_v3": (
+        "deepseek_v3",
+        MLA
+        | {"q_lora_rank": 64, "n_group": 4, "topk_group": 2}
+        | {"rope_scaling": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0}},
+    ),
+}
+
+
+def random_model(name):
+    """transformers' own initial weights make attention and routing almost uniform, which would hide mistakes."""
+    model_type, keys = MODELS[name]
+    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(SIZES | keys))
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for key, tensor in model.state_dict().items():
+        if key.endswith("bias"):
+            tensor.normal_(0, 0.1)
+        elif tensor.dim() == 1:
+            tensor.normal_(1, 0.2)
+        else:  # routed experts add little, so that a token which BF16 reroutes does not spoil all that follow it
+            tensor.normal_(0, tensor.shape[-1] ** -0.5 * (0.1 if ".experts." in key and "down_proj" in key else 1))
+    return model.bfloat16()
+
+
+@torch.no_grad()
+def transformers_logits(folder, tokens, dtype):
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="eager")
+    return model.eval()(tokens[None], use_cache=False).logits[0].float()
+
+
+def our_logits(verifier, tokens):
+    with VerifierClient(verifier.address) as client:
+        return torch.tensor(client.hello().prefill(tokens.tolist(), want_logits=True).logits), client.welcome.kernels
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_logits_match(device, name, start, tmp_path):
+    # transformers 5 can save a layer's experts as the two tensors that it holds; earlier versions ignore the request.
+    random_model(name).save_pretrained(tmp_path, save_original_format=not name.endswith("stacked"))
+    in_f32, in_bf16 = (
+        start("verifier", model=tmp_path, device=device, dtype=dtype, cache_tokens=256) for dtype in ("f32", "bf16")
+    )
+    tokens = torch.randint(SIZES["vocab_size"], (TOKENS,))
+    exact = transformers_logits(tmp_path, tokens, torch.float32)
+    theirs = errors(transformers_logits(tmp_path, tokens, torch.bfloat16), exact)["median"]
+    float32 = errors(our_logits(in_f32, tokens)[0], exact)["overall"]
+    rounded, kernels = our_logits(in_bf16, tokens)
+    ours = errors(rounded, exact)["median"]
+    print(
+        f"\n{name} on {device}: f32 error {float32:.2g}; median bf16 error {ours:.2g}, and transformers' {theirs:.2g}"
+    )
+    assert float32 < FLOAT32_ERROR
+    assert rounded.isfinite().all() and ours <= SLACK * theirs
+    assert kernels == "tuned" or device == "cpu"
+
+
+def assert_quantised_copy_matches(start, folder, name, convert):
+    random_model(name).save_pretrained(folder / "plain")
+    convert(Checkpoint.read(folder / "plain")).write_folder(folder / "quantised")
+    tokens = torch.randint(SIZES["vocab_size"], (TOKENS,))
+    ours, _ = our_logits(start("verifier", model=folder / "quantised", cache_tokens=256), tokens)
+    assert errors(ours, transformers_logits(folder / "quantised", tokens, torch.float32))["overall"] < FLOAT32_ERROR
+
+
+@pytest.mark.parametrize("group", [32, 128, None])
+def test_int4_means_what_it_does_to_compressed_tensors(start, tmp_path, group):
+    pytest.importorskip("compressed_tensors")
+    assert_quantised_copy_matches(start, tmp_path, "llama3", lambda plain: quantise.as_int4(plain, group))
+
+
+def test_fp8_means_what_it_does_to_transformers(start, tmp_path):
+    pytest.importorskip("accelerate")
+    pytest.importorskip("transformers", minversion="5")
+    if torch.cuda.is_available():
+        pytest.skip("with a GPU, transformers quantises the activations too")
+    assert_quantised_copy_matches(start, tmp_path, "qwen3", lambda plain: quantise.as_fp8(plain, (128, 128)))
