@@ -22,8 +22,8 @@ static void print_verdict(FILE *out, const char *name, const ts_service_plan *pl
         fprintf(out, "The %s does not fit: its fullest device is %.4g GB short.\n", name,
                 gigabytes(plan->missing_bytes));
     }
-    fprintf(out, "  There is room for %d tokens of cache, at %zu bytes a token on each device.\n", plan->kv_tokens,
-            plan->devices[0].model.token_bytes);
+    fprintf(out, "  There is room for %d tokens of cache, at up to %zu bytes a token on each device.\n",
+            plan->kv_tokens, plan->devices[0].model.token_bytes);
 }
 
 static void print_table(FILE *out, const ts_plan_report *report) {

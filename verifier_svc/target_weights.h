@@ -1,5 +1,5 @@
 /* One rank's share of the target's weights, on the device: its heads, its slices of every MLP and expert, and its part
- * of the vocabulary. Norms, routers and the projections down to the latent are the same on every rank. */
+ * of the vocabulary. Norms, routers and MLA's projections down to the latent are the same on every rank. */
 #ifndef TS_VERIFIER_SVC_TARGET_WEIGHTS_H
 #define TS_VERIFIER_SVC_TARGET_WEIGHTS_H
 

@@ -3,6 +3,7 @@ foreach(name bench_kernels errors generate generate_chat plan processes tokenize
 endforeach()
 set_tests_properties(cli_plan PROPERTIES RUN_SERIAL ON) # it reads a GPU's free memory
 treespec_python_test(cli_speculators tests/cli/test_speculators.py)
+treespec_python_device_test(cli_targets tests/cli/test_targets.py)
 treespec_python_device_test(cli_bench_step tests/cli/test_bench_step.py)
 
 # A treespec with wrong kernels, for test_bench_kernels.py.

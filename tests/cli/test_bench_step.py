@@ -10,7 +10,7 @@ from kimi_size import KIMI, KIMI_DRAFTER
 
 from refs.arrays import INT4_GROUP
 from refs.checkpoint import write_json
-from refs.random_models import REAL_HEADS, REAL_HEADS_DRAFTER, TINY, drafter_config, target_config
+from refs.random_models import LLAMA, REAL_HEADS, REAL_HEADS_DRAFTER, TINY, drafter_config, target_config
 
 TARGET = replace(REAL_HEADS, heads=8, experts=16, expert_width=256)
 DRAFTER = replace(REAL_HEADS_DRAFTER, window=32)
@@ -117,6 +117,15 @@ def test_a_rank_of_a_shallower_target_reads_only_its_share(models, device):
     assert (report["target"]["layers"], report["target"]["model_layers"], report["drafter_rounds"]) == (2, 3, [])
     experts = TARGET.experts_per_token * expert_bytes(TARGET.expert_width // 4)
     assert report["steps"][0]["bytes"] == bytes_besides_experts(1, ranks=4, layers=2) + experts
+
+
+@pytest.mark.parametrize(("ranks", "heads", "kv_heads"), [(2, 6, 2), (8, 2, 1)])
+def test_a_grouped_query_rank_reads_its_own_heads_and_their_cache(tmp_path, device, ranks, heads, kv_heads):
+    report = bench(*write_configs(tmp_path, LLAMA), f"--ranks={ranks}", "--rows=5", "--only=target", device=device)
+    named = operations(report["steps"][0])
+    cached = 2 * kv_heads * LLAMA.head_width
+    assert named["attention"]["bytes"] == LLAMA.layers * (CONTEXT + 5) * cached * ELEMENT
+    assert named[f"matmul {cached + heads * LLAMA.head_width}x{LLAMA.hidden} bf16"]["calls"] >= LLAMA.layers
 
 
 @pytest.mark.parametrize("rank", [0, 6])
