@@ -22,7 +22,7 @@ def _converted(
     """`left_out` holds names, and patterns after "re:". Embeddings and routers are never converted."""
     patterns = [entry[3:] if entry.startswith("re:") else re.escape(entry) + "$" for entry in left_out]
     patterns += [".*embed_tokens$", r".*mlp\.gate$"]
-    tensors = {}
+    tensors: dict[str, Array] = {}
     for name, tensor in source.tensors.items():
         module = name.removesuffix(".weight")
         if tensor.ndim == 2 and not any(re.match(pattern, module) for pattern in patterns):
