@@ -42,8 +42,8 @@ static void read_plain_prompt(ts_asking *asking) {
     } else {
         int32_t *ids;
         size_t count;
-        ts_asking_note(asking, ts_tokenizer_encode(asking->model->tokenizer, json_string_value(prompt),
-                                                   json_string_length(prompt), parse_special, &ids, &count));
+        ts_asking_note(asking, ts_tokenizer_encode_prompt(asking->model->tokenizer, json_string_value(prompt),
+                                                          json_string_length(prompt), parse_special, &ids, &count));
         if (ts_asking_is_sound(asking)) {
             adopt(asking->ask, ids, count);
         }

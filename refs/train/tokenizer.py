@@ -82,7 +82,8 @@ def _learn_pieces(documents: Sequence[str], count: int) -> list[bytes]:
     # The library spells a printable byte as itself, and the others, in order, from U+0100 on.
     printable = [ord(letter) for letter in alphabet if ord(letter) < 256]
     byte_of = dict(zip(alphabet, printable + sorted(set(range(256)) - set(printable)), strict=True))
-    return [bytes(byte_of[letter] for letter in learner.id_to_token(rank)) for rank in range(learner.get_vocab_size())]
+    ranks = learner.get_vocab()
+    return [bytes(byte_of[letter] for letter in piece) for piece in sorted(ranks, key=ranks.__getitem__)]
 
 
 def write_tokenizer(folder: Path, documents: Sequence[str], vocabulary: int) -> None:

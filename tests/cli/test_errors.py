@@ -92,7 +92,7 @@ def test_help_and_version():
 def test_the_manual_has_every_option(program):
     options = re.findall(r"^  (--[a-z-]+)", run(*program.split(), "--help").stdout, re.MULTILINE)
     assert {"--model", "--device"} & set(options)
-    manual = "".join(Path(f"docs/{page}.md").read_text() for page in ("cli", "bench", "operations"))
+    manual = "".join(Path(f"docs/{page}.md").read_text() for page in ("cli", "bench", "operations", "http"))
     assert set(options) <= set(re.findall(r"`(--[a-z-]+)", manual))
 
 
