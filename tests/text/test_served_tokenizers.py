@@ -1,11 +1,13 @@
 """The treespec command on a model folder with a tokenizer.json."""
 
+import contextlib
+import http.client
 import json
 import shutil
 
 import families
 import pytest
-from programs import run
+from programs import PATIENCE, run
 
 from refs import random_models
 
@@ -31,6 +33,16 @@ def test_a_prompt_gets_the_leading_token_and_tokenize_does_not(model):
     assert result["prompt_ids"] == library.encode(text).ids
     assert result["text"] == library.decode(result["token_ids"])
     assert json.loads(run("treespec", "tokenize", "--model", model, input=text).stdout) == result["prompt_ids"][1:]
+
+
+def test_an_http_prompt_gets_the_leading_token(model, start):
+    library = families.llama3(size=random_models.TINY.vocabulary - 3)
+    library.save(str(model / "tokenizer.json"))
+    drafter = start("drafter", model=model, verifier=start("verifier", model=model).address, http="127.0.0.1:0")
+    body = json.dumps({"prompt": "the quick fox", "max_tokens": 1, "return_token_ids": True})
+    with contextlib.closing(http.client.HTTPConnection(drafter.http_address, timeout=PATIENCE)) as connection:
+        connection.request("POST", "/v1/completions", body)
+        assert json.load(connection.getresponse())["prompt_token_ids"] == library.encode("the quick fox").ids
 
 
 def test_a_refused_tokenizer_leaves_token_ids_working(model):
