@@ -3,10 +3,10 @@
 #include "common/model/quantise.h"
 
 #include "kernels/cpu/threads.h"
+#include "kernels/host.h"
 
 #include <math.h>
 #include <string.h>
-#include <unistd.h>
 
 #define INLINED __attribute__((always_inline)) static inline
 
@@ -199,7 +199,7 @@ ts_status ts_quantise(const ts_matrix_rows *source, int columns, int bits, void 
     double weights = (double)source->rows * columns;
     int useful = (int)fmin(MAX_THREADS, weights / THREAD_WEIGHTS);
     ts_threads *threads;
-    TS_TRY(ts_threads_create(ts_max(1, ts_min(useful, (int)sysconf(_SC_NPROCESSORS_ONLN))), &threads));
+    TS_TRY(ts_threads_create(ts_max(1, ts_min(useful, ts_host_processors())), &threads));
     ts_threads_run(threads, source->rows, weights, fastest_task(), &job);
     ts_threads_destroy(threads);
     return TS_OK;

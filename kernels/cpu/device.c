@@ -1,10 +1,10 @@
 /* The CPU as a device: host memory, a thread pool, and inner loops chosen for the processor. */
 #include "kernels/cpu/cpu.h"
 
-#include <sched.h>
+#include "kernels/host.h"
+
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static void destroy(ts_device *device) {
     ts_threads_destroy(ts_cpu(device)->threads);
@@ -14,20 +14,7 @@ static void destroy(ts_device *device) {
 
 static size_t free_bytes(ts_device *device) {
     (void)device;
-    /* MemAvailable counts the page cache that can be given up, which a freshly read checkpoint fills. */
-    size_t bytes = (size_t)sysconf(_SC_AVPHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    FILE *meminfo = fopen("/proc/meminfo", "r");
-    if (meminfo == NULL) {
-        return bytes;
-    }
-    static const char field[] = "MemAvailable:";
-    for (char line[128]; fgets(line, sizeof line, meminfo) != NULL;) {
-        if (strncmp(line, field, sizeof field - 1) == 0) {
-            bytes = (size_t)strtoull(line + sizeof field - 1, NULL, 10) * 1024;
-        }
-    }
-    fclose(meminfo);
-    return bytes;
+    return ts_host_free_bytes();
 }
 
 /* Large blocks come untouched from the system, so a cache costs memory only as it fills. */
@@ -81,13 +68,8 @@ static const ts_backend BACKEND = {
     .read_through = ts_cpu_read_through,
 };
 
-static int usable_processors(void) {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
-
 ts_status ts_cpu_device_create(const ts_device_options *options, ts_device **out) {
-    int thread_count = options->threads > 0 ? options->threads : usable_processors();
+    int thread_count = options->threads > 0 ? options->threads : ts_host_processors();
     ts_threads *threads = NULL;
     TS_TRY(ts_threads_create(thread_count, &threads));
     ts_cpu_device *cpu = calloc(1, sizeof *cpu);

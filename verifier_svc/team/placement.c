@@ -1,15 +1,10 @@
 #include "verifier_svc/team/placement.h"
 
 #include "kernels/arithmetic.h"
+#include "kernels/host.h"
 
-#include <sched.h>
 #include <string.h>
 #include <unistd.h>
-
-static int share_of_processors(int ranks) {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? ts_max(1, CPU_COUNT(&allowed) / ranks) : 1;
-}
 
 ts_status ts_placement_choose(const ts_engine_options *engine, const ts_team_options *options, int rank,
                               ts_device_options *out) {
@@ -19,7 +14,7 @@ ts_status ts_placement_choose(const ts_engine_options *engine, const ts_team_opt
         return TS_OK;
     }
     if (out->threads == 0) {
-        out->threads = share_of_processors(local_ranks);
+        out->threads = ts_max(1, ts_host_processors() / local_ranks);
     }
     int gpus = out->kind == TS_DEVICE_CPU ? 0 : ts_gpu_count();
     if (gpus == 0 || (gpus == 1 && out->gpu == 0)) {
