@@ -2,6 +2,7 @@
 
 #include "cli/process.h"
 #include "common/base/forks.h"
+#include "common/base/options.h"
 #include "common/formats/file.h"
 #include "kernels/clock.h"
 
@@ -32,11 +33,24 @@ static ts_status find_program(const char *program, char path[PATH_MAX]) {
     return TS_OK;
 }
 
+/* A service gets its options on its command line. It would read this process's variables differently: both services
+ * would listen on TREESPEC_METRICS, for one. */
+static void drop_option_variables(void) {
+    char **kept = environ;
+    for (char **entry = environ; *entry != NULL; entry++) {
+        if (strncmp(*entry, TS_OPTION_VARIABLE_PREFIX, strlen(TS_OPTION_VARIABLE_PREFIX)) != 0) {
+            *kept++ = *entry;
+        }
+    }
+    *kept = NULL;
+}
+
 static _Noreturn void become_child(const char *path, char *const *arguments, int output, pid_t parent) {
     /* In a group of its own it misses the terminal's Ctrl-C, so the parent decides the order of stopping. It must still
      * be able to log to that terminal. */
     setpgid(0, 0);
     signal(SIGTTOU, SIG_IGN);
+    drop_option_variables();
     if (ts_fork_tie_to_parent(parent) && dup2(output, STDOUT_FILENO) >= 0) {
         execv(path, arguments);
     }

@@ -6,6 +6,7 @@
 
 int ts_command_bench(int argc, char **argv);
 int ts_command_generate(int argc, char **argv);
+int ts_command_health(int argc, char **argv);
 int ts_command_plan(int argc, char **argv);
 int ts_command_serve(int argc, char **argv);
 int ts_command_tokenize(int argc, char **argv);

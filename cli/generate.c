@@ -5,23 +5,18 @@
 #include "cli/process.h"
 #include "cli/report.h"
 #include "cli/sampling_options.h"
+#include "cli/server_choice.h"
 #include "common/base/log.h"
 #include "common/hub/models.h"
-#include "common/rpc/address.h"
 #include "common/rpc/generate_client.h"
 #include "kernels/batch.h"
 
 #include <limits.h>
 #include <string.h>
 
-/* A dying service closes its connections a moment before it can be reaped. */
-static const double DEATH_NOTICE_SECONDS = 0.5;
-
 typedef struct generate_options {
     ts_options table;
-    ts_engine_options engine;
-    const char *server;
-    ts_access access;
+    ts_server_choice server;
     float timeout; /* seconds; 0 is none */
     const char *prompt, *prompt_file, *prompt_ids;
     bool chat, no_thinking;
@@ -68,22 +63,10 @@ static void declare_options(generate_options *to) {
         ts_options_add(&to->table, own[i]);
     }
     ts_sampling_options_add(&to->table, &to->sampling);
-    ts_access_add_client_options(&to->table, &to->access);
-    ts_options_add(&to->table, (ts_option){"server", "HOST:PORT", "use a running server instead of the options below",
-                                           TS_OPTION_STRING, .to.string = &to->server});
-    ts_engine_options_add(&to->table, &to->engine, TS_ROLE_BOTH);
-}
-
-static ts_status check_server(generate_options *options) {
-    for (int i = 0; i < options->table.count; i++) {
-        const ts_option *option = &options->table.table[i];
-        if (option->given != NULL && ts_is_engine_option(option->name, TS_ROLE_BOTH) &&
-            strcmp(option->name, "quiet") != 0) {
-            return TS_FAIL(TS_INVALID, "--%s cannot be used with --server, whose own options decide it", option->name);
-        }
-    }
-    ts_status status = ts_address_check(options->server, NULL);
-    return status == TS_OK ? ts_access_load(&options->access) : TS_FAIL(status, "--server: %s", ts_error_message());
+    ts_server_choice_add(&to->table, &to->server);
+    ts_options_add_rivals(&to->table, "prompt", "prompt-file");
+    ts_options_add_rivals(&to->table, "prompt", "prompt-ids");
+    ts_options_add_rivals(&to->table, "prompt-file", "prompt-ids");
 }
 
 static ts_status check_options(generate_options *options) {
@@ -97,17 +80,7 @@ static ts_status check_options(generate_options *options) {
         return TS_FAIL(TS_INVALID, "--system and --no-thinking need --chat");
     }
     TS_TRY(ts_sampling_options_finish(&options->sampling));
-    if (options->server != NULL) {
-        return check_server(options);
-    }
-    if (options->engine.model == NULL) {
-        return TS_FAIL(TS_INVALID, "--model or --server is needed; see --help");
-    }
-    const ts_access *access = &options->access;
-    if (access->ca_file != NULL || access->tls_name != NULL || access->token_file != NULL) {
-        return TS_FAIL(TS_INVALID, "--tls-ca, --tls-name and --token-file need --server");
-    }
-    return TS_OK;
+    return ts_server_choice_check(&options->table, &options->server);
 }
 
 /* Gives int32_t ids for --prompt-ids, and otherwise text. */
@@ -162,7 +135,7 @@ static ts_status call(const char *address, ts_local_engine *own, const generate_
                                      .cancel = &ts_process_signal,
                                      .watch = own != NULL ? watch_services : NULL,
                                      .watched = own};
-    ts_client_target target = {.address = address, .access = &options->access, .timeout = options->timeout};
+    ts_client_target target = {.address = address, .access = &options->server.access, .timeout = options->timeout};
     ts_status status = ts_generate_call_target(&target, &request, &listener);
     ts_report_close(&report);
     return status;
@@ -170,26 +143,23 @@ static ts_status call(const char *address, ts_local_engine *own, const generate_
 
 static ts_status call_own_services(const generate_options *options, const ts_buffer *prompt) {
     ts_local_engine engine;
-    ts_status status = ts_local_engine_start(&engine, &options->table, &options->engine, TS_ANY_LOOPBACK_PORT);
+    ts_status status = ts_local_engine_start(&engine, &options->table, &options->server.engine, TS_ANY_LOOPBACK_PORT);
     if (status == TS_OK) {
         status = call(engine.drafter.address, &engine, options, prompt,
                       engine.has_tokenizer ? TS_REPORT_TEXT : TS_REPORT_IDS);
-        if (status == TS_UNAVAILABLE) {
-            /* If a service died, that replaces the message about the broken connection. */
-            (void)ts_local_engine_check(&engine, DEATH_NOTICE_SECONDS);
-        }
+        status = ts_local_engine_explain(&engine, status);
     }
     return ts_local_engine_stop(&engine, status);
 }
 
 static ts_status generate(const generate_options *options, const ts_buffer *prompt) {
     ts_process_catch_signals();
-    if (options->server == NULL) {
+    if (options->server.address == NULL) {
         return call_own_services(options, prompt);
     }
     /* A server that takes text has a tokenizer, and so does one that takes stop strings. */
     bool has_tokenizer = options->prompt_ids == NULL || options->stops.count > 0;
-    return call(options->server, NULL, options, prompt, has_tokenizer ? TS_REPORT_TEXT : TS_REPORT_TEXT_OR_IDS);
+    return call(options->server.address, NULL, options, prompt, has_tokenizer ? TS_REPORT_TEXT : TS_REPORT_TEXT_OR_IDS);
 }
 
 int ts_command_generate(int argc, char **argv) {
@@ -199,17 +169,18 @@ int ts_command_generate(int argc, char **argv) {
     if (!ts_options_read(&options.table, argc, argv, &exit_code)) {
         return exit_code;
     }
-    ts_log_setup("treespec", options.engine.quiet);
+    ts_log_setup("treespec", options.server.engine.quiet);
     ts_buffer prompt = {0};
     if (check_options(&options) != TS_OK || read_prompt(&options, &prompt) != TS_OK) {
         exit_code = ts_process_usage_error();
     } else {
-        ts_status status = options.server == NULL ? ts_hub_resolve_models(&options.engine, TS_ROLE_BOTH) : TS_OK;
+        ts_status status =
+            options.server.address == NULL ? ts_hub_resolve_models(&options.server.engine, TS_ROLE_BOTH) : TS_OK;
         exit_code =
             status == TS_OK ? ts_process_exit_code(generate(&options, &prompt)) : ts_process_model_error(status);
     }
     ts_buffer_free(&prompt);
-    ts_access_unload(&options.access);
+    ts_access_unload(&options.server.access);
     ts_process_obey_signal();
     return exit_code;
 }

@@ -11,6 +11,9 @@ enum {
     WORD_BYTES = 64,
 };
 
+/* A dying service closes its connections a moment before it can be reaped. */
+static const double DEATH_NOTICE_SECONDS = 0.5;
+
 /* A child's argv. */
 typedef struct command_line {
     int count;
@@ -130,6 +133,13 @@ ts_status ts_local_engine_check(ts_local_engine *engine, double seconds) {
     /* The verifier comes first, since its end may cause the drafter's. */
     TS_TRY(ts_child_check(&engine->verifier, seconds));
     return ts_child_check(&engine->drafter, 0);
+}
+
+ts_status ts_local_engine_explain(ts_local_engine *engine, ts_status outcome) {
+    if (outcome == TS_UNAVAILABLE) {
+        (void)ts_local_engine_check(engine, DEATH_NOTICE_SECONDS);
+    }
+    return outcome;
 }
 
 ts_status ts_local_engine_stop(ts_local_engine *engine, ts_status outcome) {

@@ -35,6 +35,9 @@ ts_status ts_local_engine_start_with(ts_local_engine *engine, const ts_options *
 /* Waits about `seconds` for either service to end, and fails, saying how, if one has. */
 ts_status ts_local_engine_check(ts_local_engine *engine, double seconds);
 
+/* Returns `outcome`, a call's. If a service's death broke the call's connection, the error message now says so. */
+ts_status ts_local_engine_explain(ts_local_engine *engine, ts_status outcome);
+
 /* Stops both at once. Returns `outcome` if that is a failure, and otherwise whether they stopped cleanly. */
 ts_status ts_local_engine_stop(ts_local_engine *engine, ts_status outcome);
 

@@ -7,14 +7,20 @@
 #include <string.h>
 
 static const ts_command COMMANDS[] = {
-    {"bench", ts_command_bench}, {"generate", ts_command_generate}, {"plan", ts_command_plan},
-    {"serve", ts_command_serve}, {"tokenize", ts_command_tokenize}, {NULL, NULL},
+    {"bench", ts_command_bench},
+    {"generate", ts_command_generate},
+    {"health", ts_command_health},
+    {"plan", ts_command_plan},
+    {"serve", ts_command_serve},
+    {"tokenize", ts_command_tokenize},
+    {NULL, NULL},
 };
 
 static const char ABOUT[] = "Serves a language model faster, with a tree of drafts, without changing a token.\n\n"
                             "Commands, each with its own --help:\n"
                             "  generate   continue a prompt\n"
-                            "  serve      serve a model over gRPC\n"
+                            "  serve      serve a model over gRPC and HTTP\n"
+                            "  health     ask a running service whether it is ready\n"
                             "  plan       say whether a model fits the GPUs\n"
                             "  tokenize   turn text into token ids\n"
                             "  bench      time the kernels, a model's step, or the services under load";
@@ -41,5 +47,6 @@ int ts_command_choose(const ts_command *commands, const char *noun, const char *
 int main(int argc, char **argv) {
     ts_log_setup("treespec", false);
     ts_options options = {.usage = "treespec COMMAND [options]", .about = ABOUT};
-    return ts_command_choose(COMMANDS, "command", "generate, serve, plan, tokenize or bench", &options, argc, argv);
+    return ts_command_choose(COMMANDS, "command", "generate, serve, health, plan, tokenize or bench", &options, argc,
+                             argv);
 }

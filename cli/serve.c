@@ -41,19 +41,12 @@ static void declare_options(serve_options *to) {
                                            TS_OPTION_STRING, .to.string = &to->verifier_metrics});
 }
 
-static ts_status check_address(const char *option, const char *address) {
-    if (address != NULL && ts_address_check(address, NULL) != TS_OK) {
-        return TS_FAIL(TS_INVALID, "--%s: %s", option, ts_error_message());
-    }
-    return TS_OK;
-}
-
 /* The drafter would find these faults only once the target has loaded. */
 static ts_status check_options(serve_options *options) {
-    TS_TRY(check_address("listen", options->front.listen));
-    TS_TRY(check_address("http", options->serving.http));
-    TS_TRY(check_address("metrics", options->front.metrics));
-    TS_TRY(check_address("verifier-metrics", options->verifier_metrics));
+    TS_TRY(ts_address_check_option("listen", options->front.listen));
+    TS_TRY(ts_address_check_option("http", options->serving.http));
+    TS_TRY(ts_address_check_option("metrics", options->front.metrics));
+    TS_TRY(ts_address_check_option("verifier-metrics", options->verifier_metrics));
     ts_status status = ts_access_load(&options->front.access);
     ts_access_unload(&options->front.access);
     return status;

@@ -4,10 +4,10 @@
 #include "cli/bench/serve_report.h"
 #include "cli/local_engine.h"
 #include "cli/process.h"
+#include "cli/server_choice.h"
 #include "common/base/log.h"
 #include "common/hub/models.h"
 #include "common/model/target_config.h"
-#include "common/rpc/address.h"
 #include "kernels/arithmetic.h"
 #include "kernels/batch.h"
 
@@ -20,9 +20,6 @@ enum {
     LEAST_DISTINCT = 16, /* under --distinct auto */
 };
 
-/* A dying service closes its connections a moment before it can be reaped. */
-static const double DEATH_NOTICE_SECONDS = 0.5;
-
 typedef struct list {
     int count, largest;
     int values[TS_SERVE_LIST_LENGTH];
@@ -30,9 +27,8 @@ typedef struct list {
 
 typedef struct serve_options {
     ts_options table;
-    ts_engine_options engine;
-    const char *server, *tokens_path;
-    ts_access access;
+    ts_server_choice server;
+    const char *tokens_path;
     const char *concurrency_text, *budgets_text;
     list concurrency, budgets;
     int requests; /* 0 if the runs are by time */
@@ -85,10 +81,10 @@ static void declare_options(serve_options *to) {
     for (size_t i = 0; i < sizeof own / sizeof *own; i++) {
         ts_options_add(&to->table, own[i]);
     }
-    ts_access_add_client_options(&to->table, &to->access);
-    ts_options_add(&to->table, (ts_option){"server", "HOST:PORT", "use a running server instead of the options below",
-                                           TS_OPTION_STRING, .to.string = &to->server});
-    ts_engine_options_add(&to->table, &to->engine, TS_ROLE_BOTH);
+    ts_server_choice_add(&to->table, &to->server);
+    ts_options_add_rivals(&to->table, "requests", "seconds");
+    ts_options_add_rivals(&to->table, "prompt-tokens", "prompts");
+    ts_options_add_rivals(&to->table, "vocabulary", "prompts");
 }
 
 /* A list that may hold 0 is one of budgets, and may hold "auto" too. */
@@ -109,31 +105,9 @@ static ts_status read_list(const char *option, const char *text, int min, int ma
     return TS_OK;
 }
 
-static ts_status refuse_both(serve_options *options, const char *first, const char *second) {
-    if (ts_options_find(&options->table, first, strlen(first))->given != NULL &&
-        ts_options_find(&options->table, second, strlen(second))->given != NULL) {
-        return TS_FAIL(TS_INVALID, "--%s cannot be used with --%s", first, second);
-    }
-    return TS_OK;
-}
-
-static ts_status check_server(serve_options *options) {
-    for (int i = 0; i < options->table.count; i++) {
-        const char *name = options->table.table[i].name;
-        if (ts_is_engine_option(name, TS_ROLE_BOTH) && strcmp(name, "quiet") != 0) {
-            TS_TRY(refuse_both(options, name, "server"));
-        }
-    }
-    ts_status status = ts_address_check(options->server, NULL);
-    return status == TS_OK ? ts_access_load(&options->access) : TS_FAIL(status, "--server: %s", ts_error_message());
-}
-
 static ts_status check_options(serve_options *options) {
     TS_TRY(read_list("concurrency", options->concurrency_text, 1, MAX_CONCURRENCY, &options->concurrency));
     TS_TRY(read_list("budgets", options->budgets_text, 0, TS_MAX_TREE_NODES - 1, &options->budgets));
-    TS_TRY(refuse_both(options, "requests", "seconds"));
-    TS_TRY(refuse_both(options, "prompt-tokens", "prompts"));
-    TS_TRY(refuse_both(options, "vocabulary", "prompts"));
     int streams = options->concurrency.largest;
     if (options->requests > 0 && options->requests < streams) {
         return TS_FAIL(TS_INVALID, "--requests is %d, too few for a --concurrency of %d", options->requests, streams);
@@ -141,15 +115,7 @@ static ts_status check_options(serve_options *options) {
     if (options->workload.count == 0) {
         options->workload.count = options->requests > 0 ? options->requests : ts_max(2 * streams, LEAST_DISTINCT);
     }
-    if (options->server != NULL) {
-        return check_server(options);
-    }
-    if (options->engine.model == NULL) {
-        return TS_FAIL(TS_INVALID, "--model or --server is needed; see --help");
-    }
-    TS_TRY(refuse_both(options, "tls-ca", "model"));
-    TS_TRY(refuse_both(options, "tls-name", "model"));
-    return refuse_both(options, "token-file", "model");
+    return ts_server_choice_check(&options->table, &options->server);
 }
 
 /* The first budget would otherwise compute the prompts, and the others find them cached. The drafter's cache takes only
@@ -218,7 +184,7 @@ static ts_status run_all(const serve_options *options, const ts_load_client *cli
 static ts_status load_server(serve_options *options, const char *address, ts_local_engine *own) {
     ts_load_client client = {.address = address, .own = own, .loop = ts_loop_create(), .workload = &options->workload};
     ts_serve_report report = {.json = options->json};
-    ts_status status = ts_connection_create(client.loop, address, &options->access, &client.connection);
+    ts_status status = ts_connection_create(client.loop, address, &options->server.access, &client.connection);
     if (status == TS_OK) {
         status = run_all(options, &client, &report);
     }
@@ -230,26 +196,24 @@ static ts_status load_server(serve_options *options, const char *address, ts_loc
 
 static ts_status load_own_services(serve_options *options) {
     ts_local_engine engine;
-    ts_status status = ts_local_engine_start(&engine, &options->table, &options->engine, TS_ANY_LOOPBACK_PORT);
+    ts_status status = ts_local_engine_start(&engine, &options->table, &options->server.engine, TS_ANY_LOOPBACK_PORT);
     if (status == TS_OK) {
         status = load_server(options, engine.drafter.address, &engine);
-        if (status == TS_UNAVAILABLE) {
-            /* If a service died, that replaces the message about the broken connection. */
-            (void)ts_local_engine_check(&engine, DEATH_NOTICE_SECONDS);
-        }
+        status = ts_local_engine_explain(&engine, status);
     }
     return ts_local_engine_stop(&engine, status);
 }
 
 /* Gives the exit code. */
 static int run(serve_options *options) {
-    ts_status status = options->server == NULL ? ts_hub_resolve_models(&options->engine, TS_ROLE_BOTH) : TS_OK;
+    ts_status status =
+        options->server.address == NULL ? ts_hub_resolve_models(&options->server.engine, TS_ROLE_BOTH) : TS_OK;
     if (status != TS_OK) {
         return ts_process_model_error(status);
     }
     ts_process_catch_signals();
-    return ts_process_exit_code(options->server != NULL ? load_server(options, options->server, NULL)
-                                                        : load_own_services(options));
+    return ts_process_exit_code(options->server.address != NULL ? load_server(options, options->server.address, NULL)
+                                                                : load_own_services(options));
 }
 
 int ts_bench_serve(int argc, char **argv) {
@@ -259,14 +223,14 @@ int ts_bench_serve(int argc, char **argv) {
     if (!ts_options_read(&options.table, argc, argv, &exit_code)) {
         return exit_code;
     }
-    ts_log_setup("treespec", options.engine.quiet);
+    ts_log_setup("treespec", options.server.engine.quiet);
     if (check_options(&options) != TS_OK || ts_workload_open(&options.workload) != TS_OK) {
         exit_code = ts_process_usage_error();
     } else {
         exit_code = run(&options);
     }
     ts_workload_close(&options.workload);
-    ts_access_unload(&options.access);
+    ts_access_unload(&options.server.access);
     ts_process_obey_signal();
     return exit_code;
 }

@@ -1,17 +1,16 @@
 #include "common/base/options.h"
 
 #include "common/base/log.h"
+#include "common/base/option_values.h"
 
 #include <ctype.h>
-#include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 enum {
     HELP_COLUMN = 28,
-    VALUE_TEXT_BYTES = 256,
+    VARIABLE_BYTES = 128,
 };
 
 void ts_options_add(ts_options *options, ts_option option) {
@@ -22,46 +21,24 @@ void ts_options_add(ts_options *options, ts_option option) {
     options->table[options->count++] = option;
 }
 
-bool ts_parse_decimal(const char *text, size_t bytes, uint64_t max, uint64_t *out) {
-    uint64_t value = 0;
-    for (size_t i = 0; i < bytes; i++) {
-        uint64_t digit = (uint64_t)(text[i] - '0');
-        if (digit > 9 || digit > max || value > (max - digit) / 10) {
-            return false;
-        }
-        value = value * 10 + digit;
+void ts_options_add_rivals(ts_options *options, const char *first, const char *second) {
+    const ts_option *one = ts_options_find(options, first, strlen(first));
+    const ts_option *other = ts_options_find(options, second, strlen(second));
+    if (one == NULL || other == NULL) {
+        ts_log_error("--%s and --%s are not both in the table", first, second);
+        abort();
     }
-    *out = value;
-    return bytes > 0;
+    options->rivals[one - options->table][other - options->table] = true;
 }
 
-/* What stands for the option's value: "N", "N|auto", "cpu|cuda", or nothing for a flag. */
-static void describe_value(const ts_option *option, char text[VALUE_TEXT_BYTES]) {
-    snprintf(text, VALUE_TEXT_BYTES, "%s%s", option->placeholder != NULL ? option->placeholder : "",
-             option->allows_auto ? "|auto" : "");
-    for (int i = 0; option->kind == TS_OPTION_CHOICE && option->choices[i] != NULL; i++) {
-        size_t used = strlen(text);
-        snprintf(text + used, VALUE_TEXT_BYTES - used, "%s%s", i > 0 ? "|" : "", option->choices[i]);
+/* TREESPEC_STOP for the first value of --stop, and TREESPEC_STOP_2 for its second. */
+static void name_variable(const ts_option *option, int ordinal, char name[VARIABLE_BYTES]) {
+    snprintf(name, VARIABLE_BYTES, TS_OPTION_VARIABLE_PREFIX "%s_%d", option->name, ordinal);
+    if (ordinal == 1) {
+        *strrchr(name, '_') = '\0';
     }
-}
-
-/* Leaves the text empty if the option has no default worth showing. */
-static void describe_default(const ts_option *option, char text[VALUE_TEXT_BYTES]) {
-    text[0] = '\0';
-    if (option->kind == TS_OPTION_STRING && *option->to.string != NULL) {
-        snprintf(text, VALUE_TEXT_BYTES, "%s", *option->to.string);
-    } else if (option->kind == TS_OPTION_INT && *option->to.integer >= option->min) {
-        snprintf(text, VALUE_TEXT_BYTES, "%d", *option->to.integer);
-    } else if (option->kind == TS_OPTION_INT && option->allows_auto) {
-        snprintf(text, VALUE_TEXT_BYTES, "auto");
-    } else if (option->kind == TS_OPTION_UINT64) {
-        snprintf(text, VALUE_TEXT_BYTES, "%" PRIu64, *option->to.uint64);
-    } else if (option->kind == TS_OPTION_FLOAT) {
-        snprintf(text, VALUE_TEXT_BYTES, "%g", (double)*option->to.real);
-    } else if (option->kind == TS_OPTION_SIZE && *option->to.size > 0) {
-        snprintf(text, VALUE_TEXT_BYTES, "%zu", *option->to.size);
-    } else if (option->kind == TS_OPTION_CHOICE) {
-        snprintf(text, VALUE_TEXT_BYTES, "%s", option->choices[*option->to.integer]);
+    for (char *letter = name; *letter != '\0'; letter++) {
+        *letter = (char)(*letter == '-' ? '_' : toupper((unsigned char)*letter));
     }
 }
 
@@ -74,10 +51,10 @@ static void print_help(const ts_options *options, FILE *out) {
     fprintf(out, "Usage: %s\n\n%s\n\nOptions:\n", options->usage, options->about);
     for (int i = 0; i < options->count; i++) {
         const ts_option *option = &options->table[i];
-        char text[VALUE_TEXT_BYTES];
-        describe_value(option, text);
+        char text[TS_OPTION_TEXT_BYTES];
+        ts_option_describe_value(option, text);
         print_help_start(out, option->name, text, option->help);
-        describe_default(option, text);
+        ts_option_describe_default(option, text);
         if (option->required) {
             fputs(" (required)", out);
         } else if (text[0] != '\0' && option->given == NULL) {
@@ -87,122 +64,12 @@ static void print_help(const ts_options *options, FILE *out) {
     }
     print_help_start(out, "help", "", "show this and exit\n");
     print_help_start(out, "version", "", "show the version and exit\n");
-}
-
-static ts_status store_int(const ts_option *option, const char *value) {
-    if (option->allows_auto && strcmp(value, "auto") == 0) {
-        *option->to.integer = (int)option->min - 1;
-        return TS_OK;
+    if (options->count > 0) {
+        char name[VARIABLE_BYTES];
+        name_variable(&options->table[0], 1, name);
+        fprintf(out, "\nEach option can also come from the environment, as --%s does from %s.\n",
+                options->table[0].name, name);
     }
-    bool negative = value[0] == '-';
-    uint64_t magnitude = 0;
-    bool parsed = ts_parse_decimal(value + negative, strlen(value + negative), INT_MAX, &magnitude);
-    int number = negative ? -(int)magnitude : (int)magnitude;
-    if (!parsed || number < option->min || number > option->max) {
-        return TS_FAIL(TS_INVALID, "--%s: '%s' is not %sa whole number from %.0f to %.0f", option->name, value,
-                       option->allows_auto ? "auto or " : "", option->min, option->max);
-    }
-    *option->to.integer = number;
-    return TS_OK;
-}
-
-static ts_status store_uint64(const ts_option *option, const char *value) {
-    if (!ts_parse_decimal(value, strlen(value), UINT64_MAX, option->to.uint64)) {
-        return TS_FAIL(TS_INVALID, "--%s: '%s' is not a whole number from 0 to %" PRIu64, option->name, value,
-                       UINT64_MAX);
-    }
-    return TS_OK;
-}
-
-static ts_status store_float(const ts_option *option, const char *value) {
-    char *end = NULL;
-    double number = strtod(value, &end);
-    bool in_range = number >= option->min && number <= option->max; /* false for NaN */
-    if (end == value || *end != '\0' || isspace((unsigned char)value[0]) || !in_range) {
-        return TS_FAIL(TS_INVALID, "--%s: '%s' is not a number from %g to %g", option->name, value, option->min,
-                       option->max);
-    }
-    *option->to.real = (float)number;
-    return TS_OK;
-}
-
-/* The bytes in one `unit`, or 0. A bare M or G is not taken, since tools disagree on what it means. */
-static double unit_bytes(const char *unit) {
-    static const struct {
-        const char *name;
-        double bytes;
-    } UNITS[] = {{"", 1},      {"B", 1},        {"KB", 1e3},     {"MB", 1e6},     {"GB", 1e9},
-                 {"TB", 1e12}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
-    for (size_t i = 0; i < sizeof UNITS / sizeof *UNITS; i++) {
-        if (strcasecmp(UNITS[i].name, unit) == 0) {
-            return UNITS[i].bytes;
-        }
-    }
-    return 0;
-}
-
-static ts_status store_size(const ts_option *option, const char *value) {
-    char *end = NULL;
-    double number = strtod(value, &end);
-    bool is_decimal = end > value && end == value + strspn(value, "0123456789.");
-    double unit = unit_bytes(end + (end[0] == ' ' && end[1] != '\0'));
-    if (!is_decimal || unit == 0 || (unit == 1 && strchr(value, '.') != NULL)) {
-        return TS_FAIL(TS_INVALID, "--%s: '%s' is not a size such as 97887MiB, 1.5GiB, 96GB or a number of bytes",
-                       option->name, value);
-    }
-    double bytes = number * unit + 0.5; /* to the nearest */
-    if (bytes < option->min || bytes > 0x1p50) {
-        return TS_FAIL(TS_INVALID, "--%s: '%s' is not a size from %.0f B to 1024 TiB", option->name, value,
-                       option->min);
-    }
-    *option->to.size = (size_t)bytes;
-    return TS_OK;
-}
-
-static ts_status store_choice(const ts_option *option, const char *value) {
-    for (int i = 0; option->choices[i] != NULL; i++) {
-        if (strcmp(option->choices[i], value) == 0) {
-            *option->to.integer = i;
-            return TS_OK;
-        }
-    }
-    char choices[VALUE_TEXT_BYTES];
-    describe_value(option, choices);
-    return TS_FAIL(TS_INVALID, "--%s: '%s' is not one of %s", option->name, value, choices);
-}
-
-static ts_status store_repeat(const ts_option *option, const char *value) {
-    ts_option_strings *strings = option->to.strings;
-    if (strings->count == TS_MAX_OPTION_REPEATS) {
-        return TS_FAIL(TS_INVALID, "--%s: may be given at most %d times", option->name, TS_MAX_OPTION_REPEATS);
-    }
-    strings->values[strings->count++] = value;
-    return TS_OK;
-}
-
-static ts_status store(ts_option *option, const char *value) {
-    option->given = value;
-    switch (option->kind) {
-    case TS_OPTION_FLAG:
-        *option->to.flag = true;
-        break;
-    case TS_OPTION_STRING:
-        *option->to.string = value;
-        break;
-    case TS_OPTION_STRINGS:
-        return store_repeat(option, value);
-    case TS_OPTION_INT:
-        return store_int(option, value);
-    case TS_OPTION_UINT64:
-        return store_uint64(option, value);
-    case TS_OPTION_FLOAT:
-        return store_float(option, value);
-    case TS_OPTION_SIZE:
-        return store_size(option, value);
-    case TS_OPTION_CHOICE:
-        return store_choice(option, value);
-    }
-    return TS_OK;
 }
 
 ts_option *ts_options_find(ts_options *options, const char *name, size_t bytes) {
@@ -228,12 +95,51 @@ static ts_status parse_option(ts_options *options, int argc, char *const *argv, 
     bool joined = word[bytes] == '=';
     if (option->kind == TS_OPTION_FLAG) {
         return joined ? TS_FAIL(TS_INVALID, "--%s: takes no value, but got '%s'", option->name, word + bytes + 1)
-                      : store(option, "");
+                      : ts_option_store(option, "");
     }
     if (!joined && *at + 1 == argc) {
         return TS_FAIL(TS_INVALID, "--%s: needs a value", option->name);
     }
-    return store(option, joined ? word + bytes + 1 : argv[++*at]);
+    return ts_option_store(option, joined ? word + bytes + 1 : argv[++*at]);
+}
+
+static ts_status store_switch(ts_option *option, const char *value) {
+    static const char *const WORDS[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
+    for (size_t i = 0; i < sizeof WORDS / sizeof *WORDS; i++) {
+        if (strcasecmp(WORDS[i], value) == 0) {
+            return i % 2 == 1 ? ts_option_store(option, "") : TS_OK;
+        }
+    }
+    return TS_FAIL(TS_INVALID, "--%s: '%s' is not one of 1, true, yes, on, 0, false, no and off", option->name, value);
+}
+
+static ts_status read_variables(ts_option *option) {
+    for (int ordinal = 1; ordinal == 1 || option->kind == TS_OPTION_STRINGS; ordinal++) {
+        char name[VARIABLE_BYTES];
+        name_variable(option, ordinal, name);
+        const char *value = getenv(name);
+        if (value == NULL || value[0] == '\0') {
+            break;
+        }
+        option->from_environment = true;
+        ts_status status =
+            option->kind == TS_OPTION_FLAG ? store_switch(option, value) : ts_option_store(option, value);
+        if (status != TS_OK) {
+            return TS_FAIL(status, "%s, for %s", name, ts_error_message());
+        }
+    }
+    return TS_OK;
+}
+
+/* Whether the command line gave this option or one of its rivals. */
+static bool is_settled(const ts_options *options, int index) {
+    for (int i = 0; i < options->count; i++) {
+        bool typed = options->table[i].given != NULL && !options->table[i].from_environment;
+        if (typed && (i == index || options->rivals[i][index] || options->rivals[index][i])) {
+            return true;
+        }
+    }
+    return false;
 }
 
 ts_status ts_options_parse(ts_options *options, int argc, char *const *argv, FILE *out) {
@@ -249,8 +155,23 @@ ts_status ts_options_parse(ts_options *options, int argc, char *const *argv, FIL
         TS_TRY(parse_option(options, argc, argv, &at));
     }
     for (int i = 0; i < options->count; i++) {
+        TS_TRY(is_settled(options, i) ? TS_OK : read_variables(&options->table[i]));
         if (options->table[i].required && options->table[i].given == NULL) {
             return TS_FAIL(TS_INVALID, "--%s is required; see --help", options->table[i].name);
+        }
+    }
+    return TS_OK;
+}
+
+ts_status ts_options_check_rivals(const ts_options *options) {
+    for (int i = 0; i < options->count; i++) {
+        for (int j = 0; j < options->count; j++) {
+            const ts_option *one = &options->table[i];
+            const ts_option *other = &options->table[j];
+            if (options->rivals[i][j] && one->given != NULL && other->given != NULL) {
+                return TS_FAIL(TS_INVALID, "--%s cannot be used with --%s%s", one->name, other->name,
+                               one->from_environment ? "; both come from the environment" : "");
+            }
         }
     }
     return TS_OK;

@@ -1,4 +1,4 @@
-/* Command-line options. A program fills one table, which drives both parsing and --help:
+/* Options. A program fills one table, which drives the command line, the environment and --help:
  *
  *     int port = 50051;
  *     ts_options options = {.usage = "demo [options]", .about = "Shows how options are declared."};
@@ -10,7 +10,8 @@
  *     }
  *
  * Both `--name value` and `--name=value` work, and the last value given wins. A variable keeps what it held unless its
- * option is given, and --help shows that as the default. Strings point into argv. */
+ * option is given, and --help shows that as the default. An option that the command line leaves out
+ * comes from the environment, as TREESPEC_PORT here. Strings point into argv or the environment. */
 #ifndef TS_COMMON_BASE_OPTIONS_H
 #define TS_COMMON_BASE_OPTIONS_H
 
@@ -19,6 +20,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+
+#define TS_OPTION_VARIABLE_PREFIX "TREESPEC_"
 
 enum {
     TS_MAX_OPTIONS = 96,
@@ -60,7 +63,8 @@ typedef struct ts_option {
     bool allows_auto;           /* for an integer: "auto" stores min - 1 */
     const char *const *choices; /* ends with NULL */
     bool required;
-    const char *given; /* set by parsing: the last value as it was typed, "" for a flag, NULL if not given */
+    const char *given;     /* set by parsing: the last value as it was typed, "" for a flag, NULL if not given */
+    bool from_environment; /* set by parsing: where that came from */
 } ts_option;
 
 typedef struct ts_options {
@@ -68,16 +72,24 @@ typedef struct ts_options {
     const char *about;
     int count;
     ts_option table[TS_MAX_OPTIONS];
+    bool rivals[TS_MAX_OPTIONS][TS_MAX_OPTIONS]; /* [first][second], by index in the table */
 } ts_options;
 
 /* Aborts if the table is full, which is a mistake in the program. */
 void ts_options_add(ts_options *options, ts_option option);
 
+/* Declares that two options of the table cannot go together, so that either one on the command line hides the other's
+ * environment variable. */
+void ts_options_add_rivals(ts_options *options, const char *first, const char *second);
+
+/* After parsing: fails, naming them, if two rivals were both given. */
+ts_status ts_options_check_rivals(const ts_options *options);
+
 /* The option named by the first `bytes` of `name`, or NULL. */
 ts_option *ts_options_find(ts_options *options, const char *name, size_t bytes);
 
-/* Parses argv[1] onwards. Fails with TS_INVALID, naming the option and its value, or with TS_CANCELLED once it has
- * answered --help or --version on `out`. */
+/* Parses argv[1] onwards, and then the environment. Fails with TS_INVALID, naming the option and its value, or with
+ * TS_CANCELLED once it has answered --help or --version on `out`. */
 ts_status ts_options_parse(ts_options *options, int argc, char *const *argv, FILE *out);
 
 /* The same, for a main function: answers go to standard output and an error to the log. Returns whether the program

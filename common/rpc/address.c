@@ -96,3 +96,10 @@ ts_status ts_address_listen(const char *address, int *out, int *port) {
     freeaddrinfo(places);
     return status;
 }
+
+ts_status ts_address_check_option(const char *option, const char *address) {
+    if (address != NULL && ts_address_check(address, NULL) != TS_OK) {
+        return TS_FAIL(TS_INVALID, "--%s: %s", option, ts_error_message());
+    }
+    return TS_OK;
+}

@@ -23,4 +23,7 @@ bool ts_address_is_loopback(const char *address);
  * message is only the cause. */
 ts_status ts_address_listen(const char *address, int *out, int *port);
 
+/* Checks the value of --`option`, which may be NULL, and names the option in a failure. */
+ts_status ts_address_check_option(const char *option, const char *address);
+
 #endif
