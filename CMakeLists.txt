@@ -12,6 +12,7 @@ foreach(folder kernels common/base common/formats common/text common/model commo
         common/jinja common/chat verifier_svc drafter_svc cli)
     add_subdirectory(${folder})
 endforeach()
+include(deploy/install.cmake)
 
 if(TREESPEC_TESTS)
     enable_testing()

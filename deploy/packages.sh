@@ -2,7 +2,10 @@
 
 BUILD_PACKAGES=(build-essential cmake pkg-config ca-certificates libcurl4-openssl-dev libgrpc-dev libprotobuf-c-dev
     protobuf-c-compiler protobuf-compiler libjansson-dev libmicrohttpd-dev libpcre2-dev libssl-dev libutf8proc-dev)
-TEST_PACKAGES=(libcmocka-dev libnss-wrapper openssl protobuf-compiler-grpc python3-venv)
+ARCHIVE_PACKAGES=(patchelf)
+DEB_PACKAGES=(dpkg-dev file)
+DEPLOY_TEST_PACKAGES=(bubblewrap curl dnsmasq-base haproxy)
+TEST_PACKAGES=(iproute2 libcmocka-dev libnss-wrapper openssl protobuf-compiler-grpc python3-venv)
 LINT_PACKAGES=(clang-format clang-tidy)
 FUZZ_PACKAGES=(clang libclang-rt-dev llvm)
 
