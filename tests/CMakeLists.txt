@@ -43,7 +43,13 @@ function(treespec_python_test name)
     set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped(, [0-9]+ deselected)? in ")
 endfunction()
 
-# The same twice, for a file's tests on the GPU and for all its others.
+# The same in namespaces of its own.
+function(treespec_isolated_test name)
+    set(test_launcher ${PROJECT_SOURCE_DIR}/tests/isolated)
+    treespec_python_test(${name} ${ARGN})
+endfunction()
+
+# treespec_python_test twice, for a file's tests on the GPU and for all its others.
 function(treespec_python_device_test name file)
     treespec_python_test(${name}_cpu ${file} -k "not cuda")
     treespec_python_test(${name}_cuda ${file} -k cuda)
@@ -56,3 +62,10 @@ set_tests_properties(write_bundles PROPERTIES FIXTURES_SETUP bundles)
 foreach(folder support unit text chat kernels model service ranks cli hub train bench property fuzz sanitizers)
     add_subdirectory(${folder})
 endforeach()
+
+# These check files and scripts, and use the programs only in ways that the sanitizers see above.
+if(NOT TREESPEC_SANITIZE AND NOT TREESPEC_FUZZ)
+    foreach(folder examples install deploy)
+        add_subdirectory(${folder})
+    endforeach()
+endif()

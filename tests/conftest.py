@@ -105,3 +105,10 @@ def start():
 def start_shared():
     """The same for fixtures that a module's tests share."""
     yield from _starter()
+
+
+@pytest.fixture(scope="session")
+def isolated():
+    """For tests that change the network or the mounts, which must then be their own."""
+    if os.environ.get("ISOLATED_NETWORK") != os.readlink("/proc/self/ns/net"):
+        pytest.skip("run this through tests/isolated")
