@@ -30,10 +30,8 @@ def checkout(isolated, pytestconfig, tmp_path, monkeypatch):
     root = pytestconfig.rootpath
     if (root / "build").resolve() != BUILD_DIR:
         pytest.skip("./run builds in build/, and another build is under test")
-    copy = tmp_path / "build"
-    copy.mkdir()
-    needed = (path for path in BUILD_DIR.iterdir() if path.name not in ("tests", "Testing", "bundles"))
-    output_of("cp", "--archive", *needed, copy)
+    unneeded = shutil.ignore_patterns("tests", "Testing", "bundles", "cubins")
+    copy = shutil.copytree(BUILD_DIR, tmp_path / "build", symlinks=True, ignore=unneeded)
 
     # ./run builds for CUDA only if nvidia-smi answers, and must choose as this build did.
     has_cuda = (BUILD_DIR / "kernels/cubins").is_dir()
