@@ -3,6 +3,7 @@
 #define TS_DRAFTER_SVC_BATCH_H
 
 #include "common/rpc/verify_messages.h"
+#include "drafter_svc/draft_tree.h"
 #include "drafter_svc/request.h"
 
 typedef struct ts_batch_entry {

@@ -8,6 +8,7 @@
 #include "common/model/reading.h"
 #include "common/model/sampling.h"
 #include "drafter_svc/dflash_config.h"
+#include "drafter_svc/draft_tree.h"
 #include "kernels/device.h"
 
 typedef struct ts_dflash ts_dflash;
@@ -31,14 +32,6 @@ typedef struct ts_draft_item {
     uint64_t seed;
     const ts_sampling_rules *rules; /* or NULL; the drafter heeds the bias and the cutoffs, but not the penalties */
 } ts_draft_item;
-
-/* In best-first order, so any prefix is the best tree of its size. Valid until the next draft. */
-typedef struct ts_draft_tree {
-    int nodes; /* root included; 1 if the drafter's logits were not finite */
-    const int32_t *tokens;
-    const int32_t *parents;
-    const double *scores; /* each node's log-probability of being reached */
-} ts_draft_tree;
 
 typedef struct ts_dflash_setup {
     ts_checkpoint *drafter;
@@ -74,7 +67,8 @@ void ts_dflash_fill_cache(ts_dflash *dflash, uint64_t seed);
  * the call returns, but the device may still be working. */
 ts_status ts_dflash_extend(ts_dflash *dflash, const ts_context_item *items, int count);
 
-/* Drafts a tree for each of at most max_sequences items. */
+/* Drafts a tree for each of at most max_sequences items, valid until the next draft. It is only a root if the
+ * drafter's logits were not finite. */
 ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int count, ts_draft_tree *trees);
 
 /* For comparison with references. Copies the first `rows` context rows of the last extend, after `fc` and

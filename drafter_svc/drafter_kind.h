@@ -8,6 +8,7 @@
 typedef struct ts_drafter_kind {
     bool is_free;
     int (*longest_path)(const ts_drafting *drafting);
+    ts_page_pool *(*pages)(const ts_drafting *drafting); /* may be NULL */
 
     /* The request's budget is not 0. Sets request->draft, unless it is to go plainly. */
     bool (*start)(const ts_drafting *drafting, ts_request *request, const ts_welcome *welcome);

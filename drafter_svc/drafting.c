@@ -2,9 +2,9 @@
 
 #include "drafter_svc/drafter_kind.h"
 
-/* With no drafter every request's budget is 0, so neither kind gets any. */
+/* With no drafter every request's budget is 0, so lookup, which stands in, gets none. */
 static const ts_drafter_kind *kind_of(const ts_drafting *drafting) {
-    return drafting->models->dflash != NULL ? &TS_DFLASH_DRAFTER : &TS_LOOKUP_DRAFTER;
+    return drafting->models->kind != NULL ? drafting->models->kind : &TS_LOOKUP_DRAFTER;
 }
 
 bool ts_drafting_is_free(const ts_drafting *drafting) {
@@ -13,6 +13,11 @@ bool ts_drafting_is_free(const ts_drafting *drafting) {
 
 int ts_drafting_longest_path(const ts_drafting *drafting) {
     return kind_of(drafting)->longest_path(drafting);
+}
+
+const ts_page_pool *ts_drafting_pages(const ts_drafting *drafting) {
+    const ts_drafter_kind *kind = kind_of(drafting);
+    return kind->pages != NULL ? kind->pages(drafting) : NULL;
 }
 
 bool ts_drafting_start(const ts_drafting *drafting, ts_request *request, const ts_welcome *welcome) {

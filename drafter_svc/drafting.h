@@ -17,6 +17,9 @@ bool ts_drafting_is_free(const ts_drafting *drafting);
 /* The most tokens that a round can yield from one tree. */
 int ts_drafting_longest_path(const ts_drafting *drafting);
 
+/* The pool of its paged cache, for the metrics; NULL if it has none. */
+const ts_page_pool *ts_drafting_pages(const ts_drafting *drafting);
+
 /* Takes what the prefix cache has of the request's context, and sets aside the rest. Returns false, and holds nothing,
  * if the request has a budget of its own and others hold that cache for now. */
 bool ts_drafting_start(const ts_drafting *drafting, ts_request *request, const ts_welcome *welcome);

@@ -156,6 +156,7 @@ static ts_status add_trees(const ts_drafting *drafting, ts_request *const *reque
 }
 
 const ts_drafter_kind TS_DFLASH_DRAFTER = {.longest_path = longest_path,
+                                           .pages = pool_of,
                                            .start = start,
                                            .stop = stop,
                                            .make_room = make_room,

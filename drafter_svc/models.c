@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/progress.h"
+#include "drafter_svc/drafter_kind.h"
 
 static const char *describe_bits(int bits) {
     if (bits == 16) {
@@ -34,6 +35,7 @@ static ts_status load_drafter(const ts_engine_options *options, ts_checkpoint *t
                               ts_models *out) {
     int named_tokens = out->tokenizer != NULL ? ts_tokenizer_size(out->tokenizer) : 0;
     TS_TRY(ts_dflash_config_read(drafter, &out->target, named_tokens, &out->draft));
+    out->kind = &TS_DFLASH_DRAFTER;
     ts_device_options device = ts_engine_options_device(options);
     TS_TRY(ts_device_create(&device, &out->device));
     ts_dflash_setup setup = {
@@ -54,8 +56,8 @@ static ts_status load_from(const ts_engine_options *options, ts_checkpoint *targ
     if (out->tokenizer_refusal[0] != '\0') {
         ts_log_info("%s; so this model takes only token ids", out->tokenizer_refusal);
     }
-    out->looks_up = options->looks_up;
     if (options->drafter == NULL) {
+        out->kind = options->looks_up ? &TS_LOOKUP_DRAFTER : NULL;
         return TS_OK;
     }
     ts_checkpoint *drafter;

@@ -15,7 +15,7 @@ typedef struct ts_models {
     ts_chat *chat;                                      /* NULL if the target has no chat template */
     ts_tokenizer *tokenizer;                            /* NULL if the target has none */
     char tokenizer_refusal[TS_TOKENIZER_REFUSAL_BYTES]; /* why its tokenizer.json is not used; otherwise empty */
-    bool looks_up;                                      /* the drafter is lookup */
+    const struct ts_drafter_kind *kind;                 /* NULL with --drafter none */
     /* All zeros without a draft model. */
     ts_dflash_config draft;
     ts_projection_identity projection;

@@ -104,7 +104,7 @@ static ts_status read_asked(ts_request *request, const ts_generate_request *aske
         return TS_FAIL(TS_INVALID, "budget is %u; the limit is %d", asked->budget, TS_MAX_BUDGET);
     }
     TS_TRY(read_prompt(request, asked, models));
-    if (models->dflash != NULL || models->looks_up) {
+    if (models->kind != NULL) {
         request->budget = asked->has_budget ? (int)asked->budget : default_budget;
     }
     int64_t max_length =

@@ -203,8 +203,9 @@ static void update_gauges(const ts_scheduler *scheduler) {
     ts_metric_set(metrics->running, running);
     ts_metric_set(metrics->waiting, waiting);
     ts_metric_set(metrics->verifiers, scheduler->usable);
-    if (scheduler->models->dflash != NULL) {
-        ts_cache_metrics_update(&metrics->cache, ts_dflash_pages(scheduler->models->dflash));
+    const ts_page_pool *pages = ts_drafting_pages(&scheduler->drafting);
+    if (pages != NULL) {
+        ts_cache_metrics_update(&metrics->cache, pages);
     }
 }
 
