@@ -17,7 +17,6 @@ static const char RANKS_FILE[] = "tiktoken.model";
 
 struct ts_tokenizer {
     ts_tokenizer_definition definition;
-    ts_buffer added; /* int32_t, ascending */
 };
 
 /* All that one call changes, so that threads can share the tokenizer. */
@@ -31,16 +30,6 @@ typedef struct encoder {
     ts_buffer scratch;
     ts_buffer ids;
 } encoder;
-
-static ts_status list_added(const ts_vocabulary *vocabulary, ts_buffer *out) {
-    for (int32_t id = 0; id < ts_vocabulary_size(vocabulary); id++) {
-        ts_token_kind kind = ts_vocabulary_token(vocabulary, id).kind;
-        if (kind == TS_TOKEN_ADDED || kind == TS_TOKEN_SPECIAL) {
-            TS_TRY(ts_buffer_append(out, &id, sizeof id));
-        }
-    }
-    return TS_OK;
-}
 
 static bool has_ranks(const char *folder) {
     char path[PATH_MAX];
@@ -60,8 +49,7 @@ static ts_status load(const char *folder, ts_tokenizer *tokenizer) {
     TS_TRY(ts_definition_start(&tokenizer->definition));
     ts_status status = (ranks ? ts_tiktoken_read : ts_tokenizer_json_read)(path, config_path, &tokenizer->definition);
     /* From here on, a missing file means a broken tokenizer, not an absent one. */
-    TS_TRY(status == TS_NOT_FOUND ? TS_INVALID : status);
-    return list_added(tokenizer->definition.bpe.vocabulary, &tokenizer->added);
+    return status == TS_NOT_FOUND ? TS_INVALID : status;
 }
 
 ts_status ts_tokenizer_open(const char *model_path, ts_tokenizer **out) {
@@ -98,7 +86,6 @@ void ts_tokenizer_close(ts_tokenizer *tokenizer) {
         return;
     }
     ts_definition_free(&tokenizer->definition);
-    ts_buffer_free(&tokenizer->added);
     free(tokenizer);
 }
 
@@ -125,11 +112,6 @@ const char *ts_tokenizer_spelling(const ts_tokenizer *tokenizer, int32_t id, siz
     ts_token token = ts_vocabulary_token(tokenizer->definition.bpe.vocabulary, id);
     *bytes = token.bytes;
     return token.text;
-}
-
-int ts_tokenizer_added_tokens(const ts_tokenizer *tokenizer, const int32_t **ids) {
-    *ids = tokenizer->added.data;
-    return (int)(tokenizer->added.bytes / sizeof **ids);
 }
 
 int32_t ts_tokenizer_find_added(const ts_tokenizer *tokenizer, const char *spelling, size_t bytes) {

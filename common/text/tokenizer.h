@@ -56,9 +56,6 @@ const char *ts_tokenizer_piece(const ts_tokenizer *tokenizer, int32_t id, size_t
 /* A token's bytes, not terminated, whether or not it is special. An id that the tokenizer does not name has none. */
 const char *ts_tokenizer_spelling(const ts_tokenizer *tokenizer, int32_t id, size_t *bytes);
 
-/* The ids of the added tokens, special or not, in ascending order. Returns how many. */
-int ts_tokenizer_added_tokens(const ts_tokenizer *tokenizer, const int32_t **ids);
-
 /* The added token, special or not, with exactly this spelling, or -1. */
 int32_t ts_tokenizer_find_added(const ts_tokenizer *tokenizer, const char *spelling, size_t bytes);
 
