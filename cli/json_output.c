@@ -2,6 +2,7 @@
 
 #include "cli/process.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,6 +16,10 @@ json_t *ts_json_appended(json_t *list, json_t *entry) {
         return NULL;
     }
     return list;
+}
+
+json_t *ts_json_real_or_null(double value) {
+    return isfinite(value) ? json_real(value) : json_null();
 }
 
 ts_status ts_json_print(json_t *object) {

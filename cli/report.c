@@ -5,7 +5,6 @@
 #include "cli/process.h"
 #include "common/base/log.h"
 
-#include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -24,15 +23,10 @@ static json_t *integer_list(const int32_t *values, size_t count) {
     return list;
 }
 
-/* JSON has no NaN or infinity. */
-static json_t *real_or_null(float value) {
-    return isfinite(value) ? json_real(value) : json_null();
-}
-
 static json_t *real_list(const float *values, size_t count) {
     json_t *list = json_array();
     for (size_t i = 0; i < count; i++) {
-        list = ts_json_appended(list, real_or_null(values[i]));
+        list = ts_json_appended(list, ts_json_real_or_null(values[i]));
     }
     return list;
 }
@@ -45,8 +39,8 @@ static json_t *top_lists(const ts_report *report) {
     for (size_t first = 0; first < report->top_token_ids.bytes / sizeof *tokens; first += report->top_count) {
         json_t *list = json_array();
         for (size_t i = first; i < first + report->top_count; i++) {
-            list = ts_json_appended(list,
-                                    json_pack("{si so}", "token_id", tokens[i], "logprob", real_or_null(logprobs[i])));
+            list = ts_json_appended(
+                list, json_pack("{si so}", "token_id", tokens[i], "logprob", ts_json_real_or_null(logprobs[i])));
         }
         lists = ts_json_appended(lists, list);
     }

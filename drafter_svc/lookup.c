@@ -33,10 +33,7 @@ struct ts_lookup {
 };
 
 ts_status ts_lookup_create(int expected_tokens, ts_lookup **out) {
-    size_t buckets = 1;
-    while (buckets < (size_t)expected_tokens) {
-        buckets *= 2;
-    }
+    size_t buckets = (size_t)ts_next_power_of_two(expected_tokens);
     *out = calloc(1, sizeof **out + buckets * sizeof(links));
     if (*out == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of memory for an index of %d tokens", expected_tokens);

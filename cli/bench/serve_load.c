@@ -1,6 +1,7 @@
 #include "cli/bench/serve_load.h"
 
 #include "cli/process.h"
+#include "common/rpc/generate_client.h"
 #include "common/rpc/generate_codec.h"
 #include "kernels/clock.h"
 
@@ -115,14 +116,7 @@ static ts_status take_message(run *self, user *receiver, ts_packet *packet) {
 }
 
 static ts_status check_ending(const run *self, const user *receiver) {
-    ts_status status = ts_stream_outcome(receiver->stream);
-    if (status == TS_UNAVAILABLE) {
-        return TS_FAIL(status, "the drafter at %s: %s", self->client->address, ts_error_message());
-    }
-    TS_TRY(status);
-    if (!receiver->finished) {
-        return TS_FAIL(TS_INTERNAL, "the drafter at %s ended the call without a result", self->client->address);
-    }
+    TS_TRY(ts_generate_outcome(receiver->stream, self->client->address, receiver->finished));
     if (receiver->tokens != (size_t)receiver->max_tokens) {
         return TS_FAIL(TS_EXHAUSTED, "it ended after %zu tokens instead of %d; the model's context may be too short",
                        receiver->tokens, receiver->max_tokens);

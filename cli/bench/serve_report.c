@@ -66,28 +66,27 @@ static ts_status say_line(const ts_serve_report *report, int concurrency, int bu
     return say(report, "\n");
 }
 
-static json_t *number(double value) {
-    return isfinite(value) ? json_real(value) : json_null();
-}
-
 static json_t *latency_json(ts_latency latency) {
-    return json_pack("{so so}", "median", number(latency.median), "p99", number(latency.p99));
+    return json_pack("{so so}", "median", ts_json_real_or_null(latency.median), "p99",
+                     ts_json_real_or_null(latency.p99));
 }
 
 static json_t *result_json(int concurrency, const ts_serve_runs *of, double speed_up) {
     const ts_load_figures *run = median_run(of);
     json_t *speeds = json_array();
     for (int i = 0; i < of->count; i++) {
-        speeds = ts_json_appended(speeds, number(of->runs[i].tokens_per_second));
+        speeds = ts_json_appended(speeds, ts_json_real_or_null(of->runs[i].tokens_per_second));
     }
     json_t *budget = of->budget == TS_BUDGET_AUTO ? json_string("auto") : json_integer(of->budget);
     return json_pack("{si so so si so so so so so so so so so so}", "concurrency", concurrency, "budget", budget,
-                     "seconds", number(run->seconds), "requests", run->requests, "tokens_per_second",
-                     number(run->tokens_per_second), "speed_up", number(speed_up), "requests_per_second",
-                     number(run->requests_per_second), "seconds_to_first_token", latency_json(run->first_token),
-                     "seconds_per_token", latency_json(run->per_token), "accepted_length", number(run->accepted_length),
-                     "nodes_per_round", number(run->nodes_per_round), "cached_share", number(run->cached_share),
-                     "client_busy", number(run->client_busy), "tokens_per_second_by_run", speeds);
+                     "seconds", ts_json_real_or_null(run->seconds), "requests", run->requests, "tokens_per_second",
+                     ts_json_real_or_null(run->tokens_per_second), "speed_up", ts_json_real_or_null(speed_up),
+                     "requests_per_second", ts_json_real_or_null(run->requests_per_second), "seconds_to_first_token",
+                     latency_json(run->first_token), "seconds_per_token", latency_json(run->per_token),
+                     "accepted_length", ts_json_real_or_null(run->accepted_length), "nodes_per_round",
+                     ts_json_real_or_null(run->nodes_per_round), "cached_share",
+                     ts_json_real_or_null(run->cached_share), "client_busy", ts_json_real_or_null(run->client_busy),
+                     "tokens_per_second_by_run", speeds);
 }
 
 static void warn(int concurrency, const ts_serve_runs *budgets, int count) {

@@ -18,7 +18,7 @@ static ts_status copy_fields(const json_t *from, json_t *to) {
     const char *key;
     json_t *value;
     json_object_foreach((json_t *)from, key, value) {
-        TS_TRY(json_is_null(value) ? TS_OK : ts_json_put(to, key, json_incref(value)));
+        TS_TRY(json_is_null(value) ? TS_OK : ts_json_set(to, key, json_incref(value)));
     }
     return TS_OK;
 }
@@ -43,7 +43,7 @@ static ts_status mend_list(json_t *parent, const char *key, const json_t *given,
         }
     }
     if (status == TS_OK && json_array_size(list) > 0) {
-        return ts_json_put(parent, key, list);
+        return ts_json_set(parent, key, list);
     }
     json_decref(list);
     json_object_del(parent, key);
@@ -54,7 +54,7 @@ static ts_status mend_list(json_t *parent, const char *key, const json_t *given,
 static ts_status mend_function(json_t *owner, const ts_chat_habits *habits) {
     (void)habits;
     if (json_object_get(owner, "type") == NULL) {
-        TS_TRY(ts_json_put(owner, "type", json_string("function")));
+        TS_TRY(ts_json_set(owner, "type", json_string("function")));
     }
     if (!ts_json_field_is(owner, "type", "function")) {
         return TS_FAIL(TS_UNSUPPORTED, "type: only \"function\" is supported");
@@ -65,13 +65,13 @@ static ts_status mend_function(json_t *owner, const ts_chat_habits *habits) {
     }
     json_t *copy = json_object();
     ts_status status = copy_fields(given, copy);
-    ts_status stored = ts_json_put(owner, "function", copy);
+    ts_status stored = ts_json_set(owner, "function", copy);
     return status != TS_OK ? status : stored;
 }
 
 static ts_status put_text(json_t *object, const char *key, ts_buffer *text, ts_status status) {
     if (status == TS_OK) {
-        status = ts_json_put(object, key, json_stringn(text->bytes > 0 ? text->data : "", text->bytes));
+        status = ts_json_set(object, key, json_stringn(text->bytes > 0 ? text->data : "", text->bytes));
     }
     ts_buffer_free(text);
     return status;
@@ -83,12 +83,12 @@ static ts_status mend_call(json_t *call, const ts_chat_habits *habits) {
     json_t *function = json_object_get(call, "function");
     const json_t *arguments = json_object_get(function, "arguments");
     if (arguments == NULL || ts_json_is_word(arguments, "")) {
-        TS_TRY(ts_json_put(function, "arguments", json_object()));
+        TS_TRY(ts_json_set(function, "arguments", json_object()));
         arguments = json_object_get(function, "arguments");
     }
     if (json_is_string(arguments) && !habits->takes_argument_strings) {
         json_t *parsed = json_loadb(json_string_value(arguments), json_string_length(arguments), JSON_ALLOW_NUL, NULL);
-        return parsed != NULL ? ts_json_put(function, "arguments", parsed)
+        return parsed != NULL ? ts_json_set(function, "arguments", parsed)
                               : TS_FAIL(TS_INVALID, "function.arguments must be valid JSON for this model's template");
     }
     if (json_is_object(arguments) && habits->takes_argument_strings && !habits->takes_argument_objects) {
@@ -134,7 +134,7 @@ static ts_status mend_content(json_t *message) {
 /* Most templates drop a message with a role that they do not know. */
 static ts_status mend_role(json_t *message) {
     if (ts_json_field_is(message, "role", "developer")) {
-        return ts_json_put(message, "role", json_string("system"));
+        return ts_json_set(message, "role", json_string("system"));
     }
     for (const char *const *role = TS_CHAT_ROLES; *role != NULL; role++) {
         if (ts_json_field_is(message, "role", *role)) {
@@ -149,7 +149,7 @@ static ts_status mend_message(json_t *message, const ts_chat_habits *habits) {
     TS_TRY(mend_content(message));
     json_t *reasoning = json_object_get(message, "reasoning");
     if (json_is_string(reasoning) && json_object_get(message, "reasoning_content") == NULL) {
-        TS_TRY(ts_json_put(message, "reasoning_content", json_incref(reasoning)));
+        TS_TRY(ts_json_set(message, "reasoning_content", json_incref(reasoning)));
     }
     const json_t *calls = json_object_get(message, "tool_calls");
     if (json_array_size(calls) > 0 && habits->ignores_tool_calls) {
@@ -167,7 +167,7 @@ static ts_status add_tools(const json_t *given, const ts_chat_habits *habits, js
         return TS_FAIL(TS_UNSUPPORTED, "tools: this model's chat template has no place for them");
     }
     if (habits->sorts_tools) {
-        TS_TRY(ts_json_put(variables, "tools", ts_kimi_sort_keys(json_object_get(variables, "tools"))));
+        TS_TRY(ts_json_set(variables, "tools", ts_kimi_sort_keys(json_object_get(variables, "tools"))));
     }
     if (!habits->wants_declarations || json_object_get(variables, "tools_ts_str") != NULL) {
         return TS_OK;

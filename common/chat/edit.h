@@ -13,7 +13,7 @@ static inline ts_status ts_json_made(const json_t *value) {
 }
 
 /* These two take over the caller's reference to `value`, which is NULL if making it failed. */
-static inline ts_status ts_json_put(json_t *object, const char *key, json_t *value) {
+static inline ts_status ts_json_set(json_t *object, const char *key, json_t *value) {
     return json_object_set_new(object, key, value) == 0 ? TS_OK : ts_json_made(NULL);
 }
 

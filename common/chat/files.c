@@ -52,7 +52,7 @@ static ts_status take_tokens(const json_t *config, json_t *tokens) {
         json_t *token = json_object_get(config, NAMES[i]);
         token = json_is_object(token) ? json_object_get(token, "content") : token;
         if (json_is_string(token) && json_object_get(tokens, NAMES[i]) == NULL) {
-            TS_TRY(ts_json_put(tokens, NAMES[i], json_incref(token)));
+            TS_TRY(ts_json_set(tokens, NAMES[i], json_incref(token)));
         }
     }
     return TS_OK;

@@ -122,7 +122,7 @@ static json_t *required_names(writer *to, const json_t *schema) {
     json_t *names = json_object();
     for (size_t i = 0; to->status == TS_OK && i < json_array_size(list); i++) {
         const char *name = json_string_value(json_array_get(list, i));
-        to->status = name != NULL ? ts_json_put(names, name, json_true()) : TS_OK;
+        to->status = name != NULL ? ts_json_set(names, name, json_true()) : TS_OK;
     }
     return names;
 }

@@ -63,9 +63,9 @@ static ts_chat_habits learn_habits(const ts_chat_template *template, const json_
 
 static ts_status load(const json_t *source, const json_t *tokens, ts_chat_template *out) {
     out->defaults = json_deep_copy(tokens);
-    TS_TRY(ts_json_put(out->defaults, "add_generation_prompt", json_true()));
-    TS_TRY(ts_json_put(out->defaults, "tools", json_null()));
-    TS_TRY(ts_json_put(out->defaults, "documents", json_null()));
+    TS_TRY(ts_json_set(out->defaults, "add_generation_prompt", json_true()));
+    TS_TRY(ts_json_set(out->defaults, "tools", json_null()));
+    TS_TRY(ts_json_set(out->defaults, "documents", json_null()));
     TS_TRY(ts_jinja_parse(json_string_value(source), json_string_length(source), &out->parsed));
     out->habits = learn_habits(out, source);
     return TS_OK;

@@ -1,5 +1,6 @@
 #include "common/hub/models.h"
 
+#include "common/base/affixes.h"
 #include "common/formats/file.h"
 #include "common/hub/snapshot.h"
 #include "common/model/target_config.h"
@@ -23,26 +24,22 @@ typedef struct reader {
     ts_target_config target;
 } reader;
 
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static bool is_read(const reader *who, const char *tensor) {
     static const char LAYERS[] = "model.layers.";
     if (!who->reads_target) {
-        return (who->role & TS_ROLE_DRAFTER) || starts_with(tensor, "fc.");
+        return (who->role & TS_ROLE_DRAFTER) || ts_starts_with(tensor, "fc.");
     }
-    if (!starts_with(tensor, who->target.tensor_prefix)) {
+    if (!ts_starts_with(tensor, who->target.tensor_prefix)) {
         return false; /* a vision tower's */
     }
     tensor += strlen(who->target.tensor_prefix);
-    if (starts_with(tensor, "lm_head.")) {
+    if (ts_starts_with(tensor, "lm_head.")) {
         return (who->role & TS_ROLE_VERIFIER) || who->has_drafter;
     }
     if (who->role & TS_ROLE_VERIFIER) {
-        return !starts_with(tensor, LAYERS) || strtol(tensor + strlen(LAYERS), NULL, 10) < who->target.layers;
+        return !ts_starts_with(tensor, LAYERS) || strtol(tensor + strlen(LAYERS), NULL, 10) < who->target.layers;
     }
-    return starts_with(tensor, "model.embed_tokens."); /* which the fingerprint needs, even without a drafter */
+    return ts_starts_with(tensor, "model.embed_tokens."); /* which the fingerprint needs, even without a drafter */
 }
 
 /* Gives each shard once. The names are the checkpoint's. */

@@ -1,5 +1,7 @@
 #include "common/hub/name.h"
 
+#include "common/base/affixes.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
@@ -7,10 +9,6 @@
 enum {
     MAX_PART_BYTES = 96
 };
-
-static bool ends_with(const char *text, const char *suffix) {
-    return strlen(text) >= strlen(suffix) && strcmp(text + strlen(text) - strlen(suffix), suffix) == 0;
-}
 
 /* The length of the owner's or model's name that `text` starts with, or 0. */
 static size_t part_bytes(const char *text) {
@@ -36,7 +34,7 @@ bool ts_hub_name_parse(const char *text, ts_hub_name *out) {
     snprintf(out->revision, sizeof out->revision, "%s", revision);
     const char *name = out->repository;
     /* The cache spells the slash as two dashes. */
-    return strstr(name, "--") == NULL && !ends_with(name, ".json") && !ends_with(name, ".kdtr") &&
+    return strstr(name, "--") == NULL && !ts_ends_with(name, ".json") && !ts_ends_with(name, ".kdtr") &&
            !ts_hub_is_weights_file(name);
 }
 
@@ -56,5 +54,5 @@ bool ts_hub_is_plain_path(const char *text) {
 }
 
 bool ts_hub_is_weights_file(const char *text) {
-    return ends_with(text, ".safetensors");
+    return ts_ends_with(text, ".safetensors");
 }

@@ -1,5 +1,6 @@
 #include "common/model/packing.h"
 
+#include "common/base/affixes.h"
 #include "common/model/require.h"
 #include "common/model/target_config.h"
 
@@ -19,7 +20,7 @@ static pcre2_code *compile_pattern(const char *entry) {
 }
 
 static bool is_pattern(const char *entry) {
-    return strncmp(entry, PATTERN_MARK, strlen(PATTERN_MARK)) == 0;
+    return ts_starts_with(entry, PATTERN_MARK);
 }
 
 static bool entry_matches(const char *entry, const char *module) {
@@ -37,7 +38,7 @@ static bool entry_matches(const char *entry, const char *module) {
 
 /* A nested model's lists name its modules with or without the prefix. */
 static bool is_listed(const json_t *list, const char *module) {
-    bool is_nested = strncmp(module, NESTED_PREFIX, strlen(NESTED_PREFIX)) == 0;
+    bool is_nested = ts_starts_with(module, NESTED_PREFIX);
     size_t index;
     const json_t *item;
     json_array_foreach(list, index, item) {
@@ -160,11 +161,6 @@ ts_packing ts_packing_read(ts_json_fields top) {
     return *top.status == TS_OK ? packing : (ts_packing){0};
 }
 
-static bool ends_with(const char *text, const char *end) {
-    size_t bytes = strlen(text);
-    return bytes >= strlen(end) && strcmp(text + bytes - strlen(end), end) == 0;
-}
-
 /* The config group that targets the module, by name before by class; or NULL. */
 static const json_t *group_for(const ts_packing *packing, const char *module) {
     const json_t *by_class = NULL;
@@ -182,10 +178,11 @@ static const json_t *group_for(const ts_packing *packing, const char *module) {
 
 bool ts_packing_covers(const ts_packing *packing, const char *module) {
     /* Neither is a Linear in DeepSeek's code, so the lists of such models do not bother to name them. */
-    if (ends_with(module, "embed_tokens") || ends_with(module, "mlp.gate") || is_listed(packing->left_out, module)) {
+    if (ts_ends_with(module, "embed_tokens") || ts_ends_with(module, "mlp.gate") ||
+        is_listed(packing->left_out, module)) {
         return false;
     }
-    return packing->fp8_block.rows > 0 ? !ends_with(module, "lm_head") : group_for(packing, module) != NULL;
+    return packing->fp8_block.rows > 0 ? !ts_ends_with(module, "lm_head") : group_for(packing, module) != NULL;
 }
 
 int ts_packing_int4_group(const ts_packing *packing, const char *module, int columns) {

@@ -10,6 +10,17 @@ typedef struct call {
     bool finished;
 } call;
 
+ts_status ts_generate_outcome(const ts_stream *stream, const char *address, bool finished) {
+    ts_status status = ts_stream_outcome(stream);
+    if (status == TS_UNAVAILABLE) {
+        return TS_FAIL(status, "the drafter at %s: %s", address, ts_error_message());
+    }
+    if (status == TS_OK && !finished) {
+        return TS_FAIL(TS_INTERNAL, "the drafter at %s ended the call without a result", address);
+    }
+    return status;
+}
+
 static ts_status deliver(call *self, ts_packet *packet) {
     ts_generate_response response;
     TS_TRY(ts_generate_response_read(packet, &response));
@@ -31,14 +42,7 @@ static ts_status listen_to_the_end(call *self) {
             TS_TRY(status);
         }
     }
-    ts_status status = ts_stream_outcome(self->stream);
-    if (status == TS_UNAVAILABLE) {
-        return TS_FAIL(status, "the drafter at %s: %s", self->address, ts_error_message());
-    }
-    if (status == TS_OK && !self->finished) {
-        return TS_FAIL(TS_INTERNAL, "the drafter at %s ended the call without a result", self->address);
-    }
-    return status;
+    return ts_generate_outcome(self->stream, self->address, self->finished);
 }
 
 ts_status ts_generate_call_target(const ts_client_target *target, const ts_generate_request *request,

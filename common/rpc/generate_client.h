@@ -30,4 +30,8 @@ ts_status ts_generate_call(const char *address, const ts_generate_request *reque
 ts_status ts_generate_call_target(const ts_client_target *target, const ts_generate_request *request,
                                   const ts_generate_listener *listener);
 
+/* For a caller that runs the loop itself: how a call that has ended went, as ts_generate_call would report it.
+ * `finished` is that of its last message. */
+ts_status ts_generate_outcome(const ts_stream *stream, const char *address, bool finished);
+
 #endif

@@ -18,10 +18,6 @@ static ts_packed read_tensor(ProtobufCBinaryData wire) {
     return (ts_packed){wire.data, wire.len};
 }
 
-static ProtobufCBinaryData wire_string(const char *string) {
-    return ts_wire_bytes(string, strlen(string));
-}
-
 static const char *read_string(ts_packet *packet, ProtobufCBinaryData wire) {
     char *copy = ts_packet_alloc(packet, wire.len + 1);
     return ts_rpc_text_repair((ts_rpc_text){(const char *)wire.data, wire.len}, copy, wire.len + 1);
@@ -32,7 +28,7 @@ static Treespec__V1__ModelIdentity wire_identity(const ts_model_identity *model)
     wire.vocab_size = model->vocabulary;
     wire.hidden_size = model->hidden;
     wire.num_layers = model->layers;
-    wire.fingerprint = wire_string(model->fingerprint);
+    wire.fingerprint = ts_wire_string(model->fingerprint);
     return wire;
 }
 
@@ -54,7 +50,7 @@ static Treespec__V1__SequenceError *fill_error(const ts_sequence_error *error, w
     out->wire.sequence_id = error->sequence_id;
     out->wire.code = ts_status_to_grpc(error->status);
     out->wire.message =
-        wire_string(ts_rpc_text_repair(ts_rpc_text_of(error->message), out->message, sizeof out->message));
+        ts_wire_string(ts_rpc_text_repair(ts_rpc_text_of(error->message), out->message, sizeof out->message));
     return &out->wire;
 }
 
@@ -73,7 +69,7 @@ static void send_hello(ts_stream *stream, Treespec__V1__VerifyRequest envelope, 
     wire.model = &model;
     wire.tap_layers = (uint32_t *)hello->taps;
     wire.n_tap_layers = hello->tap_count;
-    wire.projection_fingerprint = wire_string(hello->projection_fingerprint);
+    wire.projection_fingerprint = ts_wire_string(hello->projection_fingerprint);
     wire.interleave = hello->interleave;
     envelope.kind_case = TREESPEC__V1__VERIFY_REQUEST__KIND_HELLO;
     envelope.hello = &wire;
@@ -208,16 +204,16 @@ static void send_welcome(ts_stream *stream, Treespec__V1__VerifyResponse envelop
     wire.max_tree_nodes = welcome->max_tree_nodes;
     wire.max_sequences = welcome->max_sequences;
     wire.max_message_bytes = welcome->max_message_bytes;
-    wire.device = wire_string(welcome->device);
-    wire.kernels = wire_string(welcome->kernels);
+    wire.device = ts_wire_string(welcome->device);
+    wire.kernels = ts_wire_string(welcome->kernels);
     wire.on_gpu = welcome->on_gpu;
     wire.projected = welcome->projected;
-    wire.projection_fingerprint = wire_string(welcome->projection_fingerprint);
+    wire.projection_fingerprint = ts_wire_string(welcome->projection_fingerprint);
     wire.drops_features = welcome->drops_features;
     wire.full_sampling = welcome->full_sampling;
     wire.instance_id = welcome->instance_id;
-    wire.numerics = wire_string(welcome->numerics);
-    wire.device_id = wire_string(welcome->device_id);
+    wire.numerics = ts_wire_string(welcome->numerics);
+    wire.device_id = ts_wire_string(welcome->device_id);
     envelope.kind_case = TREESPEC__V1__VERIFY_RESPONSE__KIND_WELCOME;
     envelope.welcome = &wire;
     ts_stream_send(stream, &envelope.base);

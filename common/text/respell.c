@@ -1,12 +1,10 @@
 #include "common/text/respell.h"
 
+#include "common/base/affixes.h"
+
 #include <ctype.h>
 #include <stdbool.h>
 #include <string.h>
-
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
 
 static bool is_among(char character, const char *set) {
     return character != '\0' && strchr(set, character) != NULL;
@@ -15,7 +13,7 @@ static bool is_among(char character, const char *set) {
 static bool opens_common_group(const char *at) {
     static const char *const OPENINGS[] = {"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>"};
     for (size_t i = 0; i < sizeof OPENINGS / sizeof *OPENINGS; i++) {
-        if (starts_with(at, OPENINGS[i])) {
+        if (ts_starts_with(at, OPENINGS[i])) {
             return true;
         }
     }
@@ -25,7 +23,7 @@ static bool opens_common_group(const char *at) {
 /* How many bytes at `at`, which is no escape, the engines disagree about; 0 if they agree. */
 static size_t disputed_bytes(const char *at, bool in_class) {
     if (in_class) {
-        return starts_with(at, "&&") ? 2 : *at == '[';
+        return ts_starts_with(at, "&&") ? 2 : *at == '[';
     }
     if (*at == '(') {
         return opens_common_group(at) ? 0 : 3;
@@ -36,7 +34,7 @@ static size_t disputed_bytes(const char *at, bool in_class) {
         bool again = at[1 + count] == '}' && is_among(at[2 + count], "+?");
         return again ? count + 3 : at[1] == ',' ? 2 : 0;
     }
-    return starts_with(at, "[]") || starts_with(at, "[^]") ? 2 : is_among(*at, "^$");
+    return ts_starts_with(at, "[]") || ts_starts_with(at, "[^]") ? 2 : is_among(*at, "^$");
 }
 
 static ts_status append_text(ts_buffer *out, const char *text) {

@@ -5,6 +5,7 @@
 #include "common/text/json_steps.h"
 #include "common/text/nfc.h"
 #include "common/text/utf8.h"
+#include "kernels/arithmetic.h"
 
 #include <string.h>
 
@@ -78,24 +79,20 @@ static int32_t config_id(const reader *state, const char *key) {
     return (int32_t)id;
 }
 
-static int larger(int a, int b) {
-    return a > b ? a : b;
-}
-
 static ts_status create_vocabulary(reader *state) {
     int highest = 0;
     const char *key;
     json_t *unused;
     json_object_foreach((json_t *)state->vocab.object, key, unused) {
-        highest = larger(highest, ts_json_int(state->vocab, key, 0, LAST_ID));
+        highest = ts_max(highest, ts_json_int(state->vocab, key, 0, LAST_ID));
     }
     const json_t *added = ts_json_list(state->root, "added_tokens");
     for (size_t i = 0; i < json_array_size(added); i++) {
-        highest = larger(highest, ts_json_int(ts_json_element(state->root, added, i), "id", 0, LAST_ID));
+        highest = ts_max(highest, ts_json_int(ts_json_element(state->root, added, i), "id", 0, LAST_ID));
     }
     json_t *configured = (json_t *)config_tokens(state).object;
     json_object_foreach(configured, key, unused) {
-        highest = larger(highest, config_id(state, key));
+        highest = ts_max(highest, config_id(state, key));
     }
     TS_TRY(*state->root.status);
     return ts_vocabulary_create(highest + 1, &state->definition->bpe.vocabulary);

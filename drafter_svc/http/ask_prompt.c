@@ -1,13 +1,10 @@
 /* A request's prompt: text, ids, or a conversation and its tools. */
+#include "common/chat/edit.h"
 #include "common/chat/reply.h"
 #include "common/rpc/request_check.h"
 #include "drafter_svc/http/asking.h"
 
 #include <string.h>
-
-static bool is_word(const json_t *value, const char *word) {
-    return json_string_length(value) == strlen(word) && strcmp(json_string_value(value), word) == 0;
-}
 
 /* Takes over the ids. */
 static void adopt(ts_http_ask *ask, int32_t *ids, size_t count) {
@@ -53,7 +50,7 @@ static void read_plain_prompt(ts_asking *asking) {
 static void check_tool(ts_asking *asking, const json_t *tool, size_t index) {
     const json_t *type = json_object_get(tool, "type");
     const json_t *function = json_object_get(tool, "function");
-    if (json_is_string(type) && !is_word(type, "function")) {
+    if (json_is_string(type) && !ts_json_is_word(type, "function")) {
         ts_json_refuse(asking->fields, TS_UNSUPPORTED, "tools[%zu].type is \"%.80s\"; only \"function\" is supported",
                        index, json_string_value(type));
     } else if (json_string_length(json_object_get(function, "name")) == 0) {
@@ -67,7 +64,7 @@ static void check_tool(ts_asking *asking, const json_t *tool, size_t index) {
 /* Gives the tools that the model is to be offered, or NULL. */
 static const json_t *read_tools(ts_asking *asking) {
     const json_t *choice = ts_asking_value(asking, "tool_choice");
-    if (choice != NULL && !is_word(choice, "auto") && !is_word(choice, "none")) {
+    if (choice != NULL && !ts_json_is_word(choice, "auto") && !ts_json_is_word(choice, "none")) {
         ts_json_refuse(asking->fields, TS_UNSUPPORTED,
                        "tool_choice must be \"auto\" or \"none\"; a forced choice is not supported");
     }
@@ -75,7 +72,7 @@ static const json_t *read_tools(ts_asking *asking) {
     if (tools != NULL && !json_is_array(tools)) {
         ts_json_refuse(asking->fields, TS_INVALID, "tools must be a list");
     }
-    size_t count = is_word(choice, "none") ? 0 : json_array_size(tools);
+    size_t count = ts_json_is_word(choice, "none") ? 0 : json_array_size(tools);
     for (size_t i = 0; i < count; i++) {
         check_tool(asking, json_array_get(tools, i), i);
     }
