@@ -116,6 +116,27 @@ QWEN3 = replace(REAL_HEADS, family="qwen3", head_width=128, tied_head=True, yarn
 LLAMA = replace(QWEN3, family="llama", hidden=192, heads=9, kv_heads=3, head_width=64, tied_head=False, yarn=True)
 QWEN3_MOE = replace(QWEN3, family="qwen3_moe", heads=8, kv_heads=1, tied_head=False, shared_experts=0)
 
+# Kimi K2.6 and its drafter: far too large to draw, so only for their configs and shapes.
+KIMI = TargetSpec(
+    vocabulary=163840,
+    hidden=7168,
+    layers=61,
+    heads=64,
+    query_rank=1536,
+    latent_rank=512,
+    plain_width=128,
+    rope_width=64,
+    value_width=128,
+    dense_width=18432,
+    experts=384,
+    experts_per_token=8,
+    expert_width=2048,
+    max_context=262144,
+)
+KIMI_DRAFTER = DrafterSpec(
+    layers=6, heads=64, kv_heads=8, head_width=128, mlp_width=18432, taps=(1, 12, 24, 35, 47, 58), max_context=262144
+)
+
 
 class _Weights:
     """Draws tensors and collects them by name. A matrix multiplies the size of its input's elements by `gain`."""

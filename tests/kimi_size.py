@@ -5,28 +5,9 @@ import math
 
 from refs.arrays import INT4_GROUP
 from refs.checkpoint import write_json
-from refs.random_models import DrafterSpec, TargetSpec, target_config
+from refs.random_models import KIMI, target_config
 
 TENSORS, SHARDS = 208_550, 64
-KIMI = TargetSpec(
-    vocabulary=163840,
-    hidden=7168,
-    layers=61,
-    heads=64,
-    query_rank=1536,
-    latent_rank=512,
-    plain_width=128,
-    rope_width=64,
-    value_width=128,
-    dense_width=18432,
-    experts=384,
-    experts_per_token=8,
-    expert_width=2048,
-    max_context=262144,
-)
-KIMI_DRAFTER = DrafterSpec(
-    layers=6, heads=64, kv_heads=8, head_width=128, mlp_width=18432, taps=(1, 12, 24, 35, 47, 58), max_context=262144
-)
 _ELEMENT_BYTES = {"BF16": 2, "F32": 4, "I32": 4}
 
 

@@ -9,22 +9,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from refs.random_models import KIMI
 from refs.train.checkpoint import INT4_GROUP
 from refs.train.command import count, run, with_options
 from refs.train.target_format import EMBEDDING, ROUTING_BIAS, KimiSizes, tensor_shapes, write_kimi
 
 SHARD_BYTES = 2_000_000_000
-WIDE = KimiSizes(
-    vocabulary=163840,
-    hidden=7168,
-    layers=3,
-    heads=64,
-    query_rank=1536,
-    dense_width=18432,
-    experts=32,
-    experts_per_token=8,
-    expert_width=2048,
-)
+_KIMI_SIZES = KimiSizes(**{field.name: getattr(KIMI, field.name) for field in dataclasses.fields(KimiSizes)})
+WIDE = dataclasses.replace(_KIMI_SIZES, layers=3, experts=32)
 
 
 def random_weight(name: str, shape: tuple[int, ...], generator: torch.Generator) -> Tensor:

@@ -6,11 +6,19 @@ from dataclasses import replace
 
 import pytest
 from command import succeed, treespec
-from kimi_size import KIMI, KIMI_DRAFTER
 
 from refs.arrays import INT4_GROUP
 from refs.checkpoint import write_json
-from refs.random_models import LLAMA, REAL_HEADS, REAL_HEADS_DRAFTER, TINY, drafter_config, target_config
+from refs.random_models import (
+    KIMI,
+    KIMI_DRAFTER,
+    LLAMA,
+    REAL_HEADS,
+    REAL_HEADS_DRAFTER,
+    TINY,
+    drafter_config,
+    target_config,
+)
 
 TARGET = replace(REAL_HEADS, heads=8, experts=16, expert_width=256)
 DRAFTER = replace(REAL_HEADS_DRAFTER, window=32)

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 from command import succeed, treespec
-from kimi_size import KIMI, KIMI_DRAFTER, write_hollow_kimi
+from kimi_size import write_hollow_kimi
 from programs import run
 
 from refs import random_models
 from refs.checkpoint import write_json
+from refs.random_models import KIMI, KIMI_DRAFTER
 
 CARD = "97887MiB"
 CARD_BYTES = 97887 << 20
