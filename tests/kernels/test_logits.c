@@ -65,13 +65,6 @@ static double log_sum_exp(const float *logits, int vocabulary) {
 
 /* ---- Top-k ---- */
 
-static int best_first(const void *left, const void *right, void *row) {
-    const float *logits = row;
-    int a = *(const int32_t *)left;
-    int b = *(const int32_t *)right;
-    return logits[a] == logits[b] ? a - b : logits[a] > logits[b] ? -1 : 1;
-}
-
 static void expect_top_k(float *logits, int vocabulary, int k, const int32_t *tokens, const float *logprobs) {
     int32_t *order = HOST_ARRAY(int32_t, vocabulary);
     for (int token = 0; token < vocabulary; token++) {

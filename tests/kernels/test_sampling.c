@@ -252,13 +252,6 @@ static void expect_adjusted(const scene *self, place at, const float *actual) {
     expect_close("adjusted logits", actual, expected, self->vocabulary, (tolerance){1e-5F, 1e-6F});
 }
 
-static int best_first(const void *left, const void *right, void *row) {
-    const float *logits = row;
-    int a = *(const int32_t *)left;
-    int b = *(const int32_t *)right;
-    return logits[a] == logits[b] ? a - b : logits[a] > logits[b] ? -1 : 1;
-}
-
 static int32_t *sorted_tokens(const float *logits, int vocabulary) {
     int32_t *order = HOST_ARRAY(int32_t, vocabulary);
     for (int token = 0; token < vocabulary; token++) {

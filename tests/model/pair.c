@@ -5,6 +5,13 @@ static void destroy_drafter(void *drafter) {
     ts_dflash_destroy(drafter);
 }
 
+ts_dflash *load_drafter(const ts_dflash_setup *setup) {
+    ts_dflash *drafter = NULL;
+    EXPECT_OK(ts_dflash_create(test_device(), setup, &drafter));
+    defer(destroy_drafter, drafter);
+    return drafter;
+}
+
 test_pair open_pair(const char *target_path, const char *drafter_path, ts_dtype dtype) {
     return open_quantised_pair(target_path, drafter_path, dtype, 0);
 }
@@ -15,8 +22,7 @@ test_pair open_quantised_pair(const char *target_path, const char *drafter_path,
     EXPECT_OK(ts_dflash_config_read(checkpoint, pair.target.config, 0, &pair.config));
     ts_dflash_setup setup = {checkpoint,         &pair.config,       open_checkpoint(target_path),
                              pair.target.config, test_limits(dtype), .weight_bits = weight_bits};
-    EXPECT_OK(ts_dflash_create(test_device(), &setup, &pair.drafter));
-    defer(destroy_drafter, pair.drafter);
+    pair.drafter = load_drafter(&setup);
     pair.target.taps = pair.config.taps;
     return pair;
 }

@@ -11,6 +11,8 @@ typedef struct test_pair {
     ts_dflash_config config;
 } test_pair;
 
+ts_dflash *load_drafter(const ts_dflash_setup *setup);
+
 test_pair open_pair(const char *target_path, const char *drafter_path, ts_dtype dtype);
 /* `weight_bits` is as in ts_dflash_setup. */
 test_pair open_quantised_pair(const char *target_path, const char *drafter_path, ts_dtype dtype, int weight_bits);

@@ -22,6 +22,13 @@ ts_checkpoint *open_checkpoint(const char *path) {
     return checkpoint;
 }
 
+ts_checkpoint *open_config(const char *path) {
+    ts_checkpoint *checkpoint = NULL;
+    EXPECT_OK(ts_checkpoint_open_config(path, &checkpoint));
+    defer(close_checkpoint, checkpoint);
+    return checkpoint;
+}
+
 typedef struct pooled_sequence {
     ts_page_pool *pool;
     ts_kv_sequence sequence;
@@ -44,7 +51,11 @@ static void destroy_engine(void *engine) {
 }
 
 test_engine open_engine(const char *path, ts_dtype dtype) {
-    ts_engine_setup setup = {.target = open_checkpoint(path), .limits = test_limits(dtype), .ranks = TS_SINGLE_RANK};
+    return load_engine(open_checkpoint(path), dtype);
+}
+
+test_engine load_engine(ts_checkpoint *target, ts_dtype dtype) {
+    ts_engine_setup setup = {.target = target, .limits = test_limits(dtype), .ranks = TS_SINGLE_RANK};
     ts_engine *engine = NULL;
     EXPECT_OK(ts_engine_create(test_device(), &setup, &engine));
     defer(destroy_engine, engine);

@@ -10,6 +10,7 @@ static const tolerance MODEL_TOLERANCE = {5e-4F, 1e-4F};
 
 ts_model_limits test_limits(ts_dtype dtype);
 ts_checkpoint *open_checkpoint(const char *path);
+ts_checkpoint *open_config(const char *path); /* which loads as random weights */
 ts_kv_sequence *new_sequence(ts_page_pool *pool);
 
 typedef struct test_engine {
@@ -20,6 +21,7 @@ typedef struct test_engine {
 } test_engine;
 
 test_engine open_engine(const char *path, ts_dtype dtype);
+test_engine load_engine(ts_checkpoint *target, ts_dtype dtype);
 
 /* Against a float32 reference. In BF16, `strays` of the rows may be wrong. */
 void expect_rows(const char *what, const test_engine *model, const float *actual, const float *expected, int rows,

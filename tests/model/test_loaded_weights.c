@@ -52,32 +52,8 @@ static void a_quantised_drafters_logits_are_near_the_stored_ones(void **state) {
     }
 }
 
-static void close_checkpoint(void *checkpoint) {
-    ts_checkpoint_close(checkpoint);
-}
-
-static ts_checkpoint *config_alone(const char *path) {
-    ts_checkpoint *checkpoint = NULL;
-    EXPECT_OK(ts_checkpoint_open_config(path, &checkpoint));
-    defer(close_checkpoint, checkpoint);
-    return checkpoint;
-}
-
-static void destroy_engine(void *engine) {
-    ts_engine_destroy(engine);
-}
-
-static void destroy_drafter(void *drafter) {
-    ts_dflash_destroy(drafter);
-}
-
 static test_engine random_target(void) {
-    ts_engine_setup setup = {
-        .target = config_alone("refs/demo/target"), .limits = test_limits(TS_BF16), .ranks = TS_SINGLE_RANK};
-    ts_engine *engine = NULL;
-    EXPECT_OK(ts_engine_create(test_device(), &setup, &engine));
-    defer(destroy_engine, engine);
-    return (test_engine){.engine = engine, .config = ts_engine_config(engine), .dtype = TS_BF16};
+    return load_engine(open_config("refs/demo/target"), TS_BF16);
 }
 
 static void expect_unit_size(const float *values, int count) {
@@ -105,13 +81,12 @@ static void a_random_target_keeps_tokens_distinct(void **state) {
 static void a_random_drafter_drafts_at_every_width_and_no_other(void **state) {
     (void)state;
     test_pair pair = {.target = random_target()};
-    ts_dflash_setup setup = {config_alone("refs/demo/drafter"), &pair.config, config_alone("refs/demo/target"),
+    ts_dflash_setup setup = {open_config("refs/demo/drafter"), &pair.config, open_config("refs/demo/target"),
                              pair.target.config, test_limits(TS_BF16)};
     EXPECT_OK(ts_dflash_config_read(setup.drafter, pair.target.config, 0, &pair.config));
     for (setup.weight_bits = 4; setup.weight_bits <= 16; setup.weight_bits *= 2) {
         name_case("%d bits", setup.weight_bits);
-        EXPECT_OK(ts_dflash_create(test_device(), &setup, &pair.drafter));
-        defer(destroy_drafter, pair.drafter);
+        pair.drafter = load_drafter(&setup);
         ts_dflash_fill_cache(pair.drafter, 1);
         expect_unit_size(draft_logits(&pair), logit_count(&pair));
     }

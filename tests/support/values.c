@@ -144,3 +144,10 @@ void expect_untouched(const char *what, const float *actual, size_t count) {
         EXPECT(bits_of(actual[i]) >> 16 == POISON, "%s[%zu of %zu] was overwritten with %g", what, i, count, actual[i]);
     }
 }
+
+int best_first(const void *left, const void *right, void *row) {
+    const float *logits = row;
+    int a = *(const int32_t *)left;
+    int b = *(const int32_t *)right;
+    return logits[a] == logits[b] ? a - b : logits[a] > logits[b] ? -1 : 1;
+}

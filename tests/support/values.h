@@ -48,4 +48,7 @@ void expect_same_bits(const char *what, const float *actual, const float *expect
 void expect_same_ints(const char *what, const int32_t *actual, const int32_t *expected, size_t count);
 void expect_untouched(const char *what, const float *actual, size_t count); /* still poison */
 
+/* For qsort_r, with a row of logits as its context: orders int32_t tokens by falling logit, and then by id. */
+int best_first(const void *left, const void *right, void *row);
+
 #endif
