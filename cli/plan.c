@@ -6,8 +6,6 @@
 #include "common/rpc/verify_messages.h"
 #include "verifier_svc/engine.h"
 
-#include <string.h>
-
 static const char *const DEVICES[] = {"cuda", "cpu", NULL};
 static const ts_device_kind DEVICE_KINDS[] = {TS_DEVICE_CUDA, TS_DEVICE_CPU};
 
@@ -21,13 +19,9 @@ typedef struct plan_options {
 
 /* Those that change a plan. */
 static void add_engine_options(plan_options *to) {
-    static const char *const NAMES[] = {"drafter", "drafter-bits", "ranks",           "dtype",
-                                        "gpu",     "cache-tokens", "portable-kernels"};
-    ts_options all = {0};
-    ts_engine_options_add(&all, &to->engine, TS_ROLE_BOTH);
-    for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {
-        ts_options_add(&to->table, *ts_options_find(&all, NAMES[i], strlen(NAMES[i])));
-    }
+    static const char *const NAMES[] = {"drafter",      "drafter-bits",     "ranks", "dtype", "gpu",
+                                        "cache-tokens", "portable-kernels", NULL};
+    ts_engine_options_add_named(&to->table, &to->engine, NAMES);
 }
 
 static void declare_options(plan_options *to) {

@@ -8,11 +8,6 @@
 
 #include <stdlib.h>
 
-ts_option ts_parse_special_option(bool *value) {
-    return (ts_option){"parse-special", NULL, "read spellings such as <|im_end|> as those tokens, not as text",
-                       TS_OPTION_FLAG, .to.flag = value};
-}
-
 static ts_status print_tokens(const ts_tokenizer *tokenizer, bool parse_special) {
     ts_buffer text = {0};
     int32_t *ids = NULL;

@@ -16,7 +16,7 @@ typedef struct settings {
 } settings;
 
 static void add_options(ts_options *options, settings *chosen) {
-    static const char *const DEVICE_OPTIONS[] = {"device", "gpu", "threads", "portable-kernels", "sm120-limits"};
+    static const char *const DEVICE_OPTIONS[] = {"device", "gpu", "threads", "portable-kernels", "sm120-limits", NULL};
     ts_options_add(options,
                    (ts_option){"only", "TEXT[,TEXT...]", "run the cases whose names contain any; / matches the end too",
                                TS_OPTION_STRING, .to.string = &chosen->only});
@@ -24,11 +24,7 @@ static void add_options(ts_options *options, settings *chosen) {
                                         TS_OPTION_STRING, .to.string = &chosen->peers});
     ts_options_add(options, (ts_option){"json", NULL, "print such an object, and send the table to standard error",
                                         TS_OPTION_FLAG, .to.flag = &chosen->json});
-    ts_options engine = {0};
-    ts_engine_options_add(&engine, &chosen->engine, TS_ROLE_BOTH);
-    for (int i = 0; i < TS_COUNT_OF(DEVICE_OPTIONS); i++) {
-        ts_options_add(options, *ts_options_find(&engine, DEVICE_OPTIONS[i], strlen(DEVICE_OPTIONS[i])));
-    }
+    ts_engine_options_add_named(options, &chosen->engine, DEVICE_OPTIONS);
 }
 
 static ts_status report_bandwidth(ts_suite *suite) {

@@ -1,6 +1,7 @@
 /* The options of `treespec bench serve`, and the order of its runs. */
 #include "cli/bench/serve.h"
 
+#include "cli/bench/number_list.h"
 #include "cli/bench/serve_report.h"
 #include "cli/local_engine.h"
 #include "cli/process.h"
@@ -12,7 +13,6 @@
 #include "kernels/batch.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     MAX_CONCURRENCY = 1 << 16,
@@ -20,17 +20,16 @@ enum {
     LEAST_DISTINCT = 16, /* under --distinct auto */
 };
 
-typedef struct list {
-    int count, largest;
-    int values[TS_SERVE_LIST_LENGTH];
-} list;
+static const ts_list_option CONCURRENCY = {"concurrency", TS_SERVE_LIST_LENGTH, .min = 1, .max = MAX_CONCURRENCY};
+static const ts_list_option BUDGETS = {"budgets", TS_SERVE_LIST_LENGTH, .min = 0, .max = TS_MAX_TREE_NODES - 1,
+                                       .allows_auto = true};
 
 typedef struct serve_options {
     ts_options table;
     ts_server_choice server;
     const char *tokens_path;
     const char *concurrency_text, *budgets_text;
-    list concurrency, budgets;
+    ts_number_list concurrency, budgets;
     int requests; /* 0 if the runs are by time */
     float seconds, warm_up_seconds;
     int max_tokens, repeats;
@@ -87,27 +86,9 @@ static void declare_options(serve_options *to) {
     ts_options_add_rivals(&to->table, "vocabulary", "prompts");
 }
 
-/* A list that may hold 0 is one of budgets, and may hold "auto" too. */
-static ts_status read_list(const char *option, const char *text, int min, int max, list *out) {
-    for (const char *at = text; at != NULL; at = *at == ',' ? at + 1 : NULL) {
-        size_t bytes = strcspn(at, ",");
-        bool is_auto = min == 0 && bytes == strlen("auto") && strncmp(at, "auto", bytes) == 0;
-        uint64_t value = 0;
-        if (out->count == TS_SERVE_LIST_LENGTH ||
-            !(is_auto || (ts_parse_decimal(at, bytes, max, &value) && (int)value >= min))) {
-            return TS_FAIL(TS_INVALID, "--%s takes up to %d numbers from %d to %d%s, with commas between, not '%s'",
-                           option, TS_SERVE_LIST_LENGTH, min, max, min == 0 ? " or auto" : "", text);
-        }
-        out->values[out->count++] = is_auto ? TS_BUDGET_AUTO : (int)value;
-        out->largest = ts_max(out->largest, (int)value);
-        at += bytes;
-    }
-    return TS_OK;
-}
-
 static ts_status check_options(serve_options *options) {
-    TS_TRY(read_list("concurrency", options->concurrency_text, 1, MAX_CONCURRENCY, &options->concurrency));
-    TS_TRY(read_list("budgets", options->budgets_text, 0, TS_MAX_TREE_NODES - 1, &options->budgets));
+    TS_TRY(ts_number_list_read(CONCURRENCY, options->concurrency_text, &options->concurrency));
+    TS_TRY(ts_number_list_read(BUDGETS, options->budgets_text, &options->budgets));
     int streams = options->concurrency.largest;
     if (options->requests > 0 && options->requests < streams) {
         return TS_FAIL(TS_INVALID, "--requests is %d, too few for a --concurrency of %d", options->requests, streams);

@@ -9,8 +9,6 @@
 #include "kernels/measure.h"
 #include "verifier_svc/engine.h"
 
-#include <string.h>
-
 enum {
     ONLY_ALL,
     ONLY_TARGET,
@@ -18,6 +16,10 @@ enum {
 };
 
 static const char *const PARTS[] = {[ONLY_ALL] = "all", [ONLY_TARGET] = "target", [ONLY_DRAFTER] = "drafter", NULL};
+
+static const ts_list_option ROWS = {"rows", TS_MAX_LIST_LENGTH, .min = 1, .max = TS_MAX_TREE_NODES};
+static const ts_list_option CONTEXTS = {"context", TS_MAX_LIST_LENGTH, .min = 0, .max = TS_MAX_CONTEXT};
+static const ts_list_option DRAFTER_BITS = {"drafter-bits", TS_MAX_LIST_LENGTH, .min = 4, .max = 16};
 
 typedef struct step_options {
     ts_options table;
@@ -27,13 +29,9 @@ typedef struct step_options {
 } step_options;
 
 static void add_engine_options(step_options *to) {
-    static const char *const NAMES[] = {"ranks", "device", "dtype",        "threads",
-                                        "gpu",   "memory", "sm120-limits", "portable-kernels"};
-    ts_options all = {0};
-    ts_engine_options_add(&all, &to->settings.engine, TS_ROLE_BOTH);
-    for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {
-        ts_options_add(&to->table, *ts_options_find(&all, NAMES[i], strlen(NAMES[i])));
-    }
+    static const char *const NAMES[] = {"ranks",        "device",           "dtype", "threads", "gpu", "memory",
+                                        "sm120-limits", "portable-kernels", NULL};
+    ts_engine_options_add_named(&to->table, &to->settings.engine, NAMES);
 }
 
 static void declare_options(step_options *to) {
@@ -77,26 +75,11 @@ static void declare_options(step_options *to) {
     add_engine_options(to);
 }
 
-static ts_status read_list(const char *option, const char *text, int min, int max, ts_step_list *out) {
-    for (const char *at = text; at != NULL; at = *at == ',' ? at + 1 : NULL) {
-        size_t bytes = strcspn(at, ",");
-        uint64_t value = 0;
-        if (out->count == TS_STEP_LIST_LENGTH || !ts_parse_decimal(at, bytes, max, &value) || (int)value < min) {
-            return TS_FAIL(TS_INVALID, "--%s takes up to %d numbers from %d to %d, with commas between, not '%s'",
-                           option, TS_STEP_LIST_LENGTH, min, max, text);
-        }
-        out->values[out->count++] = (int)value;
-        out->largest = ts_max(out->largest, (int)value);
-        at += bytes;
-    }
-    return TS_OK;
-}
-
 static ts_status check_options(step_options *options) {
     ts_step_settings *settings = &options->settings;
-    TS_TRY(read_list("rows", options->rows, 1, TS_MAX_TREE_NODES, &settings->rows));
-    TS_TRY(read_list("context", options->contexts, 0, TS_MAX_CONTEXT, &settings->contexts));
-    TS_TRY(read_list("drafter-bits", options->drafter_bits, 4, 16, &settings->drafter_bits));
+    TS_TRY(ts_number_list_read(ROWS, options->rows, &settings->rows));
+    TS_TRY(ts_number_list_read(CONTEXTS, options->contexts, &settings->contexts));
+    TS_TRY(ts_number_list_read(DRAFTER_BITS, options->drafter_bits, &settings->drafter_bits));
     for (int i = 0; i < settings->drafter_bits.count; i++) {
         int bits = settings->drafter_bits.values[i];
         if (bits != ts_next_power_of_two(bits)) {

@@ -84,7 +84,7 @@ static ts_status load(drafter_bench *bench, int bits) {
 
 static ts_status time_cases(drafter_bench *bench, int bits) {
     ts_step_run *run = bench->run;
-    const ts_step_list *contexts = &run->settings->contexts;
+    const ts_number_list *contexts = &run->settings->contexts;
     for (int i = 0; i < contexts->count; i++) {
         bench->context = contexts->values[i];
         ts_step_measurement measured;
@@ -109,7 +109,7 @@ static ts_status time_with_bits(ts_step_run *run, int bits) {
 }
 
 ts_status ts_step_time_drafter(ts_step_run *run) {
-    const ts_step_list *bits = &run->settings->drafter_bits;
+    const ts_number_list *bits = &run->settings->drafter_bits;
     if (bits->count == 0) {
         return time_with_bits(run, ts_engine_options_drafter_bits(&run->settings->engine, run->models.dtype));
     }

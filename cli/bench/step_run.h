@@ -2,23 +2,15 @@
 #ifndef TS_CLI_BENCH_STEP_RUN_H
 #define TS_CLI_BENCH_STEP_RUN_H
 
+#include "cli/bench/number_list.h"
 #include "cli/planning.h"
 #include "drafter_svc/dflash_config.h"
 #include "kernels/trace.h"
 
-enum {
-    TS_STEP_LIST_LENGTH = 64
-};
-
-typedef struct ts_step_list {
-    int count, largest;
-    int values[TS_STEP_LIST_LENGTH];
-} ts_step_list;
-
 typedef struct ts_step_settings {
     ts_engine_options engine;
-    ts_step_list rows, contexts;
-    ts_step_list drafter_bits; /* empty for the service's default */
+    ts_number_list rows, contexts;
+    ts_number_list drafter_bits; /* empty for the service's default */
     int rank;
     int layers; /* 0 for all */
     int prefill, prefill_chunk;

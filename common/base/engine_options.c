@@ -75,6 +75,14 @@ void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_en
     }
 }
 
+void ts_engine_options_add_named(ts_options *options, ts_engine_options *engine, const char *const *names) {
+    ts_options all = {0};
+    ts_engine_options_add(&all, engine, TS_ROLE_BOTH);
+    for (; *names != NULL; names++) {
+        ts_options_add(options, *ts_options_find(&all, *names, strlen(*names)));
+    }
+}
+
 ts_status ts_model_path_check(const char *option, const char *path) {
     if (access(path, F_OK) != 0) {
         return TS_FAIL(TS_NOT_FOUND,

@@ -37,6 +37,9 @@ typedef enum ts_engine_role {
  * --portable-kernels, --sm120-limits, --quiet and the role's own options. */
 void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_engine_role role);
 
+/* The same, but it adds only those of either role that `names` lists, in that order. NULL ends the list. */
+void ts_engine_options_add_named(ts_options *options, ts_engine_options *engine, const char *const *names);
+
 /* Call after parsing. Refuses a missing --model, and a model or drafter that is not a path on disk. */
 ts_status ts_engine_options_check(ts_engine_options *engine);
 
