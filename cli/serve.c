@@ -4,7 +4,7 @@
 #include "cli/process.h"
 #include "common/base/log.h"
 #include "common/hub/models.h"
-#include "common/rpc/address.h"
+#include "common/rpc/net/address.h"
 #include "common/rpc/server_options.h"
 #include "common/rpc/serving_options.h"
 #include "kernels/clock.h"

@@ -2,8 +2,8 @@
 #ifndef TS_DRAFTER_SVC_LINK_H
 #define TS_DRAFTER_SVC_LINK_H
 
-#include "common/rpc/access.h"
 #include "common/rpc/loop.h"
+#include "common/rpc/net/access.h"
 #include "common/rpc/verify_codec.h"
 #include "drafter_svc/models.h"
 

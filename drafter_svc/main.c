@@ -1,8 +1,8 @@
 /* treespec-drafter: its options, its start and its loop. */
+#include "common/base/lifetime.h"
 #include "common/base/log.h"
 #include "common/hub/models.h"
 #include "common/rpc/generate_codec.h"
-#include "common/rpc/lifetime.h"
 #include "common/rpc/server.h"
 #include "common/rpc/serving_options.h"
 #include "drafter_svc/http/port.h"

@@ -1,6 +1,6 @@
 /* The scheduler's turn, and its dealings with clients. */
+#include "common/base/lifetime.h"
 #include "common/base/log.h"
-#include "common/rpc/lifetime.h"
 #include "drafter_svc/metrics.h"
 #include "drafter_svc/schedule.h"
 #include "kernels/clock.h"

@@ -7,11 +7,9 @@ add_library(ts_team_command STATIC team/command.c)
 target_link_libraries(ts_team_command PUBLIC ts_base ts_model)
 
 find_package(Threads REQUIRED)
-add_library(ts_team STATIC team/children.c team/join.c team/lobby.c team/options.c team/placement.c team/profile.c
-    team/pulse.c team/sockets.c team/start.c team/steps.c team/team.c team/watchdog.c)
-target_link_libraries(ts_team PUBLIC ts_engine ts_rpc ts_team_command Threads::Threads)
-target_sources(ts_team PRIVATE team/cipher.c)
-target_link_libraries(ts_team PRIVATE PkgConfig::TLS)
+add_library(ts_team STATIC team/children.c team/cipher.c team/join.c team/lobby.c team/options.c team/placement.c
+    team/profile.c team/pulse.c team/sockets.c team/start.c team/steps.c team/team.c team/watchdog.c)
+target_link_libraries(ts_team PUBLIC ts_engine ts_net ts_team_command Threads::Threads PRIVATE PkgConfig::TLS)
 set_source_files_properties(team/join.c PROPERTIES COMPILE_DEFINITIONS TS_VERSION="${PROJECT_VERSION}")
 
 add_library(ts_verifier_service STATIC greeting.c metrics.c peer.c prefill.c round.c service.c session.c step.c)

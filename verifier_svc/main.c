@@ -1,9 +1,9 @@
 /* treespec-verifier: its options, and what each rank does from start to exit. */
 #include "common/base/engine_options.h"
 #include "common/base/identity.h"
+#include "common/base/lifetime.h"
 #include "common/base/log.h"
 #include "common/hub/models.h"
-#include "common/rpc/lifetime.h"
 #include "common/rpc/serving_options.h"
 #include "verifier_svc/service.h"
 

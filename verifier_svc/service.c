@@ -1,7 +1,7 @@
 #include "verifier_svc/service.h"
 
+#include "common/base/lifetime.h"
 #include "common/base/log.h"
-#include "common/rpc/lifetime.h"
 #include "common/rpc/verify_codec.h"
 #include "kernels/clock.h"
 #include "verifier_svc/session.h"

@@ -1,6 +1,6 @@
 #include "common/rpc/serving_options.h"
 
-#include "common/rpc/lifetime.h"
+#include "common/base/lifetime.h"
 #include "common/rpc/verify_messages.h"
 #include "kernels/batch.h"
 

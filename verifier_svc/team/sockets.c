@@ -1,6 +1,6 @@
 #include "verifier_svc/team/sockets.h"
 
-#include "common/rpc/address.h"
+#include "common/rpc/net/address.h"
 #include "kernels/clock.h"
 #include "verifier_svc/team/cipher.h"
 

@@ -1,6 +1,6 @@
 #include "verifier_svc/team/watchdog.h"
 
-#include "common/rpc/lifetime.h"
+#include "common/base/lifetime.h"
 #include "kernels/clock.h"
 #include "verifier_svc/team/sockets.h"
 

@@ -1,9 +1,9 @@
-#include "common/rpc/http_listener.h"
+#include "common/rpc/net/http_listener.h"
 
-#include "common/rpc/address.h"
+#include "common/rpc/net/address.h"
 
-#include <grpc/support/alloc.h>
-#include <grpc/support/string_util.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,7 +13,11 @@ ts_status ts_http_listener_bind(const char *address, ts_http_listener *out) {
     int port;
     TS_TRY(ts_address_check(address, &host_bytes));
     TS_TRY(ts_address_listen(address, &out->socket, &port));
-    gpr_asprintf(&out->address, "%.*s:%d", (int)host_bytes, address, port);
+    if (asprintf(&out->address, "%.*s:%d", (int)host_bytes, address, port) < 0) {
+        close(out->socket);
+        *out = (ts_http_listener){0};
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
     return TS_OK;
 }
 
@@ -44,7 +48,7 @@ void ts_http_listener_close(ts_http_listener *listener) {
     } else if (listener->address != NULL && listener->socket >= 0) {
         close(listener->socket);
     }
-    gpr_free(listener->address);
+    free(listener->address);
     *listener = (ts_http_listener){0};
 }
 

@@ -1,8 +1,8 @@
 /* What the ports on libmicrohttpd share: the socket, TLS, the token, and answers that are whole. */
-#ifndef TS_COMMON_RPC_HTTP_LISTENER_H
-#define TS_COMMON_RPC_HTTP_LISTENER_H
+#ifndef TS_COMMON_RPC_NET_HTTP_LISTENER_H
+#define TS_COMMON_RPC_NET_HTTP_LISTENER_H
 
-#include "common/rpc/access.h"
+#include "common/rpc/net/access.h"
 
 #include <microhttpd.h>
 

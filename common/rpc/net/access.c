@@ -1,4 +1,4 @@
-#include "common/rpc/access.h"
+#include "common/rpc/net/access.h"
 
 #include "common/formats/file.h"
 #include "common/formats/saved_text.h"

@@ -1,6 +1,6 @@
 /* What guards a connection: TLS and a bearer token. Both come from files, and no message ever quotes their content. */
-#ifndef TS_COMMON_RPC_ACCESS_H
-#define TS_COMMON_RPC_ACCESS_H
+#ifndef TS_COMMON_RPC_NET_ACCESS_H
+#define TS_COMMON_RPC_NET_ACCESS_H
 
 #include "common/base/options.h"
 

@@ -1,4 +1,4 @@
-#include "common/rpc/address.h"
+#include "common/rpc/net/address.h"
 
 #include "common/base/options.h"
 

@@ -1,10 +1,10 @@
-#include "common/rpc/metrics_port.h"
+#include "common/rpc/net/metrics_port.h"
 
 #include "common/metrics/metrics.h"
 #include "common/metrics/process.h"
-#include "common/rpc/http_listener.h"
+#include "common/rpc/net/http_listener.h"
 
-#include <grpc/support/alloc.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -64,7 +64,10 @@ ts_status ts_metrics_listen(const char *address, const ts_access *access, ts_met
         {MHD_OPTION_END, 0, NULL},
     };
     ts_process_metrics_declare();
-    ts_metrics_port *port = gpr_zalloc(sizeof *port);
+    ts_metrics_port *port = calloc(1, sizeof *port);
+    if (port == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
     port->access = access;
     if (ts_http_listener_bind(address, &port->listener) != TS_OK ||
         ts_http_listener_start(&port->listener, access, 0, SETTINGS, on_request, port) != TS_OK) {
@@ -84,6 +87,6 @@ void ts_metrics_announce(const ts_metrics_port *port) {
 void ts_metrics_close(ts_metrics_port *port) {
     if (port != NULL) {
         ts_http_listener_close(&port->listener);
-        gpr_free(port);
+        free(port);
     }
 }

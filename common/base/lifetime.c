@@ -1,4 +1,4 @@
-#include "common/rpc/lifetime.h"
+#include "common/base/lifetime.h"
 
 #include "kernels/clock.h"
 

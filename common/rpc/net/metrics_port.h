@@ -1,8 +1,8 @@
 /* GET /metrics over HTTP, answered by a thread of its own, so that a scrape and a step never wait for each other. */
-#ifndef TS_COMMON_RPC_METRICS_PORT_H
-#define TS_COMMON_RPC_METRICS_PORT_H
+#ifndef TS_COMMON_RPC_NET_METRICS_PORT_H
+#define TS_COMMON_RPC_NET_METRICS_PORT_H
 
-#include "common/rpc/access.h"
+#include "common/rpc/net/access.h"
 
 typedef struct ts_metrics_port ts_metrics_port;
 
