@@ -14,3 +14,5 @@ treespec_c_test(quantise ts_model)
 treespec_c_test(progress ts_unit_fixtures)
 treespec_c_test(budget ts_budget)
 treespec_c_test(lookup ts_unit_fixtures ts_lookup)
+
+treespec_python_test(layout tests/unit/test_layout.py)
