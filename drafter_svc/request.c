@@ -109,8 +109,9 @@ static ts_status read_asked(ts_request *request, const ts_generate_request *aske
     }
     int64_t max_length =
         (int64_t)request->prompt_length + (asked->max_tokens > 0 ? asked->max_tokens : DEFAULT_MAX_TOKENS);
-    if (asked->chat != NULL && asked->max_tokens == 0 && request->smallest_cache > request->prompt_length) {
-        max_length = request->smallest_cache;
+    if (asked->chat != NULL && asked->max_tokens == 0) {
+        max_length = (int64_t)request->prompt_length +
+                     request->room.after(request->room.context, (size_t)request->prompt_length);
     }
     request->max_length = max_length < models->target.max_context ? (int)max_length : models->target.max_context;
     return start_commit(request, asked, models);

@@ -64,6 +64,12 @@ typedef struct ts_path {
     const struct ts_sequence_error *error;
 } ts_path;
 
+/* The tokens that may follow a prompt of some length. It is asked only once a chat's template has given that length. */
+typedef struct ts_answer_room {
+    uint32_t (*after)(const void *context, size_t prompt_tokens);
+    const void *context;
+} ts_answer_room;
+
 typedef struct ts_request {
     struct ts_request *next; /* the scheduler's list */
     ts_request_phase phase;
@@ -73,8 +79,8 @@ typedef struct ts_request {
 
     ts_buffer tokens; /* int32_t: the prompt, then all that the target has chosen */
     int prompt_length;
-    int max_length;         /* of the prompt and the completion together */
-    int64_t smallest_cache; /* tokens, among the verifiers when it arrived; the limit of a chat that names none */
+    int max_length;      /* of the prompt and the completion together */
+    ts_answer_room room; /* limits a chat that names no max_tokens */
     float temperature;
     uint64_t seed;
     ts_sampling_rules rules; /* its biases are the request's own */

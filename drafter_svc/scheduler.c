@@ -76,12 +76,17 @@ void ts_scheduler_add(void *scheduler, ts_stream *client) {
     }
 }
 
+static uint32_t room_after(const void *scheduler, size_t prompt_tokens) {
+    return ts_scheduler_room_after(scheduler, prompt_tokens);
+}
+
 ts_status ts_scheduler_submit(ts_scheduler *scheduler, const ts_client_kind *kind, void *client,
                               const ts_generate_request *asked) {
     ts_request **end;
     TS_TRY(find_place(scheduler, &end));
     *end = ts_request_create_for(kind, client);
     if (*end != NULL) {
+        (*end)->room = (ts_answer_room){room_after, scheduler};
         ts_request_ask(*end, asked, scheduler->models, scheduler->options.default_budget);
     }
     return TS_OK;
@@ -101,7 +106,7 @@ static void serve_clients(ts_scheduler *scheduler) {
     for (ts_request *request = scheduler->requests; request != NULL; request = request->next) {
         ts_request_write(request);
         if (request->client != NULL && request->phase == TS_REQUEST_ARRIVING) {
-            request->smallest_cache = ts_scheduler_room_after(scheduler, 0);
+            request->room = (ts_answer_room){room_after, scheduler};
             ts_request_read(request, scheduler->models, scheduler->options.default_budget);
         }
     }

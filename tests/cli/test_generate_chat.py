@@ -5,7 +5,7 @@ import shutil
 
 import grpc
 import pytest
-from command import generate, serving, succeed, treespec
+from command import generate, serving, succeed, treespec, wait_until
 from treespec.v1 import drafter_pb2, drafter_pb2_grpc
 
 CACHE_TOKENS = 256
@@ -43,6 +43,17 @@ def test_an_answer_may_fill_the_cache(server):
     result = generate(*server, "--chat", "--prompt", "Q", "--ignore-end-tokens")
     assert len(result["prompt_ids"] + result["token_ids"]) == CACHE_TOKENS
     assert len(generate(*server, "--prompt", "Q", "--ignore-end-tokens")["token_ids"]) == 128
+
+
+def test_a_verifier_too_small_for_the_prompt_does_not_limit_the_answer(tiny_pair, tmp_path, start):
+    model = options_with(TEMPLATE, tiny_pair, tmp_path)[1]
+    verifiers = [start("verifier", model=model, cache_tokens=tokens) for tokens in (64, CACHE_TOKENS)]
+    addresses = ",".join(verifier.address for verifier in verifiers)
+    drafter = start("drafter", model=model, verifier=addresses, metrics="127.0.0.1:0")
+    wait_until(lambda: drafter.metrics()["treespec:num_verifiers"] == 2)
+    result = generate("--server", drafter.address, "--chat", "--prompt", "Q" * 80, "--ignore-end-tokens")
+    assert 64 < len(result["prompt_ids"]) < CACHE_TOKENS - 128
+    assert len(result["prompt_ids"] + result["token_ids"]) == CACHE_TOKENS
 
 
 def test_its_own_services_answer_alike_and_give_the_speed(server, tiny_pair, tmp_path):
