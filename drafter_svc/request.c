@@ -104,13 +104,14 @@ static ts_status read_asked(ts_request *request, const ts_generate_request *aske
         return TS_FAIL(TS_INVALID, "budget is %u; the limit is %d", asked->budget, TS_MAX_BUDGET);
     }
     TS_TRY(read_prompt(request, asked, models));
-    if (models->dflash != NULL || models->looks_up) {
+    if (models->kind != NULL) {
         request->budget = asked->has_budget ? (int)asked->budget : default_budget;
     }
     int64_t max_length =
         (int64_t)request->prompt_length + (asked->max_tokens > 0 ? asked->max_tokens : DEFAULT_MAX_TOKENS);
-    if (asked->chat != NULL && asked->max_tokens == 0 && request->smallest_cache > request->prompt_length) {
-        max_length = request->smallest_cache;
+    if (asked->chat != NULL && asked->max_tokens == 0) {
+        max_length = (int64_t)request->prompt_length +
+                     request->room.after(request->room.context, (size_t)request->prompt_length);
     }
     request->max_length = max_length < models->target.max_context ? (int)max_length : models->target.max_context;
     return start_commit(request, asked, models);
