@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 
 import openai
@@ -32,6 +33,8 @@ def pieces(client: openai.OpenAI, arguments: argparse.Namespace) -> Iterator[str
         ):
             yield chunk.choices[0].delta.content or ""
     else:
+        # OpenAI is retiring this route, but a model without a chat template has no other.
+        warnings.filterwarnings("ignore", "deprecated", DeprecationWarning)
         for completion in client.completions.create(
             model=model,
             prompt=arguments.prompt,

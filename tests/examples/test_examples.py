@@ -87,7 +87,7 @@ def test_the_grpc_client_names_a_refusal(example, drafter):
 def test_the_openai_client_prints_the_text(example, drafter, plain, form):
     url = f"http://{drafter.http_address}/v1"
     done = example("openai_client.py", PROMPT, "--url", url, *form, *SAMPLED, API_TOKEN=TOKEN)
-    assert (done.returncode, done.stdout) == (0, plain(*form, *SAMPLED)["text"]), done.stderr
+    assert (done.returncode, done.stdout, done.stderr) == (0, plain(*form, *SAMPLED)["text"], "\n")
 
 
 @pytest.mark.parametrize("temperature", ["0", "0.5"])
