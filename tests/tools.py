@@ -23,6 +23,12 @@ def output_of(*command, **keywords):
     return done.stdout
 
 
+def require_whole_build():
+    if not (BUILD_DIR / "cmake_install.cmake").exists():
+        pytest.skip("a build from tests/gpu/pack cannot be installed")
+
+
 def install(prefix):
+    require_whole_build()
     output_of("cmake", "--install", BUILD_DIR, "--prefix", prefix)
     return prefix

@@ -4,7 +4,6 @@ import json
 import os
 import re
 
-import kubernetes_validate
 import pytest
 from programs import run
 from workloads import COMPOSE_FILES, DEPLOYMENTS, ROOT, compose_config, manifests, stages, workloads
@@ -95,6 +94,7 @@ def test_compose_takes_another_model_and_a_folder_for_its_files():
 
 
 def test_manifests_follow_the_schemas():
+    kubernetes_validate = pytest.importorskip("kubernetes_validate")
     objects = {json.dumps(item) for variant in COMPOSE_FILES for item in manifests(variant).values()}
     assert objects
     for item in objects:

@@ -18,6 +18,7 @@ SAMPLED = ["--temperature", "0.7", "--seed", "5", "--max-tokens", "48"]
 
 @pytest.fixture(scope="module")
 def example(pytestconfig, tmp_path_factory):
+    pytest.importorskip("grpc_tools")
     home = tmp_path_factory.mktemp("home")
     for folder in "examples", "proto":
         shutil.copytree(pytestconfig.rootpath / folder, home / folder)

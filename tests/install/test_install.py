@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from programs import BUILD_DIR, run
-from tools import install, output_of, require
+from tools import install, output_of, require, require_whole_build
 
 PROGRAMS = ["treespec", "treespec-drafter", "treespec-verifier"]
 REQUEST = ["--prompt", "import os", "--max-tokens", "24", "--device", "cpu", "--threads", "1"]
@@ -16,6 +16,7 @@ REQUEST = ["--prompt", "import os", "--max-tokens", "24", "--device", "cpu", "--
 
 @pytest.fixture(scope="module")
 def check_prefix(pytestconfig, demo_pair):
+    require_whole_build()
     built = run("treespec", "generate", "--model", demo_pair.target, "--budget", 0, *REQUEST)
     assert built.returncode == 0 and built.stdout, built.stderr
     root = pytestconfig.rootpath
