@@ -19,6 +19,7 @@ typedef struct ts_dot_rows {
     int bits;                        /* as from ts_weight_bits */
     bool round_to_bf16;              /* each quantised weight, after its scale */
     int width;
+    size_t next_rows_bytes; /* from each row to the one that will follow it, as a hint; it need not exist */
 } ts_dot_rows;
 
 typedef struct ts_cpu_loops {

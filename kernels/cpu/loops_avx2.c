@@ -58,11 +58,20 @@ SPECIALISED float sum_lanes(__m256 lanes) {
     return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
 }
 
+/* Rows are too short for the processor's own prefetcher to get ahead of four at once. They take turns, so that with
+ * 16-bit weights each line of the next rows is asked for once. */
+SPECIALISED void prefetch_next_rows(const ts_dot_rows *rows, int column, int weight_bits) {
+    uintptr_t here = (uintptr_t)rows->values[(unsigned)column / LANES % TS_DOT_ROWS] + (size_t)column * weight_bits / 8;
+    __builtin_prefetch((const void *)(here + rows->next_rows_bytes)); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 SPECIALISED void dots_of(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS],
                          ts_dtype dtype, int bits, bool round) {
     __m256 sums[TS_DOT_INPUTS][TS_DOT_ROWS] = {0};
     int whole = rows->width - rows->width % LANES;
+    int weight_bits = bits != 0 ? bits : dtype == TS_F32 ? 32 : 16;
     for (int column = 0; column < whole; column += LANES) {
+        prefetch_next_rows(rows, column, weight_bits);
 #pragma GCC unroll 4
         for (int row = 0; row < TS_DOT_ROWS; row++) {
             __m256 weights = bits != 0 ? load_quantised(rows, row, column, dtype, bits, round)

@@ -52,6 +52,7 @@ static ts_dot_rows weight_rows(const ts_matrix *matrix, const ts_member *held, i
                         .round_to_bf16 = shape->activations == TS_BF16,
                         .width = held->inputs};
     int outputs = shape->gated ? TS_DOT_ROWS / 2 : TS_DOT_ROWS;
+    rows.next_rows_bytes = outputs * held->value_row_bytes;
     for (int i = 0; i < TS_DOT_ROWS; i++) {
         size_t row = ts_min(output + i % outputs, held->outputs - 1) + i / outputs * held->outputs;
         rows.values[i] = held->values + row * held->value_row_bytes;
