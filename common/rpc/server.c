@@ -10,6 +10,7 @@
 #include <grpc/grpc_security.h>
 #include <grpc/support/alloc.h>
 #include <grpc/support/string_util.h>
+#include <math.h>
 #include <stdio.h>
 
 enum {
@@ -17,8 +18,8 @@ enum {
     MIN_PING_INTERVAL_MILLISECONDS = 500,
 };
 
-static const double FLUSH_SECONDS = 2;      /* for finished calls to hand the kernel what they have queued */
-static const double PARTING_SECONDS = 0.25; /* for clients to confirm that they have read it */
+static const double FLUSH_SECONDS = 2;      /* for finished calls to deliver what they have queued */
+static const double PARTING_SECONDS = 0.25; /* the least for clients to confirm that they have read all */
 
 struct ts_server {
     ts_loop *loop;
@@ -34,7 +35,9 @@ struct ts_server {
     ts_reflection reflection;
 
     ts_tag call_tag, shutdown_tag;
-    bool accepting, stopping, stopped;
+    bool stopping;      /* new calls are refused */
+    bool shutting_down; /* gRPC has been told to close the port */
+    bool accepting, stopped;
     /* gRPC's while `accepting`. */
     grpc_call *call;
     grpc_call_details details;
@@ -96,7 +99,7 @@ static void on_call(void *context, bool ok) {
     }
     grpc_call_details_destroy(&server->details);
     grpc_metadata_array_destroy(&server->metadata);
-    if (!server->stopping) {
+    if (!server->shutting_down) {
         accept_next(server);
     }
 }
@@ -193,13 +196,18 @@ void ts_server_set_serving(ts_server *server, bool serving) {
     ts_health_set(&server->health, serving);
 }
 
-/* Closing a socket can destroy what the kernel has yet to send, so this also waits for the clients to hang up. */
-static void let_calls_flush(ts_server *server) {
-    double deadline = ts_clock_seconds() + FLUSH_SECONDS;
-    while (*ts_loop_flushing(server->loop) > 0 && ts_clock_seconds() < deadline) {
+/* Closing a socket can destroy what its client has yet to read. gRPC's shutdown pings each client, and may close as
+ * soon as that is answered, so the ping must go out behind all that the calls have queued. */
+static void flush_and_shut_down(ts_server *server) {
+    const int *flushing = ts_loop_flushing(server->loop);
+    double deadline = *flushing > 0 ? ts_clock_seconds() + FLUSH_SECONDS : 0;
+    while (*flushing > 0 && ts_clock_seconds() < deadline) {
         ts_loop_wait(server->loop);
     }
-    deadline = ts_clock_seconds() + PARTING_SECONDS;
+    server->shutting_down = true;
+    ts_loop_expect(server->loop);
+    grpc_server_shutdown_and_notify(server->server, ts_loop_queue(server->loop), &server->shutdown_tag);
+    deadline = fmax(deadline, ts_clock_seconds() + PARTING_SECONDS);
     while (!server->stopped && ts_clock_seconds() < deadline) {
         ts_loop_wait(server->loop);
     }
@@ -212,9 +220,7 @@ void ts_server_destroy(ts_server *server) {
     server->stopping = true;
     ts_health_close(&server->health);
     ts_reflection_close(&server->reflection);
-    ts_loop_expect(server->loop);
-    grpc_server_shutdown_and_notify(server->server, ts_loop_queue(server->loop), &server->shutdown_tag);
-    let_calls_flush(server);
+    flush_and_shut_down(server);
     grpc_server_cancel_all_calls(server->server);
     while (!server->stopped || server->accepting) {
         ts_loop_wait(server->loop);
