@@ -206,7 +206,7 @@ def test_running_requests_share_one_batch(start, tiny_pair, device):
     crowd, length = 66, 80  # more than one call to the draft model takes; one is admitted each round
     gate = Gate("prefill")
     scripts = [Script(list(LETTERS[i % 8 :]), 1, tamper=None if i else gate) for i in range(crowd)]
-    with staged(start, tiny_pair, device=device) as stage:
+    with staged(start, tiny_pair, device=device, overlap="off") as stage:
         calls = [stage.begin(script, max_tokens=length, budget=2) for script in scripts]
         stage.wait_for_arrivals()
         gate.open()
