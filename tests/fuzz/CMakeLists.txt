@@ -21,7 +21,7 @@ function(fuzz_target name)
     endif()
 endfunction()
 
-fuzz_target(tree_message ts_sound_trees ts_text PkgConfig::GRPC PkgConfig::PROTOBUF_C)
+fuzz_target(tree_message ts_sound_trees ts_text ts_grpc PkgConfig::PROTOBUF_C)
 fuzz_target(safetensors ts_formats)
 fuzz_target(http_request ts_http_reader)
 fuzz_target(kdtr ts_base)
