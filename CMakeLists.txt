@@ -8,7 +8,12 @@ include(kernels/settings.cmake)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 find_package(PkgConfig REQUIRED)
 
-foreach(folder kernels common/base common/formats common/text common/model common/hub common/metrics proto common/rpc
+add_subdirectory(kernels)
+if(TREESPEC_SANITIZE)
+    # Outside the kernels, compiling instrumented code at -O3 takes longer than it saves.
+    add_compile_options(-O1 -g1)
+endif()
+foreach(folder common/base common/formats common/text common/model common/hub common/metrics proto common/rpc
         common/jinja common/chat verifier_svc drafter_svc cli)
     add_subdirectory(${folder})
 endforeach()
