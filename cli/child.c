@@ -1,6 +1,7 @@
 #include "cli/child.h"
 
 #include "cli/process.h"
+#include "common/base/affixes.h"
 #include "common/base/forks.h"
 #include "common/base/options.h"
 #include "common/formats/file.h"
@@ -38,7 +39,7 @@ static ts_status find_program(const char *program, char path[PATH_MAX]) {
 static void drop_option_variables(void) {
     char **kept = environ;
     for (char **entry = environ; *entry != NULL; entry++) {
-        if (strncmp(*entry, TS_OPTION_VARIABLE_PREFIX, strlen(TS_OPTION_VARIABLE_PREFIX)) != 0) {
+        if (!ts_starts_with(*entry, TS_OPTION_VARIABLE_PREFIX)) {
             *kept++ = *entry;
         }
     }
@@ -133,7 +134,7 @@ ts_status ts_child_await(ts_child *child, const char *prefix, ts_child *needed, 
     size_t skipped = strlen(prefix);
     do {
         TS_TRY(read_line(child, needed, line));
-    } while (strncmp(line, prefix, skipped) != 0);
+    } while (!ts_starts_with(line, prefix));
     memcpy(rest, line + skipped, strlen(line + skipped) + 1);
     return TS_OK;
 }
