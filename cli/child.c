@@ -5,7 +5,7 @@
 #include "common/base/forks.h"
 #include "common/base/options.h"
 #include "common/formats/file.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -6,7 +6,7 @@
 #ifndef TS_CLI_CHILD_H
 #define TS_CLI_CHILD_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <stdbool.h>
 #include <sys/types.h>

@@ -1,7 +1,7 @@
 #include "cli/planning.h"
 
 #include "drafter_svc/dflash.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "verifier_svc/engine.h"
 
 ts_status ts_planner_open(ts_planner *planner, const ts_engine_options *settings, ts_device_kind kind,

@@ -7,7 +7,7 @@
 #include "common/rpc/net/address.h"
 #include "common/rpc/server_options.h"
 #include "common/rpc/serving_options.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 #include "verifier_svc/engine.h"
 
 #include <poll.h>

@@ -1,8 +1,8 @@
 /* Puts requests on verifiers, by load and by cached prefix, and takes them off again. */
 #include "drafter_svc/metrics.h"
 #include "drafter_svc/schedule.h"
-#include "kernels/arithmetic.h"
-#include "kernels/clock.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/base/clock.h"
 
 #include <stdlib.h>
 #include <string.h>

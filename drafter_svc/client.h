@@ -4,7 +4,7 @@
 #define TS_DRAFTER_SVC_CLIENT_H
 
 #include "common/rpc/generate_messages.h"
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 typedef struct ts_client_kind {
     void (*send)(void *client, const ts_generate_response *response); /* copies what it needs */

@@ -1,7 +1,7 @@
 /* A DFlash drafter's life: planning, loading and freeing it, and the reads that tests and benchmarks make. */
 #include "drafter_svc/dflash_state.h"
 
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 
 #include "common/model/projection.h"
 #include "common/model/require.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "kernels/ops.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* A DFlash drafter at work: stages the rows of an extend or a draft, replays its pass, and reads the trees back. */
 #include "drafter_svc/dflash_state.h"
 
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 /* Trees of `room` nodes each, in one block, so that one copy moves them all. The spans and roots go to the device. */
 typedef struct tree_block {

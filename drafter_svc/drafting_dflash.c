@@ -4,7 +4,7 @@
  */
 #include "common/base/log.h"
 #include "drafter_svc/drafter_kind.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 enum {
     MAX_BACKLOG_BYTES = 2 << 20,

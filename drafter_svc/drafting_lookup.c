@@ -2,7 +2,7 @@
  * verifier, and one that was preempted or moved simply gets a new one. */
 #include "drafter_svc/drafter_kind.h"
 #include "drafter_svc/lookup.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 enum {
     EXPECTED_OUTPUT_TOKENS = 8192, /* at most; few outputs reach a higher limit */

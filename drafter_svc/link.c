@@ -2,8 +2,8 @@
 
 #include "common/base/log.h"
 #include "common/rpc/client.h"
-#include "kernels/arithmetic.h"
-#include "kernels/clock.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/base/clock.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #include "drafter_svc/lookup.h"
 
 #include "common/base/buffer.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 #include <math.h>
 #include <stdlib.h>

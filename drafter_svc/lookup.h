@@ -3,7 +3,7 @@
 #ifndef TS_DRAFTER_SVC_LOOKUP_H
 #define TS_DRAFTER_SVC_LOOKUP_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <stdint.h>
 

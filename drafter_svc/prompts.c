@@ -2,8 +2,8 @@
 #include "common/rpc/request_check.h"
 #include "drafter_svc/metrics.h"
 #include "drafter_svc/schedule.h"
-#include "kernels/arithmetic.h"
-#include "kernels/clock.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/base/clock.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 #include "drafter_svc/replicas.h"
 
 #include "common/base/log.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <stdlib.h>
 #include <string.h>

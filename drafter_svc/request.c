@@ -4,7 +4,7 @@
 #include "common/rpc/request_check.h"
 #include "drafter_svc/chat_prompt.h"
 #include "drafter_svc/metrics.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 /* The rounds of one verifier's requests: which of them form a batch, and what comes of its answer. */
 #include "drafter_svc/metrics.h"
 #include "drafter_svc/schedule.h"
-#include "kernels/arithmetic.h"
-#include "kernels/clock.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/base/clock.h"
 
 #include <string.h>
 

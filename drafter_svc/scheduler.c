@@ -3,8 +3,8 @@
 #include "common/base/log.h"
 #include "drafter_svc/metrics.h"
 #include "drafter_svc/schedule.h"
-#include "kernels/clock.h"
-#include "kernels/stopwatch.h"
+#include "kernels/base/clock.h"
+#include "kernels/profile/stopwatch.h"
 
 #include <stdlib.h>
 

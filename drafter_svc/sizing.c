@@ -1,8 +1,8 @@
 #include "drafter_svc/sizing.h"
 
 #include "drafter_svc/metrics.h"
-#include "kernels/arithmetic.h"
-#include "kernels/clock.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/base/clock.h"
 
 #include <math.h>
 

@@ -6,7 +6,7 @@ endif()
 
 find_package(Threads REQUIRED)
 
-file(GLOB host_sources CONFIGURE_DEPENDS *.c cpu/*.c)
+file(GLOB host_sources CONFIGURE_DEPENDS base/*.c cpu/*.c profile/*.c runtime/*.c)
 add_library(ts_kernels STATIC ${host_sources})
 cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH include_root)
 target_include_directories(ts_kernels PUBLIC ${include_root})
@@ -21,7 +21,8 @@ elseif(TREESPEC_SANITIZE AND CMAKE_C_COMPILER_ID STREQUAL "GNU")
 endif()
 
 if(CMAKE_CUDA_COMPILER_LOADED)
-    file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.cu)
+    # A .cu file's name must be unique, since nvcc keeps all intermediate files in one folder.
+    file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS cuda/*.cu)
     add_library(ts_cuda OBJECT ${cuda_sources})
     if(treespec_architectures MATCHES "90a")
         target_compile_definitions(ts_cuda PRIVATE TS_WITH_SM90A)

@@ -46,10 +46,10 @@ ts_status ts_collective_create_absent(ts_device *device, int rank, int ranks, ts
 void ts_collective_destroy(ts_collective *collective);
 
 /* out[r] = rank r's `in`, for every rank r. `bytes` is a multiple of 4. */
-void ts_collective_gather(ts_collective *collective, void *out, const void *in, size_t bytes);
+void ts_collective_all_gather(ts_collective *collective, void *out, const void *in, size_t bytes);
 
 /* out[r] = the `bytes` that rank r has at in + (this rank) * step. Ranks may differ in `step`, which is not 0. */
-void ts_collective_deal(ts_collective *collective, void *out, const void *in, size_t step, size_t bytes);
+void ts_collective_all_to_all(ts_collective *collective, void *out, const void *in, size_t step, size_t bytes);
 
 /* Replaces `values` by their sum over the ranks: each rank's are rounded to `wire`, added in float32 in rank order, and
  * rounded to `wire` again. So every rank gets the same bits, and they do not depend on `count`. */
@@ -60,7 +60,7 @@ typedef struct ts_sum_params {
     void *scratch; /* ts_sum_scratch_bytes, for at least this count */
 } ts_sum_params;
 size_t ts_sum_scratch_bytes(int ranks, int max_count, ts_dtype wire);
-void ts_collective_sum(ts_collective *collective, const ts_sum_params *params);
+void ts_collective_all_reduce(ts_collective *collective, const ts_sum_params *params);
 
 /* Times sums of two sizes and checks their results, which also makes every connection that a step will use. */
 typedef struct ts_collective_timing {

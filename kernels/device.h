@@ -5,8 +5,8 @@
 #ifndef TS_KERNELS_DEVICE_H
 #define TS_KERNELS_DEVICE_H
 
+#include "kernels/base/status.h"
 #include "kernels/dtype.h"
-#include "kernels/status.h"
 
 #ifdef __cplusplus
 extern "C" {

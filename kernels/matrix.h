@@ -2,7 +2,7 @@
 #ifndef TS_KERNELS_MATRIX_H
 #define TS_KERNELS_MATRIX_H
 
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "kernels/device.h"
 
 #ifdef __cplusplus

@@ -134,15 +134,15 @@ typedef struct ts_head_group {
     bool to_cache;         /* `out` is a layer of the cache, and the row goes to its slot */
 } ts_head_group;
 
-typedef struct ts_place_heads_params {
+typedef struct ts_rope_store_params {
     ts_head_group groups[3];
     int group_count;
     ts_rope rope;
     float epsilon;
     const ts_row *row_info; /* padding rows are skipped */
     int rows;
-} ts_place_heads_params;
-void ts_op_place_heads(ts_device *device, const ts_place_heads_params *params);
+} ts_rope_store_params;
+void ts_op_rope_store(ts_device *device, const ts_rope_store_params *params);
 
 enum {
     TS_MAX_HEAD_WIDTH = 2048

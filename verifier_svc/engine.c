@@ -1,8 +1,8 @@
 /* An engine's life: planning, loading and freeing it, and reading what it holds. */
 #include "verifier_svc/engine_state.h"
 
-#include "kernels/arithmetic.h"
-#include "kernels/visibility.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/math/visibility.h"
 
 #include <stdlib.h>
 

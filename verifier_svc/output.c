@@ -60,8 +60,8 @@ static void vote(const ts_output *output, ts_choose_params params) {
     params.votes = output->votes;
     ts_op_choose(output->device, &params);
     if (output->ranks.count > 1) {
-        ts_collective_gather(output->ranks.collective, output->all_votes, output->votes,
-                             params.outputs * sizeof(ts_vote));
+        ts_collective_all_gather(output->ranks.collective, output->all_votes, output->votes,
+                                 params.outputs * sizeof(ts_vote));
     }
 }
 
@@ -117,16 +117,16 @@ static void draw_dealt_rows(const ts_output *output, const ts_rule_stage *rules,
     for (int rank = 0; rank < join.ranks; rank++) {
         join.starts[rank + 1] = join.starts[rank] + ts_target_tokens(output->config, rank, join.ranks).count;
     }
-    ts_collective_deal(collective, buffers->adjusted, ts_view_from_row(output->logits, first).data,
-                       (size_t)each * output->logits.stride * sizeof(float), join.rank_step * sizeof(float));
+    ts_collective_all_to_all(collective, buffers->adjusted, ts_view_from_row(output->logits, first).data,
+                             (size_t)each * output->logits.stride * sizeof(float), join.rank_step * sizeof(float));
     ts_op_join_slices(output->device, &join);
     draw_rows(
         output, rules, history, own,
         (ts_draw_params){.choices = buffers->choices, .logits = buffers->whole, .alternatives = buffers->alternatives});
-    ts_collective_gather(collective, output->choices + first, buffers->choices, each * sizeof(ts_choice));
+    ts_collective_all_gather(collective, output->choices + first, buffers->choices, each * sizeof(ts_choice));
     if (rules->needs & TS_NEEDS_ALTERNATIVES) {
-        ts_collective_gather(collective, output->alternatives + (size_t)first * TS_MAX_TOP_LOGPROBS,
-                             buffers->alternatives, (size_t)each * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
+        ts_collective_all_gather(collective, output->alternatives + (size_t)first * TS_MAX_TOP_LOGPROBS,
+                                 buffers->alternatives, (size_t)each * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
     }
 }
 
@@ -150,8 +150,8 @@ void ts_output_choose_by_rules(const ts_output *output, const ts_rule_stage *rul
 /* At most GATHERED_ROWS rows. */
 static void gather_rows(const ts_output *output, int first_row, int rows, float *out) {
     size_t part = rows * widest_row(output);
-    ts_collective_gather(output->ranks.collective, output->gathered, ts_view_from_row(output->logits, first_row).data,
-                         part * sizeof(float));
+    ts_collective_all_gather(output->ranks.collective, output->gathered,
+                             ts_view_from_row(output->logits, first_row).data, part * sizeof(float));
     for (int rank = 0; out != NULL && rank < output->ranks.count; rank++) {
         ts_range tokens = ts_target_tokens(output->config, rank, output->ranks.count);
         for (size_t row = 0; row < (size_t)rows; row++) {

@@ -1,6 +1,6 @@
 #include "verifier_svc/peer.h"
 
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 
 #include "common/rpc/request_check.h"
 #include "common/rpc/verify_codec.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
 #include "common/base/lifetime.h"
 #include "common/base/log.h"
 #include "common/rpc/verify_codec.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 #include "verifier_svc/session.h"
 
 #include <sched.h>

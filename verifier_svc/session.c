@@ -1,8 +1,8 @@
 #include "verifier_svc/session.h"
 
 #include "common/rpc/verify_codec.h"
-#include "kernels/arithmetic.h"
-#include "kernels/clock.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/base/clock.h"
 #include "verifier_svc/greeting.h"
 #include "verifier_svc/prefill.h"
 #include "verifier_svc/round.h"

@@ -1,6 +1,6 @@
 #include "verifier_svc/step.h"
 
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <stdio.h>
 #include <string.h>

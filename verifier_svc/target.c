@@ -1,7 +1,7 @@
 #include "verifier_svc/target.h"
 
 #include "common/model/residual.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 #include <stdlib.h>
 
@@ -130,8 +130,8 @@ static void project_queries(const ts_target *target, const ts_target_attention *
 }
 
 /* Stores each row's latent and rotary key in the cache, and completes its absorbed query with the rotary part. */
-static void place_heads(const ts_target *target, const ts_target_attention *weights, const ts_batch *batch,
-                        ts_view cache) {
+static void rope_store(const ts_target *target, const ts_target_attention *weights, const ts_batch *batch,
+                       ts_view cache) {
     const ts_target_config *config = target->config;
     const attention_buffers *buffers = &target->attention;
     ts_head_group latent = {.out = cache,
@@ -153,19 +153,19 @@ static void place_heads(const ts_target *target, const ts_target_attention *weig
                                     .in_step = config->plain_width + config->rope.width,
                                     .out_step = buffers->shape.key_width,
                                     .rotate = true};
-    ts_op_place_heads(target->device, &(ts_place_heads_params){.groups = {latent, rotary_key, rotary_queries},
-                                                               .group_count = 3,
-                                                               .rope = target->weights->rope,
-                                                               .epsilon = config->latent_norm_epsilon,
-                                                               .row_info = batch->rows,
-                                                               .rows = batch->row_count});
+    ts_op_rope_store(target->device, &(ts_rope_store_params){.groups = {latent, rotary_key, rotary_queries},
+                                                             .group_count = 3,
+                                                             .rope = target->weights->rope,
+                                                             .epsilon = config->latent_norm_epsilon,
+                                                             .row_info = batch->rows,
+                                                             .rows = batch->row_count});
 }
 
 static void run_latent_attention(const ts_target *target, const ts_target_attention *weights, const ts_batch *batch,
                                  ts_view cache) {
     const attention_buffers *buffers = &target->attention;
     project_queries(target, weights, batch->row_count);
-    place_heads(target, weights, batch, cache);
+    rope_store(target, weights, batch, cache);
     ts_op_attention(target->device, &(ts_attention_params){.out = buffers->attended,
                                                            .query = buffers->absorbed,
                                                            .cache = cache,
@@ -221,10 +221,10 @@ static void run_experts(const ts_target *target, const ts_target_layer *layer, c
 /* `part` is float32 [rows, hidden]. Ranks exchange their parts in the activations' type. */
 static void sum_over_ranks(const ts_target *target, ts_view part, int rows) {
     if (target->ranks.count > 1) {
-        ts_collective_sum(target->ranks.collective, &(ts_sum_params){.values = part.data,
-                                                                     .count = rows * target->config->hidden,
-                                                                     .wire = target->residual.normed.dtype,
-                                                                     .scratch = target->sum_scratch});
+        ts_collective_all_reduce(target->ranks.collective, &(ts_sum_params){.values = part.data,
+                                                                            .count = rows * target->config->hidden,
+                                                                            .wire = target->residual.normed.dtype,
+                                                                            .scratch = target->sum_scratch});
     }
 }
 

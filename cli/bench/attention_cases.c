@@ -3,9 +3,9 @@
 #include "cli/bench/drafts.h"
 #include "cli/bench/errors.h"
 #include "cli/bench/planted.h"
-#include "kernels/arithmetic.h"
-#include "kernels/noise.h"
-#include "kernels/random.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/math/noise.h"
+#include "kernels/profile/random.h"
 
 enum {
     KEY_WIDTH = TS_KIMI_CACHE_WIDTH,

@@ -1,7 +1,7 @@
 #include "cli/bench/drafts.h"
 
 #include "cli/bench/cases.h"
-#include "kernels/noise.h"
+#include "kernels/math/noise.h"
 
 #include <string.h>
 

@@ -4,7 +4,7 @@
 #include "cli/bench/planted.h"
 #include "common/model/split.h"
 #include "kernels/ops.h"
-#include "kernels/random.h"
+#include "kernels/profile/random.h"
 
 enum {
     EXPERTS = 384,

@@ -5,7 +5,7 @@
 #include "cli/json_output.h"
 #include "cli/process.h"
 #include "common/base/engine_options.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <string.h>
 

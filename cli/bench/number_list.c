@@ -1,7 +1,7 @@
 #include "cli/bench/number_list.h"
 
 #include "common/base/options.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #ifndef TS_CLI_BENCH_NUMBER_LIST_H
 #define TS_CLI_BENCH_NUMBER_LIST_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <stdbool.h>
 

@@ -1,7 +1,7 @@
 #include "cli/bench/planted.h"
 
 #include "cli/bench/errors.h"
-#include "kernels/noise.h"
+#include "kernels/math/noise.h"
 
 enum {
     SAMPLED_OUTPUTS = 24,

@@ -2,9 +2,9 @@
 #include "cli/bench/cases.h"
 #include "cli/bench/errors.h"
 #include "cli/bench/planted.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "kernels/ops.h"
-#include "kernels/random.h"
+#include "kernels/profile/random.h"
 
 enum {
     DRAFTER_INNER = 18432,

@@ -2,7 +2,7 @@
  * wrong token counts as an error of 1. */
 #include "cli/bench/cases.h"
 #include "cli/bench/errors.h"
-#include "kernels/noise.h"
+#include "kernels/math/noise.h"
 #include "verifier_svc/output.h"
 
 enum {

@@ -2,7 +2,7 @@
 #ifndef TS_CLI_BENCH_SCOREBOARD_H
 #define TS_CLI_BENCH_SCOREBOARD_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <jansson.h>
 #include <stdio.h>

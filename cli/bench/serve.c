@@ -9,7 +9,7 @@
 #include "common/base/log.h"
 #include "common/hub/models.h"
 #include "common/model/target_config.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "kernels/batch.h"
 
 #include <stdlib.h>

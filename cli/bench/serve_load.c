@@ -3,7 +3,7 @@
 #include "cli/process.h"
 #include "common/rpc/generate_client.h"
 #include "common/rpc/generate_codec.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <math.h>
 #include <stdlib.h>

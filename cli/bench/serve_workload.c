@@ -2,9 +2,9 @@
 
 #include "cli/json_output.h"
 #include "cli/process.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "kernels/batch.h"
-#include "kernels/noise.h"
+#include "kernels/math/noise.h"
 
 #include <errno.h>
 #include <stdio.h>

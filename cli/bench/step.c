@@ -5,8 +5,8 @@
 #include "cli/json_output.h"
 #include "cli/process.h"
 #include "common/hub/models.h"
-#include "kernels/arithmetic.h"
-#include "kernels/measure.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/profile/measure.h"
 #include "verifier_svc/engine.h"
 
 enum {

@@ -1,8 +1,8 @@
 /* The drafter's cases: a round, from the accepted features to the finished tree. */
 #include "cli/bench/step_report.h"
 #include "drafter_svc/dflash.h"
-#include "kernels/arithmetic.h"
-#include "kernels/noise.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/math/noise.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 #include "cli/bench/step_run.h"
 
-#include "kernels/arithmetic.h"
-#include "kernels/clock.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/base/clock.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #include "cli/bench/number_list.h"
 #include "cli/planning.h"
 #include "drafter_svc/dflash_config.h"
-#include "kernels/trace.h"
+#include "kernels/profile/trace.h"
 
 typedef struct ts_step_settings {
     ts_engine_options engine;

@@ -1,7 +1,7 @@
 /* The target's cases: steps over trees, and a prompt. */
 #include "cli/bench/step_report.h"
-#include "kernels/arithmetic.h"
-#include "kernels/noise.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/math/noise.h"
 #include "verifier_svc/engine.h"
 #include "verifier_svc/target_weights.h"
 

@@ -6,7 +6,7 @@
 #define TS_CLI_BENCH_SUITE_H
 
 #include "cli/bench/scoreboard.h"
-#include "kernels/measure.h"
+#include "kernels/profile/measure.h"
 
 #define TS_COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 

@@ -3,7 +3,7 @@
 #include "cli/bench/cases.h"
 #include "cli/bench/drafts.h"
 #include "cli/bench/errors.h"
-#include "kernels/noise.h"
+#include "kernels/math/noise.h"
 
 enum {
     LOGITS = TS_DRAFT_DEPTHS * TS_KIMI_VOCABULARY

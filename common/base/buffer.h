@@ -2,7 +2,7 @@
 #ifndef TS_COMMON_BASE_BUFFER_H
 #define TS_COMMON_BASE_BUFFER_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <stddef.h>
 

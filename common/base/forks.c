@@ -1,6 +1,6 @@
 #include "common/base/forks.h"
 
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <poll.h>
 #include <signal.h>

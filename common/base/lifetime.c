@@ -1,6 +1,6 @@
 #include "common/base/lifetime.h"
 
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <signal.h>
 #include <stdatomic.h>

@@ -15,7 +15,7 @@
 #ifndef TS_COMMON_BASE_OPTIONS_H
 #define TS_COMMON_BASE_OPTIONS_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <stdbool.h>
 #include <stdint.h>

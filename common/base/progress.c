@@ -1,7 +1,7 @@
 #include "common/base/progress.h"
 
 #include "common/base/log.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <stdio.h>
 #include <unistd.h>

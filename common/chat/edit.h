@@ -2,7 +2,7 @@
 #ifndef TS_COMMON_CHAT_EDIT_H
 #define TS_COMMON_CHAT_EDIT_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <jansson.h>
 #include <stdbool.h>

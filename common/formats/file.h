@@ -2,7 +2,7 @@
 #ifndef TS_COMMON_FORMATS_FILE_H
 #define TS_COMMON_FORMATS_FILE_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <limits.h>
 #include <stdbool.h>

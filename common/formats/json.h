@@ -3,7 +3,7 @@
 #ifndef TS_COMMON_FORMATS_JSON_H
 #define TS_COMMON_FORMATS_JSON_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <jansson.h>
 #include <stdbool.h>

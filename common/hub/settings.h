@@ -2,7 +2,7 @@
 #ifndef TS_COMMON_HUB_SETTINGS_H
 #define TS_COMMON_HUB_SETTINGS_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <limits.h>
 #include <stdbool.h>

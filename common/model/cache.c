@@ -1,7 +1,7 @@
 #include "common/model/cache.h"
 
-#include "kernels/arithmetic.h"
-#include "kernels/random.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/profile/random.h"
 
 #include <math.h>
 

@@ -63,8 +63,8 @@ ts_grouped_attention ts_grouped_create(ts_arena *arena, const ts_residual *resid
     return attention;
 }
 
-static void place_heads(const ts_grouped_attention *attention, const ts_grouped_weights *weights, const ts_batch *batch,
-                        ts_view raw_heads, ts_view cache, bool with_queries) {
+static void rope_store(const ts_grouped_attention *attention, const ts_grouped_weights *weights, const ts_batch *batch,
+                       ts_view raw_heads, ts_view cache, bool with_queries) {
     const ts_attention_shape *shape = &attention->shape;
     int width = shape->key_width;
     ts_head_group values = {.out = ts_view_from_column(cache, width),
@@ -87,24 +87,24 @@ static void place_heads(const ts_grouped_attention *attention, const ts_grouped_
                              .out_step = width,
                              .norm = weights->query_norm,
                              .rotate = true};
-    ts_op_place_heads(attention->residual.device, &(ts_place_heads_params){.groups = {keys, values, queries},
-                                                                           .group_count = with_queries ? 3 : 2,
-                                                                           .rope = attention->rope,
-                                                                           .epsilon = attention->residual.epsilon,
-                                                                           .row_info = batch->rows,
-                                                                           .rows = batch->row_count});
+    ts_op_rope_store(attention->residual.device, &(ts_rope_store_params){.groups = {keys, values, queries},
+                                                                         .group_count = with_queries ? 3 : 2,
+                                                                         .rope = attention->rope,
+                                                                         .epsilon = attention->residual.epsilon,
+                                                                         .row_info = batch->rows,
+                                                                         .rows = batch->row_count});
 }
 
 void ts_grouped_store(const ts_grouped_attention *attention, const ts_grouped_weights *weights, const ts_batch *batch,
                       ts_view raw_heads, ts_view cache) {
-    place_heads(attention, weights, batch, raw_heads, cache, false);
+    rope_store(attention, weights, batch, raw_heads, cache, false);
 }
 
 void ts_grouped_run(const ts_grouped_attention *attention, const ts_grouped_weights *weights, const ts_batch *batch,
                     ts_view cache, ts_grouped_visibility visibility) {
     const ts_residual *residual = &attention->residual;
     ts_project(residual->device, attention->raw_heads, residual->normed, weights->heads, batch->row_count);
-    place_heads(attention, weights, batch, attention->raw_heads, cache, true);
+    rope_store(attention, weights, batch, attention->raw_heads, cache, true);
     ts_op_attention(residual->device, &(ts_attention_params){.out = attention->attended,
                                                              .query = attention->query,
                                                              .cache = cache,

@@ -1,7 +1,7 @@
 #include "common/model/loader.h"
 
 #include "common/model/quantise.h"
-#include "kernels/random.h"
+#include "kernels/profile/random.h"
 
 #include <math.h>
 #include <stdarg.h>

@@ -1,6 +1,6 @@
 #include "common/model/memory.h"
 
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "kernels/batch.h"
 
 enum {

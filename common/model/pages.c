@@ -1,7 +1,7 @@
 #include "common/model/pages.h"
 
 #include "common/model/prefix_index.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 #include <stdlib.h>
 #include <sys/queue.h>

@@ -6,8 +6,8 @@
 #ifndef TS_COMMON_MODEL_PAGES_H
 #define TS_COMMON_MODEL_PAGES_H
 
+#include "kernels/base/status.h"
 #include "kernels/batch.h"
-#include "kernels/status.h"
 
 typedef struct ts_page_pool ts_page_pool;
 

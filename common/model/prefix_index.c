@@ -1,8 +1,8 @@
 #include "common/model/prefix_index.h"
 
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "kernels/batch.h"
-#include "kernels/noise.h"
+#include "kernels/math/noise.h"
 
 #include <stdlib.h>
 #include <string.h>

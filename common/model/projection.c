@@ -1,6 +1,6 @@
 #include "common/model/projection.h"
 
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 #include <math.h>
 #include <openssl/evp.h>

@@ -2,8 +2,8 @@
  * branchless work for all lanes, which compilers vectorise, and no value can make a conversion undefined. */
 #include "common/model/quantise.h"
 
+#include "kernels/base/host.h"
 #include "kernels/cpu/threads.h"
-#include "kernels/host.h"
 
 #include <math.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #ifndef TS_COMMON_MODEL_READING_H
 #define TS_COMMON_MODEL_READING_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <stddef.h>
 

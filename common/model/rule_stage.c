@@ -1,6 +1,6 @@
 #include "common/model/rule_stage.h"
 
-#include "kernels/rule_formulas.h"
+#include "kernels/math/rule_formulas.h"
 
 ts_rule_stage ts_rule_stage_create(const ts_stage *stage, ts_arena *arena, int vocabulary) {
     size_t bytes = stage->limits.max_sequences * (sizeof(ts_span_rules) + TS_MAX_LOGIT_BIASES * sizeof(ts_logit_bias));

@@ -2,7 +2,7 @@
 #ifndef TS_COMMON_MODEL_SPLIT_H
 #define TS_COMMON_MODEL_SPLIT_H
 
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "kernels/matrix.h"
 
 typedef struct ts_range {

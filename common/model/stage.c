@@ -1,6 +1,6 @@
 #include "common/model/stage.h"
 
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 #include <string.h>
 

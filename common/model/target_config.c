@@ -2,7 +2,7 @@
 
 #include "common/model/packing.h"
 #include "common/model/require.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "kernels/ops.h"
 
 #include <math.h>

@@ -1,8 +1,8 @@
 /* Also holds ts_target_fingerprint, which reads the embedding. */
 #include "common/model/vocabulary.h"
 
-#include "kernels/arithmetic.h"
-#include "kernels/noise.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/math/noise.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -2,7 +2,7 @@
 #ifndef TS_COMMON_RPC_CODES_H
 #define TS_COMMON_RPC_CODES_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 int ts_status_to_grpc(ts_status status);
 

@@ -4,7 +4,7 @@
 
 #include "common/rpc/client.h"
 #include "common/rpc/generate_messages.h"
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <signal.h>
 

@@ -1,6 +1,6 @@
 #include "common/rpc/internal.h"
 #include "common/rpc/stand_in.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <grpc/support/alloc.h>
 #include <grpc/support/log.h>

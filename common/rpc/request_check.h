@@ -3,7 +3,7 @@
 #define TS_COMMON_RPC_REQUEST_CHECK_H
 
 #include "common/model/sampling.h"
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <stddef.h>
 #include <stdint.h>

@@ -5,7 +5,7 @@
 #include "common/rpc/net/address.h"
 #include "common/rpc/net/metrics_port.h"
 #include "common/rpc/reflection.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <grpc/grpc_security.h>
 #include <grpc/support/alloc.h>

@@ -4,7 +4,7 @@
 #define TS_COMMON_RPC_STREAM_H
 
 #include "common/rpc/packet.h"
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <stdbool.h>
 #include <stddef.h>

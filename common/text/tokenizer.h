@@ -3,7 +3,7 @@
 #ifndef TS_COMMON_TEXT_TOKENIZER_H
 #define TS_COMMON_TEXT_TOKENIZER_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <stdbool.h>
 #include <stddef.h>

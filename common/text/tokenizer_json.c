@@ -5,7 +5,7 @@
 #include "common/text/json_steps.h"
 #include "common/text/nfc.h"
 #include "common/text/utf8.h"
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 #include <string.h>
 

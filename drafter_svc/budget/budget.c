@@ -1,6 +1,6 @@
 #include "drafter_svc/budget/budget.h"
 
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 #include <limits.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "drafter_svc/budget/cost_curve.h"
 
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 #include <math.h>
 #include <stdbool.h>

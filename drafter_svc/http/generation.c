@@ -2,7 +2,7 @@
 #include "drafter_svc/http/answer.h"
 #include "drafter_svc/http/errors.h"
 #include "drafter_svc/http/site.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>

@@ -2,7 +2,7 @@
 
 #include "common/base/log.h"
 #include "drafter_svc/http/site.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <limits.h>
 #include <poll.h>

@@ -1,7 +1,7 @@
 /* Attention with an online softmax. A row walks its keys by position, wherever they are stored, so a tree node, a
  * prompt token and a plainly decoded token add the same numbers in the same order. */
 #include "kernels/cpu/cpu.h"
-#include "kernels/visibility.h"
+#include "kernels/math/visibility.h"
 
 #include <math.h>
 

@@ -2,9 +2,9 @@
 #ifndef TS_KERNELS_CPU_CPU_H
 #define TS_KERNELS_CPU_CPU_H
 
-#include "kernels/backend.h"
 #include "kernels/cpu/loops.h"
 #include "kernels/cpu/threads.h"
+#include "kernels/runtime/backend.h"
 
 typedef struct ts_cpu_device {
     ts_device base;
@@ -37,7 +37,7 @@ void ts_cpu_layout(ts_device *device, const ts_batch *batch);
 void ts_cpu_embed(ts_device *device, const ts_embed_params *params);
 void ts_cpu_norm(ts_device *device, const ts_norm_params *params);
 void ts_cpu_add_rows(ts_device *device, const ts_add_rows_params *params);
-void ts_cpu_place_heads(ts_device *device, const ts_place_heads_params *params);
+void ts_cpu_rope_store(ts_device *device, const ts_rope_store_params *params);
 void ts_cpu_matmul(ts_device *device, const ts_matmul_params *params);
 void ts_cpu_expert_matmul(ts_device *device, const ts_expert_matmul_params *params);
 void ts_cpu_route(ts_device *device, const ts_route_params *params);

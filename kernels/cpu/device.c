@@ -1,7 +1,7 @@
 /* The CPU as a device: host memory, a thread pool, and inner loops chosen for the processor. */
 #include "kernels/cpu/cpu.h"
 
-#include "kernels/host.h"
+#include "kernels/base/host.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,7 +50,7 @@ static const ts_backend BACKEND = {
     .route = ts_cpu_route,
     .expert_matmul = ts_cpu_expert_matmul,
     .mix_experts = ts_cpu_mix_experts,
-    .place_heads = ts_cpu_place_heads,
+    .rope_store = ts_cpu_rope_store,
     .attention = ts_cpu_attention,
     .top_k = ts_cpu_top_k,
     .build_tree = ts_cpu_build_tree,

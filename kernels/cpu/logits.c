@@ -1,7 +1,7 @@
 /* From rows of logits to tokens: the drafter's best k, and the target's choice. */
 #include "kernels/cpu/cpu.h"
-#include "kernels/formulas.h"
-#include "kernels/ranking.h"
+#include "kernels/math/formulas.h"
+#include "kernels/math/ranking.h"
 
 #include <stdlib.h>
 

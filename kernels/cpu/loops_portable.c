@@ -1,6 +1,6 @@
 /* The inner loops in plain C. Sums run in eight independent lanes, which compilers turn into whatever vectors the
  * processor has. */
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "kernels/cpu/loops.h"
 
 enum {

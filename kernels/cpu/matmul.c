@@ -1,8 +1,8 @@
 /* Dense, per-head and expert products. Each output is one dot product over the whole input, so neither the number of
  * rows nor the division into tasks can change it. */
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "kernels/cpu/cpu.h"
-#include "kernels/formulas.h"
+#include "kernels/math/formulas.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* What benchmarks need of the CPU: random data, a clock and a plain read. */
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 #include "kernels/cpu/cpu.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* Sending rows to experts, and summing what comes back. */
 #include "kernels/cpu/cpu.h"
-#include "kernels/formulas.h"
-#include "kernels/ranking.h"
+#include "kernels/math/formulas.h"
+#include "kernels/math/ranking.h"
 
 /* The highest key under `bound`, which gives the keys in falling order when each result is the next bound. */
 static uint64_t highest_under(const uint64_t *keys, int count, uint64_t bound) {

@@ -1,7 +1,7 @@
 /* Operations that treat each row alone: layout, embedding, norms and rotary positions. */
 #include "kernels/cpu/cpu.h"
-#include "kernels/formulas.h"
-#include "kernels/visibility.h"
+#include "kernels/math/formulas.h"
+#include "kernels/math/visibility.h"
 
 /* What one element costs here, in the multiply-adds of a vector loop. */
 enum {
@@ -78,7 +78,7 @@ static float normed(const ts_head_group *group, const void *in, float scale, int
     return group->norm != NULL ? value * scale * group->norm[column] : value;
 }
 
-static void place_head(const ts_place_heads_params *params, const ts_head_group *group, int row, int head) {
+static void place_head(const ts_rope_store_params *params, const ts_head_group *group, int row, int head) {
     ts_row place = params->row_info[row];
     const void *in = ts_element(group->in, row, (size_t)head * group->in_step);
     void *out = ts_element(group->out, group->to_cache ? place.slot : row, (size_t)head * group->out_step);
@@ -102,7 +102,7 @@ static void place_head(const ts_place_heads_params *params, const ts_head_group 
 }
 
 static void place_row(const void *context, int row) {
-    const ts_place_heads_params *params = context;
+    const ts_rope_store_params *params = context;
     if (params->row_info[row].span < 0) {
         return;
     }
@@ -113,7 +113,7 @@ static void place_row(const void *context, int row) {
     }
 }
 
-void ts_cpu_place_heads(ts_device *device, const ts_place_heads_params *params) {
+void ts_cpu_rope_store(ts_device *device, const ts_rope_store_params *params) {
     double work = 0.0;
     for (int group = 0; group < params->group_count; group++) {
         work += (double)params->rows * params->groups[group].heads * params->groups[group].width * ELEMENT_WORK;

@@ -1,6 +1,6 @@
 /* Sampling rules, a row at a time. */
 #include "kernels/cpu/cpu.h"
-#include "kernels/noise_blend.h"
+#include "kernels/math/noise_blend.h"
 
 enum {
     LOGIT_WORK = 64,        /* what one logit costs here, in the multiply-adds of a vector loop */

@@ -2,7 +2,7 @@
 #ifndef TS_KERNELS_CPU_THREADS_H
 #define TS_KERNELS_CPU_THREADS_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 typedef struct ts_threads ts_threads;
 typedef void ts_task(const void *context, int index);

@@ -3,7 +3,7 @@
  * Data goes in rounds. In each, a rank fills its own outbox, counts the round, waits for the others' counts, and reads
  * their outboxes. Rounds alternate between two outboxes, so that one wait a round is enough: nobody can be two ahead.
  */
-#include "kernels/transport.h"
+#include "kernels/runtime/transport.h"
 
 #include "kernels/cpu/cpu.h"
 

@@ -1,8 +1,8 @@
 /* Building trees, accepting a path through each, and keeping that path's rows. */
 #include "kernels/cpu/cpu.h"
-#include "kernels/formulas.h"
-#include "kernels/frontier.h"
-#include "kernels/visibility.h"
+#include "kernels/math/formulas.h"
+#include "kernels/math/frontier.h"
+#include "kernels/math/visibility.h"
 
 typedef struct tree_builder {
     /* The frontier. Taking an entry adds at most two, so it never has more entries than the tree has nodes. */

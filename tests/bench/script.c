@@ -1,7 +1,7 @@
 #include "tests/bench/script.h"
 
-#include "kernels/arithmetic.h"
-#include "kernels/noise.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/math/noise.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
 #ifndef TS_TESTS_FUZZ_FUZZ_H
 #define TS_TESTS_FUZZ_FUZZ_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,5 +1,5 @@
 /* Attention against the reference, and against itself: a row's bits must not depend on its company. */
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "kernels/ops.h"
 #include "tests/support/batches.h"
 #include "tests/support/bundle.h"

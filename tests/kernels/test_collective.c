@@ -24,7 +24,7 @@ static void sum_each_count(void *context, ts_device *device, int rank, int ranks
     for (int i = 0; i < COUNT_OF(COUNTS); i++) {
         memcpy(all->results[rank][i], all->parts[rank], COUNTS[i] * sizeof(float));
         void *scratch = ts_arena_alloc(arena, ts_sum_scratch_bytes(ranks, COUNTS[i], all->wire));
-        ts_collective_sum(collective, &(ts_sum_params){all->results[rank][i], COUNTS[i], all->wire, scratch});
+        ts_collective_all_reduce(collective, &(ts_sum_params){all->results[rank][i], COUNTS[i], all->wire, scratch});
     }
     must(ts_device_sync(device));
     ts_arena_destroy(arena);
@@ -93,9 +93,9 @@ static void probe_with_partner(void *context, ts_device *device, int rank, int r
         };
         ts_arena *arena;
         must(ts_arena_create(device, &arena));
-        ts_collective_sum(collective,
-                          &(ts_sum_params){ts_arena_alloc(arena, COUNT * sizeof(float)), COUNT, TS_BF16,
-                                           ts_arena_alloc(arena, ts_sum_scratch_bytes(ranks, COUNT, TS_BF16))});
+        ts_collective_all_reduce(collective,
+                                 &(ts_sum_params){ts_arena_alloc(arena, COUNT * sizeof(float)), COUNT, TS_BF16,
+                                                  ts_arena_alloc(arena, ts_sum_scratch_bytes(ranks, COUNT, TS_BF16))});
         ts_arena_destroy(arena);
     }
 }

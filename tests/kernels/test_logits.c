@@ -1,5 +1,5 @@
 /* The operations that read logits: top-k, and the greedy or sampled choice of a token. */
-#include "kernels/noise.h"
+#include "kernels/math/noise.h"
 #include "kernels/ops.h"
 #include "tests/support/batches.h"
 #include "tests/support/values.h"

@@ -1,7 +1,7 @@
 /* Random data, the timer, the bandwidth and cuBLAS. */
-#include "kernels/measure.h"
 #include "kernels/ops.h"
-#include "kernels/random.h"
+#include "kernels/profile/measure.h"
+#include "kernels/profile/random.h"
 #include "tests/support/values.h"
 
 #include <math.h>

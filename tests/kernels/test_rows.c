@@ -173,7 +173,7 @@ static void check_placing(const group_plan plans[3], int rope_width, bool interl
         frequencies[pair] = powf(50000, -2.0F * (float)pair / (float)rope_width);
     }
     ts_rope rope = {frequencies, 1.25F, interleaved};
-    ts_place_heads_params params = {
+    ts_rope_store_params params = {
         .rope = {upload(frequencies, rope_width / 2 * sizeof(float)), rope.amplitude, interleaved},
         .epsilon = EPSILON,
         .row_info = upload(ROWS, sizeof ROWS),
@@ -192,7 +192,7 @@ static void check_placing(const group_plan plans[3], int rope_width, bool interl
             (ts_head_group){placed[g].out.view, placed[g].in.view, plan.heads, plan.width, in_step, out_step, norm,
                             plan.rotate,        plan.to_cache};
     }
-    ts_op_place_heads(test_device(), &params);
+    ts_op_rope_store(test_device(), &params);
     for (int g = 0; g < params.group_count; g++) {
         expect_group(&params.groups[g], &placed[g], &rope);
     }

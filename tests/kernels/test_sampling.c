@@ -1,6 +1,6 @@
 /* The sampling rules' operations, against a reference that sorts each row and adds in doubles. */
-#include "kernels/arithmetic.h"
-#include "kernels/rule_formulas.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/math/rule_formulas.h"
 #include "tests/support/batches.h"
 #include "tests/support/values.h"
 

@@ -1,7 +1,7 @@
 /* Every kernel's shared memory fits an sm_120 block. No GPU is needed: the static sizes are read from the sm_120
  * machine code that the build keeps, and the dynamic sizes from the list that every launch goes through. */
 #include "common/formats/file.h"
-#include "kernels/cuda/kernel_list.h"
+#include "kernels/cuda/core/kernel_list.h"
 #include "tests/support/harness.h"
 
 #include <elf.h>

@@ -1,5 +1,5 @@
 /* The target's taps, and the drafter's context rows, logits and trees, against the references. */
-#include "kernels/noise.h"
+#include "kernels/math/noise.h"
 #include "tests/model/pair.h"
 #include "tests/support/bundle.h"
 

@@ -2,7 +2,7 @@
  *
  *     test_exactness cpu|cuda          small models, with MLA and with grouped-query attention
  *     test_exactness cpu|cuda MODEL    that folder, in BF16; needs no bundles */
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "tests/model/runner.h"
 #include "tests/support/batches.h"
 #include "tests/support/bundle.h"

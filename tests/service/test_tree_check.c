@@ -1,7 +1,7 @@
 /* The verifier's checks on a TreeBatch, without a socket. A tensor that is cut is allocated at that size, so that the
  * sanitizer sees a read past its end. */
 #include "kernels/batch.h"
-#include "kernels/noise.h"
+#include "kernels/math/noise.h"
 #include "verifier_svc/tree_check.h"
 
 #include <setjmp.h>

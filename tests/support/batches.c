@@ -1,7 +1,7 @@
 /* Builds test batches. */
 #include "tests/support/batches.h"
 
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 #include "tests/support/values.h"
 
 #include <string.h>

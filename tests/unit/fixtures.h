@@ -2,7 +2,7 @@
 #ifndef TS_TESTS_UNIT_FIXTURES_H
 #define TS_TESTS_UNIT_FIXTURES_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,7 +1,7 @@
 /* `--budget auto` against simulated machines and drafters. Time is a formula here, so nothing depends on a clock. */
 #include "drafter_svc/budget/budget.h"
 #include "drafter_svc/budget/calibration.h"
-#include "kernels/noise.h"
+#include "kernels/math/noise.h"
 
 #include <math.h>
 #include <setjmp.h>

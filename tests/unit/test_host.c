@@ -1,5 +1,5 @@
 /* A container's limits, read from cgroup files as Linux writes them. */
-#include "kernels/host.h"
+#include "kernels/base/host.h"
 #include "tests/unit/fixtures.h"
 
 #include <limits.h>

@@ -42,7 +42,7 @@ LAYERS = [
     "cli/bench",
 ]
 
-KERNEL_INTERNALS = "kernels/backend.h", "kernels/cpu/", "kernels/cuda/"
+KERNEL_INTERNALS = "kernels/runtime/backend.h", "kernels/cpu/", "kernels/cuda/"
 THREAD_POOL = "kernels/cpu/threads.h"  # knows no device, and the loader quantises with it
 WIRE_HEADER = re.compile(r"\.pb-c\.h$|^protobuf-c/|^grpc/")
 

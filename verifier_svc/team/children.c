@@ -1,7 +1,7 @@
 #include "verifier_svc/team/children.h"
 
 #include "common/base/forks.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 
 #include <errno.h>
 #include <signal.h>

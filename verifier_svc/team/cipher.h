@@ -8,7 +8,7 @@
 #ifndef TS_VERIFIER_SVC_TEAM_CIPHER_H
 #define TS_VERIFIER_SVC_TEAM_CIPHER_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <stdbool.h>
 #include <sys/types.h>

@@ -1,6 +1,6 @@
 #include "verifier_svc/team/command.h"
 
-#include "kernels/arithmetic.h"
+#include "kernels/base/arithmetic.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "verifier_svc/team/join.h"
 
 #include "common/base/log.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 #include "verifier_svc/team/cipher.h"
 #include "verifier_svc/team/sockets.h"
 

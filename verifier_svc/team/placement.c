@@ -1,7 +1,7 @@
 #include "verifier_svc/team/placement.h"
 
-#include "kernels/arithmetic.h"
-#include "kernels/host.h"
+#include "kernels/base/arithmetic.h"
+#include "kernels/base/host.h"
 
 #include <string.h>
 #include <unistd.h>

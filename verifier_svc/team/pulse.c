@@ -1,6 +1,6 @@
 #include "verifier_svc/team/pulse.h"
 
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 #include "verifier_svc/team/sockets.h"
 
 #include <poll.h>

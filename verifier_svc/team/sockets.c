@@ -1,7 +1,7 @@
 #include "verifier_svc/team/sockets.h"
 
 #include "common/rpc/net/address.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 #include "verifier_svc/team/cipher.h"
 
 #include <errno.h>

@@ -3,7 +3,7 @@
 #ifndef TS_VERIFIER_SVC_TEAM_SOCKETS_H
 #define TS_VERIFIER_SVC_TEAM_SOCKETS_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <stdbool.h>
 #include <stddef.h>

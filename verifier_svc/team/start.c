@@ -1,8 +1,8 @@
 /* Takes every rank from its options to a loaded model. Whatever can fail quickly is tried before any weights load. */
 #include "common/base/log.h"
 #include "common/base/progress.h"
-#include "kernels/clock.h"
-#include "kernels/stopwatch.h"
+#include "kernels/base/clock.h"
+#include "kernels/profile/stopwatch.h"
 #include "verifier_svc/team/placement.h"
 #include "verifier_svc/team/profile.h"
 #include "verifier_svc/team/state.h"

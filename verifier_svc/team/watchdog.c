@@ -1,7 +1,7 @@
 #include "verifier_svc/team/watchdog.h"
 
 #include "common/base/lifetime.h"
-#include "kernels/clock.h"
+#include "kernels/base/clock.h"
 #include "verifier_svc/team/sockets.h"
 
 #include <math.h>

@@ -2,7 +2,7 @@
 #ifndef TS_COMMON_RPC_NET_ADDRESS_H
 #define TS_COMMON_RPC_NET_ADDRESS_H
 
-#include "kernels/status.h"
+#include "kernels/base/status.h"
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,0 +1,152 @@
+// What the kernels of tensor-core attention share. One kernel turns segments of far keys into parts (segments.cuh), and
+// a second merges those with each row's near keys. A query is one head of one row.
+#pragma once
+
+#include "kernels/cuda/attention/softmax.cuh"
+#include "kernels/cuda/attention/splits.cuh"
+#include "kernels/cuda/core/cuda.cuh"
+#include "kernels/cuda/core/pipeline.cuh"
+
+#include <type_traits>
+
+namespace ts_cuda {
+
+constexpr int TEAM_WARPS = 4; // each scores a quarter of a key's width, and sums a quarter of a value's
+constexpr int TEAM_THREADS = TEAM_WARPS * WARP;
+constexpr int TEAM_QUERIES = 16;
+
+template <int KEY_WIDTH, int VALUE_WIDTH, int VALUE_START> struct head_sizes {
+    static constexpr int KEY = KEY_WIDTH, VALUE = VALUE_WIDTH, VALUE_OFFSET = VALUE_START;
+    static constexpr int CACHED = KEY > VALUE_OFFSET + VALUE ? KEY : VALUE_OFFSET + VALUE;
+    static constexpr int QUARTER_OCTETS = VALUE / TEAM_WARPS / 8;
+
+    // A part's sums are BF16, in the order of the fragments: what one thread holds of PACK_OCTETS octets lies together.
+    static constexpr int PACK_OCTETS = QUARTER_OCTETS < 4 ? QUARTER_OCTETS : 4;
+
+    struct alignas(4 * PACK_OCTETS) pack {
+        uint32_t pairs[PACK_OCTETS];
+
+        // So that it does not push parts that are still to be read out of L2.
+        __device__ pack load_for_last_time() const {
+            using words = std::conditional_t<PACK_OCTETS == 4, uint4, uint2>;
+            const words loaded = __ldcs(reinterpret_cast<const words *>(this));
+            return reinterpret_cast<const pack &>(loaded);
+        }
+    };
+
+    static bool match(const ts_attention_shape &shape) {
+        return shape.key_width == KEY && shape.value_width == VALUE && shape.value_offset == VALUE_OFFSET;
+    }
+};
+
+using mla_head = head_sizes<576, 512, 0>;
+
+// Calls use(head_sizes<...>{}) if the kernels are built for the shape's heads, and returns whether they are.
+template <typename Use> bool with_head(const ts_attention_shape &shape, Use use) {
+#define OR_USE(key, value, offset)                                                                                     \
+    || (head_sizes<key, value, offset>::match(shape) && (use(head_sizes<key, value, offset>{}), true))
+    return false TS_TUNED_HEADS(OR_USE);
+#undef OR_USE
+}
+
+// Where the parts of a thread's two queries go. The lower one is eight after the upper.
+struct part_place {
+    int segment, upper_query;
+    bool has_upper, has_lower;
+};
+
+// Attention for the rows from `first_row` to before `end_row`: as many as the scratch memory has parts for.
+struct attention_pass : ts_attention_params {
+    int first_row, end_row;
+    int heads_per_kv;
+    int segments;        // the most that a query has
+    int queries;         // of the pass: [KV head][row][head]
+    int top_grade;       // of any key
+    bool has_many_tasks; // more than blocks, perhaps
+    float scale_in_bits;
+    // A part is what one query has of one segment. Neighbouring queries lie together, as a warp holds eight of them.
+    void *sums;            // [segment][pack of columns][query][thread: 4], not divided by the total
+    softmax_state *states; // [segment][query]
+    int *tasks_taken;      // 0 between passes
+
+    // `query_index` counts the pass's queries of that KV head.
+    __device__ int query_number(int kv_head, int query_index) const {
+        return kv_head * (end_row - first_row) * heads_per_kv + query_index;
+    }
+
+    template <typename Head> __device__ typename Head::pack *packs(int segment, int number, int first_octet) const {
+        const int pack = segment * (Head::VALUE / 8 / Head::PACK_OCTETS) + first_octet / Head::PACK_OCTETS;
+        return static_cast<typename Head::pack *>(sums) + (pack * queries + number) * 4 + threadIdx.x % 4;
+    }
+
+    // Leaves zeros in `held`.
+    template <typename Head, int OCTETS>
+    __device__ void move_sums(part_place place, int first_octet, float4 (&held)[OCTETS]) const {
+        typename Head::pack *out = packs<Head>(place.segment, place.upper_query, first_octet);
+#pragma unroll
+        for (int octet = 0; octet < OCTETS; octet += Head::PACK_OCTETS, out += 4 * queries) {
+            typename Head::pack upper;
+            typename Head::pack lower;
+#pragma unroll
+            for (int i = 0; i < Head::PACK_OCTETS; i++) {
+                upper.pairs[i] = pack_bf16(held[octet + i].x, held[octet + i].y);
+                lower.pairs[i] = pack_bf16(held[octet + i].z, held[octet + i].w);
+                held[octet + i] = {};
+            }
+            if (place.has_upper) {
+                out[0] = upper;
+            }
+            if (place.has_lower) {
+                out[8 * 4] = lower;
+            }
+        }
+    }
+
+    __device__ void store_states(part_place place, const running_softmax &finished) const {
+        const int thread = threadIdx.x % 4;
+        if (thread == 0 ? place.has_upper : thread == 1 && place.has_lower) {
+            states[place.segment * queries + place.upper_query + thread * 8] =
+                thread == 0 ? finished.upper : finished.lower;
+        }
+    }
+
+    // `head` counts among those of the KV head.
+    template <typename Head> __device__ const uint16_t *query_at(int row, int kv_head, int head) const {
+        return static_cast<const uint16_t *>(query.data) + size_t(row) * query.stride +
+               (kv_head * heads_per_kv + head) * Head::KEY;
+    }
+
+    template <typename Head> __device__ const uint16_t *key_at(int slot, int kv_head) const {
+        return static_cast<const uint16_t *>(cache.data) + size_t(slot) * cache.stride + kv_head * Head::CACHED;
+    }
+};
+
+// ROWS keys or queries in shared memory, in panels of 64 columns. Within a panel's row the 16-byte octets are shuffled
+// by the row's number, which keeps ldmatrix free of bank conflicts and is what wgmma calls the 128-byte swizzle.
+template <int ROWS, int WIDTH> struct alignas(1024) panels {
+    static constexpr int PANEL_BYTES = ROWS * 128;
+    char bytes[WIDTH / 64 * PANEL_BYTES];
+
+    __device__ uint32_t address(int row, int octet) const {
+        return shared_address(bytes) + (octet >> 3) * PANEL_BYTES + row * 128 + ((octet ^ row) & 7) * 16;
+    }
+
+    // Eight neighbouring threads copy a row, in whole 128-byte lines. One that is not wanted becomes zeros.
+    template <int COLUMNS> __device__ void start_row(int row, const uint16_t *from, bool wanted) {
+        const uint32_t to = address(row, threadIdx.x % 8);
+#pragma unroll
+        for (int panel = 0; panel < COLUMNS / 64; panel++) {
+            start_copy(to + panel * PANEL_BYTES, from + panel * 64 + threadIdx.x % 8 * 8, wanted);
+        }
+    }
+};
+
+// Each kernel for far keys, and the most queries in one of its tasks. The first is for mla_head, with `hopper_paths`.
+constexpr int WGMMA_QUERIES = 64;
+constexpr int TEAMS_QUERIES = 2 * TEAM_QUERIES;
+void attend_far_with_wgmma(ts_device *device, const attention_pass &pass, int blocks);
+void attend_far_with_teams(ts_device *device, const attention_pass &pass, int blocks);
+
+void merge_attention(ts_device *device, const attention_pass &pass);
+
+} // namespace ts_cuda

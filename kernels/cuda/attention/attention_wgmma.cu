@@ -1,0 +1,319 @@
+// MLA's far keys on Hopper, with wgmma. Of a block's three warpgroups, the scorer turns each tile into weights and adds
+// a quarter of the weighted values' width, the adder adds the rest, and the third feeds the ring.
+//
+// The scorer keeps the queries' latent part in registers. That leaves shared memory for three tiles, so one is loaded
+// while one is scored and one is added. A tile's weights take the place of its rotary keys, which are no longer needed.
+#include "kernels/cuda/attention/attention_producer.cuh"
+#include "kernels/cuda/core/wgmma.cuh"
+
+#include <cudaTypedefs.h>
+
+namespace ts_cuda {
+namespace {
+
+constexpr int ROWS = WGMMA_QUERIES; // queries in a task, and keys in a tile
+constexpr int PANELS = mla_head::CACHED / 64;
+constexpr int THREADS = 3 * TEAM_THREADS;
+
+struct hopper_pass : attention_pass {
+    CUtensorMap pages; // the cache as [panel][slot][64 columns], so that one instruction loads a whole tile
+};
+
+struct hopper_memory {
+    using ring_type = far_ring<mla_head, ROWS, 3>;
+    static constexpr int SLOTS = ring_type::SLOTS;
+    ring_type::tile slots[SLOTS];
+    panels<ROWS, 64> rotary_queries;
+    float2 decays[SLOTS][TEAM_THREADS / 4]; // for what was summed before a slot's tile, by pair of queries
+    barrier scored[SLOTS];                  // the scorer passes every slot on to the adder
+    ring_type ring;
+};
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+constexpr int PANEL_BYTES = hopper_memory::ring_type::tile::PANEL_BYTES;
+constexpr int LATENT_STEPS = mla_head::VALUE / 16;
+constexpr int ROTARY_OFFSET = mla_head::VALUE / 64 * PANEL_BYTES;
+constexpr int SCORERS_MEETING = 1, FEEDERS_MEETINGS = 2;
+
+// Bytes from a tile's start to its 16 columns of this number. The hardware applies the swizzle.
+__device__ constexpr int step_offset(int step) {
+    return step / 4 * PANEL_BYTES + step % 4 * 32;
+}
+
+__device__ int upper_query() {
+    return threadIdx.x % TEAM_THREADS / WARP * 16 + threadIdx.x % WARP / 4;
+}
+
+// This lane's address for the warp's 16 rows of a panel's first 16 columns. XOR with 32 * n gives the n-th 16.
+template <typename Panels> __device__ uint32_t fragment_address(const Panels &tile) {
+    return tile.address(threadIdx.x / WARP * 16 + threadIdx.x % 16, threadIdx.x % WARP / 16);
+}
+
+// A warpgroup's sums, over OCTETS octets of the value from FIRST on.
+template <int FIRST, int OCTETS> struct value_sums {
+    float4 sums[OCTETS] = {};
+
+    __device__ void start_adding(hopper_memory &shared, int slot) {
+        const uint32_t tile = shared_address(&shared.slots[slot]);
+        pin(sums);
+        begin_products();
+#pragma unroll
+        for (int step = 0; step < ROWS / 16; step++) {
+            const uint64_t weights = describe_operand(tile + ROTARY_OFFSET) + step_offset(step) / 16;
+            const uint64_t values = describe_operand(tile + FIRST / 8 * PANEL_BYTES, PANEL_BYTES) + step * 128;
+            if constexpr (OCTETS == 16) {
+                start_wide_product(sums, weights, values);
+            } else {
+                start_wide_product(sums, 0, weights, values);
+                start_wide_product(sums, 24, weights, values + 3 * PANEL_BYTES / 16);
+            }
+        }
+        end_group_of_products();
+    }
+
+    __device__ void finish_adding() {
+        await_products();
+        pin(sums);
+    }
+};
+
+constexpr int SCORER_OCTETS = 16;
+
+struct scorer {
+    hopper_memory &shared;
+    ring_cursor at;
+    uint4 queries[LATENT_STEPS];
+    running_softmax softmax;
+
+    __device__ void take_queries() {
+        const uint32_t from = fragment_address(shared.slots[at.slot]);
+#pragma unroll
+        for (int step = 0; step < 4; step++) {
+            store_matrices(fragment_address(shared.rotary_queries) ^ step * 32,
+                           load_matrices((from ^ step * 32) + ROTARY_OFFSET));
+        }
+#pragma unroll
+        for (int step = 0; step < LATENT_STEPS; step++) {
+            queries[step] = load_matrices((from ^ step % 4 * 32) + step / 4 * PANEL_BYTES);
+        }
+        fence_for_async_path();
+        meet(SCORERS_MEETING, TEAM_THREADS);
+    }
+
+    // Queues the tile's products with the queries. Near their end it passes `previous` on, if that is not null: were
+    // the adder to start sooner, it would only delay these, and the tensor cores would idle during the softmax.
+    __device__ void start_scoring(float4 (&scores)[8], barrier *previous) {
+        const uint64_t keys = describe_operand(shared_address(&shared.slots[at.slot]));
+        const uint64_t rotary = describe_operand(shared_address(&shared.rotary_queries));
+        begin_products();
+        start_first_product(scores, queries[0], keys);
+#pragma unroll
+        for (int step = 1; step < LATENT_STEPS; step++) {
+            start_product(scores, queries[step], keys + (step_offset(step) >> 4));
+        }
+#pragma unroll
+        for (int step = 0; step < 4; step++) {
+            if (step == 0 && previous != nullptr) {
+                previous->arrive_if(threadIdx.x % WARP == 0);
+            }
+            start_product(scores, rotary + (step_offset(step) >> 4), keys + (step_offset(LATENT_STEPS + step) >> 4));
+        }
+        end_group_of_products();
+    }
+
+    // Waits for the scores, which UNFINISHED later groups of products may follow, and stores the tile's weights.
+    template <int UNFINISHED>
+    __device__ float2 weigh(float4 (&scores)[8], const far_task<ROWS> &task, int tile, float scale) {
+        const ts_key_range upper = task.seen_in(tile, upper_query());
+        const ts_key_range lower = task.seen_in(tile, upper_query() + 8);
+        await_products<UNFINISHED>();
+        pin(scores);
+        hide_unseen<0>(scores, upper);
+        hide_unseen<1>(scores, lower);
+        const float2 decay = softmax.weigh(scores, scale);
+        if (threadIdx.x % 4 == 0) {
+            shared.decays[at.slot][threadIdx.x / 4] = decay;
+        }
+        meet(SCORERS_MEETING, TEAM_THREADS); // no warp still reads the rotary keys
+#pragma unroll
+        for (int step = 0; step < ROWS / 16; step++) {
+            store_matrices((fragment_address(shared.slots[at.slot]) ^ step * 32) + ROTARY_OFFSET,
+                           pack_weights(scores[2 * step], scores[2 * step + 1]));
+        }
+        fence_for_async_path();
+        return decay;
+    }
+
+    // Also waits until all the warps have stored their weights.
+    __device__ bool is_next_ready(bool is_in_segment) const {
+        ring_cursor next = at;
+        next.advance(shared.SLOTS);
+        const bool has_landed = shared.ring.filled[next.slot].has_ended(next.parity);
+        return kept_uniform(int{meet_and_agree(SCORERS_MEETING, TEAM_THREADS, is_in_segment && has_landed)}) != 0;
+    }
+
+    // Takes `tile`, and then the tiles after it for as long as they are of its segment and have already landed. Those
+    // are scored before the values of the one before are added, which therefore happens during their softmax. Returns
+    // the last tile taken, whose slot is not yet emptied.
+    __device__ int take_tiles(const attention_pass &pass, const far_task<ROWS> &task, int tile,
+                              value_sums<0, SCORER_OCTETS> &values) {
+        const int last = task.last_of_segment(tile);
+        float4 scores[8];
+        at.advance(shared.SLOTS);
+        shared.ring.filled[at.slot].await(at.parity);
+        start_scoring(scores, nullptr);
+        decay_sums(values.sums, weigh<0>(scores, task, tile, pass.scale_in_bits));
+        while (is_next_ready(tile < last)) {
+            const int previous = at.slot;
+            tile++;
+            at.advance(shared.SLOTS);
+            start_scoring(scores, &shared.scored[previous]);
+            values.start_adding(shared, previous);
+            const float2 decay = weigh<1>(scores, task, tile, pass.scale_in_bits);
+            values.finish_adding();
+            shared.ring.emptied[previous].arrive_for_warp();
+            decay_sums(values.sums, decay);
+        }
+        shared.scored[at.slot].arrive_for_warp();
+        values.start_adding(shared, at.slot);
+        values.finish_adding();
+        return tile;
+    }
+
+    __device__ void run_task(const attention_pass &pass, const far_task<ROWS> &task) {
+        take_queries();
+        value_sums<0, SCORER_OCTETS> values;
+        shared.scored[at.slot].arrive_for_warp();
+        shared.ring.emptied[at.slot].arrive_for_warp();
+        for (int tile = 0, tiles = task.tiles; tile < tiles; tile++) {
+            tile = take_tiles(pass, task, tile, values);
+            const bool ends_segment = tile == task.last_of_segment(tile);
+            const part_place place = task.place_of(tile, upper_query());
+            shared.ring.emptied[at.slot].arrive_for_warp();
+            if (ends_segment) {
+                softmax.finish();
+                pass.store_states(place, softmax);
+                pass.move_sums<mla_head>(place, 0, values.sums);
+                softmax = {};
+            }
+        }
+    }
+
+    __device__ void run(const attention_pass &pass) {
+        for (int record = 0;; record = shared.ring.record_after(record), at.advance(shared.SLOTS)) {
+            shared.ring.filled[at.slot].await(at.parity);
+            __syncwarp();
+            if (shared.ring.tasks[record].tiles == 0) {
+                shared.scored[at.slot].arrive_for_warp();
+                return;
+            }
+            run_task(pass, shared.ring.tasks[record]);
+        }
+    }
+};
+
+__device__ void run_adder(const attention_pass &pass, hopper_memory &shared) {
+    ring_cursor at;
+    for (int record = 0;; record = shared.ring.record_after(record), at.advance(shared.SLOTS)) {
+        shared.scored[at.slot].await(at.parity);
+        const far_task<ROWS> &task = shared.ring.tasks[record];
+        if (task.tiles == 0) {
+            return;
+        }
+        value_sums<SCORER_OCTETS, mla_head::VALUE / 8 - SCORER_OCTETS> values;
+        int tiles = task.tiles;
+        shared.ring.emptied[at.slot].arrive_for_warp();
+        for (int tile = 0; tile < tiles; tile++) {
+            at.advance(shared.SLOTS);
+            const bool ends_segment = tile == task.last_of_segment(tile);
+            shared.scored[at.slot].await(at.parity);
+            __syncwarp();
+            decay_sums(values.sums, shared.decays[at.slot][threadIdx.x % TEAM_THREADS / 4]);
+            values.start_adding(shared, at.slot);
+            values.finish_adding();
+            if (ends_segment) {
+                const part_place place = task.place_of(tile, upper_query());
+                shared.ring.emptied[at.slot].arrive_for_warp();
+                pass.move_sums<mla_head>(place, SCORER_OCTETS, values.sums);
+            } else {
+                shared.ring.emptied[at.slot].arrive_for_warp();
+            }
+        }
+    }
+}
+
+// Loads whole tiles for the ring.
+struct page_copier {
+    const CUtensorMap &pages;
+
+    __device__ void start(uint32_t to, int first_slot, int kv_head, barrier &filled) const {
+        asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(shared_address(&filled)), "n"(PANELS * PANEL_BYTES)
+                     : "memory");
+        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {0, %2, "
+                     "%3}], [%4];" ::"r"(to),
+                     "l"(&pages), "r"(first_slot), "r"(kv_head * PANELS), "r"(shared_address(&filled))
+                     : "memory");
+    }
+};
+
+#endif
+
+__global__ void __launch_bounds__(THREADS, 1)
+    hopper_far_kernel(const __grid_constant__ hopper_pass pass, const turn order) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    auto &shared = dynamic_shared<hopper_memory>();
+    if (threadIdx.x == 0) {
+        asm volatile("prefetch.tensormap [%0];" ::"l"(&pass.pages));
+        for (barrier &scored : shared.scored) {
+            scored.init(TEAM_WARPS);
+        }
+    }
+    shared.ring.prepare(pass, 2 * TEAM_WARPS);
+    const int warpgroup = kept_uniform(threadIdx.x / TEAM_THREADS);
+    if (warpgroup == 0) {
+        take_registers<256>();
+        order.begin();
+        scorer{shared}.run(pass);
+    } else if (warpgroup == 1) {
+        take_registers<224>();
+        order.begin();
+        run_adder(pass, shared);
+    } else {
+        give_up_registers<24>();
+        shared.ring.feed(pass, shared.slots, order, FEEDERS_MEETINGS, page_copier{pass.pages});
+    }
+#endif
+}
+
+// Through the runtime, so that nothing links against the driver's library.
+PFN_cuTensorMapEncodeTiled_v12000 find_map_encoder() {
+    void *function = nullptr;
+    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault, nullptr);
+    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+}
+
+bool map_pages(hopper_pass &pass) {
+    static const auto encode = find_map_encoder();
+    const cuuint64_t sizes[] = {64, cuuint64_t{1} << 31, cuuint64_t(PANELS) * pass.shape.kv_heads};
+    const cuuint64_t strides[] = {pass.cache.stride * sizeof(uint16_t), 64 * sizeof(uint16_t)};
+    const cuuint32_t box[] = {64, ROWS, PANELS};
+    const cuuint32_t steps[] = {1, 1, 1};
+    return encode != nullptr &&
+           encode(&pass.pages, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, pass.cache.data, sizes, strides, box, steps,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+}
+
+} // namespace
+
+void attend_far_with_wgmma(ts_device *device, const attention_pass &pass, int blocks) {
+    hopper_pass mapped = {pass};
+    if (!map_pages(mapped)) {
+        ts_device_fail(device, TS_INTERNAL, "the driver cannot map the cache for attention; try --sm120-limits");
+        return;
+    }
+    launch<hopper_far_kernel, 0, sizeof(hopper_memory)>(device, blocks, THREADS, mapped);
+}
+
+} // namespace ts_cuda

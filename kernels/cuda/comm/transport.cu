@@ -1,0 +1,166 @@
+// Exchanges between GPUs, through NCCL. It only moves bytes: the sums are in kernels/runtime/collective.c.
+//
+// The library is opened when first needed, so that one rank runs on a machine without it.
+#include "kernels/runtime/transport.h"
+
+#include "kernels/cuda/core/cuda.cuh"
+
+#if __has_include(<nccl.h>)
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <dlfcn.h>
+#include <nccl.h>
+#include <unistd.h>
+
+namespace ts_cuda {
+namespace {
+
+#define NCCL_FUNCTIONS(X)                                                                                              \
+    X(GetUniqueId)                                                                                                     \
+    X(CommInitRank)                                                                                                    \
+    X(CommDestroy)                                                                                                     \
+    X(CommGetAsyncError) X(GetErrorString) X(GetLastError) X(AllGather) X(GroupStart) X(GroupEnd) X(Send) X(Recv)
+
+struct {
+#define DECLARE(name) decltype(&nccl##name) name;
+    NCCL_FUNCTIONS(DECLARE)
+} nccl;
+
+struct nccl_collective : ts_collective {
+    ncclComm_t communicator;
+};
+
+ts_status open_library() {
+    void *library = dlopen("libnccl.so.2", RTLD_NOW);
+    bool complete = library != nullptr;
+#define LOOK_UP(name)                                                                                                  \
+    complete = complete && (nccl.name = reinterpret_cast<decltype(nccl.name)>(dlsym(library, "nccl" #name))) != nullptr;
+    NCCL_FUNCTIONS(LOOK_UP)
+    return complete ? TS_OK : TS_FAIL(TS_UNAVAILABLE, "several GPU ranks need NCCL 2.13 or later: %s", dlerror());
+}
+
+// NCCL refuses two ranks on one GPU unless it takes them for different hosts, between which it then uses sockets.
+ts_status prepare(const ts_membership &membership) {
+    if (membership.shares_gpu) {
+        char host[32];
+        snprintf(host, sizeof host, "treespec-rank-%d", membership.rank);
+        setenv("NCCL_HOSTID", host, 1);
+        setenv("NCCL_IB_DISABLE", "1", 0);
+    }
+    if (membership.one_host) {
+        setenv("NCCL_SOCKET_IFNAME", "lo", 0); // one host's ranks need listen on no other interface
+    }
+    return open_library();
+}
+
+// NCCL greets on standard output, where a service's first line must be its address.
+struct output_to_stderr {
+    int saved;
+    output_to_stderr() {
+        fflush(stdout);
+        saved = dup(STDOUT_FILENO);
+        dup2(STDERR_FILENO, STDOUT_FILENO);
+    }
+    ~output_to_stderr() {
+        fflush(stdout);
+        dup2(saved, STDOUT_FILENO);
+        close(saved);
+    }
+};
+
+bool check_nccl(ts_device *device, ncclResult_t result, const char *doing) {
+    if (result != ncclSuccess) {
+        ts_device_fail(device, TS_UNAVAILABLE, "NCCL failed while %s: %.60s (%.300s)", doing,
+                       nccl.GetErrorString(result), nccl.GetLastError(nullptr));
+    }
+    return result == ncclSuccess;
+}
+
+ts_status invite(ts_device *device, const ts_membership *membership, ts_ticket *out) {
+    static_assert(sizeof(ncclUniqueId) == sizeof(ts_ticket));
+    TS_TRY(prepare(*membership));
+    output_to_stderr quiet;
+    check_nccl(device, nccl.GetUniqueId(reinterpret_cast<ncclUniqueId *>(out)), "starting");
+    return ts_device_sync(device);
+}
+
+ts_status join(ts_device *device, const ts_membership *membership, const ts_ticket *ticket, ts_collective **out) {
+    TS_TRY(prepare(*membership));
+    auto *self = static_cast<nccl_collective *>(calloc(1, sizeof(nccl_collective)));
+    if (self == nullptr) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
+    self->device = device;
+    self->membership = *membership;
+    ncclUniqueId id;
+    memcpy(&id, ticket, sizeof id);
+    output_to_stderr quiet;
+    if (!check_nccl(device, nccl.CommInitRank(&self->communicator, membership->ranks, id, membership->rank),
+                    "joining")) {
+        free(self);
+        return ts_device_sync(device);
+    }
+    gpu_of(device)->collective = self;
+    *out = self;
+    return TS_OK;
+}
+
+void destroy(ts_collective *collective) {
+    gpu *device = gpu_of(collective->device);
+    forget_graphs(device); // NCCL waits for those that hold its calls
+    if (!device->stranded) {
+        nccl.CommDestroy(static_cast<nccl_collective *>(collective)->communicator);
+    }
+    device->collective = nullptr;
+    free(collective);
+}
+
+void exchange(ts_collective *collective, char *out, const char *in, size_t in_step, size_t bytes) {
+    ts_device *device = collective->device;
+    ncclComm_t communicator = static_cast<nccl_collective *>(collective)->communicator;
+    cudaStream_t stream = settled_stream(device);
+    if (in_step == 0) {
+        check_nccl(device, nccl.AllGather(in, out, bytes, ncclChar, communicator, stream), "gathering");
+        return;
+    }
+    check_nccl(device, nccl.GroupStart(), "exchanging");
+    for (int rank = 0; rank < collective->membership.ranks; rank++) {
+        check_nccl(device, nccl.Send(in + rank * in_step, bytes, ncclChar, rank, communicator, stream), "sending");
+        check_nccl(device, nccl.Recv(out + rank * bytes, bytes, ncclChar, rank, communicator, stream), "receiving");
+    }
+    check_nccl(device, nccl.GroupEnd(), "exchanging");
+}
+
+} // namespace
+
+bool is_connected(ts_collective *collective) {
+    ncclResult_t state = ncclSuccess;
+    nccl.CommGetAsyncError(static_cast<nccl_collective *>(collective)->communicator, &state);
+    return state == ncclInProgress || check_nccl(collective->device, state, "moving data");
+}
+
+const ts_transport NCCL_TRANSPORT = {invite, join, destroy, exchange};
+
+} // namespace ts_cuda
+
+#else
+
+namespace ts_cuda {
+
+static ts_status refuse() {
+    return TS_FAIL(TS_UNSUPPORTED, "several GPU ranks need NCCL, and this build was made without nccl.h");
+}
+
+bool is_connected(ts_collective *) {
+    return false;
+}
+
+const ts_transport NCCL_TRANSPORT = {
+    .invite = [](ts_device *, const ts_membership *, ts_ticket *) { return refuse(); },
+    .join = [](ts_device *, const ts_membership *, const ts_ticket *, ts_collective **) { return refuse(); },
+};
+
+} // namespace ts_cuda
+
+#endif

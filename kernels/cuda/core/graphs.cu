@@ -1,0 +1,122 @@
+// Recording queued work as CUDA graphs, and keeping the most lately used for replay.
+#include "kernels/cuda/core/cuda.cuh"
+
+#include <cstdlib>
+#include <cstring>
+
+namespace ts_cuda {
+
+struct graph_cache {
+    static constexpr int CAPACITY = 128;
+    struct entry {
+        cudaGraphExec_t graph; // null in an unused entry
+        long last_use;
+        size_t key_bytes;
+        unsigned char key[TS_MAX_GRAPH_KEY_BYTES];
+    } entries[CAPACITY];
+};
+
+namespace {
+
+void forget(graph_cache::entry &entry) {
+    if (entry.graph != nullptr) {
+        cudaGraphExecDestroy(entry.graph); // CUDA lets a launch that is under way finish
+    }
+    entry = {};
+}
+
+// The key's entry, or else the least lately used one, emptied and given that key.
+graph_cache::entry &entry_for(graph_cache &cache, const void *key, size_t key_bytes) {
+    graph_cache::entry *oldest = cache.entries;
+    for (graph_cache::entry &entry : cache.entries) {
+        if (entry.graph != nullptr && entry.key_bytes == key_bytes && memcmp(entry.key, key, key_bytes) == 0) {
+            return entry;
+        }
+        oldest = entry.last_use < oldest->last_use ? &entry : oldest;
+    }
+    forget(*oldest);
+    oldest->key_bytes = key_bytes;
+    memcpy(oldest->key, key, key_bytes);
+    return *oldest;
+}
+
+// The graph's memory is taken here, where running out of it can be mended, and not at its first launch.
+cudaError_t prepare(gpu *device, cudaGraph_t graph, cudaGraphExec_t *ready) {
+    cudaError_t result = cudaGraphInstantiateWithFlags(ready, graph, 0);
+    if (result != cudaSuccess) {
+        *ready = nullptr;
+        return result;
+    }
+    result = cudaGraphUpload(*ready, device->stream);
+    if (result != cudaSuccess) {
+        cudaGraphExecDestroy(*ready);
+        *ready = nullptr;
+    }
+    return result;
+}
+
+// The cache of tokens may have left little memory, and older graphs can be recorded again.
+cudaError_t prepare_making_room(gpu *device, cudaGraph_t graph, cudaGraphExec_t *ready) {
+    cudaError_t result = prepare(device, graph, ready);
+    if (result != cudaErrorMemoryAllocation) {
+        return result;
+    }
+    device->backend->wait(device);
+    for (graph_cache::entry &entry : device->graphs->entries) {
+        if (entry.graph != nullptr) {
+            forget(entry);
+        }
+    }
+    return prepare(device, graph, ready);
+}
+
+cudaGraphExec_t record(gpu *device, void (*enqueue)(void *), void *context) {
+    if (!check(device, cudaStreamBeginCapture(settled_stream(device), cudaStreamCaptureModeThreadLocal),
+               "recording a graph")) {
+        return nullptr;
+    }
+    enqueue(context);
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t ready = nullptr;
+    check(device, cudaStreamEndCapture(settled_stream(device), &graph), "recording a graph");
+    if (device->failure == TS_OK) {
+        check(device, prepare_making_room(device, graph, &ready), "preparing a graph");
+    }
+    if (graph != nullptr) {
+        cudaGraphDestroy(graph);
+    }
+    return ready;
+}
+
+} // namespace
+
+void replay(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context) {
+    gpu *self = gpu_of(device);
+    if (self->graphs == nullptr) {
+        self->graphs = static_cast<graph_cache *>(calloc(1, sizeof(graph_cache)));
+    }
+    if (self->graphs == nullptr) {
+        ts_device_fail(device, TS_EXHAUSTED, "out of host memory");
+        return;
+    }
+    graph_cache::entry &entry = entry_for(*self->graphs, key, key_bytes);
+    if (entry.graph == nullptr) {
+        entry.graph = record(self, enqueue, context);
+    }
+    if (entry.graph != nullptr) {
+        entry.last_use = ++device->info.graph_replays;
+        check(device, cudaGraphLaunch(entry.graph, settled_stream(device)), "launching a graph");
+    }
+}
+
+void forget_graphs(gpu *device) {
+    if (device->graphs != nullptr) {
+        for (graph_cache::entry &entry : device->graphs->entries) {
+            forget(entry);
+        }
+        free(device->graphs);
+        device->graphs = nullptr;
+    }
+}
+
+} // namespace ts_cuda

@@ -1,0 +1,147 @@
+// BF16, INT8 and INT4 products on tensor cores, with dequantisation and SwiGLU fused. A block stays for many tasks, and
+// its ring of weights keeps memory busy from one to the next; the first are fetched while earlier kernels still run.
+#include "kernels/cuda/gemm/consumer.cuh"
+
+#include <iterator>
+
+namespace ts_cuda {
+namespace {
+
+template <int COUNT> struct product_launch { tiled_product jobs[COUNT]; };
+
+template <int INDEX, int COUNT>
+__global__ void __launch_bounds__(PRODUCT_THREADS, PRODUCT_KINDS[INDEX].resident)
+    product_kernel(const __grid_constant__ product_launch<COUNT> all, const turn order) {
+    constexpr product_kind KIND = PRODUCT_KINDS[INDEX];
+    if constexpr (HAS_WGMMA || !KIND.uses_wgmma) {
+        const tiled_product &job = all.jobs[COUNT > 1 && blockIdx.x >= all.jobs[0].shape.blocks ? COUNT - 1 : 0];
+        dynamic_shared<product_ring>().init();
+        __syncthreads();
+        const int warp = kept_uniform(threadIdx.x / WARP);
+        if (warp < MULTIPLYING_WARPS) {
+            multiplier<KIND>(job, warp).run(order);
+            order.end();
+        } else if (warp > MULTIPLYING_WARPS) {
+            feed_weights<KIND.bits>(job, order);
+        } else {
+            feed_inputs<KIND.bits, KIND.octets>(job, order);
+        }
+    }
+}
+
+constexpr int ADDING_WARPS = 4;
+
+// Ends the spread products: a warp for each unit (x), work (y), and octet of each product (z).
+template <int COUNT>
+__global__ void __launch_bounds__(ADDING_WARPS *WARP)
+    add_pieces_kernel(const __grid_constant__ product_launch<COUNT> all, const turn order) {
+    const tiled_product &job = all.jobs[blockIdx.z % COUNT];
+    product_task task;
+    task.rows = job.work_at(ts_min(blockIdx.y, job.shape.works - 1), job.shape.task_rows);
+    task.member = ts_member_of(&job.matrix, task.rows.member);
+    const int unit = blockIdx.x * ADDING_WARPS + threadIdx.x / WARP;
+    const int octet = blockIdx.z / COUNT;
+    order.begin();
+    if (!job.shape.is_spread || blockIdx.y >= job.shape.works || unit * UNIT_ROWS >= task.member.rows ||
+        octet * OCTET >= task.rows.count) {
+        return;
+    }
+    const float4 *pieces = spread_sums(job, blockIdx.y, unit, octet);
+    float4 sums[MULTIPLYING_WARPS];
+#pragma unroll
+    for (int piece = 0; piece < MULTIPLYING_WARPS; piece++) {
+        sums[piece] = piece < job.shape.pieces ? pieces[piece * WARP] : float4{};
+    }
+    float4 total = {};
+#pragma unroll
+    for (const float4 &sum : sums) {
+        total = total + sum;
+    }
+    const int index = octet * OCTET + threadIdx.x % 4 * 2;
+    unit_writer<output_way::any>(job, task, unit)
+        .write({job.out_row_or_none(task.rows, index), job.out_row_or_none(task.rows, index + 1)}, total,
+               ts_weight_bits(&job.matrix.shape) != 0 ? quantised_chunk<4>::SUM_FACTOR : 1.0F);
+}
+
+template <int COUNT, int INDEX = 0>
+void launch_kind(ts_device *device, const product_launch<COUNT> &all, launch_options options) {
+    const tiled_product &last = all.jobs[COUNT - 1];
+    if constexpr (COUNT == 1 || PRODUCT_KINDS[INDEX].takes_pairs()) {
+        if (last.shape.kind == INDEX) {
+            launch<product_kernel<INDEX, COUNT>, PRODUCT_SHARED_BYTES, HOPPER_SHARED_BYTES>(
+                device, last.first_block + last.shape.blocks, PRODUCT_THREADS, all, options);
+        }
+    }
+    if constexpr (INDEX + 1 < std::size(PRODUCT_KINDS)) {
+        launch_kind<COUNT, INDEX + 1>(device, all, options);
+    }
+}
+
+output_way way_for(const product &job) {
+    const ts_matrix_shape &matrix = job.matrix.shape;
+    if (matrix.gated) {
+        return job.out.dtype == TS_BF16 ? output_way::bf16_gated : output_way::any;
+    }
+    const bool has_pairs = (matrix.outputs | matrix.narrow.outputs | job.out.stride | job.out_step) % 2 == 0 &&
+                           reinterpret_cast<uintptr_t>(job.out.data) % (2 * ts_dtype_size(job.out.dtype)) == 0;
+    return !has_pairs ? output_way::any : job.out.dtype == TS_F32 ? output_way::f32_pairs : output_way::bf16_pairs;
+}
+
+tiled_product tiled(const gpu &device, const product &job, const product_geometry &shape) {
+    tiled_product out = {job, shape};
+    out.knows_tasks_ahead = job.is_routed() ? device.last_plan == job.experts.picks : job.in_rows == nullptr;
+    out.streams = job.is_routed() || shape.works == job.matrix.shape.count;
+    out.way = way_for(job);
+    out.piece_sums = reinterpret_cast<float4 *>(device.workspace);
+    return out;
+}
+
+template <int COUNT> void add_pieces_if_spread(ts_device *device, const product_launch<COUNT> &all) {
+    dim3 grid(0, 0, COUNT * all.jobs[0].shape.task_rows / OCTET);
+    for (const tiled_product &job : all.jobs) {
+        if (job.shape.is_spread) {
+            grid.x = ts_max(grid.x, ts_ceil_div(job.matrix.full.rows / UNIT_ROWS, ADDING_WARPS));
+            grid.y = ts_max(grid.y, job.shape.works);
+        }
+    }
+    if (grid.x > 0) {
+        launch<add_pieces_kernel<COUNT>>(device, grid, ADDING_WARPS * WARP, all, {handover::at_once});
+    }
+}
+
+} // namespace
+
+void multiply_on_tensor_cores(ts_device *device, const product &job) {
+    gpu *self = gpu_of(device);
+    const tiled_product only = tiled(*self, job, choose_geometry(*self, job));
+    // Once a routed product has begun, the next one can read their plan ahead. A spread product may not start early, as
+    // what runs before it may be using the workspace.
+    launch_kind<1>(device, {only},
+                   {.next = job.is_routed() && !only.knows_tasks_ahead ? handover::once_begun : handover::at_once,
+                    .beside_previous = job.beside_previous && !only.shape.is_spread,
+                    .shared_bytes = only.shape.shared_bytes});
+    if (job.is_routed() && !only.knows_tasks_ahead) {
+        self->last_plan = job.experts.picks;
+    }
+    add_pieces_if_spread<1>(device, {only});
+}
+
+bool multiply_pair_on_tensor_cores(ts_device *device, const product &first, const product &second) {
+    const gpu &self = *gpu_of(device);
+    const product_geometry leading = choose_geometry(self, first);
+    const product_geometry following = choose_geometry(self, second, leading.kind);
+    if (!PRODUCT_KINDS[leading.kind].takes_pairs() || following.blocks == 0 ||
+        leading.blocks + following.blocks > PRODUCT_KINDS[leading.kind].resident * self.multiprocessors) {
+        return false;
+    }
+    product_launch<2> both = {{tiled(self, first, leading), tiled(self, second, following)}};
+    both.jobs[1].first_block = leading.blocks;
+    constexpr size_t SPREAD_SUMS = SPREAD_BYTES / sizeof(float4);
+    both.jobs[1].piece_sums += SPREAD_SUMS;
+    launch_kind(device, both,
+                {.next = handover::at_once, .shared_bytes = ts_max(leading.shared_bytes, following.shared_bytes)});
+    add_pieces_if_spread(device, both);
+    return true;
+}
+
+} // namespace ts_cuda

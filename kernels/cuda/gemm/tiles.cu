@@ -1,0 +1,59 @@
+// Rearranging checkpoint rows into tiles, on the GPU.
+#include "kernels/cuda/gemm/tiles.cuh"
+
+#include "kernels/cuda/core/cuda.cuh"
+
+namespace ts_cuda {
+namespace {
+
+struct tiling {
+    ts_matrix_shape shape;
+    ts_member member;
+    int first_row, rows;
+    const uint32_t *values; // the slab, in device memory
+    const uint16_t *scales;
+};
+
+// A thread for each word of the tiles, which holds one pair from each of some neighbouring octets.
+__global__ void tile_kernel(const tiling job, const turn order) {
+    order.begin();
+    const int bits = format_of(job.shape).bits;
+    const int per_word = 32 / bits;
+    const int row_words = job.member.inputs / per_word;
+    const int index = blockIdx.x * blockDim.x + threadIdx.x;
+    if (index >= job.rows * row_words) {
+        return;
+    }
+    const int row = index / row_words;
+    const int octets = per_word / 2;
+    const int column = index % row_words / 4 * octets * OCTET + index % 4 * 2;
+    const tiled_weight place(job.shape, job.member, job.first_row + row, column);
+    const uint32_t mask = (1U << bits) - 1;
+    uint32_t word = 0;
+    for (int octet = 0; octet < octets; octet++) {
+        const int from = column + octet * OCTET;
+        const uint32_t pair = job.values[row * row_words + from / per_word] >> from % per_word * bits;
+        word |= ((pair & mask) | (pair >> bits & mask) << 16) << octet * bits;
+    }
+    *place.word = word;
+    if (bits < 16 && column % CHUNK == 0) {
+        *place.scale = job.scales[index / (CHUNK / per_word)];
+    }
+}
+
+} // namespace
+
+void write_tiles(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *slab) {
+    constexpr int THREADS = 256;
+    char *values = gpu_of(device)->workspace;
+    char *scales = values + TS_MAX_SLAB_BYTES;
+    size_t value_bytes = slab->rows * slab->value_stride;
+    ts_device_copy(device, values, slab->values, value_bytes);
+    ts_device_copy(device, scales, slab->scales, slab->rows * slab->scale_stride);
+    launch<tile_kernel>(device, ts_ceil_div(int(value_bytes / sizeof(uint32_t)), THREADS), THREADS,
+                        tiling{matrix->shape, ts_member_of(matrix, member), first_row, slab->rows,
+                               reinterpret_cast<const uint32_t *>(values), reinterpret_cast<const uint16_t *>(scales)},
+                        {handover::settles});
+}
+
+} // namespace ts_cuda

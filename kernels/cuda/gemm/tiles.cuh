@@ -1,0 +1,82 @@
+// The layout of each member of a tiled matrix. Weights are the tensor cores' A operand, stored in fragment order, so
+// that long runs of them are copied to shared memory as they are, and read from there without bank conflicts.
+//
+// Rows go in units of 16 and columns in chunks of 32, which take two instructions. A band is one unit in BF16 and two
+// if quantised, and a tile is one chunk of a band; a member is [band][chunk][tile]. Of each octet of a chunk's columns,
+// thread t holds pair t (tensor_cores.cuh).
+//
+//   BF16 tile  [instruction: 2][lane: 32][the A fragment: 4 words]
+//   INT8 tile  [unit: 2][lane: 32][instruction: 2][rows g and g + 8: a word of 2 pairs each], then the scales
+//   INT4 tile  [lane: 32][unit: 2][rows g and g + 8: a word of 4 pairs each], then the scales
+//   scales     [g: 8][unit: 2][rows g and g + 8]
+//
+// A unit's rows g and g + 8, whose sums one thread ends with, are neighbouring outputs, or an output's gate and up
+// rows.
+#pragma once
+
+#include "kernels/runtime/cuda_sizing.h"
+
+namespace ts_cuda {
+
+constexpr int UNIT_ROWS = 16;
+constexpr int CHUNK = TS_TILE_COLUMNS;
+constexpr int OCTET = 8; // columns in 16 bytes of input; also the input rows of one instruction
+static_assert(CHUNK == TS_INT4_GROUP && 2 * UNIT_ROWS == TS_TILE_ROWS);
+
+struct tile_format {
+    int bits; // of a weight: 4, 8 or 16
+
+    __host__ __device__ constexpr int band_rows() const {
+        return bits == 16 ? UNIT_ROWS : 2 * UNIT_ROWS;
+    }
+
+    __host__ __device__ constexpr int value_bytes() const {
+        return band_rows() * CHUNK * bits / 8;
+    }
+
+    __host__ __device__ constexpr int tile_bytes() const {
+        return value_bytes() + (bits == 16 ? 0 : 2 * band_rows());
+    }
+
+    // The chunks that a warp multiplies between two waits: about 2 KB.
+    __host__ __device__ constexpr int run_chunks() const {
+        return bits == 4 ? 4 : 2;
+    }
+};
+
+__host__ __device__ inline tile_format format_of(const ts_matrix_shape &shape) {
+    return {ts_weight_bits(&shape) != 0 ? ts_weight_bits(&shape) : 16};
+}
+
+// Where one weight of a tiled member is.
+struct tiled_weight {
+    uint32_t *word;
+    int shift;       // of its bits in the word
+    uint16_t *scale; // if it is quantised
+
+    // `logical_row` counts as ts_matrix_write does.
+    __device__ tiled_weight(const ts_matrix_shape &shape, const ts_member &member, int logical_row, int column) {
+        const tile_format format = format_of(shape);
+        const int row = shape.gated ? logical_row % member.outputs * 2 + logical_row / member.outputs : logical_row;
+        char *tile = member.values + (size_t(row / format.band_rows()) * (member.inputs / CHUNK) + column / CHUNK) *
+                                         format.tile_bytes();
+        const int unit = row % format.band_rows() / UNIT_ROWS;
+        const int group = row % UNIT_ROWS / 2;
+        const int octet = column % CHUNK / OCTET;
+        word = reinterpret_cast<uint32_t *>(tile) + (group * 4 + column % OCTET / 2) * 4 + row % 2;
+        scale = reinterpret_cast<uint16_t *>(tile + format.value_bytes()) + group * 4 + unit * 2 + row % 2;
+        // A pair's columns lie 16 bits apart, so that one mask puts them into the two halves of a register.
+        shift = column % 2 * 16;
+        if (format.bits == 16) {
+            word += octet / 2 * 128 + octet % 2 * 2;
+        } else if (format.bits == 8) {
+            word += unit * 128 + octet / 2 * 2;
+            shift += octet % 2 * 8;
+        } else {
+            word += unit * 2;
+            shift += octet * 4;
+        }
+    }
+};
+
+} // namespace ts_cuda

@@ -1,0 +1,74 @@
+/* Turning views and matrices into runs of random bytes. */
+#include "kernels/profile/random.h"
+
+#include "kernels/runtime/backend.h"
+
+enum {
+    TILE_SCALE_BYTES = TS_TILE_ROWS * sizeof(uint16_t)
+};
+
+static const float SCALE_SPREAD = 0.25F; /* of the mean scale */
+
+static void run(ts_device *device, ts_random_job job) {
+    if (device->failure == TS_OK && !device->info.only_counts && job.rows > 0 && job.row_bytes > 0) {
+        device->backend->fill_random(device, &job);
+    }
+}
+
+void ts_random_fill(ts_device *device, ts_view out, size_t rows, int width, float centre, float spread, uint64_t seed) {
+    if (!ts_dtype_is_float(out.dtype) || width < 0 || (rows > 1 && out.stride < width)) {
+        ts_device_fail(device, TS_INVALID, "cannot fill %s rows of width %d and stride %d with random numbers",
+                       ts_dtype_name(out.dtype), width, out.stride);
+    }
+    size_t element = ts_dtype_size(out.dtype);
+    run(device, (ts_random_job){.data = out.data,
+                                .rows = rows,
+                                .row_bytes = width * element,
+                                .stride = out.stride * element,
+                                .dtype = out.dtype,
+                                .centre = centre,
+                                .spread = spread,
+                                .key = ts_mix64(seed)});
+}
+
+/* The mean scale that gives balanced codes of so many bits a deviation of 1. */
+static float unit_scale(int bits) {
+    float largest = (float)((1 << (bits - 1)) - 1);
+    float code_variance = largest * (largest + 1) * (2 * largest + 1) / 3 / (float)(1 << bits);
+    return 1 / sqrtf(code_variance * (1 + SCALE_SPREAD * SCALE_SPREAD / 3));
+}
+
+void ts_random_matrix(ts_device *device, ts_matrix *matrix, float deviation, uint64_t seed) {
+    if (matrix == NULL || device->info.only_counts) {
+        return;
+    }
+    ts_member_offsets size = ts_offsets_of_member(matrix, matrix->shape.count);
+    ts_random_job values = {.data = matrix->full.values,
+                            .rows = 1,
+                            .row_bytes = size.values,
+                            .dtype = matrix->dtype,
+                            .spread = deviation * sqrtf(3),
+                            .key = ts_mix64(seed)};
+    if (!matrix->shape.int4 && !matrix->shape.int8) {
+        run(device, values);
+        return;
+    }
+    values.integer_bits = matrix->shape.int4 ? 4 : 8;
+    float scale = deviation * unit_scale(values.integer_bits);
+    ts_random_job scales = {.data = matrix->full.scales,
+                            .rows = 1,
+                            .row_bytes = size.scales,
+                            .dtype = matrix->dtype,
+                            .centre = scale,
+                            .spread = scale * SCALE_SPREAD,
+                            .key = ts_mix64(values.key)};
+    if (matrix->tiled) {
+        values.row_bytes = (size_t)TS_TILE_ROWS * TS_INT4_GROUP * values.integer_bits / 8;
+        scales.row_bytes = TILE_SCALE_BYTES;
+        scales.data = values.data + values.row_bytes;
+        values.stride = scales.stride = values.row_bytes + scales.row_bytes;
+        values.rows = scales.rows = size.values / values.stride;
+    }
+    run(device, values);
+    run(device, scales);
+}
