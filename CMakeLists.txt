@@ -13,8 +13,15 @@ if(TREESPEC_SANITIZE)
     # Outside the kernels, compiling instrumented code at -O3 takes longer than it saves.
     add_compile_options(-O1 -g1)
 endif()
-foreach(folder common/base common/formats common/text common/model common/hub common/metrics proto common/rpc
-        common/jinja common/chat verifier_svc drafter_svc cli)
+
+# treespec_library(NAME FOLDER LIBRARIES...): a static library of the C files in one folder, without its subfolders.
+function(treespec_library name folder)
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+    add_library(${name} STATIC ${sources})
+    target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+foreach(folder proto common verifier_svc drafter_svc cli)
     add_subdirectory(${folder})
 endforeach()
 include(deploy/install.cmake)

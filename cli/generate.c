@@ -8,7 +8,7 @@
 #include "cli/server_choice.h"
 #include "common/base/log.h"
 #include "common/hub/models.h"
-#include "common/rpc/generate_client.h"
+#include "common/rpc/messages/generate_client.h"
 #include "kernels/batch.h"
 
 #include <limits.h>

@@ -1,8 +1,8 @@
 /* treespec health: one probe of either service, for a container's health check. */
 #include "cli/commands.h"
 #include "cli/process.h"
+#include "common/net/address.h"
 #include "common/rpc/health_client.h"
-#include "common/rpc/net/address.h"
 
 #include <string.h>
 

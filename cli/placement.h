@@ -3,7 +3,7 @@
 #define TS_CLI_PLACEMENT_H
 
 #include "common/base/engine_options.h"
-#include "common/model/memory.h"
+#include "common/cache/memory.h"
 
 typedef struct ts_placement {
     int verifier_gpu;       /* the first of its ranks; the drafter is always on --gpu */

@@ -3,7 +3,7 @@
 #include "cli/plan_report.h"
 #include "cli/process.h"
 #include "common/hub/models.h"
-#include "common/rpc/verify_messages.h"
+#include "common/rpc/messages/verify_messages.h"
 #include "verifier_svc/engine.h"
 
 static const char *const DEVICES[] = {"cuda", "cpu", NULL};

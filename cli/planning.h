@@ -3,8 +3,8 @@
 #define TS_CLI_PLANNING_H
 
 #include "common/base/engine_options.h"
-#include "common/model/memory.h"
-#include "common/model/target_config.h"
+#include "common/cache/memory.h"
+#include "common/decoder/config.h"
 #include "kernels/collective.h"
 
 /* One device, in bytes but for the tokens. */

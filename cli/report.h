@@ -3,7 +3,7 @@
 #define TS_CLI_REPORT_H
 
 #include "common/base/buffer.h"
-#include "common/rpc/generate_messages.h"
+#include "common/rpc/messages/generate_messages.h"
 
 typedef enum ts_report_style {
     TS_REPORT_JSON,

@@ -3,7 +3,7 @@
 #define TS_CLI_SAMPLING_OPTIONS_H
 
 #include "common/base/options.h"
-#include "common/model/sampling.h"
+#include "common/batch/sampling.h"
 
 typedef struct ts_sampling_options {
     ts_sampling_rules rules; /* whole after ts_sampling_options_finish; it points into this struct */

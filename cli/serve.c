@@ -4,9 +4,9 @@
 #include "cli/process.h"
 #include "common/base/log.h"
 #include "common/hub/models.h"
-#include "common/rpc/net/address.h"
+#include "common/net/address.h"
+#include "common/rpc/messages/serving_options.h"
 #include "common/rpc/server_options.h"
-#include "common/rpc/serving_options.h"
 #include "kernels/base/clock.h"
 #include "verifier_svc/engine.h"
 

@@ -1,7 +1,7 @@
 #include "cli/server_choice.h"
 
 #include "cli/local_engine.h"
-#include "common/rpc/net/address.h"
+#include "common/net/address.h"
 
 #include <string.h>
 

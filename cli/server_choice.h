@@ -3,7 +3,7 @@
 #define TS_CLI_SERVER_CHOICE_H
 
 #include "common/base/engine_options.h"
-#include "common/rpc/net/access.h"
+#include "common/net/access.h"
 
 typedef struct ts_server_choice {
     const char *address; /* NULL to start the services */

@@ -1,6 +1,6 @@
 #include "drafter_svc/batch.h"
 
-#include "common/rpc/request_check.h"
+#include "common/rpc/messages/request_check.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #ifndef TS_DRAFTER_SVC_BATCH_H
 #define TS_DRAFTER_SVC_BATCH_H
 
-#include "common/rpc/verify_messages.h"
+#include "common/rpc/messages/verify_messages.h"
 #include "drafter_svc/draft_tree.h"
 #include "drafter_svc/request.h"
 

@@ -3,7 +3,7 @@
 #define TS_DRAFTER_SVC_CHAT_PROMPT_H
 
 #include "common/base/buffer.h"
-#include "common/rpc/generate_messages.h"
+#include "common/rpc/messages/generate_messages.h"
 #include "drafter_svc/models.h"
 
 /* Fills an empty buffer with int32_t ids. */

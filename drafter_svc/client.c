@@ -1,6 +1,6 @@
 #include "drafter_svc/client.h"
 
-#include "common/rpc/generate_codec.h"
+#include "common/rpc/messages/generate_codec.h"
 
 static void send_message(void *stream, const ts_generate_response *response) {
     ts_generate_response_send(stream, response);

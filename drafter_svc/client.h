@@ -3,7 +3,7 @@
 #ifndef TS_DRAFTER_SVC_CLIENT_H
 #define TS_DRAFTER_SVC_CLIENT_H
 
-#include "common/rpc/generate_messages.h"
+#include "common/rpc/messages/generate_messages.h"
 #include "kernels/base/status.h"
 
 typedef struct ts_client_kind {

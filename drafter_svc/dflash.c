@@ -50,8 +50,8 @@ static ts_status load_weights(ts_dflash *dflash, const ts_dflash_setup *setup) {
     ts_loader loader = loader_of(dflash, setup, setup->target);
     const ts_target_config *target = setup->target_config;
     int reduced = dflash->config.draft_vocabulary;
-    ts_vocabulary vocabulary = reduced > 0 ? ts_vocabulary_load_embedding(&loader, target)
-                                           : ts_vocabulary_load(&loader, target, (ts_range){0, target->vocabulary});
+    ts_embedding vocabulary = reduced > 0 ? ts_embedding_load_table(&loader, target)
+                                          : ts_embedding_load(&loader, target, (ts_range){0, target->vocabulary});
     TS_TRY(ts_loader_finish(&loader));
     loader = loader_of(dflash, setup, setup->drafter);
     dflash->vocabulary = (ts_draft_vocabulary){.size = target->vocabulary, .target_size = target->vocabulary};
@@ -78,11 +78,11 @@ static ts_status load(ts_dflash *dflash, const ts_dflash_setup *setup) {
     allocate_buffers(dflash, &block_limits);
     TS_TRY(
         ts_cache_create(device, dflash->arena, limits, config->layers, ts_dflash_cache_width(config), &dflash->cache));
-    ts_stage_init(&dflash->context_stage, device, dflash->arena, limits, dflash->cache.slots, config->max_context,
-                  MIN_CONTEXT_ROWS);
-    ts_stage_init(&dflash->block_stage, device, dflash->arena, &block_limits, dflash->cache.slots,
-                  config->max_context + config->block, 1);
-    dflash->rules = ts_rule_stage_create(&dflash->block_stage, dflash->arena, dflash->vocabulary.size);
+    ts_batch_builder_init(&dflash->context_stage, device, dflash->arena, limits, dflash->cache.slots,
+                          config->max_context, MIN_CONTEXT_ROWS);
+    ts_batch_builder_init(&dflash->block_stage, device, dflash->arena, &block_limits, dflash->cache.slots,
+                          config->max_context + config->block, 1);
+    dflash->rules = ts_sampling_builder_create(&dflash->block_stage, dflash->arena, dflash->vocabulary.size);
     dflash->plan = ts_memory_plan_of(device, dflash->arena, weight_bytes, &dflash->cache);
     return ts_device_sync(device);
 }

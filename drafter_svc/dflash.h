@@ -2,11 +2,11 @@
 #ifndef TS_DRAFTER_SVC_DFLASH_H
 #define TS_DRAFTER_SVC_DFLASH_H
 
-#include "common/model/limits.h"
-#include "common/model/memory.h"
-#include "common/model/pages.h"
-#include "common/model/reading.h"
-#include "common/model/sampling.h"
+#include "common/batch/sampling.h"
+#include "common/cache/limits.h"
+#include "common/cache/memory.h"
+#include "common/cache/pages.h"
+#include "common/weights/read_ahead.h"
 #include "drafter_svc/dflash_config.h"
 #include "drafter_svc/draft_tree.h"
 #include "kernels/device.h"
@@ -39,8 +39,8 @@ typedef struct ts_dflash_setup {
     ts_checkpoint *target; /* only its embedding and output head are read */
     const ts_target_config *target_config;
     ts_model_limits limits;
-    ts_reading *reading; /* or NULL; the plan fills it, and the load that follows uses it */
-    int weight_bits;     /* 8 or 4 quantises the matrices and the output head, `fc` always to 8; 0 and 16 do not */
+    ts_read_ahead *reading; /* or NULL; the plan fills it, and the load that follows uses it */
+    int weight_bits;        /* 8 or 4 quantises the matrices and the output head, `fc` always to 8; 0 and 16 do not */
 } ts_dflash_setup;
 
 /* The limits that the service runs with, so that `treespec plan` can use the same. */

@@ -1,7 +1,7 @@
 #include "drafter_svc/dflash_config.h"
 
-#include "common/model/projection.h"
-#include "common/model/require.h"
+#include "common/decoder/projection.h"
+#include "common/formats/require.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/ops.h"
 

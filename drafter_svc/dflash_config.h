@@ -2,7 +2,7 @@
 #ifndef TS_DRAFTER_SVC_DFLASH_CONFIG_H
 #define TS_DRAFTER_SVC_DFLASH_CONFIG_H
 
-#include "common/model/target_config.h"
+#include "common/decoder/config.h"
 
 enum {
     TS_MAX_DRAFTER_LAYERS = 64,

@@ -1,20 +1,20 @@
 #include "drafter_svc/dflash_model.h"
 
-#include "common/model/grouped_attention.h"
-#include "common/model/mlp.h"
+#include "common/decoder/gqa.h"
+#include "common/decoder/mlp.h"
 
 #include <stdlib.h>
 
 typedef struct dflash_layer {
     const float *attention_norm, *mlp_norm;
-    ts_grouped_weights attention;
+    ts_gqa_weights attention;
     ts_mlp mlp;
 } dflash_layer;
 
 struct ts_dflash_model {
     ts_device *device;
     const ts_dflash_config *config;
-    ts_vocabulary vocabulary;
+    ts_embedding vocabulary;
     ts_rope rope;
     ts_matrix *fc;
     ts_matrix *context_heads; /* a second copy of every layer's keys and values, so that context takes one product */
@@ -22,13 +22,13 @@ struct ts_dflash_model {
     dflash_layer layers[TS_MAX_DRAFTER_LAYERS];
 
     ts_residual residual;
-    ts_grouped_attention attention;
+    ts_gqa attention;
     ts_view raw_context; /* the output of `context_heads` */
     ts_view mlp_inner;
 };
 
 int ts_dflash_cache_width(const ts_dflash_config *config) {
-    return ts_grouped_cache_width(config->kv_heads, config->head_width);
+    return ts_gqa_cache_width(config->kv_heads, config->head_width);
 }
 
 static ts_head_share all_heads(const ts_dflash_config *config) {
@@ -39,8 +39,8 @@ static ts_head_share all_heads(const ts_dflash_config *config) {
 static void load_layer(ts_loader *loader, const ts_dflash_config *config, dflash_layer *layer, ts_weight key_value[2]) {
     layer->attention_norm = ts_load_vector(loader, "input_layernorm.weight", config->hidden);
     layer->mlp_norm = ts_load_vector(loader, "post_attention_layernorm.weight", config->hidden);
-    ts_grouped_heads heads = {config->heads, config->kv_heads, config->head_width, .normed = true};
-    layer->attention = ts_grouped_load(loader, &heads, all_heads(config), config->hidden, key_value);
+    ts_gqa_heads heads = {config->heads, config->kv_heads, config->head_width, .normed = true};
+    layer->attention = ts_gqa_load(loader, &heads, all_heads(config), config->hidden, key_value);
     layer->mlp = ts_mlp_load(loader, "mlp", &(ts_mlp_shape){config->hidden, config->mlp_width, .ranks = 1});
 }
 
@@ -70,7 +70,7 @@ static ts_status load_weights(ts_loader *loader, ts_dflash_model *model) {
     return ts_loader_finish(loader);
 }
 
-ts_status ts_dflash_model_load(ts_loader *loader, const ts_dflash_config *config, ts_vocabulary vocabulary,
+ts_status ts_dflash_model_load(ts_loader *loader, const ts_dflash_config *config, ts_embedding vocabulary,
                                ts_dflash_model **out) {
     ts_dflash_model *model = *out = calloc(1, sizeof *model);
     if (model == NULL) {
@@ -86,7 +86,7 @@ void ts_dflash_model_allocate(ts_dflash_model *model, ts_arena *arena, ts_dtype 
     const ts_dflash_config *config = model->config;
     model->residual = ts_residual_create(model->device, arena, dtype, max_rows, config->hidden, config->norm_epsilon);
     model->attention =
-        ts_grouped_create(arena, &model->residual, all_heads(config), config->head_width, model->rope, max_rows);
+        ts_gqa_create(arena, &model->residual, all_heads(config), config->head_width, model->rope, max_rows);
     model->raw_context = ts_arena_view(arena, dtype, max_rows, config->layers * ts_dflash_cache_width(config));
     model->mlp_inner = ts_arena_view(arena, dtype, max_rows, config->mlp_width);
 }
@@ -110,26 +110,27 @@ void ts_dflash_store_context(const ts_dflash_model *model, const ts_batch *batch
     ts_project(model->device, model->raw_context, context, model->context_heads, batch->row_count);
     for (int index = 0; index < config->layers; index++) {
         ts_view raw_heads = ts_view_from_column(model->raw_context, index * ts_dflash_cache_width(config));
-        ts_grouped_store(&model->attention, &model->layers[index].attention, batch, raw_heads,
-                         ts_cache_layer(cache, index));
+        ts_gqa_store(&model->attention, &model->layers[index].attention, batch, raw_heads,
+                     ts_cache_layer(cache, index));
     }
 }
 
-void ts_dflash_predict(const ts_dflash_model *model, const ts_stage *stage, const ts_cache *cache, ts_view logits) {
+void ts_dflash_predict(const ts_dflash_model *model, const ts_batch_builder *stage, const ts_cache *cache,
+                       ts_view logits) {
     const ts_residual *residual = &model->residual;
     const ts_batch *batch = &stage->batch;
     int layers = model->config->layers;
-    ts_vocabulary_embed(model->device, &model->vocabulary, batch, residual->stream);
+    ts_embedding_lookup(model->device, &model->vocabulary, batch, residual->stream);
     ts_residual_start(residual, batch->row_count, model->layers[0].attention_norm);
     for (int index = 0; index < layers; index++) {
         const dflash_layer *layer = &model->layers[index];
         const ts_dflash_layer_config *seen = &model->config->layer[index];
-        ts_grouped_run(&model->attention, &layer->attention, batch, ts_cache_layer(cache, index),
-                       (ts_grouped_visibility){.bidirectional = !seen->causal, .window = seen->window});
+        ts_gqa_run(&model->attention, &layer->attention, batch, ts_cache_layer(cache, index),
+                   (ts_gqa_visibility){.bidirectional = !seen->causal, .window = seen->window});
         ts_residual_advance(residual, batch->row_count, layer->mlp_norm, (ts_view){0});
         ts_mlp_run(model->device, &layer->mlp, residual->update, residual->normed, model->mlp_inner, batch->row_count);
         ts_residual_advance(residual, batch->row_count,
                             index + 1 < layers ? layer[1].attention_norm : model->final_norm, (ts_view){0});
     }
-    ts_vocabulary_logits(model->device, &model->vocabulary, stage, residual->normed, logits);
+    ts_embedding_logits(model->device, &model->vocabulary, stage, residual->normed, logits);
 }

@@ -3,16 +3,16 @@
 #ifndef TS_DRAFTER_SVC_DFLASH_MODEL_H
 #define TS_DRAFTER_SVC_DFLASH_MODEL_H
 
-#include "common/model/cache.h"
-#include "common/model/loader.h"
-#include "common/model/stage.h"
-#include "common/model/vocabulary.h"
+#include "common/batch/builder.h"
+#include "common/cache/cache.h"
+#include "common/decoder/embedding.h"
+#include "common/weights/loader.h"
 #include "drafter_svc/dflash_config.h"
 
 typedef struct ts_dflash_model ts_dflash_model;
 
 /* Loads the weights into the loader's arena. The config must outlive the model. Destroy *out even if this fails. */
-ts_status ts_dflash_model_load(ts_loader *loader, const ts_dflash_config *config, ts_vocabulary vocabulary,
+ts_status ts_dflash_model_load(ts_loader *loader, const ts_dflash_config *config, ts_embedding vocabulary,
                                ts_dflash_model **out);
 /* Makes room for the activations of either pass. */
 void ts_dflash_model_allocate(ts_dflash_model *model, ts_arena *arena, ts_dtype dtype, int max_rows);
@@ -28,6 +28,7 @@ void ts_dflash_store_context(const ts_dflash_model *model, const ts_batch *batch
 
 /* Queues the pass over blocks of an anchor and masks. Their rows go into the cache only for this pass: later context
  * overwrites them. `logits` is float32 [outputs, vocabulary]. */
-void ts_dflash_predict(const ts_dflash_model *model, const ts_stage *stage, const ts_cache *cache, ts_view logits);
+void ts_dflash_predict(const ts_dflash_model *model, const ts_batch_builder *stage, const ts_cache *cache,
+                       ts_view logits);
 
 #endif

@@ -23,9 +23,9 @@ static tree_block tree_block_at(char *memory, int trees, int room) {
 }
 
 /* Replays one of the two passes, which its stage tells apart. `details` are what else its operations depend on. */
-static void replay(ts_dflash *dflash, const ts_stage *stage, const int details[4], void (*enqueue)(void *)) {
+static void replay(ts_dflash *dflash, const ts_batch_builder *stage, const int details[4], void (*enqueue)(void *)) {
     struct {
-        const ts_stage *stage;
+        const ts_batch_builder *stage;
         ts_batch_size size;
         int details[4];
     } key = {stage, stage->size, {details[0], details[1], details[2], details[3]}};
@@ -66,7 +66,7 @@ static ts_status extend_once(ts_dflash *dflash, const ts_context_item *items, in
     if (taken == 0) {
         return TS_OK;
     }
-    TS_TRY(ts_stage_batch(&dflash->context_stage, dflash->items, taken));
+    TS_TRY(ts_batch_build(&dflash->context_stage, dflash->items, taken));
     ts_device_copy(dflash->device, dflash->features.data, dflash->host_features.data,
                    rows * width * ts_dtype_size(dflash->limits.dtype));
     if (rows <= taken * dflash->config.block) {
@@ -101,7 +101,7 @@ ts_status ts_dflash_extend(ts_dflash *dflash, const ts_context_item *items, int 
 
 /* Makes the logits a guess at what the target will choose, and not only at what it will find probable. */
 static void anticipate_sampling(const ts_dflash *dflash, int rows) {
-    ts_apply_rules_params apply = ts_staged_rules(&dflash->rules, 0, rows);
+    ts_apply_rules_params apply = ts_built_sampling(&dflash->rules, 0, rows);
     apply.logits = apply.adjusted = dflash->logits.data;
     if (dflash->rules.needs & TS_NEEDS_RULES) {
         apply.cutoffs = dflash->cutoffs;
@@ -181,8 +181,8 @@ static ts_status stage_blocks(ts_dflash *dflash, const ts_draft_item *items, int
     }
     dflash->tree_count = count;
     dflash->tree_room = room;
-    TS_TRY(ts_stage_batch(&dflash->block_stage, dflash->items, count));
-    return ts_stage_rules(&dflash->rules, dflash->items, count);
+    TS_TRY(ts_batch_build(&dflash->block_stage, dflash->items, count));
+    return ts_sampling_build(&dflash->rules, dflash->items, count);
 }
 
 ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int count, ts_draft_tree *trees) {

@@ -2,7 +2,7 @@
 #ifndef TS_DRAFTER_SVC_DFLASH_STATE_H
 #define TS_DRAFTER_SVC_DFLASH_STATE_H
 
-#include "common/model/rule_stage.h"
+#include "common/batch/sampling_builder.h"
 #include "drafter_svc/dflash.h"
 #include "drafter_svc/dflash_model.h"
 #include "drafter_svc/draft_vocabulary.h"
@@ -18,16 +18,16 @@ struct ts_dflash {
     ts_memory_plan plan;
     ts_step_item *items; /* [max_sequences], for either pass */
 
-    ts_stage context_stage;
+    ts_batch_builder context_stage;
     ts_view host_features, features; /* [max_rows, the width of the extend in hand] */
     bool projected;
     ts_view context; /* [max_rows, hidden] */
 
-    ts_stage block_stage;
+    ts_batch_builder block_stage;
     int32_t *block_tokens; /* in host memory: [max_sequences, block] */
     ts_view logits;
     ts_sampling_rules *known_rules; /* in host memory: [max_sequences] */
-    ts_rule_stage rules;
+    ts_sampling_builder rules;
     ts_cutoff *cutoffs;        /* one for each row of the logits */
     bool any_noise;            /* in the draft in hand */
     int32_t *candidate_tokens; /* [max_sequences, block - 1, k] */

@@ -3,8 +3,8 @@
 #ifndef TS_DRAFTER_SVC_DRAFT_VOCABULARY_H
 #define TS_DRAFTER_SVC_DRAFT_VOCABULARY_H
 
-#include "common/model/loader.h"
-#include "common/model/sampling.h"
+#include "common/batch/sampling.h"
+#include "common/weights/loader.h"
 
 typedef struct ts_draft_vocabulary {
     int size, target_size;

@@ -2,9 +2,9 @@
 #ifndef TS_DRAFTER_SVC_LINK_H
 #define TS_DRAFTER_SVC_LINK_H
 
+#include "common/net/access.h"
 #include "common/rpc/loop.h"
-#include "common/rpc/net/access.h"
-#include "common/rpc/verify_codec.h"
+#include "common/rpc/messages/verify_codec.h"
 #include "drafter_svc/models.h"
 
 /* What all of a drafter's links share. */

@@ -2,7 +2,7 @@
 #ifndef TS_DRAFTER_SVC_METRICS_H
 #define TS_DRAFTER_SVC_METRICS_H
 
-#include "common/model/cache_metrics.h"
+#include "common/cache/cache_metrics.h"
 
 enum {
     TS_COUNTED_DEPTHS = 16

@@ -41,9 +41,9 @@ static ts_status load_drafter(const ts_engine_options *options, ts_checkpoint *t
     ts_dflash_setup setup = {
         .drafter = drafter, .config = &out->draft, .target = target, .target_config = &out->target};
     ts_progress progress = {0};
-    TS_TRY(ts_reading_create(ts_progress_update, &progress, &setup.reading));
+    TS_TRY(ts_read_ahead_create(ts_progress_update, &progress, &setup.reading));
     ts_status status = plan_and_load(options, &setup, &progress, out);
-    ts_reading_destroy(setup.reading);
+    ts_read_ahead_destroy(setup.reading);
     return status;
 }
 

@@ -5,7 +5,7 @@
 
 #include "common/base/engine_options.h"
 #include "common/chat/chat.h"
-#include "common/model/projection.h"
+#include "common/decoder/projection.h"
 #include "common/text/tokenizer.h"
 #include "drafter_svc/dflash.h"
 

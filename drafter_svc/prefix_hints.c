@@ -1,6 +1,6 @@
 #include "drafter_svc/prefix_hints.h"
 
-#include "common/model/prefix_index.h"
+#include "common/cache/prefix_index.h"
 #include "kernels/batch.h"
 
 #include <stddef.h>

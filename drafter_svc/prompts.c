@@ -1,5 +1,5 @@
 /* Follows a request's prompt on its verifier, from the first chunk to the first token. */
-#include "common/rpc/request_check.h"
+#include "common/rpc/messages/request_check.h"
 #include "drafter_svc/metrics.h"
 #include "drafter_svc/schedule.h"
 #include "kernels/base/arithmetic.h"

@@ -1,7 +1,7 @@
 #include "drafter_svc/request.h"
 
-#include "common/rpc/generate_codec.h"
-#include "common/rpc/request_check.h"
+#include "common/rpc/messages/generate_codec.h"
+#include "common/rpc/messages/request_check.h"
 #include "drafter_svc/chat_prompt.h"
 #include "drafter_svc/metrics.h"
 #include "kernels/base/clock.h"

@@ -1,6 +1,6 @@
 #include "drafter_svc/resolver.h"
 
-#include "common/rpc/net/address.h"
+#include "common/net/address.h"
 
 #include <netdb.h>
 #include <pthread.h>

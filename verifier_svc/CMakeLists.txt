@@ -1,10 +1,10 @@
 include(engine.cmake)
 
 add_library(ts_tree_check STATIC tree_check.c)
-target_link_libraries(ts_tree_check PUBLIC ts_rpc)
+target_link_libraries(ts_tree_check PUBLIC ts_messages)
 
 add_library(ts_team_command STATIC team/command.c)
-target_link_libraries(ts_team_command PUBLIC ts_base ts_model)
+target_link_libraries(ts_team_command PUBLIC ts_base ts_decoder)
 
 find_package(Threads REQUIRED)
 add_library(ts_team STATIC team/children.c team/cipher.c team/join.c team/lobby.c team/options.c team/placement.c

@@ -1,2 +1,2 @@
 add_library(ts_engine STATIC engine.c engine_step.c output.c target.c target_weights.c)
-target_link_libraries(ts_engine PUBLIC ts_model)
+target_link_libraries(ts_engine PUBLIC ts_decoder)

@@ -6,11 +6,11 @@
 #ifndef TS_VERIFIER_SVC_ENGINE_H
 #define TS_VERIFIER_SVC_ENGINE_H
 
-#include "common/model/memory.h"
-#include "common/model/reading.h"
-#include "common/model/stage.h"
-#include "common/model/target_config.h"
-#include "verifier_svc/ranks.h"
+#include "common/batch/builder.h"
+#include "common/cache/memory.h"
+#include "common/decoder/config.h"
+#include "common/decoder/ranks.h"
+#include "common/weights/read_ahead.h"
 
 typedef struct ts_engine ts_engine;
 
@@ -19,8 +19,8 @@ typedef struct ts_engine_setup {
     ts_checkpoint *drafter; /* or NULL; only its `fc` is read, for steps whose taps are `projected` */
     ts_model_limits limits;
     ts_ranks ranks;
-    ts_reading *reading; /* or NULL; the plan fills it, and the load that follows uses it */
-    int layers;          /* if not 0, the target is cut to this depth: for measuring, from a config alone */
+    ts_read_ahead *reading; /* or NULL; the plan fills it, and the load that follows uses it */
+    int layers;             /* if not 0, the target is cut to this depth: for measuring, from a config alone */
 } ts_engine_setup;
 
 /* The limits that the service runs with, so that `treespec plan` can use the same. */

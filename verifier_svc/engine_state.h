@@ -14,8 +14,8 @@ struct ts_engine {
     ts_target *target;
     ts_cache cache;
     int32_t *history; /* [cache.slots]: the token in each slot, for the penalties; shared pages carry theirs */
-    ts_stage stage;
-    ts_rule_stage rules;
+    ts_batch_builder stage;
+    ts_sampling_builder rules;
     ts_output output;
     ts_memory_plan plan;
 

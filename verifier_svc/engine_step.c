@@ -9,7 +9,7 @@ static ts_paths paths_in(int32_t *block, ts_batch_size size) {
 
 static void enqueue_forward(void *context) {
     const ts_engine *engine = context;
-    const ts_stage *stage = &engine->stage;
+    const ts_batch_builder *stage = &engine->stage;
     ts_op_layout(engine->device, &stage->batch);
     ts_target_forward(engine->target, &(ts_target_pass){.stage = stage,
                                                         .cache = &engine->cache,
@@ -23,7 +23,7 @@ static void enqueue_forward(void *context) {
 static void enqueue_choice(void *context) {
     const ts_engine *engine = context;
     ts_device *device = engine->device;
-    const ts_stage *stage = &engine->stage;
+    const ts_batch_builder *stage = &engine->stage;
     ts_paths paths = paths_in(engine->paths, stage->size);
 
     if (engine->rules.needs == 0) {
@@ -130,8 +130,8 @@ static const ts_choice *alternatives_along(ts_engine *engine, const ts_span *spa
 ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_item *items, int count,
                          ts_step_result *results) {
     TS_TRY(set_taps(engine, taps));
-    TS_TRY(ts_stage_batch(&engine->stage, items, count));
-    TS_TRY(ts_stage_rules(&engine->rules, items, count));
+    TS_TRY(ts_batch_build(&engine->stage, items, count));
+    TS_TRY(ts_sampling_build(&engine->rules, items, count));
     launch_step(engine, items, count);
     if (ts_device_sync(engine->device) != TS_OK) {
         return TS_INTERNAL;

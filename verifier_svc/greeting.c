@@ -1,7 +1,7 @@
 #include "verifier_svc/greeting.h"
 
 #include "common/base/log.h"
-#include "common/rpc/verify_codec.h"
+#include "common/rpc/messages/verify_codec.h"
 
 #include <string.h>
 

@@ -4,7 +4,7 @@
 #include "common/base/lifetime.h"
 #include "common/base/log.h"
 #include "common/hub/models.h"
-#include "common/rpc/serving_options.h"
+#include "common/rpc/messages/serving_options.h"
 #include "verifier_svc/service.h"
 
 #include <stdlib.h>

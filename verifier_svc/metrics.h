@@ -2,7 +2,7 @@
 #ifndef TS_VERIFIER_SVC_METRICS_H
 #define TS_VERIFIER_SVC_METRICS_H
 
-#include "common/model/cache_metrics.h"
+#include "common/cache/cache_metrics.h"
 
 typedef struct ts_verifier_metrics {
     ts_cache_metrics cache;

@@ -44,7 +44,7 @@ ts_output ts_output_create(ts_device *device, ts_arena *arena, const ts_target_c
     return output;
 }
 
-static ts_choose_params choose_params(const ts_output *output, const ts_stage *stage) {
+static ts_choose_params choose_params(const ts_output *output, const ts_batch_builder *stage) {
     ts_range tokens = ts_target_tokens(output->config, output->ranks.rank, output->ranks.count);
     return (ts_choose_params){.choices = output->choices,
                               .logits = output->logits.data,
@@ -65,7 +65,7 @@ static void vote(const ts_output *output, ts_choose_params params) {
     }
 }
 
-void ts_output_choose(const ts_output *output, const ts_stage *stage) {
+void ts_output_choose(const ts_output *output, const ts_batch_builder *stage) {
     ts_choose_params params = choose_params(output, stage);
     if (output->ranks.count == 1) {
         ts_op_choose(output->device, &params);
@@ -76,11 +76,11 @@ void ts_output_choose(const ts_output *output, const ts_stage *stage) {
 }
 
 /* Fills in the results for the rows in `own`, whose whole logits `draw` has. */
-static void draw_rows(const ts_output *output, const ts_rule_stage *rules, const int32_t *history, ts_range own,
+static void draw_rows(const ts_output *output, const ts_sampling_builder *rules, const int32_t *history, ts_range own,
                       ts_draw_params draw) {
     const ts_rule_buffers *buffers = &output->ruling;
     int vocabulary = output->config->vocabulary;
-    ts_apply_rules_params apply = ts_staged_rules(rules, own.first, own.count);
+    ts_apply_rules_params apply = ts_built_sampling(rules, own.first, own.count);
     apply.logits = draw.logits;
     apply.history = history;
     draw.adjusted = apply.adjusted = buffers->adjusted;
@@ -102,8 +102,8 @@ static void draw_rows(const ts_output *output, const ts_rule_stage *rules, const
 }
 
 /* Rank r owns `each` rows from first + r * each on, as far as there are any. */
-static void draw_dealt_rows(const ts_output *output, const ts_rule_stage *rules, const int32_t *history, int first,
-                            int each) {
+static void draw_dealt_rows(const ts_output *output, const ts_sampling_builder *rules, const int32_t *history,
+                            int first, int each) {
     const ts_rule_buffers *buffers = &output->ruling;
     ts_collective *collective = output->ranks.collective;
     int outputs = rules->stage->size.outputs;
@@ -130,7 +130,7 @@ static void draw_dealt_rows(const ts_output *output, const ts_rule_stage *rules,
     }
 }
 
-void ts_output_choose_by_rules(const ts_output *output, const ts_rule_stage *rules, const int32_t *history) {
+void ts_output_choose_by_rules(const ts_output *output, const ts_sampling_builder *rules, const int32_t *history) {
     int outputs = rules->stage->size.outputs;
     int ranks = output->ranks.count;
     vote(output, choose_params(output, rules->stage));

@@ -2,7 +2,7 @@
 #ifndef TS_VERIFIER_SVC_OUTPUT_H
 #define TS_VERIFIER_SVC_OUTPUT_H
 
-#include "common/model/rule_stage.h"
+#include "common/batch/sampling_builder.h"
 #include "verifier_svc/target_weights.h"
 
 /* Where a rank applies sampling rules to the rows that it owns, `rows` of them at a time. */
@@ -33,11 +33,11 @@ ts_output ts_output_create(ts_device *device, ts_arena *arena, const ts_target_c
                            ts_ranks ranks);
 
 /* Queues the choices. Ranks exchange one vote a row, not their logits, and all count the same votes alike. */
-void ts_output_choose(const ts_output *output, const ts_stage *stage);
+void ts_output_choose(const ts_output *output, const ts_batch_builder *stage);
 
 /* The same for a batch that has rules, and the alternatives if any item wants them. Rules need whole rows, so the ranks
  * deal the rows out, and then gather each owner's choices. `history` is as in ts_apply_rules_params. */
-void ts_output_choose_by_rules(const ts_output *output, const ts_rule_stage *rules, const int32_t *history);
+void ts_output_choose_by_rules(const ts_output *output, const ts_sampling_builder *rules, const int32_t *history);
 
 /* On every rank. Waits, and copies whole rows of the logits, [rows, vocabulary], unless `out` is NULL. */
 ts_status ts_output_read_logits(const ts_output *output, int first_row, int rows, float *out);

@@ -3,8 +3,8 @@
 #define TS_VERIFIER_SVC_PEER_H
 
 #include "common/base/buffer.h"
+#include "common/rpc/messages/verify_messages.h"
 #include "common/rpc/stream.h"
-#include "common/rpc/verify_messages.h"
 #include "verifier_svc/metrics.h"
 #include "verifier_svc/team/team.h"
 

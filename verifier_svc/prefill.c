@@ -1,7 +1,7 @@
 #include "verifier_svc/prefill.h"
 
-#include "common/rpc/request_check.h"
-#include "common/rpc/verify_codec.h"
+#include "common/rpc/messages/request_check.h"
+#include "common/rpc/messages/verify_codec.h"
 #include "kernels/base/arithmetic.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "verifier_svc/round.h"
 
-#include "common/rpc/verify_codec.h"
+#include "common/rpc/messages/verify_codec.h"
 #include "verifier_svc/tree_check.h"
 
 #include <inttypes.h>

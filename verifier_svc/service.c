@@ -2,7 +2,7 @@
 
 #include "common/base/lifetime.h"
 #include "common/base/log.h"
-#include "common/rpc/verify_codec.h"
+#include "common/rpc/messages/verify_codec.h"
 #include "kernels/base/clock.h"
 #include "verifier_svc/session.h"
 

@@ -1,6 +1,6 @@
 #include "verifier_svc/session.h"
 
-#include "common/rpc/verify_codec.h"
+#include "common/rpc/messages/verify_codec.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/base/clock.h"
 #include "verifier_svc/greeting.h"

@@ -1,6 +1,6 @@
 #include "verifier_svc/target.h"
 
-#include "common/model/residual.h"
+#include "common/decoder/residual.h"
 #include "kernels/base/arithmetic.h"
 
 #include <stdlib.h>
@@ -33,7 +33,7 @@ struct ts_target {
     ts_ranks ranks;
     ts_residual residual;
     attention_buffers attention; /* one of these two is used */
-    ts_grouped_attention grouped;
+    ts_gqa grouped;
     ts_view mlp_inner;
     expert_buffers experts;
     void *sum_scratch;
@@ -89,9 +89,8 @@ ts_status ts_target_create(ts_device *device, ts_arena *arena, const ts_target_c
                            ts_mlp_widest_slice(config->shared_width, ranks.count));
     target->residual = ts_residual_create(device, arena, limits->dtype, rows, config->hidden, config->norm_epsilon);
     if (config->kv_heads > 0) {
-        target->grouped =
-            ts_grouped_create(arena, &target->residual, (ts_head_share){weights->heads, weights->kv_heads},
-                              config->rope.width, weights->rope, rows);
+        target->grouped = ts_gqa_create(arena, &target->residual, (ts_head_share){weights->heads, weights->kv_heads},
+                                        config->rope.width, weights->rope, rows);
     } else {
         target->attention = allocate_attention(target, arena, limits);
     }
@@ -256,7 +255,7 @@ static void run_layer(const ts_target *target, const ts_target_pass *pass, int i
 
     ts_view cache = ts_cache_layer(pass->cache, index);
     if (layer->grouped.heads != NULL) {
-        ts_grouped_run(&target->grouped, &layer->grouped, batch, cache, (ts_grouped_visibility){0});
+        ts_gqa_run(&target->grouped, &layer->grouped, batch, cache, (ts_gqa_visibility){0});
     } else if (weights->heads.count > 0) {
         run_latent_attention(target, &layer->attention, batch, cache);
     }
@@ -295,13 +294,13 @@ void ts_target_forward(const ts_target *target, const ts_target_pass *pass) {
     const ts_residual *residual = &target->residual;
     int rows = pass->stage->batch.row_count;
 
-    ts_vocabulary_embed(target->device, &weights->vocabulary, &pass->stage->batch, residual->stream);
+    ts_embedding_lookup(target->device, &weights->vocabulary, &pass->stage->batch, residual->stream);
     sum_over_ranks(target, residual->stream, rows);
     ts_residual_start(residual, rows, weights->layers[0].attention_norm);
     for (int index = 0; index < target->config->layers; index++) {
         run_layer(target, pass, index);
     }
-    ts_vocabulary_logits(target->device, &weights->vocabulary, pass->stage, residual->normed, pass->logits);
+    ts_embedding_logits(target->device, &weights->vocabulary, pass->stage, residual->normed, pass->logits);
     if (pass->taps->projected) {
         project_taps(target, pass, rows);
     }

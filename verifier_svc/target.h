@@ -2,7 +2,7 @@
 #ifndef TS_VERIFIER_SVC_TARGET_H
 #define TS_VERIFIER_SVC_TARGET_H
 
-#include "common/model/cache.h"
+#include "common/cache/cache.h"
 #include "verifier_svc/target_weights.h"
 
 typedef struct ts_target ts_target;
@@ -14,8 +14,8 @@ ts_status ts_target_create(ts_device *device, ts_arena *arena, const ts_target_c
 void ts_target_destroy(ts_target *target); /* NULL is allowed */
 
 typedef struct ts_target_pass {
-    const ts_stage *stage; /* the batch, after ts_op_layout */
-    const ts_cache *cache; /* of ts_target_cache_width a layer; gets the batch's rows */
+    const ts_batch_builder *stage; /* the batch, after ts_op_layout */
+    const ts_cache *cache;         /* of ts_target_cache_width a layer; gets the batch's rows */
     const ts_taps *taps;
     ts_view tapped;    /* out: [rows, taps * hidden] */
     ts_view projected; /* out, if the taps are projected: [rows, hidden] */

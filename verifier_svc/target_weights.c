@@ -1,16 +1,16 @@
 #include "verifier_svc/target_weights.h"
 
-#include "common/model/projection.h"
+#include "common/decoder/projection.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 ts_range ts_target_tokens(const ts_target_config *config, int rank, int ranks) {
-    return ts_deal(config->vocabulary, 1, rank, ranks);
+    return ts_shard(config->vocabulary, 1, rank, ranks);
 }
 
 int ts_target_cache_width(const ts_target_config *config, const ts_target_weights *weights) {
-    return config->kv_heads > 0 ? ts_grouped_cache_width(weights->kv_heads.count, config->rope.width)
+    return config->kv_heads > 0 ? ts_gqa_cache_width(weights->kv_heads.count, config->rope.width)
                                 : config->latent_rank + config->rope.width;
 }
 
@@ -119,13 +119,13 @@ ts_status ts_target_weights_load(ts_loader *loader, const ts_target_config *conf
         return TS_FAIL(TS_INVALID, "cannot be rank %d of %d: this model takes 1 to %d", ranks.rank, ranks.count,
                        most_ranks);
     }
-    ts_grouped_heads grouped = {config->heads, config->kv_heads, config->rope.width, config->normed_heads};
+    ts_gqa_heads grouped = {config->heads, config->kv_heads, config->rope.width, config->normed_heads};
     ts_head_share share = config->kv_heads > 0
                               ? ts_share_heads(&grouped, ranks.rank, ranks.count)
-                              : (ts_head_share){.queries = ts_deal(config->heads, 1, ranks.rank, ranks.count)};
+                              : (ts_head_share){.queries = ts_shard(config->heads, 1, ranks.rank, ranks.count)};
     out->heads = share.queries;
     out->kv_heads = share.kv;
-    out->vocabulary = ts_vocabulary_load(loader, config, ts_target_tokens(config, ranks.rank, ranks.count));
+    out->vocabulary = ts_embedding_load(loader, config, ts_target_tokens(config, ranks.rank, ranks.count));
     out->final_norm = ts_load_vector(loader, "model.norm.weight", config->hidden);
     out->rope = ts_load_rope(loader, &config->rope);
     for (int index = 0; index < config->layers && loader->status == TS_OK; index++) {
@@ -134,7 +134,7 @@ ts_status ts_target_weights_load(ts_loader *loader, const ts_target_config *conf
         layer->attention_norm = ts_load_vector(loader, "input_layernorm.weight", config->hidden);
         layer->mlp_norm = ts_load_vector(loader, "post_attention_layernorm.weight", config->hidden);
         if (out->heads.count > 0 && config->kv_heads > 0) {
-            layer->grouped = ts_grouped_load(loader, &grouped, share, config->hidden, NULL);
+            layer->grouped = ts_gqa_load(loader, &grouped, share, config->hidden, NULL);
         } else if (out->heads.count > 0) {
             load_latent_attention(loader, config, out->heads, &layer->attention);
         }
@@ -149,7 +149,7 @@ ts_status ts_target_projection_load(ts_loader *loader, const ts_target_config *c
                                     ts_target_weights *out) {
     TS_TRY(ts_projection_taps(loader->checkpoint, config, &out->projected_taps));
     int width = out->projected_taps * config->hidden;
-    out->projection_columns = ts_deal(width, ts_input_unit(width), ranks.rank, ranks.count);
+    out->projection_columns = ts_shard(width, ts_input_unit(width), ranks.rank, ranks.count);
     if (out->projection_columns.count > 0) {
         ts_weight fc =
             ts_weight_columns(loader, ts_find_weight(loader, "fc", config->hidden, width), out->projection_columns);

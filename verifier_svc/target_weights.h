@@ -3,10 +3,10 @@
 #ifndef TS_VERIFIER_SVC_TARGET_WEIGHTS_H
 #define TS_VERIFIER_SVC_TARGET_WEIGHTS_H
 
-#include "common/model/grouped_attention.h"
-#include "common/model/mlp.h"
-#include "common/model/vocabulary.h"
-#include "verifier_svc/ranks.h"
+#include "common/decoder/embedding.h"
+#include "common/decoder/gqa.h"
+#include "common/decoder/mlp.h"
+#include "common/decoder/ranks.h"
 
 /* MLA's. */
 typedef struct ts_target_attention {
@@ -23,7 +23,7 @@ typedef struct ts_target_layer {
     const float *attention_norm, *mlp_norm;
     /* One of these two, or neither on a rank that has no head. */
     ts_target_attention attention;
-    ts_grouped_weights grouped;
+    ts_gqa_weights grouped;
     ts_mlp mlp;                /* the dense MLP or the shared experts; empty if there are neither */
     ts_matrix *router;         /* NULL in a dense layer */
     const float *routing_bias; /* NULL with softmax routing */
@@ -32,7 +32,7 @@ typedef struct ts_target_layer {
 
 typedef struct ts_target_weights {
     ts_range heads, kv_heads; /* MLA has no KV heads */
-    ts_vocabulary vocabulary;
+    ts_embedding vocabulary;
     ts_rope rope;
     const float *final_norm;
     ts_target_layer layers[TS_MAX_LAYERS];

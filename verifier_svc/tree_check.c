@@ -1,6 +1,6 @@
 #include "verifier_svc/tree_check.h"
 
-#include "common/rpc/request_check.h"
+#include "common/rpc/messages/request_check.h"
 #include "kernels/batch.h"
 
 #include <stdlib.h>

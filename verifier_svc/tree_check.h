@@ -2,7 +2,7 @@
 #ifndef TS_VERIFIER_SVC_TREE_CHECK_H
 #define TS_VERIFIER_SVC_TREE_CHECK_H
 
-#include "common/rpc/verify_messages.h"
+#include "common/rpc/messages/verify_messages.h"
 
 /* One tree of a batch; it points into the batch. */
 typedef struct ts_checked_tree {

@@ -2,7 +2,7 @@
 #include "cli/bench/cases.h"
 #include "cli/bench/errors.h"
 #include "cli/bench/planted.h"
-#include "common/model/split.h"
+#include "common/weights/shard.h"
 #include "kernels/ops.h"
 #include "kernels/profile/random.h"
 
@@ -31,9 +31,9 @@ typedef struct series {
     ts_routing routings[MOST_CALLS]; /* of the case in hand */
 } series;
 
-/* Rank 0's slice of an expert. Where slices differ, the wider ones go round the ranks, as in common/model/mlp.c. */
+/* Rank 0's slice of an expert. Where slices differ, the wider ones go round the ranks, as in common/decoder/mlp.c. */
 static int width_of(const series *self, int expert) {
-    return ts_deal(WHOLE_WIDTH, TS_INT4_GROUP, expert % self->ranks, self->ranks).count;
+    return ts_shard(WHOLE_WIDTH, TS_INT4_GROUP, expert % self->ranks, self->ranks).count;
 }
 
 static ts_matrix *random_stack(const series *self, ts_matrix_shape shape) {

@@ -37,8 +37,8 @@ static const sample_case CASES[] = {
 /* One device's share of a case. The logits stay where they are between calls, as they do after the output head. */
 typedef struct sampler {
     ts_device *device;
-    ts_stage stage;
-    ts_rule_stage rules;
+    ts_batch_builder stage;
+    ts_sampling_builder rules;
     ts_output output;
     const int32_t *history;
     bool drafts;
@@ -58,9 +58,9 @@ static ts_status prepare(sampler *self, ts_arena *arena, const sample_case *chos
         pages[slot / TS_PAGE_TOKENS] = slot / TS_PAGE_TOKENS;
         tokens[slot] = (int32_t)(ts_mix64(slot % 1000) % TS_KIMI_VOCABULARY);
     }
-    ts_stage_init(&self->stage, self->device, arena, &(ts_model_limits){.max_rows = rows, .max_sequences = 1}, SLOTS,
-                  SLOTS, 1);
-    self->rules = ts_rule_stage_create(&self->stage, arena, TS_KIMI_VOCABULARY);
+    ts_batch_builder_init(&self->stage, self->device, arena, &(ts_model_limits){.max_rows = rows, .max_sequences = 1},
+                          SLOTS, SLOTS, 1);
+    self->rules = ts_sampling_builder_create(&self->stage, arena, TS_KIMI_VOCABULARY);
     self->output = ts_output_create(self->device, arena, &KIMI, rows, TS_SINGLE_RANK);
     int32_t *history = ts_arena_alloc(arena, sizeof tokens);
     self->history = history;
@@ -76,8 +76,8 @@ static ts_status prepare(sampler *self, ts_arena *arena, const sample_case *chos
                          .temperature = 1,
                          .rules = &chosen->rules,
                          .prompt_length = PREFIX / 2};
-    TS_TRY(ts_stage_batch(&self->stage, &item, 1));
-    TS_TRY(ts_stage_rules(&self->rules, &item, 1));
+    TS_TRY(ts_batch_build(&self->stage, &item, 1));
+    TS_TRY(ts_sampling_build(&self->rules, &item, 1));
     ts_op_layout(self->device, &self->stage.batch);
     return ts_device_sync(self->device);
 }
@@ -86,7 +86,7 @@ static void call_sampler(void *context, int index) {
     (void)index;
     const sampler *self = context;
     if (self->drafts) {
-        ts_ruled_rows rows = ts_staged_rules(&self->rules, 0, self->stage.size.outputs).rows;
+        ts_ruled_rows rows = ts_built_sampling(&self->rules, 0, self->stage.size.outputs).rows;
         ts_op_blend_noise(self->device, &(ts_blend_noise_params){.logits = self->output.logits.data, .rows = rows});
     } else if (self->rules.needs != 0) {
         ts_output_choose_by_rules(&self->output, &self->rules, self->history);

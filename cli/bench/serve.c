@@ -7,8 +7,8 @@
 #include "cli/process.h"
 #include "cli/server_choice.h"
 #include "common/base/log.h"
+#include "common/decoder/config.h"
 #include "common/hub/models.h"
-#include "common/model/target_config.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/batch.h"
 

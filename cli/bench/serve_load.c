@@ -1,8 +1,8 @@
 #include "cli/bench/serve_load.h"
 
 #include "cli/process.h"
-#include "common/rpc/generate_client.h"
-#include "common/rpc/generate_codec.h"
+#include "common/rpc/messages/generate_client.h"
+#include "common/rpc/messages/generate_codec.h"
 #include "kernels/base/clock.h"
 
 #include <math.h>

@@ -3,7 +3,7 @@
 #define TS_CLI_BENCH_SERVE_WORKLOAD_H
 
 #include "common/base/buffer.h"
-#include "common/rpc/generate_messages.h"
+#include "common/rpc/messages/generate_messages.h"
 
 #include <jansson.h>
 

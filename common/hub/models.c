@@ -1,9 +1,9 @@
 #include "common/hub/models.h"
 
 #include "common/base/affixes.h"
+#include "common/decoder/config.h"
 #include "common/formats/file.h"
 #include "common/hub/snapshot.h"
-#include "common/model/target_config.h"
 
 #include <stdlib.h>
 #include <string.h>

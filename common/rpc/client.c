@@ -1,7 +1,7 @@
 #include "common/rpc/client.h"
 
+#include "common/net/address.h"
 #include "common/rpc/internal.h"
-#include "common/rpc/net/address.h"
 #include "common/rpc/server_options.h"
 
 #include <grpc/grpc_security.h>

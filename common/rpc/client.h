@@ -2,8 +2,8 @@
 #ifndef TS_COMMON_RPC_CLIENT_H
 #define TS_COMMON_RPC_CLIENT_H
 
+#include "common/net/access.h"
 #include "common/rpc/loop.h"
-#include "common/rpc/net/access.h"
 #include "common/rpc/stream.h"
 
 /* All but the address may be zero. */

@@ -1,9 +1,9 @@
 #include "common/rpc/server.h"
 
 #include "common/base/log.h"
+#include "common/net/address.h"
+#include "common/net/metrics_port.h"
 #include "common/rpc/health.h"
-#include "common/rpc/net/address.h"
-#include "common/rpc/net/metrics_port.h"
 #include "common/rpc/reflection.h"
 #include "kernels/base/clock.h"
 

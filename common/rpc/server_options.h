@@ -2,7 +2,7 @@
 #ifndef TS_COMMON_RPC_SERVER_OPTIONS_H
 #define TS_COMMON_RPC_SERVER_OPTIONS_H
 
-#include "common/rpc/net/access.h"
+#include "common/net/access.h"
 
 enum {
     TS_DEFAULT_KEEPALIVE_SECONDS = 30

@@ -1,6 +1,6 @@
 #include "common/base/options.h"
 #include "common/formats/json_text.h"
-#include "common/rpc/request_check.h"
+#include "common/rpc/messages/request_check.h"
 #include "common/text/commit.h"
 #include "drafter_svc/http/asking.h"
 #include "kernels/batch.h"

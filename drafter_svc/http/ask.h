@@ -5,7 +5,7 @@
 
 #include "common/base/buffer.h"
 #include "common/chat/chat.h"
-#include "common/rpc/generate_messages.h"
+#include "common/rpc/messages/generate_messages.h"
 
 typedef struct ts_served_model {
     const char *name;              /* UTF-8 */

@@ -1,7 +1,7 @@
 /* A request's prompt: text, ids, or a conversation and its tools. */
 #include "common/chat/edit.h"
 #include "common/chat/reply.h"
-#include "common/rpc/request_check.h"
+#include "common/rpc/messages/request_check.h"
 #include "drafter_svc/http/asking.h"
 
 #include <string.h>

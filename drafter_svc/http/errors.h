@@ -2,7 +2,7 @@
 #ifndef TS_DRAFTER_SVC_HTTP_ERRORS_H
 #define TS_DRAFTER_SVC_HTTP_ERRORS_H
 
-#include "common/rpc/net/http_listener.h"
+#include "common/net/http_listener.h"
 #include "drafter_svc/http/json_writer.h"
 
 /* Its message is the thread's error message. */

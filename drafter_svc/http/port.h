@@ -4,7 +4,7 @@
 #ifndef TS_DRAFTER_SVC_HTTP_PORT_H
 #define TS_DRAFTER_SVC_HTTP_PORT_H
 
-#include "common/rpc/serving_options.h"
+#include "common/rpc/messages/serving_options.h"
 #include "drafter_svc/scheduler.h"
 
 typedef struct ts_http_port ts_http_port;

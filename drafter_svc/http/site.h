@@ -4,7 +4,7 @@
 #ifndef TS_DRAFTER_SVC_HTTP_SITE_H
 #define TS_DRAFTER_SVC_HTTP_SITE_H
 
-#include "common/rpc/net/http_listener.h"
+#include "common/net/http_listener.h"
 #include "drafter_svc/http/exchange.h"
 
 #include <semaphore.h>

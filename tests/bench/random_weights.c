@@ -1,5 +1,5 @@
 /* With --weights random, a service reads only the models' configs, and makes their weights on the device. */
-#include "common/model/projection.h"
+#include "common/decoder/projection.h"
 #include "tests/bench/wrap.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* The input is a request's body, which is read both as a completion's and as a chat completion's. */
 #include "common/formats/json_text.h"
-#include "common/rpc/request_check.h"
+#include "common/rpc/messages/request_check.h"
 #include "common/text/utf8.h"
 #include "drafter_svc/http/ask.h"
 #include "kernels/batch.h"

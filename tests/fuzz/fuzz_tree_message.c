@@ -1,8 +1,8 @@
 /* The input is a VerifyRequest as it comes off the wire. Its trees must be accepted exactly if they are sound, and
  * whatever else passes the verifier's checks must be in range. */
 #include "common/rpc/internal.h"
-#include "common/rpc/request_check.h"
-#include "common/rpc/verify_codec.h"
+#include "common/rpc/messages/request_check.h"
+#include "common/rpc/messages/verify_codec.h"
 #include "common/text/utf8.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/property/sound_trees.h"

@@ -1,6 +1,6 @@
 /* Reading the target's and the drafter's configs: each key that changes the mathematics is honoured or refused by
  * name. The configs are the tiny pair's, with one patch at a time. */
-#include "common/model/packing.h"
+#include "common/weights/quant_config.h"
 #include "drafter_svc/dflash_config.h"
 #include "tests/model/configs.h"
 #include "tests/support/bundle.h"
@@ -166,15 +166,15 @@ static void int4_modules_follow_the_targets_and_the_ignore_list(void **state) {
     const json_t *config = parse_json("{'quantization_config': {'ignore': ['lm_head', 're:model.layers.1[.]'],"
                                       " 'config_groups': {'a': {'targets': ['Linear'], 'weights': {'group_size': 128}},"
                                       " 'b': {'targets': ['re:.*down_proj$'], 'weights': {'strategy': 'channel'}}}}}");
-    ts_packing packing = ts_packing_read((ts_json_fields){config, "config.json", &status});
+    ts_quant_config packing = ts_quant_config_read((ts_json_fields){config, "config.json", &status});
     EXPECT_OK(status);
-    EXPECT_EQUAL(ts_packing_int4_group(&packing, "model.layers.0.mlp.up_proj", 512), 128);
-    EXPECT_EQUAL(ts_packing_int4_group(&packing, "model.layers.0.mlp.down_proj", 512), 512);
-    EXPECT_TRUE(ts_packing_covers(&packing, "model.layers.10.mlp.gate_proj"));
+    EXPECT_EQUAL(ts_quant_config_int4_group(&packing, "model.layers.0.mlp.up_proj", 512), 128);
+    EXPECT_EQUAL(ts_quant_config_int4_group(&packing, "model.layers.0.mlp.down_proj", 512), 512);
+    EXPECT_TRUE(ts_quant_config_covers(&packing, "model.layers.10.mlp.gate_proj"));
     static const char *const plain[] = {"model.layers.1.mlp.gate_proj", "model.layers.0.mlp.gate", "model.embed_tokens",
                                         "language_model.lm_head"};
     for (int i = 0; i < COUNT_OF(plain); i++) {
-        EXPECT(!ts_packing_covers(&packing, plain[i]), "%s is covered", plain[i]);
+        EXPECT(!ts_quant_config_covers(&packing, plain[i]), "%s is covered", plain[i]);
     }
 }
 

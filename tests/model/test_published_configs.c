@@ -1,5 +1,5 @@
 /* The configs of published models are read with the right sizes and YaRN values, or refused for a stated reason. */
-#include "common/model/target_config.h"
+#include "common/decoder/config.h"
 #include "tests/model/configs.h"
 #include "tests/support/bundle.h"
 #include "tests/support/values.h"

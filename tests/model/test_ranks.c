@@ -44,10 +44,10 @@ static void run_rank(void *context, ts_device *device, int rank, int ranks, ts_c
     ts_memory_plan plan;
     ts_engine *engine = NULL;
     must(ts_checkpoint_open(all->path, &setup.target));
-    must(ts_reading_create(note_progress, self, &setup.reading));
+    must(ts_read_ahead_create(note_progress, self, &setup.reading));
     must(ts_engine_plan(&(ts_device_options){.kind = TS_DEVICE_CPU}, &setup, &plan));
     must(ts_engine_create(device, &setup, &engine));
-    ts_reading_destroy(setup.reading);
+    ts_read_ahead_destroy(setup.reading);
     ts_checkpoint_close(setup.target);
     self->planned_bytes = ts_memory_total_bytes(&plan, setup.limits.cache_tokens);
     self->used_bytes = ts_engine_device_bytes(engine);

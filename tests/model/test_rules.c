@@ -289,10 +289,10 @@ static void choose_from_wide_rows(void *context, ts_device *device, int rank, in
     wide_results *out = (wide_results *)context + rank;
     ts_arena *arena = NULL;
     must(ts_arena_create(device, &arena));
-    ts_stage stage;
-    ts_stage_init(&stage, device, arena, &(ts_model_limits){.max_rows = WIDE_ROWS, .max_sequences = 1}, 0, WIDE_ROWS,
-                  1);
-    ts_rule_stage rules = ts_rule_stage_create(&stage, arena, WIDE_VOCABULARY);
+    ts_batch_builder stage;
+    ts_batch_builder_init(&stage, device, arena, &(ts_model_limits){.max_rows = WIDE_ROWS, .max_sequences = 1}, 0,
+                          WIDE_ROWS, 1);
+    ts_sampling_builder rules = ts_sampling_builder_create(&stage, arena, WIDE_VOCABULARY);
     ts_output output = ts_output_create(device, arena, &config, WIDE_ROWS, (ts_ranks){rank, ranks, collective});
     ts_range own = ts_target_tokens(&config, rank, ranks);
     for (int row = 0; row < WIDE_ROWS; row++) {
@@ -304,8 +304,8 @@ static void choose_from_wide_rows(void *context, ts_device *device, int rank, in
     ts_step_item item = {&(ts_kv_sequence){.pages = (int32_t[]){0, 1}, .page_count = 2}, .rows = WIDE_ROWS,
                          .outputs = WIDE_ROWS, .temperature = 1,
                          .rules = &(ts_sampling_rules){.top_k = 1, .top_logprobs = 1}};
-    must(ts_stage_batch(&stage, &item, 1));
-    must(ts_stage_rules(&rules, &item, 1));
+    must(ts_batch_build(&stage, &item, 1));
+    must(ts_sampling_build(&rules, &item, 1));
     ts_op_layout(device, &stage.batch);
     ts_output_choose_by_rules(&output, &rules, NULL);
     ts_device_copy(device, out->choices, output.choices, sizeof out->choices);

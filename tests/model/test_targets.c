@@ -1,5 +1,5 @@
 /* Each architecture and weight format against the references' logits: on one device, and split over CPU ranks. */
-#include "common/model/grouped_attention.h"
+#include "common/decoder/gqa.h"
 #include "tests/model/runner.h"
 #include "tests/support/bundle.h"
 #include "tests/support/ranks.h"
@@ -92,10 +92,10 @@ static void run_rank(void *context, ts_device *device, int rank, int ranks, ts_c
     ts_engine *engine = NULL;
     all->unread_bytes[rank] = SIZE_MAX;
     must(ts_checkpoint_open(all->path, &setup.target));
-    must(ts_reading_create(note_progress, &all->unread_bytes[rank], &setup.reading));
+    must(ts_read_ahead_create(note_progress, &all->unread_bytes[rank], &setup.reading));
     must(ts_engine_plan(&(ts_device_options){.kind = TS_DEVICE_CPU}, &setup, &plan));
     must(ts_engine_create(device, &setup, &engine));
-    ts_reading_destroy(setup.reading);
+    ts_read_ahead_destroy(setup.reading);
     ts_checkpoint_close(setup.target);
     run_rows(engine, all, RANK_ROWS, rank == 0 ? all->together : NULL);
     run_rows(engine, all, 1, rank == 0 ? all->one_by_one : NULL);
@@ -123,7 +123,7 @@ static void any_number_of_ranks_matches_it_and_stays_exact(void **state) {
     }
 }
 
-static void check_shares(const ts_grouped_heads *heads, int ranks) {
+static void check_shares(const ts_gqa_heads *heads, int ranks) {
     int group = heads->queries / heads->kv;
     ts_head_share most = ts_share_heads(heads, 0, ranks);
     int next = 0;
@@ -146,7 +146,7 @@ static void every_query_head_has_one_rank_which_holds_its_kv_head(void **state) 
         for (int group = 1; group <= 8; group++) {
             for (int ranks = 1; ranks <= TS_MAX_RANKS; ranks++) {
                 name_case("%d groups of %d on %d ranks", kv, group, ranks);
-                check_shares(&(ts_grouped_heads){kv * group, kv}, ranks);
+                check_shares(&(ts_gqa_heads){kv * group, kv}, ranks);
             }
         }
     }

@@ -1,6 +1,6 @@
 /* Sequences that reserve, attach, commit, publish and release at random, against a model that remembers what was
  * written to every page and finds prefixes by looking at all of them. */
-#include "common/model/pages.h"
+#include "common/cache/pages.h"
 #include "tests/property/property.h"
 
 #include <string.h>

@@ -5,7 +5,7 @@ foreach(name conformance drafter_script generate health lifecycle load long_prom
     treespec_python_device_test(service_${name} tests/service/test_${name}.py)
 endforeach()
 
-treespec_c_test(rpc_ends ts_rpc)
+treespec_c_test(rpc_ends ts_messages)
 foreach(name access connections metrics_port reflection)
     treespec_python_test(service_${name} tests/service/test_${name}.py)
 endforeach()

@@ -1,6 +1,6 @@
 /* A server and its client in two processes, for what only an owner of the loop can bring about. */
 #include "common/rpc/client.h"
-#include "common/rpc/generate_codec.h"
+#include "common/rpc/messages/generate_codec.h"
 #include "common/rpc/server.h"
 
 #include <poll.h>

@@ -1,5 +1,5 @@
 /* The quantiser's error, and what it makes of extreme and non-finite weights. */
-#include "common/model/quantise.h"
+#include "common/weights/quantise.h"
 
 #include <float.h>
 #include <math.h>

@@ -4,8 +4,8 @@
 #define TS_VERIFIER_SVC_TEAM_COMMAND_H
 
 #include "common/base/buffer.h"
-#include "common/model/stage.h"
-#include "common/model/target_config.h"
+#include "common/batch/builder.h"
+#include "common/decoder/config.h"
 
 typedef enum ts_command_kind {
     TS_COMMAND_STEP = 1,

@@ -1,6 +1,6 @@
 /* Rank 0's side of the join. It never waits on one connection, so a stray or silent one holds up no other. */
 #include "common/base/log.h"
-#include "common/rpc/net/address.h"
+#include "common/net/address.h"
 #include "kernels/base/clock.h"
 #include "verifier_svc/team/cipher.h"
 #include "verifier_svc/team/join.h"

@@ -1,6 +1,6 @@
 #include "verifier_svc/team/options.h"
 
-#include "common/rpc/net/address.h"
+#include "common/net/address.h"
 #include "kernels/collective.h"
 
 #include <stdlib.h>

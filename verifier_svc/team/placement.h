@@ -3,7 +3,7 @@
 #define TS_VERIFIER_SVC_TEAM_PLACEMENT_H
 
 #include "common/base/engine_options.h"
-#include "common/model/memory.h"
+#include "common/cache/memory.h"
 #include "kernels/collective.h"
 #include "verifier_svc/team/options.h"
 

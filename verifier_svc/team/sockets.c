@@ -1,6 +1,6 @@
 #include "verifier_svc/team/sockets.h"
 
-#include "common/rpc/net/address.h"
+#include "common/net/address.h"
 #include "kernels/base/clock.h"
 #include "verifier_svc/team/cipher.h"
 

@@ -82,7 +82,7 @@ static ts_status prepare(starter *self, int max_sequences) {
     TS_TRY(settings->drafter != NULL ? ts_checkpoint_open(settings->drafter, &self->setup.drafter) : TS_OK);
     TS_TRY(open_device(self, max_sequences));
     TS_TRY(identify(self));
-    TS_TRY(ts_reading_create(on_progress, self, &self->setup.reading));
+    TS_TRY(ts_read_ahead_create(on_progress, self, &self->setup.reading));
     return ts_engine_plan(&self->device, &self->setup, &self->plan);
 }
 
@@ -170,7 +170,7 @@ static void watch_others_load(starter *self) {
 
 static ts_status load(starter *self) {
     ts_team *team = self->team;
-    size_t own_bytes = ts_reading_total_bytes(self->setup.reading);
+    size_t own_bytes = ts_read_ahead_total_bytes(self->setup.reading);
     size_t bytes[TS_MAX_RANKS] = {0};
     TS_TRY(ts_team_gather(team, bytes, &own_bytes, sizeof own_bytes));
     for (int rank = 0; rank < team->ranks; rank++) {
@@ -233,7 +233,7 @@ static ts_status start(starter *self, int max_sequences) {
 ts_status ts_team_start(ts_team *team, int max_sequences, const ts_team_model **out) {
     starter self = {.team = team, .setup.ranks = {.rank = team->rank, .count = team->ranks}};
     ts_status status = start(&self, max_sequences);
-    ts_reading_destroy(self.setup.reading);
+    ts_read_ahead_destroy(self.setup.reading);
     ts_checkpoint_close(self.setup.drafter);
     ts_checkpoint_close(self.setup.target);
     *out = &team->model;

@@ -4,7 +4,7 @@
 #define TS_VERIFIER_SVC_TEAM_TEAM_H
 
 #include "common/base/engine_options.h"
-#include "common/model/projection.h"
+#include "common/decoder/projection.h"
 #include "verifier_svc/engine.h"
 #include "verifier_svc/team/options.h"
 

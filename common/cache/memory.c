@@ -1,0 +1,51 @@
+#include "common/cache/memory.h"
+
+#include "kernels/base/arithmetic.h"
+#include "kernels/batch.h"
+
+enum {
+    CONTEXT_BYTES = 600 << 20,     /* CUDA's context, the kernels' code and the buffer that weights load through */
+    NCCL_BYTES = 800 << 20,        /* an allowance: its buffers depend on how the GPUs are linked */
+    GRAPH_BYTES_A_LAYER = 2 << 20, /* room for a few graphs; older ones give way when it runs out */
+};
+
+size_t ts_runtime_bytes(ts_device_kind kind, int ranks) {
+    return kind == TS_DEVICE_CUDA ? (size_t)CONTEXT_BYTES + (ranks > 1 ? NCCL_BYTES : 0) : 0;
+}
+
+size_t ts_memory_total_bytes(const ts_memory_plan *plan, int cache_tokens) {
+    return plan->weight_bytes + plan->scratch_bytes + (size_t)cache_tokens * plan->token_bytes;
+}
+
+int ts_memory_tokens_that_fit(const ts_memory_plan *plan, size_t available) {
+    size_t fixed = ts_memory_total_bytes(plan, 0);
+    size_t tokens = available > fixed ? (available - fixed) / plan->token_bytes : 0;
+    return (int)(tokens < TS_MAX_CACHE_TOKENS ? tokens : TS_MAX_CACHE_TOKENS) / TS_PAGE_TOKENS * TS_PAGE_TOKENS;
+}
+
+ts_status ts_memory_choose_cache(const ts_memory_plan *plan, size_t available, int wanted, int *tokens) {
+    int fit = ts_memory_tokens_that_fit(plan, available);
+    *tokens =
+        wanted > 0 ? ts_round_up(wanted, TS_PAGE_TOKENS) : ts_max(ts_min(fit, TS_AUTO_CACHE_TOKENS), TS_PAGE_TOKENS);
+    if (*tokens <= fit) {
+        return TS_OK;
+    }
+    size_t total = ts_memory_total_bytes(plan, *tokens);
+    double unit = total < 1000000000 ? 1e6 : 1e9;
+    const char *name = total < 1000000000 ? "MB" : "GB";
+    return TS_FAIL(TS_EXHAUSTED,
+                   "the model does not fit: it needs %.2f %s (weights %.2f, scratch %.2f, and %.2f for a cache of %d "
+                   "tokens), but %.2f %s are available, which leave room for %d tokens",
+                   (double)total / unit, name, (double)plan->weight_bytes / unit, (double)plan->scratch_bytes / unit,
+                   (double)*tokens * (double)plan->token_bytes / unit, *tokens, (double)available / unit, name, fit);
+}
+
+ts_memory_plan ts_memory_plan_of(const ts_device *device, const ts_arena *arena, size_t weight_bytes,
+                                 const ts_cache *cache) {
+    size_t token_bytes = (size_t)cache->layers * cache->rows.stride * ts_dtype_size(cache->rows.dtype);
+    size_t scratch_bytes = ts_arena_device_bytes(arena) - weight_bytes - cache->slots * token_bytes;
+    scratch_bytes += ts_arena_rounding_bytes(arena);
+    scratch_bytes +=
+        ts_device_describe(device)->kind == TS_DEVICE_CUDA ? (size_t)cache->layers * GRAPH_BYTES_A_LAYER : 0;
+    return (ts_memory_plan){weight_bytes, scratch_bytes, token_bytes};
+}

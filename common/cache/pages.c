@@ -1,0 +1,176 @@
+#include "common/cache/pages.h"
+
+#include "common/cache/prefix_index.h"
+#include "kernels/base/arithmetic.h"
+
+#include <stdlib.h>
+#include <sys/queue.h>
+
+typedef struct page_state {
+    int owners;
+    TAILQ_ENTRY(page_state) turn; /* while it has none */
+} page_state;
+
+struct ts_page_pool {
+    int total, unowned_count, cached_count, owned_count;
+    ts_prefix_index *index;
+    /* In the order that they go out: the free pages, latest used first as those are mapped and in the processor's
+     * caches, and then the cached ones, longest unused first. */
+    TAILQ_HEAD(, page_state) unowned;
+    page_state pages[];
+};
+
+ts_status ts_page_pool_create(int pages, ts_page_pool **out) {
+    ts_page_pool *pool = calloc(1, sizeof *pool + (size_t)pages * sizeof(page_state));
+    ts_prefix_index *index = ts_prefix_index_create(pages);
+    if (pool == NULL || index == NULL) {
+        free(pool);
+        ts_prefix_index_destroy(index);
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
+    pool->total = pool->unowned_count = pages;
+    pool->index = index;
+    TAILQ_INIT(&pool->unowned);
+    for (int i = 0; i < pages; i++) {
+        TAILQ_INSERT_TAIL(&pool->unowned, &pool->pages[i], turn);
+    }
+    *out = pool;
+    return TS_OK;
+}
+
+void ts_page_pool_destroy(ts_page_pool *pool) {
+    if (pool != NULL) {
+        ts_prefix_index_destroy(pool->index);
+        free(pool);
+    }
+}
+
+int ts_page_pool_total_tokens(const ts_page_pool *pool) {
+    return pool->total * TS_PAGE_TOKENS;
+}
+
+int ts_page_pool_free_tokens(const ts_page_pool *pool) {
+    return pool->unowned_count * TS_PAGE_TOKENS;
+}
+
+int ts_page_pool_cached_tokens(const ts_page_pool *pool) {
+    return pool->cached_count * TS_PAGE_TOKENS;
+}
+
+int ts_page_pool_owned_tokens(const ts_page_pool *pool) {
+    return pool->owned_count * TS_PAGE_TOKENS;
+}
+
+static void hold(ts_page_pool *pool, int32_t page) {
+    if (pool->pages[page].owners++ == 0) {
+        TAILQ_REMOVE(&pool->unowned, &pool->pages[page], turn);
+        pool->unowned_count--;
+        pool->cached_count -= ts_prefix_index_lists(pool->index, page);
+        pool->owned_count++;
+    }
+}
+
+static void let_go(ts_page_pool *pool, int32_t page) {
+    if (--pool->pages[page].owners > 0) {
+        return;
+    }
+    pool->owned_count--;
+    pool->unowned_count++;
+    if (ts_prefix_index_lists(pool->index, page)) {
+        TAILQ_INSERT_TAIL(&pool->unowned, &pool->pages[page], turn);
+        pool->cached_count++;
+    } else {
+        TAILQ_INSERT_HEAD(&pool->unowned, &pool->pages[page], turn);
+    }
+}
+
+static int32_t take_blank(ts_page_pool *pool) {
+    int32_t page = (int32_t)(TAILQ_FIRST(&pool->unowned) - pool->pages);
+    hold(pool, page);
+    if (ts_prefix_index_lists(pool->index, page)) {
+        ts_prefix_index_remove(pool->index, page);
+    }
+    return page;
+}
+
+static bool widen_list(ts_kv_sequence *sequence, int pages) {
+    int32_t *wider = realloc(sequence->pages, (size_t)pages * sizeof *wider);
+    sequence->pages = wider != NULL ? wider : sequence->pages;
+    return wider != NULL;
+}
+
+ts_status ts_page_pool_reserve(ts_page_pool *pool, ts_kv_sequence *sequence, int tokens) {
+    int held = sequence->page_count * TS_PAGE_TOKENS;
+    if (tokens <= held) {
+        return TS_OK;
+    }
+    if (tokens - held > ts_page_pool_free_tokens(pool)) {
+        return TS_FAIL(TS_EXHAUSTED, "the cache has room for %d more of its %d tokens, and %d are needed",
+                       ts_page_pool_free_tokens(pool), ts_page_pool_total_tokens(pool), tokens - held);
+    }
+    int wanted = ts_ceil_div(tokens, TS_PAGE_TOKENS);
+    if (!widen_list(sequence, wanted)) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
+    while (sequence->page_count < wanted) {
+        sequence->pages[sequence->page_count++] = take_blank(pool);
+    }
+    return TS_OK;
+}
+
+static int32_t last_published(const ts_kv_sequence *sequence) {
+    return sequence->published > 0 ? sequence->pages[sequence->published - 1] : TS_NO_PAGE;
+}
+
+static const int32_t *first_unpublished(const ts_kv_sequence *sequence, const int32_t *tokens) {
+    return tokens + (size_t)sequence->published * TS_PAGE_TOKENS;
+}
+
+/* Makes a listed page the sequence's next published one. Its list must have room. */
+static void share(ts_page_pool *pool, ts_kv_sequence *sequence, int32_t page) {
+    hold(pool, page);
+    if (sequence->published < sequence->page_count) {
+        let_go(pool, sequence->pages[sequence->published]);
+    } else {
+        sequence->page_count++;
+    }
+    sequence->pages[sequence->published++] = page;
+}
+
+void ts_page_pool_attach(ts_page_pool *pool, ts_kv_sequence *sequence, const int32_t *tokens, int count) {
+    int most = count / TS_PAGE_TOKENS;
+    if (sequence->length != sequence->published * TS_PAGE_TOKENS ||
+        (most > sequence->page_count && !widen_list(sequence, most))) {
+        return;
+    }
+    while (sequence->published < most) {
+        int32_t page = ts_prefix_index_find(pool->index, last_published(sequence), first_unpublished(sequence, tokens));
+        if (page == TS_NO_PAGE) {
+            return;
+        }
+        share(pool, sequence, page);
+        sequence->length += TS_PAGE_TOKENS;
+    }
+}
+
+void ts_page_pool_publish(ts_page_pool *pool, ts_kv_sequence *sequence, const int32_t *tokens) {
+    while (sequence->published < sequence->length / TS_PAGE_TOKENS) {
+        int32_t previous = last_published(sequence);
+        const int32_t *own = first_unpublished(sequence, tokens);
+        int32_t known = ts_prefix_index_find(pool->index, previous, own);
+        if (known != TS_NO_PAGE) {
+            share(pool, sequence, known);
+        } else {
+            ts_prefix_index_add(pool->index, previous, own, sequence->pages[sequence->published++]);
+        }
+    }
+}
+
+/* From the end, so that a cached prefix is later shortened rather than cut off from its start. */
+void ts_page_pool_release(ts_page_pool *pool, ts_kv_sequence *sequence) {
+    while (sequence->page_count > 0) {
+        let_go(pool, sequence->pages[--sequence->page_count]);
+    }
+    free(sequence->pages);
+    *sequence = (ts_kv_sequence){0};
+}

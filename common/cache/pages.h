@@ -1,0 +1,45 @@
+/* Which pages of a cache belong to which sequences, and which prefixes they hold. Host bookkeeping only, for one
+ * thread.
+ *
+ * A page is free, owned by one or more sequences, or cached: owned by none, but kept for its prefix until it is needed.
+ * Only full pages of committed tokens are shared, so no sequence ever writes to a shared page. */
+#ifndef TS_COMMON_CACHE_PAGES_H
+#define TS_COMMON_CACHE_PAGES_H
+
+#include "kernels/base/status.h"
+#include "kernels/batch.h"
+
+typedef struct ts_page_pool ts_page_pool;
+
+/* One sequence's part of a cache. All zeros is an empty one. */
+typedef struct ts_kv_sequence {
+    int32_t *pages; /* in order of position; freed by ts_page_pool_release */
+    int page_count;
+    int length;    /* committed tokens */
+    int published; /* leading pages that other sequences can find */
+} ts_kv_sequence;
+
+ts_status ts_page_pool_create(int pages, ts_page_pool **out);
+void ts_page_pool_destroy(ts_page_pool *pool); /* NULL is allowed */
+int ts_page_pool_total_tokens(const ts_page_pool *pool);
+int ts_page_pool_free_tokens(const ts_page_pool *pool); /* what can be reserved: the free pages and the cached ones */
+int ts_page_pool_cached_tokens(const ts_page_pool *pool);
+int ts_page_pool_owned_tokens(const ts_page_pool *pool);
+
+/* Gives the sequence room for `tokens` in all, from free pages first and then from the cached ones longest unused.
+ * Fails with TS_EXHAUSTED and changes nothing if the pool is short. */
+ts_status ts_page_pool_reserve(ts_page_pool *pool, ts_kv_sequence *sequence, int tokens);
+
+/* Lengthens the sequence by as many published pages as continue it, up to `count` tokens in all. They take the place of
+ * pages that it had reserved. `tokens` are its own, from position 0. It does nothing unless all that the sequence has
+ * committed is published. */
+void ts_page_pool_attach(ts_page_pool *pool, ts_kv_sequence *sequence, const int32_t *tokens, int count);
+
+/* Lets others find the sequence's full pages. Where one with the same prefix is known already, the sequence shares that
+ * and gives up its own. `tokens` has its committed tokens. */
+void ts_page_pool_publish(ts_page_pool *pool, ts_kv_sequence *sequence, const int32_t *tokens);
+
+/* Takes back all of the sequence's pages and leaves it empty. */
+void ts_page_pool_release(ts_page_pool *pool, ts_kv_sequence *sequence);
+
+#endif

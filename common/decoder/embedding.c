@@ -1,0 +1,74 @@
+/* Also holds ts_target_fingerprint, which reads the embedding. */
+#include "common/decoder/embedding.h"
+
+#include "kernels/base/arithmetic.h"
+#include "kernels/math/noise.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static ts_weight find_embedding(ts_loader *loader, const ts_target_config *config) {
+    ts_loader_scope(loader, "%s", config->tensor_prefix);
+    ts_weight embedding = ts_find_weight(loader, "model.embed_tokens", config->vocabulary, config->hidden);
+    ts_require_unpacked(loader, &embedding);
+    return embedding;
+}
+
+ts_embedding ts_embedding_load(ts_loader *loader, const ts_target_config *config, ts_range tokens) {
+    ts_weight embedding = find_embedding(loader, config);
+    ts_weight head =
+        config->tied_head ? embedding : ts_find_weight(loader, "lm_head", config->vocabulary, config->hidden);
+    embedding = ts_weight_rows(embedding, tokens);
+    head = ts_weight_rows(head, tokens);
+    ts_embedding vocabulary = {.tokens = tokens, .embedding = ts_load_table(loader, &embedding)};
+    vocabulary.head = ts_load_matrix(loader, &head, 1);
+    return vocabulary;
+}
+
+ts_embedding ts_embedding_load_table(ts_loader *loader, const ts_target_config *config) {
+    ts_weight embedding = find_embedding(loader, config);
+    return (ts_embedding){.tokens = {0, config->vocabulary}, .embedding = ts_load_table(loader, &embedding)};
+}
+
+void ts_embedding_lookup(ts_device *device, const ts_embedding *vocabulary, const ts_batch *batch, ts_view out) {
+    ts_op_embed(device, &(ts_embed_params){.out = out,
+                                           .table = vocabulary->embedding,
+                                           .tokens = batch->tokens,
+                                           .rows = batch->row_count,
+                                           .width = vocabulary->embedding.stride,
+                                           .first_token = vocabulary->tokens.first,
+                                           .table_rows = vocabulary->tokens.count});
+}
+
+void ts_embedding_logits(ts_device *device, const ts_embedding *vocabulary, const ts_batch_builder *stage,
+                         ts_view normed, ts_view out) {
+    ts_op_matmul(device, &(ts_matmul_params){.out = out,
+                                             .in = normed,
+                                             .matrix = vocabulary->head,
+                                             .in_rows = stage->output_rows,
+                                             .rows = stage->size.outputs});
+}
+
+ts_status ts_target_fingerprint(ts_checkpoint *checkpoint, const ts_target_config *config,
+                                char out[TS_FINGERPRINT_BYTES]) {
+    enum {
+        SAMPLE = 64
+    }; /* rows, and columns of each */
+    ts_loader loader = {.checkpoint = checkpoint};
+    ts_weight embedding = find_embedding(&loader, config);
+    TS_TRY(loader.status);
+
+    uint64_t hash = ts_mix64(ts_mix64(ts_mix64(config->vocabulary) ^ config->hidden) ^ config->layers);
+    int columns = ts_min(SAMPLE, config->hidden);
+    for (int sample = 0; sample < SAMPLE; sample++) {
+        /* Rounded to BF16, so that a copy saved in another type is still the same model. */
+        uint16_t values[SAMPLE];
+        ts_weight row = ts_weight_rows(embedding, (ts_range){sample * config->vocabulary / SAMPLE, 1});
+        ts_convert(values, TS_BF16, row.rows.values, row.rows.dtype, columns);
+        for (int column = 0; column < columns; column++) {
+            hash = ts_mix64(hash ^ values[column]);
+        }
+    }
+    snprintf(out, TS_FINGERPRINT_BYTES, "%016" PRIx64, hash);
+    return TS_OK;
+}

@@ -1,0 +1,34 @@
+/* What the ports on libmicrohttpd share: the socket, TLS, the token, and answers that are whole. */
+#ifndef TS_COMMON_NET_HTTP_LISTENER_H
+#define TS_COMMON_NET_HTTP_LISTENER_H
+
+#include "common/net/access.h"
+
+#include <microhttpd.h>
+
+/* A zeroed one is closed. */
+typedef struct ts_http_listener {
+    char *address; /* with the port that it is bound to */
+    int socket;    /* the daemon's, once there is one */
+    struct MHD_Daemon *daemon;
+} ts_http_listener;
+
+/* `address` is HOST:PORT, where port 0 means any free one. Here and below, an error message is only the cause. */
+ts_status ts_http_listener_bind(const char *address, ts_http_listener *out);
+
+/* Starts the library's thread. `flags` and `settings` are the port's own. `access` is loaded, and must outlive it. */
+ts_status ts_http_listener_start(ts_http_listener *listener, const ts_access *access, unsigned flags,
+                                 const struct MHD_OptionItem *settings, MHD_AccessHandlerCallback handler,
+                                 void *context);
+
+/* Cuts every connection, and waits for their threads. */
+void ts_http_listener_close(ts_http_listener *listener);
+
+/* ts_access_admit, for a request's headers. */
+ts_status ts_http_admit(const ts_access *access, struct MHD_Connection *connection);
+
+/* Queues a copy of the body. `methods` are those that the path takes, for a 405. */
+enum MHD_Result ts_http_respond(struct MHD_Connection *connection, unsigned code, const char *type, const char *methods,
+                                const void *body, size_t bytes);
+
+#endif

@@ -1,0 +1,92 @@
+#include "common/net/metrics_port.h"
+
+#include "common/metrics/metrics.h"
+#include "common/metrics/process.h"
+#include "common/net/http_listener.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_CONNECTIONS = 128,
+    MAX_CONNECTIONS_A_HOST = 32,
+    IDLE_SECONDS = 10,
+};
+
+struct ts_metrics_port {
+    const ts_access *access;
+    ts_http_listener listener;
+};
+
+static enum MHD_Result respond(struct MHD_Connection *connection, unsigned code, const void *body, size_t bytes) {
+    const char *type = code == MHD_HTTP_OK ? "text/plain; version=0.0.4; charset=utf-8" : "text/plain";
+    return ts_http_respond(connection, code, type, "GET, HEAD", body, bytes);
+}
+
+static enum MHD_Result refuse(struct MHD_Connection *connection, unsigned code, const char *reason) {
+    return respond(connection, code, reason, strlen(reason));
+}
+
+static enum MHD_Result scrape(struct MHD_Connection *connection) {
+    ts_process_metrics_update();
+    ts_buffer text = {0};
+    enum MHD_Result result = ts_metrics_render(&text) == TS_OK
+                                 ? respond(connection, MHD_HTTP_OK, text.data, text.bytes)
+                                 : refuse(connection, MHD_HTTP_INTERNAL_SERVER_ERROR, ts_error_message());
+    ts_buffer_free(&text);
+    return result;
+}
+
+/* It answers as soon as the headers are in, so no body is ever read, and the connection then closes. */
+static enum MHD_Result on_request(void *context, struct MHD_Connection *connection, const char *path,
+                                  const char *method, const char *version, const char *body,
+                                  size_t *body_bytes, // NOLINT(readability-non-const-parameter): the library's type
+                                  void **state) {
+    (void)version, (void)body, (void)body_bytes, (void)state;
+    const ts_metrics_port *port = context;
+    if (ts_http_admit(port->access, connection) != TS_OK) {
+        return refuse(connection, MHD_HTTP_UNAUTHORIZED, ts_error_message());
+    }
+    if (strcmp(path, "/metrics") != 0) {
+        return refuse(connection, MHD_HTTP_NOT_FOUND, "this port serves only /metrics");
+    }
+    if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0) {
+        return refuse(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "/metrics takes GET");
+    }
+    return scrape(connection);
+}
+
+ts_status ts_metrics_listen(const char *address, const ts_access *access, ts_metrics_port **out) {
+    static const struct MHD_OptionItem SETTINGS[] = {
+        {MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS, NULL},
+        {MHD_OPTION_PER_IP_CONNECTION_LIMIT, MAX_CONNECTIONS_A_HOST, NULL},
+        {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, NULL},
+        {MHD_OPTION_END, 0, NULL},
+    };
+    ts_process_metrics_declare();
+    ts_metrics_port *port = calloc(1, sizeof *port);
+    if (port == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
+    port->access = access;
+    if (ts_http_listener_bind(address, &port->listener) != TS_OK ||
+        ts_http_listener_start(&port->listener, access, 0, SETTINGS, on_request, port) != TS_OK) {
+        ts_metrics_close(port);
+        return TS_FAIL(TS_UNAVAILABLE, "cannot serve metrics on %s: %s", address, ts_error_message());
+    }
+    *out = port;
+    return TS_OK;
+}
+
+void ts_metrics_announce(const ts_metrics_port *port) {
+    if (port != NULL) {
+        printf("metrics on %s\n", port->listener.address);
+    }
+}
+
+void ts_metrics_close(ts_metrics_port *port) {
+    if (port != NULL) {
+        ts_http_listener_close(&port->listener);
+        free(port);
+    }
+}

@@ -1,0 +1,66 @@
+/* The messages of Drafter.Generate as plain structs; proto/treespec/v1/drafter.proto says what the fields mean. They
+ * own nothing. */
+#ifndef TS_COMMON_RPC_MESSAGES_GENERATE_MESSAGES_H
+#define TS_COMMON_RPC_MESSAGES_GENERATE_MESSAGES_H
+
+#include "common/batch/sampling.h"
+#include "common/rpc/text.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct ts_chat_message {
+    ts_rpc_text role, content;
+} ts_chat_message;
+
+typedef struct ts_generate_chat {
+    const ts_chat_message *messages;
+    size_t message_count;
+    bool no_thinking;
+} ts_generate_chat;
+
+typedef struct ts_generate_request {
+    bool has_text; /* the prompt is `text`; otherwise it is `token_ids` */
+    ts_rpc_text text;
+    const int32_t *token_ids;
+    size_t token_count;
+    uint32_t max_tokens;
+    float temperature;
+    uint64_t seed;
+    bool has_budget; /* otherwise the service chooses */
+    uint32_t budget;
+    const ts_rpc_text *stops;
+    size_t stop_count;
+    const int32_t *stop_token_ids;
+    size_t stop_token_count;
+    bool ignore_end_tokens;
+    bool parse_special;
+    ts_sampling_rules rules;
+    const ts_generate_chat *chat; /* unless NULL, the prompt is this instead */
+} ts_generate_request;
+
+typedef struct ts_generate_finish {
+    bool stopped; /* by a token or a string; otherwise by a limit on length */
+    uint32_t prompt_tokens, completion_tokens;
+    const uint32_t *accept_lengths; /* [rounds] */
+    size_t rounds;
+    double prefill_seconds, decode_seconds;
+    double drafter_device_seconds, verifier_device_seconds;
+    uint32_t cached_tokens, draft_nodes, preemptions, failovers;
+} ts_generate_finish;
+
+typedef struct ts_generate_response {
+    const int32_t *prompt_ids; /* in the first message only */
+    size_t prompt_count;
+    const int32_t *token_ids; /* [token_count] */
+    const float *logprobs;    /* [token_count] */
+    size_t token_count;
+    ts_rpc_text text;
+    bool finished; /* this is the last message, and `finish` is set */
+    ts_generate_finish finish;
+    const int32_t *top_token_ids; /* [token_count, top_count] */
+    const float *top_logprobs;    /* [token_count, top_count] */
+    size_t top_count;
+} ts_generate_response;
+
+#endif

@@ -1,0 +1,16 @@
+/* The Sampling message, which both APIs have. Nothing outside common/rpc includes this. */
+#ifndef TS_COMMON_RPC_MESSAGES_SAMPLING_CODEC_H
+#define TS_COMMON_RPC_MESSAGES_SAMPLING_CODEC_H
+
+#include "common/batch/sampling.h"
+#include "common/rpc/internal.h"
+
+#include <treespec/v1/common.pb-c.h>
+
+/* One block, which the caller frees with gpr_free. */
+Treespec__V1__Sampling *ts_sampling_to_wire(float temperature, uint64_t seed, const ts_sampling_rules *rules);
+
+/* `wire` may be NULL. The biases live as long as the packet. */
+ts_sampling_rules ts_sampling_rules_read(ts_packet *packet, const Treespec__V1__Sampling *wire);
+
+#endif

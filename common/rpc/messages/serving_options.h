@@ -1,0 +1,25 @@
+/* The options that say how the services take and schedule work, declared once for them and for treespec serve. */
+#ifndef TS_COMMON_RPC_MESSAGES_SERVING_OPTIONS_H
+#define TS_COMMON_RPC_MESSAGES_SERVING_OPTIONS_H
+
+#include "common/base/engine_options.h"
+
+typedef struct ts_serving_options {
+    int drain_seconds;
+    bool no_prefix_cache;
+
+    /* The verifier's. Their defaults are its engine's, so the program sets them beforehand. */
+    int prefill_chunk, max_sequences;
+
+    /* The drafter's. */
+    int budget; /* -1 is auto */
+    int max_queue;
+    bool no_draft_noise;
+    const char *http, *served_model_name; /* or NULL */
+    int http_idle_seconds, http_connections;
+} ts_serving_options;
+
+/* Sets the other defaults, and adds --drain-seconds, --no-prefix-cache and the role's own options. */
+void ts_serving_options_add(ts_options *options, ts_serving_options *serving, ts_engine_role role);
+
+#endif
