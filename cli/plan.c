@@ -4,7 +4,7 @@
 #include "cli/process.h"
 #include "common/hub/models.h"
 #include "common/rpc/messages/verify_messages.h"
-#include "verifier_svc/engine.h"
+#include "verifier_svc/engine/engine.h"
 
 static const char *const DEVICES[] = {"cuda", "cpu", NULL};
 static const ts_device_kind DEVICE_KINDS[] = {TS_DEVICE_CUDA, TS_DEVICE_CPU};

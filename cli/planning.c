@@ -2,7 +2,7 @@
 
 #include "drafter_svc/dflash.h"
 #include "kernels/base/arithmetic.h"
-#include "verifier_svc/engine.h"
+#include "verifier_svc/engine/engine.h"
 
 ts_status ts_planner_open(ts_planner *planner, const ts_engine_options *settings, ts_device_kind kind,
                           bool config_only) {

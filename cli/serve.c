@@ -8,7 +8,7 @@
 #include "common/rpc/messages/serving_options.h"
 #include "common/rpc/server_options.h"
 #include "kernels/base/clock.h"
-#include "verifier_svc/engine.h"
+#include "verifier_svc/engine/engine.h"
 
 #include <poll.h>
 #include <string.h>

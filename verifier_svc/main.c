@@ -5,21 +5,21 @@
 #include "common/base/log.h"
 #include "common/hub/models.h"
 #include "common/rpc/messages/serving_options.h"
-#include "verifier_svc/service.h"
+#include "verifier_svc/server/service.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
 
 typedef struct settings {
     ts_engine_options engine;
-    ts_team_options team;
+    ts_tp_group_options team;
     ts_serving_options serving;
     ts_server_options ports;
     int max_message_mib;
 } settings;
 
 typedef struct program {
-    ts_team *team;
+    ts_tp_group *team;
     ts_loop *loop; /* this and the server are rank 0's */
     ts_server *server;
 } program;
@@ -34,11 +34,11 @@ static bool read_settings(int argc, char **argv, settings *out, int *exit_code) 
     ts_server_options_add(&options, &out->ports, "127.0.0.1:50052");
     ts_options_add(&options, (ts_option){"max-message-mib", "N", "the largest message taken or sent, in MiB",
                                          TS_OPTION_INT, .to.integer = &out->max_message_mib, .min = 4, .max = 1024});
-    ts_team_options_add(&options, &out->team);
+    ts_tp_group_options_add(&options, &out->team);
     return ts_options_read(&options, argc, argv, exit_code);
 }
 
-static ts_welcome describe(const ts_team_model *model, const settings *chosen) {
+static ts_welcome describe(const ts_tp_group_model *model, const settings *chosen) {
     const ts_target_config *config = ts_engine_config(model->engine);
     int cache_tokens = model->limits.cache_tokens;
     return (ts_welcome){
@@ -60,8 +60,8 @@ static ts_welcome describe(const ts_team_model *model, const settings *chosen) {
 static ts_status lead(program *self, const settings *chosen) {
     self->loop = ts_loop_create();
     TS_TRY(ts_server_open(self->loop, &chosen->ports, chosen->max_message_mib << 20, &self->server));
-    const ts_team_model *model;
-    TS_TRY(ts_team_start(self->team, chosen->serving.max_sequences, &model));
+    const ts_tp_group_model *model;
+    TS_TRY(ts_tp_group_start(self->team, chosen->serving.max_sequences, &model));
     ts_log_info("%s on %d x %s in %s, with %s kernels and a cache of %d tokens", chosen->engine.model,
                 chosen->engine.ranks, model->device->name, ts_dtype_name(model->limits.dtype), model->kernels,
                 model->limits.cache_tokens);
@@ -86,18 +86,18 @@ static ts_status lead(program *self, const settings *chosen) {
     return ts_verifier_serve(&verifier, self->loop, self->server);
 }
 
-static ts_status follow(ts_team *team, const settings *chosen) {
-    const ts_team_model *model;
-    TS_TRY(ts_team_start(team, chosen->serving.max_sequences, &model));
-    if (ts_team_speaks(team)) {
+static ts_status follow(ts_tp_group *team, const settings *chosen) {
+    const ts_tp_group_model *model;
+    TS_TRY(ts_tp_group_start(team, chosen->serving.max_sequences, &model));
+    if (ts_tp_group_speaks(team)) {
         ts_log_info("following rank 0 with %d x %s", chosen->team.local_ranks, model->device->name);
     }
-    return ts_team_follow(team);
+    return ts_tp_group_follow(team);
 }
 
 static ts_status run(program *self, const settings *chosen) {
-    TS_TRY(ts_team_form(&chosen->engine, &chosen->team, &self->team));
-    return ts_team_leads(self->team) ? lead(self, chosen) : follow(self->team, chosen);
+    TS_TRY(ts_tp_group_form(&chosen->engine, &chosen->team, &self->team));
+    return ts_tp_group_leads(self->team) ? lead(self, chosen) : follow(self->team, chosen);
 }
 
 int main(int argc, char **argv) {
@@ -109,7 +109,7 @@ int main(int argc, char **argv) {
         return exit_code;
     }
     ts_log_setup("treespec-verifier", chosen.engine.quiet);
-    if (ts_team_options_check(&chosen.team, chosen.engine.ranks) != TS_OK ||
+    if (ts_tp_group_options_check(&chosen.team, chosen.engine.ranks) != TS_OK ||
         ts_access_load(&chosen.ports.access) != TS_OK ||
         ts_hub_resolve_models(&chosen.engine, TS_ROLE_VERIFIER) != TS_OK) {
         ts_log_error("%s", ts_error_message());
@@ -120,9 +120,9 @@ int main(int argc, char **argv) {
 
     program self = {0};
     ts_status status = run(&self, &chosen);
-    ts_team_conclude(self.team, status);
+    ts_tp_group_conclude(self.team, status);
     ts_server_destroy(self.server);
     ts_loop_destroy(self.loop);
     ts_access_unload(&chosen.ports.access);
-    return ts_team_leave(self.team);
+    return ts_tp_group_leave(self.team);
 }

@@ -3,7 +3,7 @@
 #include "cli/bench/cases.h"
 #include "cli/bench/errors.h"
 #include "kernels/math/noise.h"
-#include "verifier_svc/output.h"
+#include "verifier_svc/engine/sampler.h"
 
 enum {
     MOST_ROWS = 64,
@@ -39,7 +39,7 @@ typedef struct sampler {
     ts_device *device;
     ts_batch_builder stage;
     ts_sampling_builder rules;
-    ts_output output;
+    ts_sampler output;
     const int32_t *history;
     bool drafts;
 } sampler;
@@ -61,7 +61,7 @@ static ts_status prepare(sampler *self, ts_arena *arena, const sample_case *chos
     ts_batch_builder_init(&self->stage, self->device, arena, &(ts_model_limits){.max_rows = rows, .max_sequences = 1},
                           SLOTS, SLOTS, 1);
     self->rules = ts_sampling_builder_create(&self->stage, arena, TS_KIMI_VOCABULARY);
-    self->output = ts_output_create(self->device, arena, &KIMI, rows, TS_SINGLE_RANK);
+    self->output = ts_sampler_create(self->device, arena, &KIMI, rows, TS_SINGLE_RANK);
     int32_t *history = ts_arena_alloc(arena, sizeof tokens);
     self->history = history;
     self->drafts = chosen->drafts;
@@ -89,9 +89,9 @@ static void call_sampler(void *context, int index) {
         ts_ruled_rows rows = ts_built_sampling(&self->rules, 0, self->stage.size.outputs).rows;
         ts_op_blend_noise(self->device, &(ts_blend_noise_params){.logits = self->output.logits.data, .rows = rows});
     } else if (self->rules.needs != 0) {
-        ts_output_choose_by_rules(&self->output, &self->rules, self->history);
+        ts_sampler_choose_by_rules(&self->output, &self->rules, self->history);
     } else {
-        ts_output_choose(&self->output, &self->stage);
+        ts_sampler_choose(&self->output, &self->stage);
     }
 }
 
@@ -99,7 +99,7 @@ static void call_sampler(void *context, int index) {
 static void choose(sampler *self) {
     call_sampler(self, 0);
     if (self->drafts) {
-        ts_output_choose(&self->output, &self->stage);
+        ts_sampler_choose(&self->output, &self->stage);
     }
 }
 

@@ -7,7 +7,7 @@
 #include "common/hub/models.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/profile/measure.h"
-#include "verifier_svc/engine.h"
+#include "verifier_svc/engine/engine.h"
 
 enum {
     ONLY_ALL,

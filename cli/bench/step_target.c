@@ -2,8 +2,8 @@
 #include "cli/bench/step_report.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/math/noise.h"
-#include "verifier_svc/engine.h"
-#include "verifier_svc/target_weights.h"
+#include "verifier_svc/engine/engine.h"
+#include "verifier_svc/engine/target_weights.h"
 
 #include <stdlib.h>
 

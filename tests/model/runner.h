@@ -3,7 +3,7 @@
 #define TS_TESTS_MODEL_RUNNER_H
 
 #include "tests/support/values.h"
-#include "verifier_svc/engine.h"
+#include "verifier_svc/engine/engine.h"
 
 /* For float32 against the references, through a whole model. */
 static const tolerance MODEL_TOLERANCE = {5e-4F, 1e-4F};

@@ -2,7 +2,7 @@
 #include "tests/model/runner.h"
 #include "tests/support/bundle.h"
 #include "tests/support/ranks.h"
-#include "verifier_svc/output.h"
+#include "verifier_svc/engine/sampler.h"
 
 #include <math.h>
 #include <string.h>
@@ -293,7 +293,7 @@ static void choose_from_wide_rows(void *context, ts_device *device, int rank, in
     ts_batch_builder_init(&stage, device, arena, &(ts_model_limits){.max_rows = WIDE_ROWS, .max_sequences = 1}, 0,
                           WIDE_ROWS, 1);
     ts_sampling_builder rules = ts_sampling_builder_create(&stage, arena, WIDE_VOCABULARY);
-    ts_output output = ts_output_create(device, arena, &config, WIDE_ROWS, (ts_ranks){rank, ranks, collective});
+    ts_sampler output = ts_sampler_create(device, arena, &config, WIDE_ROWS, (ts_ranks){rank, ranks, collective});
     ts_range own = ts_target_tokens(&config, rank, ranks);
     for (int row = 0; row < WIDE_ROWS; row++) {
         int column = peak_of(row) - own.first;
@@ -307,7 +307,7 @@ static void choose_from_wide_rows(void *context, ts_device *device, int rank, in
     must(ts_batch_build(&stage, &item, 1));
     must(ts_sampling_build(&rules, &item, 1));
     ts_op_layout(device, &stage.batch);
-    ts_output_choose_by_rules(&output, &rules, NULL);
+    ts_sampler_choose_by_rules(&output, &rules, NULL);
     ts_device_copy(device, out->choices, output.choices, sizeof out->choices);
     ts_device_copy(device, out->alternatives, output.alternatives, sizeof out->alternatives);
     must(ts_device_sync(device));

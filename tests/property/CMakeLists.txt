@@ -1,5 +1,5 @@
 add_library(ts_sound_trees STATIC sound_trees.c)
-target_link_libraries(ts_sound_trees PUBLIC ts_tree_check)
+target_link_libraries(ts_sound_trees PUBLIC ts_verifier_server)
 add_library(ts_property STATIC property.c)
 target_link_libraries(ts_property PUBLIC ts_unit_fixtures)
 

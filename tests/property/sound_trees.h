@@ -2,7 +2,7 @@
 #ifndef TS_TESTS_PROPERTY_SOUND_TREES_H
 #define TS_TESTS_PROPERTY_SOUND_TREES_H
 
-#include "verifier_svc/tree_check.h"
+#include "verifier_svc/server/tree_check.h"
 
 bool tree_is_sound(const ts_tree_batch *batch, size_t index, int vocabulary);
 

@@ -1,7 +1,7 @@
-treespec_c_test(team_commands ts_team_command)
-treespec_c_test(team_watchdog ts_team)
+treespec_c_test(rank_commands ts_ranks)
+treespec_c_test(rank_watchdog ts_ranks)
 
 foreach(name answers faults hosts sampling start)
-    treespec_python_device_test(team_${name} tests/ranks/test_rank_${name}.py)
+    treespec_python_device_test(rank_${name} tests/ranks/test_rank_${name}.py)
 endforeach()
-treespec_python_test(team_tokens tests/ranks/test_rank_tokens.py)
+treespec_python_test(rank_tokens tests/ranks/test_rank_tokens.py)

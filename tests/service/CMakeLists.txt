@@ -1,4 +1,4 @@
-treespec_c_test(tree_check ts_tree_check)
+treespec_c_test(tree_check ts_verifier_server)
 
 foreach(name conformance drafter_script generate health lifecycle load long_prompts lookup projection replicas
         same_answers sampling verifier_refusals verifier_trees)

@@ -2,7 +2,7 @@
  * sanitizer sees a read past its end. */
 #include "kernels/batch.h"
 #include "kernels/math/noise.h"
-#include "verifier_svc/tree_check.h"
+#include "verifier_svc/server/tree_check.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

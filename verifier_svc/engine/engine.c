@@ -1,0 +1,150 @@
+/* An engine's life: planning, loading and freeing it, and reading what it holds. */
+#include "verifier_svc/engine/internal.h"
+
+#include "kernels/base/arithmetic.h"
+#include "kernels/math/visibility.h"
+
+#include <stdlib.h>
+
+ts_model_limits ts_engine_limits(ts_dtype dtype, int max_sequences) {
+    return (ts_model_limits){
+        .dtype = dtype, .max_rows = TS_MAX_TREE_NODES, .max_sequences = ts_min(max_sequences, TS_MAX_TREE_NODES)};
+}
+
+static ts_status load_weights(ts_engine *engine, const ts_engine_setup *setup) {
+    ts_target_config whole;
+    TS_TRY(ts_target_config_read(setup->target, &whole));
+    engine->config = whole;
+    if (setup->layers > 0) {
+        engine->config.layers = ts_min(setup->layers, whole.layers);
+        for (int layer = engine->config.layers; layer < whole.layers; layer++) {
+            engine->config.dense_layers -= !whole.has_experts[layer];
+        }
+    }
+    ts_loader loader =
+        ts_loader_create(setup->target, engine->device, engine->arena, setup->limits.dtype, setup->reading);
+    TS_TRY(ts_target_weights_load(&loader, &engine->config, setup->ranks, &engine->weights));
+    if (setup->drafter == NULL) {
+        return TS_OK;
+    }
+    loader = ts_loader_create(setup->drafter, engine->device, engine->arena, setup->limits.dtype, setup->reading);
+    return ts_target_projection_load(&loader, &whole, setup->ranks, &engine->weights);
+}
+
+static void allocate_results(ts_engine *engine, const ts_model_limits *limits) {
+    const ts_target_config *config = &engine->config;
+    ts_arena *arena = engine->arena;
+    size_t rows = limits->max_rows;
+    bool reports = engine->ranks.rank == 0;
+    int widest = (reports ? ts_min(config->layers, TS_MAX_TAPS) : engine->weights.projected_taps) * config->hidden;
+    engine->tapped = engine->features = ts_arena_view(arena, limits->dtype, rows, widest);
+    engine->projected =
+        ts_arena_view(arena, limits->dtype, engine->weights.projected_taps > 0 ? rows : 0, config->hidden);
+    engine->features.data = ts_arena_alloc_host(arena, reports ? rows * widest * ts_dtype_size(limits->dtype) : 0);
+    engine->paths = ts_arena_alloc(arena, ts_paths_bytes(limits->max_sequences, limits->max_rows));
+    engine->host_paths = ts_arena_alloc_host(arena, ts_paths_bytes(limits->max_sequences, limits->max_rows));
+    engine->output_alternatives = ts_arena_alloc_host(arena, ts_alternatives_bytes(limits->max_rows));
+    engine->path_alternatives = ts_arena_alloc_host(arena, ts_alternatives_bytes(limits->max_rows));
+    engine->output = ts_sampler_create(engine->device, arena, config, limits->max_rows, engine->ranks);
+}
+
+static ts_status load(ts_engine *engine, const ts_engine_setup *setup) {
+    const ts_target_config *config = &engine->config;
+    const ts_model_limits *limits = &setup->limits;
+    ts_device *device = engine->device;
+    TS_TRY(ts_arena_create(device, &engine->arena));
+    TS_TRY(load_weights(engine, setup));
+    size_t weight_bytes = ts_arena_device_bytes(engine->arena);
+
+    TS_TRY(ts_target_create(device, engine->arena, config, &engine->weights, limits, setup->ranks, &engine->target));
+    allocate_results(engine, limits);
+    TS_TRY(
+        ts_cache_create(device, engine->arena, limits, config->layers, ts_engine_cache_width(engine), &engine->cache));
+    ts_batch_builder_init(&engine->stage, device, engine->arena, limits, engine->cache.slots, config->max_context, 1);
+    engine->rules = ts_sampling_builder_create(&engine->stage, engine->arena, config->vocabulary);
+    size_t history_bytes = engine->cache.slots * sizeof *engine->history;
+    engine->history = ts_arena_alloc(engine->arena, history_bytes);
+    engine->plan = ts_memory_plan_of(device, engine->arena, weight_bytes, &engine->cache);
+    engine->plan.scratch_bytes -= history_bytes; /* it grows with the cache */
+    engine->plan.token_bytes += sizeof *engine->history;
+    return ts_device_sync(device);
+}
+
+ts_status ts_engine_create(ts_device *device, const ts_engine_setup *setup, ts_engine **out) {
+    ts_engine *engine = calloc(1, sizeof *engine);
+    if (engine == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
+    engine->device = device;
+    engine->ranks = setup->ranks;
+    ts_status status = load(engine, setup);
+    if (status != TS_OK) {
+        ts_engine_destroy(engine);
+        engine = NULL;
+    }
+    *out = engine;
+    return status;
+}
+
+ts_status ts_engine_plan(const ts_device_options *device, const ts_engine_setup *setup, ts_memory_plan *out) {
+    ts_engine_setup smallest = *setup;
+    smallest.limits.cache_tokens = TS_PAGE_TOKENS;
+    ts_device *counting;
+    TS_TRY(ts_device_create_counting(device, &counting));
+    ts_engine *engine = NULL;
+    ts_status status = ts_engine_create(counting, &smallest, &engine);
+    if (status == TS_OK) {
+        *out = engine->plan;
+    }
+    ts_engine_destroy(engine);
+    ts_device_destroy(counting);
+    return status;
+}
+
+void ts_engine_destroy(ts_engine *engine) {
+    if (engine != NULL) {
+        ts_page_pool_destroy(engine->cache.pool);
+        ts_target_destroy(engine->target);
+        ts_arena_destroy(engine->arena);
+        free(engine);
+    }
+}
+
+const ts_target_config *ts_engine_config(const ts_engine *engine) {
+    return &engine->config;
+}
+
+int ts_engine_cache_width(const ts_engine *engine) {
+    return ts_target_cache_width(&engine->config, &engine->weights);
+}
+
+ts_page_pool *ts_engine_pages(ts_engine *engine) {
+    return engine->cache.pool;
+}
+
+size_t ts_engine_device_bytes(const ts_engine *engine) {
+    return ts_arena_device_bytes(engine->arena) + ts_arena_rounding_bytes(engine->arena);
+}
+
+void ts_engine_fill_cache(ts_engine *engine, uint64_t seed) {
+    ts_cache_fill_random(engine->device, &engine->cache, seed);
+}
+
+ts_status ts_engine_read_logits(ts_engine *engine, int item, float *out) {
+    const ts_span *span = &engine->stage.spans[item];
+    return ts_sampler_read_logits(&engine->output, span->first_output, span->outputs, out);
+}
+
+ts_status ts_engine_read_cache(ts_engine *engine, const ts_kv_sequence *sequence, int position, void *out) {
+    if (position < 0 || position >= sequence->length) {
+        return TS_FAIL(TS_INVALID, "a sequence of %d tokens has no position %d", sequence->length, position);
+    }
+    const ts_cache *cache = &engine->cache;
+    int slot = ts_slot(sequence->pages, &(ts_span){0}, position);
+    size_t row_bytes = cache->rows.stride * ts_dtype_size(cache->rows.dtype);
+    for (int layer = 0; layer < cache->layers; layer++) {
+        ts_device_copy(engine->device, (char *)out + layer * row_bytes,
+                       ts_view_from_row(ts_cache_layer(cache, layer), slot).data, row_bytes);
+    }
+    return ts_device_sync(engine->device);
+}

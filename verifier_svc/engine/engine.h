@@ -1,0 +1,79 @@
+/* One rank's share of the target and its cache, run one step at a time: forward pass, token choice, accept walk and
+ * compaction, with no return to the host between them. It knows nothing of streams or messages. For one thread.
+ *
+ * With several ranks, every rank's engine makes the calls marked "on every rank" with the same arguments, in the same
+ * order. Only rank 0 uses its page pool, and only rank 0 gets features. */
+#ifndef TS_VERIFIER_SVC_ENGINE_ENGINE_H
+#define TS_VERIFIER_SVC_ENGINE_ENGINE_H
+
+#include "common/batch/builder.h"
+#include "common/cache/memory.h"
+#include "common/decoder/config.h"
+#include "common/decoder/ranks.h"
+#include "common/weights/read_ahead.h"
+
+typedef struct ts_engine ts_engine;
+
+typedef struct ts_engine_setup {
+    ts_checkpoint *target;
+    ts_checkpoint *drafter; /* or NULL; only its `fc` is read, for steps whose taps are `projected` */
+    ts_model_limits limits;
+    ts_ranks ranks;
+    ts_read_ahead *reading; /* or NULL; the plan fills it, and the load that follows uses it */
+    int layers;             /* if not 0, the target is cut to this depth: for measuring, from a config alone */
+} ts_engine_setup;
+
+/* The limits that the service runs with, so that `treespec plan` can use the same. */
+enum {
+    TS_DEFAULT_MAX_SEQUENCES = 256,
+    TS_DEFAULT_PREFILL_CHUNK = 512,
+};
+ts_model_limits ts_engine_limits(ts_dtype dtype, int max_sequences);
+
+/* What ts_engine_create would allocate on such a device, which this machine need not have. It reads no weights, and
+ * uses neither limits.cache_tokens nor the collective. It checks every tensor that loading will, except in a checkpoint
+ * from ts_checkpoint_open_config, whose tensors are taken to be what its config says. */
+ts_status ts_engine_plan(const ts_device_options *device, const ts_engine_setup *setup, ts_memory_plan *out);
+
+/* Loads this rank's share, without the other ranks. The device and the collective must outlive the engine. A checkpoint
+ * from ts_checkpoint_open_config gives random weights. */
+ts_status ts_engine_create(ts_device *device, const ts_engine_setup *setup, ts_engine **out);
+void ts_engine_destroy(ts_engine *engine); /* NULL is allowed */
+
+/* On every rank. Decodes one token, so that a device which cannot run the model fails at start. Says which kernels
+ * served its products and attention: "tuned", "general" or "tuned and general". */
+ts_status ts_engine_warm_up(ts_engine *engine, const char **kernels);
+
+const ts_target_config *ts_engine_config(const ts_engine *engine);
+int ts_engine_cache_width(const ts_engine *engine); /* a token's elements in each layer, on this rank */
+ts_page_pool *ts_engine_pages(ts_engine *engine);
+size_t ts_engine_device_bytes(const ts_engine *engine); /* all that it has allocated */
+
+/* As ts_cache_fill_random, for the target's cache. */
+void ts_engine_fill_cache(ts_engine *engine, uint64_t seed);
+
+/* Points into the engine, and is valid until its next step. */
+typedef struct ts_step_result {
+    int length;              /* accepted rows, root included */
+    const ts_accepted *path; /* [length]; a next.token of -1 after a row with logits means that they held NaN */
+    const void *features;    /* [length, ts_feature_width] of the limits' dtype, in host memory; NULL without taps */
+    /* [length, TS_MAX_TOP_LOGPROBS] if the item's rules ask for top_logprobs: that many of each row are set, for the
+     * rows that have logits. */
+    const ts_choice *alternatives;
+} ts_step_result;
+
+/* On every rank. Runs `count` items, of different sequences and within the limits, and fills as many results. A chain
+ * is accepted whole. Each sequence's length grows by its accepted length. Any failure but TS_INVALID, which means that
+ * nothing ran, is a fault of the device or of another rank. */
+ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_item *items, int count,
+                         ts_step_result *results);
+
+/* On every rank. Copies the logits of one item of the last step, [rows, vocabulary] for a tree, else [outputs,
+ * vocabulary], unless `out` is NULL. */
+ts_status ts_engine_read_logits(ts_engine *engine, int item, float *out);
+
+/* Copies what the cache holds for one token of a sequence: [layers, ts_engine_cache_width] of the limits' dtype.
+ * A rank that has no head keeps none. */
+ts_status ts_engine_read_cache(ts_engine *engine, const ts_kv_sequence *sequence, int position, void *out);
+
+#endif

@@ -1,0 +1,175 @@
+#include "verifier_svc/engine/sampler.h"
+
+enum {
+    GATHERED_ROWS = 32,
+    RULED_BYTES = 20 << 20, /* of logits at a time: 32 of Kimi's rows, which stay in a GPU's L2 cache */
+};
+
+/* Ranks must exchange equal lengths, so all make room for rows as wide as rank 0's. */
+static size_t widest_row(const ts_sampler *output) {
+    return ts_target_tokens(output->config, 0, output->ranks.count).count;
+}
+
+static ts_rule_buffers create_rule_buffers(const ts_sampler *output, ts_arena *arena, int max_rows) {
+    int ranks = output->ranks.count;
+    size_t row_bytes = ranks * widest_row(output) * sizeof(float);
+    size_t rows = ts_min(ts_max((int)(RULED_BYTES / row_bytes), 1), ts_ceil_div(max_rows, ranks));
+    ts_rule_buffers buffers = {.rows = (int)rows,
+                               .adjusted = ts_arena_alloc(arena, rows * row_bytes),
+                               .cutoffs = ts_arena_alloc(arena, rows * sizeof(ts_cutoff)),
+                               .top_tokens = ts_arena_alloc(arena, rows * TS_MAX_TOP_LOGPROBS * sizeof(int32_t)),
+                               .top_logprobs = ts_arena_alloc(arena, rows * TS_MAX_TOP_LOGPROBS * sizeof(float))};
+    if (ranks > 1) {
+        buffers.whole = ts_arena_alloc(arena, rows * row_bytes);
+        buffers.choices = ts_arena_alloc(arena, rows * sizeof(ts_choice));
+        buffers.alternatives = ts_arena_alloc(arena, rows * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
+    }
+    return buffers;
+}
+
+ts_sampler ts_sampler_create(ts_device *device, ts_arena *arena, const ts_target_config *config, int max_rows,
+                             ts_ranks ranks) {
+    ts_sampler output = {.device = device, .config = config, .ranks = ranks};
+    size_t dealt_rows = max_rows + ranks.count - 1; /* ranks own equal numbers of rows, which may overshoot the last */
+    output.logits = ts_arena_view(arena, TS_F32, dealt_rows, (int)widest_row(&output));
+    output.logits.stride = ts_target_tokens(config, ranks.rank, ranks.count).count;
+    output.choices = ts_arena_alloc(arena, dealt_rows * sizeof(ts_choice));
+    output.alternatives = ts_arena_alloc(arena, dealt_rows * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
+    output.votes = output.all_votes = ts_arena_alloc(arena, max_rows * sizeof(ts_vote));
+    if (ranks.count > 1) {
+        output.all_votes = ts_arena_alloc(arena, (size_t)ranks.count * max_rows * sizeof(ts_vote));
+        output.gathered = ts_arena_alloc(arena, widest_row(&output) * ranks.count * GATHERED_ROWS * sizeof(float));
+    }
+    output.ruling = create_rule_buffers(&output, arena, max_rows);
+    return output;
+}
+
+static ts_choose_params choose_params(const ts_sampler *output, const ts_batch_builder *stage) {
+    ts_range tokens = ts_target_tokens(output->config, output->ranks.rank, output->ranks.count);
+    return (ts_choose_params){.choices = output->choices,
+                              .logits = output->logits.data,
+                              .output_rows = stage->output_rows,
+                              .batch = stage->batch,
+                              .outputs = stage->size.outputs,
+                              .vocabulary = tokens.count,
+                              .first_token = tokens.first};
+}
+
+/* Fills all_votes. */
+static void vote(const ts_sampler *output, ts_choose_params params) {
+    params.votes = output->votes;
+    ts_op_choose(output->device, &params);
+    if (output->ranks.count > 1) {
+        ts_collective_all_gather(output->ranks.collective, output->all_votes, output->votes,
+                                 params.outputs * sizeof(ts_vote));
+    }
+}
+
+void ts_sampler_choose(const ts_sampler *output, const ts_batch_builder *stage) {
+    ts_choose_params params = choose_params(output, stage);
+    if (output->ranks.count == 1) {
+        ts_op_choose(output->device, &params);
+    } else {
+        vote(output, params);
+        ts_op_count_votes(output->device, &params, output->all_votes, output->ranks.count);
+    }
+}
+
+/* Fills in the results for the rows in `own`, whose whole logits `draw` has. */
+static void draw_rows(const ts_sampler *output, const ts_sampling_builder *rules, const int32_t *history, ts_range own,
+                      ts_draw_params draw) {
+    const ts_rule_buffers *buffers = &output->ruling;
+    int vocabulary = output->config->vocabulary;
+    ts_apply_rules_params apply = ts_built_sampling(rules, own.first, own.count);
+    apply.logits = draw.logits;
+    apply.history = history;
+    draw.adjusted = apply.adjusted = buffers->adjusted;
+    draw.cutoffs = apply.cutoffs = buffers->cutoffs;
+    if (rules->needs & TS_NEEDS_RULES) {
+        ts_op_apply_rules(output->device, &apply);
+    }
+    if (rules->needs & TS_NEEDS_ALTERNATIVES) {
+        draw.top_tokens = buffers->top_tokens;
+        draw.top_count = ts_min(TS_MAX_TOP_LOGPROBS, vocabulary);
+        ts_op_top_k(output->device, &(ts_top_k_params){buffers->top_tokens, buffers->top_logprobs, draw.logits,
+                                                       own.count, vocabulary, draw.top_count});
+    }
+    draw.rows = apply.rows;
+    draw.votes = output->all_votes + own.first;
+    draw.ranks = output->ranks.count;
+    draw.vote_step = rules->stage->size.outputs;
+    ts_op_draw(output->device, &draw);
+}
+
+/* Rank r owns `each` rows from first + r * each on, as far as there are any. */
+static void draw_dealt_rows(const ts_sampler *output, const ts_sampling_builder *rules, const int32_t *history,
+                            int first, int each) {
+    const ts_rule_buffers *buffers = &output->ruling;
+    ts_collective *collective = output->ranks.collective;
+    int outputs = rules->stage->size.outputs;
+    int first_owned = ts_min(first + output->ranks.rank * each, outputs);
+    ts_range own = {first_owned, ts_min(each, outputs - first_owned)};
+    ts_join_slices_params join = {.out = buffers->whole,
+                                  .slices = buffers->adjusted,
+                                  .rank_step = each * widest_row(output),
+                                  .rows = own.count,
+                                  .ranks = output->ranks.count};
+    for (int rank = 0; rank < join.ranks; rank++) {
+        join.starts[rank + 1] = join.starts[rank] + ts_target_tokens(output->config, rank, join.ranks).count;
+    }
+    ts_collective_all_to_all(collective, buffers->adjusted, ts_view_from_row(output->logits, first).data,
+                             (size_t)each * output->logits.stride * sizeof(float), join.rank_step * sizeof(float));
+    ts_op_join_slices(output->device, &join);
+    draw_rows(
+        output, rules, history, own,
+        (ts_draw_params){.choices = buffers->choices, .logits = buffers->whole, .alternatives = buffers->alternatives});
+    ts_collective_all_gather(collective, output->choices + first, buffers->choices, each * sizeof(ts_choice));
+    if (rules->needs & TS_NEEDS_ALTERNATIVES) {
+        ts_collective_all_gather(collective, output->alternatives + (size_t)first * TS_MAX_TOP_LOGPROBS,
+                                 buffers->alternatives, (size_t)each * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
+    }
+}
+
+void ts_sampler_choose_by_rules(const ts_sampler *output, const ts_sampling_builder *rules, const int32_t *history) {
+    int outputs = rules->stage->size.outputs;
+    int ranks = output->ranks.count;
+    vote(output, choose_params(output, rules->stage));
+    for (int first = 0; first < outputs; first += ranks * output->ruling.rows) {
+        int each = ts_min(output->ruling.rows, ts_ceil_div(outputs - first, ranks));
+        if (ranks > 1) {
+            draw_dealt_rows(output, rules, history, first, each);
+        } else {
+            draw_rows(output, rules, history, (ts_range){first, each},
+                      (ts_draw_params){.choices = output->choices + first,
+                                       .logits = ts_view_from_row(output->logits, first).data,
+                                       .alternatives = output->alternatives + (size_t)first * TS_MAX_TOP_LOGPROBS});
+        }
+    }
+}
+
+/* At most GATHERED_ROWS rows. */
+static void gather_rows(const ts_sampler *output, int first_row, int rows, float *out) {
+    size_t part = rows * widest_row(output);
+    ts_collective_all_gather(output->ranks.collective, output->gathered,
+                             ts_view_from_row(output->logits, first_row).data, part * sizeof(float));
+    for (int rank = 0; out != NULL && rank < output->ranks.count; rank++) {
+        ts_range tokens = ts_target_tokens(output->config, rank, output->ranks.count);
+        for (size_t row = 0; row < (size_t)rows; row++) {
+            ts_device_copy(output->device, out + row * output->config->vocabulary + tokens.first,
+                           output->gathered + rank * part + row * tokens.count, tokens.count * sizeof(float));
+        }
+    }
+}
+
+ts_status ts_sampler_read_logits(const ts_sampler *output, int first_row, int rows, float *out) {
+    size_t vocabulary = output->config->vocabulary;
+    if (output->ranks.count == 1 && out != NULL) {
+        ts_device_copy(output->device, out, ts_view_from_row(output->logits, first_row).data,
+                       rows * vocabulary * sizeof *out);
+    }
+    for (int done = 0; output->ranks.count > 1 && done < rows; done += GATHERED_ROWS) {
+        gather_rows(output, first_row + done, ts_min(GATHERED_ROWS, rows - done),
+                    out != NULL ? out + done * vocabulary : NULL);
+    }
+    return ts_device_sync(output->device);
+}

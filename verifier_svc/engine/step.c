@@ -1,0 +1,168 @@
+/* One step of the engine: stages the batch, queues or replays its operations, and reads the accepted paths back. */
+#include "verifier_svc/engine/internal.h"
+
+#include <string.h>
+
+static ts_paths paths_in(int32_t *block, ts_batch_size size) {
+    return (ts_paths){.lengths = block, .steps = (ts_accepted *)(block + size.spans)};
+}
+
+static void enqueue_forward(void *context) {
+    const ts_engine *engine = context;
+    const ts_batch_builder *stage = &engine->stage;
+    ts_op_layout(engine->device, &stage->batch);
+    ts_target_forward(engine->target, &(ts_target_pass){.stage = stage,
+                                                        .cache = &engine->cache,
+                                                        .taps = &engine->taps,
+                                                        .tapped = engine->tapped,
+                                                        .projected = engine->projected,
+                                                        .logits = engine->output.logits});
+}
+
+/* All that follows the logits. */
+static void enqueue_choice(void *context) {
+    const ts_engine *engine = context;
+    ts_device *device = engine->device;
+    const ts_batch_builder *stage = &engine->stage;
+    ts_paths paths = paths_in(engine->paths, stage->size);
+
+    if (engine->rules.needs == 0) {
+        ts_sampler_choose(&engine->output, stage);
+    } else {
+        ts_sampler_choose_by_rules(&engine->output, &engine->rules, engine->history);
+    }
+    ts_op_accept(device, &(ts_accept_params){.paths = paths,
+                                             .choices = engine->output.choices,
+                                             .batch = stage->batch,
+                                             .history = engine->history});
+    if (stage->size.rows > 1) {
+        ts_op_compact(device, &(ts_compact_params){.cache = engine->cache.rows,
+                                                   .layers = engine->cache.layers,
+                                                   .slots = engine->cache.slots,
+                                                   .paths = paths,
+                                                   .batch = stage->batch});
+    }
+    if (engine->features.stride > 0) {
+        /* Only the device knows how many rows were accepted, so it writes them to the host itself. */
+        ts_op_gather_paths(device,
+                           &(ts_gather_paths_params){.out = engine->features,
+                                                     .in = engine->taps.projected ? engine->projected : engine->tapped,
+                                                     .width = engine->features.stride,
+                                                     .paths = paths,
+                                                     .batch = stage->batch});
+    }
+    ts_device_copy(device, engine->host_paths, engine->paths, ts_paths_bytes(stage->size.spans, stage->size.rows));
+    if (engine->rules.needs & TS_NEEDS_ALTERNATIVES) {
+        ts_device_copy(device, engine->output_alternatives, engine->output.alternatives,
+                       ts_alternatives_bytes(stage->size.outputs));
+    }
+}
+
+static void enqueue_step(void *context) {
+    enqueue_forward(context);
+    enqueue_choice(context);
+}
+
+static void replay(ts_engine *engine, void (*enqueue)(void *), int needs) {
+    struct {
+        const ts_engine *engine;
+        void (*enqueue)(void *);
+        int needs;
+        ts_batch_size size;
+        ts_taps taps;
+    } key;
+    _Static_assert(sizeof key <= TS_MAX_GRAPH_KEY_BYTES, "a graph's key is limited");
+    memset(&key, 0, sizeof key);
+    key.engine = engine;
+    key.enqueue = enqueue;
+    key.needs = needs;
+    key.size = engine->stage.size;
+    memcpy(&key.taps, &engine->taps, sizeof key.taps);
+    ts_device_replay(engine->device, &key, sizeof key, enqueue, engine);
+}
+
+/* Steps of trees recur, so they are replayed. A prompt's pieces differ in size, and would each need a recording. */
+static void launch_step(ts_engine *engine, const ts_step_item *items, int count) {
+    for (int i = 0; i < count; i++) {
+        if (items[i].parents == NULL) {
+            enqueue_step(engine);
+            return;
+        }
+    }
+    if (engine->rules.needs == 0) {
+        replay(engine, enqueue_step, 0);
+        return;
+    }
+    /* The mix of rules changes as requests come and go. In two graphs, a new mix records only the short one. */
+    replay(engine, enqueue_forward, 0);
+    replay(engine, enqueue_choice, engine->rules.needs);
+}
+
+static ts_status set_taps(ts_engine *engine, const ts_taps *taps) {
+    TS_TRY(ts_taps_check(taps, engine->config.layers));
+    if (taps->projected && (taps->count == 0 || taps->count != engine->weights.projected_taps)) {
+        return TS_FAIL(TS_INVALID, "the verifier can project %d taps, not %d", engine->weights.projected_taps,
+                       taps->count);
+    }
+    bool reports = engine->ranks.rank == 0;
+    memset(&engine->taps, 0, sizeof engine->taps);
+    engine->taps.count = reports || taps->projected ? taps->count : 0;
+    engine->taps.projected = taps->projected;
+    memcpy(engine->taps.layers, taps->layers, engine->taps.count * sizeof *taps->layers);
+    engine->tapped.stride = taps->count * engine->config.hidden;
+    engine->features.stride = reports ? ts_feature_width(taps, engine->config.hidden) : 0;
+    return TS_OK;
+}
+
+static const ts_choice *alternatives_along(ts_engine *engine, const ts_span *span, const ts_step_result *result) {
+    ts_choice *along = engine->path_alternatives + (size_t)span->first_row * TS_MAX_TOP_LOGPROBS;
+    for (int step = 0; step < result->length; step++) {
+        int output = result->path[step].node - (span->rows - span->outputs);
+        if (output >= 0) {
+            memcpy(along + (size_t)step * TS_MAX_TOP_LOGPROBS,
+                   engine->output_alternatives + (size_t)(span->first_output + output) * TS_MAX_TOP_LOGPROBS,
+                   ts_alternatives_bytes(1));
+        }
+    }
+    return along;
+}
+
+ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_item *items, int count,
+                         ts_step_result *results) {
+    TS_TRY(set_taps(engine, taps));
+    TS_TRY(ts_batch_build(&engine->stage, items, count));
+    TS_TRY(ts_sampling_build(&engine->rules, items, count));
+    launch_step(engine, items, count);
+    if (ts_device_sync(engine->device) != TS_OK) {
+        return TS_INTERNAL;
+    }
+    ts_paths paths = paths_in(engine->host_paths, engine->stage.size);
+    for (int i = 0; i < count; i++) {
+        int first_row = engine->stage.spans[i].first_row;
+        results[i] = (ts_step_result){
+            .length = paths.lengths[i],
+            .path = paths.steps + first_row,
+            .features = engine->features.stride > 0 ? ts_view_from_row(engine->features, first_row).data : NULL};
+        if (items[i].rules != NULL && items[i].rules->top_logprobs > 0) {
+            results[i].alternatives = alternatives_along(engine, &engine->stage.spans[i], &results[i]);
+        }
+        items[i].sequence->length += paths.lengths[i];
+    }
+    return TS_OK;
+}
+
+ts_status ts_engine_warm_up(ts_engine *engine, const char **kernels) {
+    ts_device_info before = *ts_device_describe(engine->device);
+    ts_kv_sequence sequence = {0};
+    TS_TRY(ts_page_pool_reserve(engine->cache.pool, &sequence, 1));
+    ts_step_item root = {.sequence = &sequence, .tokens = &(int32_t){0}, .parents = &(int32_t){-1}, .rows = 1};
+    ts_step_result result;
+    ts_status status = ts_engine_step(engine, &(ts_taps){0}, &root, 1, &result);
+    ts_page_pool_release(engine->cache.pool, &sequence);
+
+    const ts_device_info *after = ts_device_describe(engine->device);
+    *kernels = after->general_calls == before.general_calls ? "tuned"
+               : after->tuned_calls == before.tuned_calls   ? "general"
+                                                            : "tuned and general";
+    return status;
+}

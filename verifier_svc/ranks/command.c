@@ -1,0 +1,206 @@
+#include "verifier_svc/ranks/command.h"
+
+#include "kernels/base/arithmetic.h"
+
+#include <math.h>
+#include <string.h>
+
+/* A step's body is a wire_taps, a wire_item for each item, and then each item's pages, tokens and, in a tree, parents,
+ * and its logit biases. */
+typedef struct wire_taps {
+    int32_t count, projected;
+    int32_t layers[TS_MAX_TAPS];
+} wire_taps;
+
+typedef struct wire_item {
+    uint64_t seed;
+    float temperature;
+    int32_t length, pages, rows, outputs, is_tree;
+    int32_t prompt_length, biases;
+    uint32_t top_k, top_logprobs;
+    float top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
+    int32_t unused; /* so that no padding is sent */
+} wire_item;
+
+enum {
+    BIAS_VALUES = sizeof(ts_logit_bias) / sizeof(int32_t)
+};
+
+_Static_assert(sizeof(wire_taps) % _Alignof(wire_item) == 0, "the items are read in place");
+
+static ts_status begin(ts_command_kind kind, int argument, ts_buffer *out) {
+    out->bytes = 0;
+    return ts_buffer_append(out, &(ts_command_header){.kind = kind, .argument = argument}, sizeof(ts_command_header));
+}
+
+/* Pages that are only reserved stay out of the message. */
+static int pages_in_use(const ts_step_item *item) {
+    return ts_min(ts_ceil_div(item->sequence->length + item->rows, TS_PAGE_TOKENS), item->sequence->page_count);
+}
+
+static ts_sampling_rules rules_of(const ts_step_item *item) {
+    return item->rules != NULL ? *item->rules : (ts_sampling_rules){0};
+}
+
+ts_status ts_command_write_step(const ts_taps *taps, const ts_step_item *items, int count, ts_buffer *out) {
+    TS_TRY(begin(TS_COMMAND_STEP, count, out));
+    wire_taps sent_taps = {.count = taps->count, .projected = taps->projected};
+    memcpy(sent_taps.layers, taps->layers, taps->count * sizeof *taps->layers);
+    TS_TRY(ts_buffer_append(out, &sent_taps, sizeof sent_taps));
+    for (const ts_step_item *item = items; item < items + count; item++) {
+        ts_sampling_rules rules = rules_of(item);
+        wire_item sent = {.seed = item->seed,
+                          .temperature = item->temperature,
+                          .length = item->sequence->length,
+                          .pages = pages_in_use(item),
+                          .rows = item->rows,
+                          .outputs = item->outputs,
+                          .is_tree = item->parents != NULL,
+                          .prompt_length = item->prompt_length,
+                          .biases = (int32_t)rules.bias_count,
+                          .top_k = rules.top_k,
+                          .top_logprobs = rules.top_logprobs,
+                          .top_p = rules.top_p,
+                          .min_p = rules.min_p,
+                          .repetition_penalty = rules.repetition_penalty,
+                          .presence_penalty = rules.presence_penalty,
+                          .frequency_penalty = rules.frequency_penalty};
+        TS_TRY(ts_buffer_append(out, &sent, sizeof sent));
+    }
+    for (const ts_step_item *item = items; item < items + count; item++) {
+        TS_TRY(ts_buffer_append(out, item->sequence->pages, pages_in_use(item) * sizeof(int32_t)));
+        TS_TRY(ts_buffer_append(out, item->tokens, item->rows * sizeof(int32_t)));
+        TS_TRY(item->parents != NULL ? ts_buffer_append(out, item->parents, item->rows * sizeof(int32_t)) : TS_OK);
+        TS_TRY(ts_buffer_append(out, rules_of(item).biases, rules_of(item).bias_count * sizeof(ts_logit_bias)));
+    }
+    ((ts_command_header *)out->data)->body_bytes = out->bytes - sizeof(ts_command_header);
+    return TS_OK;
+}
+
+ts_status ts_command_write_read_logits(int item, ts_buffer *out) {
+    return begin(TS_COMMAND_READ_LOGITS, item, out);
+}
+
+static ts_status check_range(const char *name, int64_t value, int64_t low, int64_t high) {
+    if (value < low || value > high) {
+        return TS_FAIL(TS_INVALID, "rank 0 sent a command whose %s is %lld, not from %lld to %lld", name,
+                       (long long)value, (long long)low, (long long)high);
+    }
+    return TS_OK;
+}
+
+static int64_t bytes_before_arrays(int count) {
+    return (int64_t)(sizeof(wire_taps) + count * sizeof(wire_item));
+}
+
+ts_status ts_command_check_header(const ts_command_header *header, const ts_model_limits *limits, int last_count) {
+    TS_TRY(check_range("kind", header->kind, TS_COMMAND_STEP, TS_COMMAND_READ_LOGITS));
+    if (header->kind == TS_COMMAND_READ_LOGITS) {
+        TS_TRY(check_range("item", header->argument, 0, last_count - 1));
+        return check_range("size", (int64_t)header->body_bytes, 0, 0);
+    }
+    TS_TRY(check_range("count of items", header->argument, 1, ts_min(limits->max_sequences, TS_MAX_TREE_NODES)));
+    int64_t least = bytes_before_arrays(header->argument);
+    int64_t most_pages = ts_min(limits->cache_tokens, TS_MAX_CONTEXT) / TS_PAGE_TOKENS; /* of one item; items share */
+    int64_t most_values =
+        header->argument * (most_pages + (int64_t)TS_MAX_LOGIT_BIASES * BIAS_VALUES) + 2 * (int64_t)limits->max_rows;
+    return check_range("size", (int64_t)header->body_bytes, least, least + most_values * (int64_t)sizeof(int32_t));
+}
+
+static ts_status read_taps(const wire_taps *sent, int layers, ts_taps *out) {
+    TS_TRY(check_range("count of taps", sent->count, 0, TS_MAX_TAPS));
+    *out = (ts_taps){.count = sent->count, .projected = sent->projected != 0};
+    memcpy(out->layers, sent->layers, sent->count * sizeof *out->layers);
+    return ts_taps_check(out, layers);
+}
+
+/* What is left of a body's arrays. */
+typedef struct values {
+    int32_t *next;
+    int64_t count;
+} values;
+
+/* Takes an array of ids that lie from `low` to `high`. */
+static ts_status take(values *left, const char *name, int count, int low, int high, int32_t **out) {
+    TS_TRY(check_range("length of an array", count, 0, left->count));
+    for (int i = 0; i < count; i++) {
+        TS_TRY(check_range(name, left->next[i], low, high));
+    }
+    *out = left->next;
+    left->next += count;
+    left->count -= count;
+    return TS_OK;
+}
+
+static ts_status check_tree(const int32_t *parents, int nodes) {
+    for (int node = 0; node < nodes; node++) {
+        TS_TRY(check_range("parent", parents[node], node == 0 ? -1 : 0, node - 1));
+    }
+    return TS_OK;
+}
+
+/* The kernels stay within their memory whatever the rules' other numbers are. */
+static ts_status read_rules(const wire_item *sent, values *left, int vocabulary, ts_sampling_rules *out) {
+    TS_TRY(check_range("count of logit biases", sent->biases, 0, TS_MAX_LOGIT_BIASES));
+    int32_t *words = NULL;
+    TS_TRY(take(left, "logit bias", sent->biases * BIAS_VALUES, INT32_MIN, INT32_MAX, &words));
+    *out = (ts_sampling_rules){.top_k = sent->top_k,
+                               .top_p = sent->top_p,
+                               .min_p = sent->min_p,
+                               .repetition_penalty = sent->repetition_penalty,
+                               .presence_penalty = sent->presence_penalty,
+                               .frequency_penalty = sent->frequency_penalty,
+                               .top_logprobs = sent->top_logprobs,
+                               .biases = (const ts_logit_bias *)words,
+                               .bias_count = (size_t)sent->biases};
+    for (size_t i = 0; i < out->bias_count; i++) {
+        TS_TRY(check_range("biased token", out->biases[i].token, 0, vocabulary - 1));
+    }
+    return TS_OK;
+}
+
+static ts_status read_item(const wire_item *sent, values *left, const ts_target_config *config,
+                           const ts_model_limits *limits, ts_step_item *item) {
+    TS_TRY(check_range("count of rows", sent->rows, 1, limits->max_rows));
+    TS_TRY(check_range("count of outputs", sent->outputs, 0, sent->rows));
+    if (!isfinite(sent->temperature) || sent->temperature < 0) {
+        return TS_FAIL(TS_INVALID, "rank 0 sent a command whose temperature is %g", (double)sent->temperature);
+    }
+    int32_t *pages = NULL;
+    int32_t *tokens = NULL;
+    int32_t *parents = NULL;
+    TS_TRY(take(left, "page", sent->pages, 0, limits->cache_tokens / TS_PAGE_TOKENS - 1, &pages));
+    TS_TRY(take(left, "token", sent->rows, 0, config->vocabulary - 1, &tokens));
+    if (sent->is_tree) {
+        TS_TRY(take(left, "parent", sent->rows, -1, sent->rows - 1, &parents));
+        TS_TRY(check_tree(parents, sent->rows));
+    }
+    int room = ts_min(config->max_context, sent->pages * TS_PAGE_TOKENS) - sent->rows;
+    TS_TRY(check_range("sequence length", sent->length, 0, room));
+    *item->sequence = (ts_kv_sequence){.pages = pages, .page_count = sent->pages, .length = sent->length};
+    *item = (ts_step_item){item->sequence,
+                           tokens,
+                           parents,
+                           sent->rows,
+                           sent->outputs,
+                           sent->temperature,
+                           .seed = sent->seed,
+                           .prompt_length = sent->prompt_length};
+    return TS_OK;
+}
+
+ts_status ts_command_read_step(const ts_command_header *header, void *body, const ts_target_config *config,
+                               const ts_model_limits *limits, ts_step_command *out) {
+    TS_TRY(read_taps(body, config->layers, &out->taps));
+    wire_item *sent = (wire_item *)((wire_taps *)body + 1);
+    out->count = header->argument;
+    int64_t array_bytes = (int64_t)header->body_bytes - bytes_before_arrays(out->count);
+    values left = {(int32_t *)(sent + out->count), array_bytes / (int64_t)sizeof(int32_t)};
+    for (int i = 0; i < out->count; i++) {
+        out->items[i].sequence = &out->sequences[i];
+        TS_TRY(read_item(&sent[i], &left, config, limits, &out->items[i]));
+        TS_TRY(read_rules(&sent[i], &left, config->vocabulary, &out->rules[i]));
+        out->items[i].rules = &out->rules[i];
+    }
+    return check_range("count of spare values", left.count, 0, 0);
+}

@@ -1,0 +1,55 @@
+#include "verifier_svc/ranks/compatibility.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    TARGET,
+    PROJECTION,
+    KERNELS, /* before the device, whose name shows them too */
+    DEVICE,
+    DTYPE,
+    STEP,
+    CACHE,
+};
+
+static const char *const NAMES[TS_PROFILE_VALUES] = {
+    [TARGET] = "a target with fingerprint",
+    [PROJECTION] = "--drafter",
+    [DEVICE] = "the device",
+    [KERNELS] = "--portable-kernels",
+    [DTYPE] = "--dtype",
+    [STEP] = "--max-sequences",
+    [CACHE] = "--cache-tokens",
+};
+
+ts_compatibility ts_compatibility_of(const char *fingerprint, const char *projection, const ts_model_limits *limits,
+                                     const ts_device_info *device, bool portable) {
+    ts_compatibility profile = {0};
+    size_t room = TS_PROFILE_VALUE_BYTES;
+    snprintf(profile.values[TARGET], room, "%s", fingerprint);
+    snprintf(profile.values[PROJECTION], room, projection[0] != '\0' ? "with fingerprint %s" : "none%s", projection);
+    /* A CPU's name goes on to its threads, which change no result. */
+    bool is_cpu = device->kind == TS_DEVICE_CPU;
+    snprintf(profile.values[DEVICE], room, "%.*s%s", (int)strcspn(device->name, is_cpu ? "," : ""), device->name,
+             is_cpu ? ")" : "");
+    snprintf(profile.values[KERNELS], room, "%s", portable ? "on" : "off");
+    snprintf(profile.values[DTYPE], room, "%s", ts_dtype_name(limits->dtype));
+    snprintf(profile.values[STEP], room, "%d, in steps of %d rows", limits->max_sequences, limits->max_rows);
+    snprintf(profile.values[CACHE], room, limits->cache_tokens > 0 ? "%d" : "auto", limits->cache_tokens);
+    return profile;
+}
+
+ts_status ts_compatibility_check(const ts_compatibility *profiles, int ranks) {
+    for (int rank = 1; rank < ranks; rank++) {
+        for (int i = 0; i < TS_PROFILE_VALUES; i++) {
+            const char *theirs = profiles[rank].values[i];
+            const char *ours = profiles[0].values[i];
+            if (strncmp(theirs, ours, TS_PROFILE_VALUE_BYTES) != 0) {
+                return TS_FAIL(TS_MISMATCH, "rank %d has %s %.*s, but rank 0 has %s", rank, NAMES[i],
+                               TS_PROFILE_VALUE_BYTES, theirs, ours);
+            }
+        }
+    }
+    return TS_OK;
+}

@@ -1,0 +1,241 @@
+/* Takes every rank from its options to a loaded model. Whatever can fail quickly is tried before any weights load. */
+#include "common/base/log.h"
+#include "common/base/progress.h"
+#include "kernels/base/clock.h"
+#include "kernels/profile/stopwatch.h"
+#include "verifier_svc/ranks/compatibility.h"
+#include "verifier_svc/ranks/placement.h"
+#include "verifier_svc/ranks/state.h"
+
+#include <poll.h>
+
+/* Some twenty times what the probe's sums take between GPUs on PCIe. */
+static const double SLOW_SMALL_SECONDS = 1e-3;
+static const double SLOW_LARGE_SECONDS = 10e-3;
+static const double REDRAW_SECONDS = 0.1;
+
+typedef struct starter {
+    ts_tp_group *team;
+    ts_device_options device;
+    ts_engine_setup setup;
+    ts_memory_plan plan;
+    ts_compatibility profile;
+    ts_membership membership;
+    /* On rank 0. */
+    ts_place places[TS_MAX_RANKS];
+    ts_progress progress;
+    size_t loaded_bytes; /* its own */
+    size_t total_bytes;  /* of all ranks */
+} starter;
+
+static void show_progress(starter *self) {
+    size_t done = self->loaded_bytes + ts_watchdog_others_loaded(self->team->watchdog);
+    ts_progress_update(&self->progress, done, self->total_bytes);
+}
+
+static void on_progress(void *context, size_t done, size_t total) {
+    (void)total;
+    starter *self = context;
+    self->loaded_bytes = done;
+    if (self->team->rank == 0) {
+        show_progress(self);
+    } else {
+        ts_watchdog_set_loaded(self->team->watchdog, done);
+    }
+}
+
+static ts_status open_device(starter *self, int max_sequences) {
+    ts_tp_group *team = self->team;
+    TS_TRY(ts_rank_placement_choose(team->settings, team->options, team->rank, &self->device));
+    TS_TRY(ts_device_create(&self->device, &team->device));
+    TS_TRY(ts_stopwatch_start(team->device, &team->model.device_seconds));
+    ts_watchdog_guard(team->watchdog, team->device);
+    const ts_device_info *device = team->model.device = ts_device_describe(team->device);
+    self->device.kind = device->kind;
+    self->setup.limits =
+        ts_engine_limits(ts_engine_options_dtype(team->settings, device->natural_dtype), max_sequences);
+    self->setup.limits.cache_tokens = team->settings->cache_tokens;
+    return TS_OK;
+}
+
+static ts_status identify(starter *self) {
+    ts_tp_group_model *model = &self->team->model;
+    const ts_engine_setup *setup = &self->setup;
+    ts_target_config config;
+    TS_TRY(ts_target_config_read(setup->target, &config));
+    TS_TRY(ts_target_fingerprint(setup->target, &config, model->fingerprint));
+    ts_projection_identity sampled = {0};
+    if (setup->drafter != NULL) {
+        TS_TRY(ts_projection_identify(setup->drafter, &config, true, &sampled));
+        TS_TRY(self->team->rank == 0 ? ts_projection_identify(setup->drafter, &config, false, &model->projection)
+                                     : TS_OK);
+    }
+    self->profile = ts_compatibility_of(model->fingerprint, sampled.fingerprint, &setup->limits, model->device,
+                                        self->device.portable);
+    return TS_OK;
+}
+
+/* Each rank on its own. */
+static ts_status prepare(starter *self, int max_sequences) {
+    const ts_engine_options *settings = self->team->settings;
+    TS_TRY(ts_checkpoint_open(settings->model, &self->setup.target));
+    TS_TRY(settings->drafter != NULL ? ts_checkpoint_open(settings->drafter, &self->setup.drafter) : TS_OK);
+    TS_TRY(open_device(self, max_sequences));
+    TS_TRY(identify(self));
+    TS_TRY(ts_read_ahead_create(on_progress, self, &self->setup.reading));
+    return ts_engine_plan(&self->device, &self->setup, &self->plan);
+}
+
+static ts_status compare_ranks(starter *self) {
+    ts_tp_group *team = self->team;
+    ts_compatibility profiles[TS_MAX_RANKS];
+    ts_place place = ts_place_of(team->model.device);
+    TS_TRY(ts_tp_group_gather(team, profiles, &self->profile, sizeof self->profile));
+    TS_TRY(ts_tp_group_gather(team, self->places, &place, sizeof place));
+    if (team->rank == 0) {
+        TS_TRY(ts_compatibility_check(profiles, team->ranks));
+        self->membership = ts_rank_placement_membership(self->places, team->ranks);
+    }
+    TS_TRY(ts_tp_group_broadcast(team, &self->membership, sizeof self->membership));
+    self->membership.rank = team->rank;
+    return TS_OK;
+}
+
+/* No rank may be allocating meanwhile, as some may share a device. */
+static ts_status size_cache(starter *self) {
+    ts_tp_group *team = self->team;
+    int *tokens = &self->setup.limits.cache_tokens;
+    ts_memory_report reports[TS_MAX_RANKS];
+    ts_memory_report own = ts_memory_report_of(team->device, team->settings, &self->plan);
+    TS_TRY(ts_tp_group_gather(team, reports, &own, sizeof own));
+    if (team->rank == 0) {
+        TS_TRY(ts_rank_placement_cache(self->places, reports, team->ranks, team->options->keep_free_bytes,
+                                       team->settings->cache_tokens, tokens));
+    }
+    return ts_tp_group_broadcast(team, tokens, sizeof *tokens);
+}
+
+static void log_timing(const starter *self, const ts_collective_timing *timing) {
+    const ts_tp_group *team = self->team;
+    ts_log_info("a sum over %d ranks takes %.0f us for %zu bytes and %.0f us for %zu", team->ranks,
+                timing->small_seconds * 1e6, timing->small_bytes, timing->large_seconds * 1e6, timing->large_bytes);
+    bool slow = timing->small_seconds > SLOW_SMALL_SECONDS || timing->large_seconds > SLOW_LARGE_SECONDS;
+    if (self->membership.shares_gpu) {
+        ts_log_info("warning: ranks share a GPU, which is very slow and only good for checking results");
+    } else if (slow && self->device.kind == TS_DEVICE_CUDA) {
+        char advice[TS_ADVICE_BYTES];
+        ts_collective_advice(self->device.kind, team->ranks, advice);
+        ts_log_info("warning: that is very slow, and every layer of a step waits for two; %s", advice);
+    }
+}
+
+static ts_status connect_devices(starter *self) {
+    static const ts_section JOIN = {.name = "connecting the ranks' devices", .needs_advice = true};
+    static const ts_section PROBE = {.name = "a trial sum over the ranks", .needs_advice = true};
+    ts_tp_group *team = self->team;
+    ts_ticket ticket = {0};
+    ts_watchdog_enter(team->watchdog, &JOIN);
+    TS_TRY(team->rank == 0 ? ts_collective_invite(team->device, &self->membership, &ticket) : TS_OK);
+    TS_TRY(ts_tp_group_broadcast(team, &ticket, sizeof ticket));
+    TS_TRY(ts_collective_join(team->device, &self->membership, &ticket, &team->collective));
+    self->setup.ranks.collective = team->collective;
+    ts_collective_timing timing;
+    ts_watchdog_enter(team->watchdog, &PROBE);
+    TS_TRY(ts_collective_probe(team->collective, &timing));
+    ts_watchdog_enter(team->watchdog, NULL);
+    if (team->rank == 0) {
+        log_timing(self, &timing);
+    }
+    return TS_OK;
+}
+
+/* Returns once every rank has come here. */
+static ts_status meet(const ts_tp_group *team) {
+    char arrived[TS_MAX_RANKS] = {0};
+    TS_TRY(ts_tp_group_gather(team, arrived, "", 1));
+    return ts_tp_group_broadcast(team, arrived, 1);
+}
+
+/* Keeps the bar moving until each of the other ranks has something to say. */
+static void watch_others_load(starter *self) {
+    const ts_tp_group *team = self->team;
+    for (int rank = 1; rank < team->ranks; rank++) {
+        int socket = team->links.sockets[rank][TS_COMMANDS];
+        while (ts_tp_group_check(team) == TS_OK &&
+               ts_socket_wait(socket, POLLIN, ts_patience_for(REDRAW_SECONDS)) != TS_OK) {
+            show_progress(self);
+        }
+    }
+}
+
+static ts_status load(starter *self) {
+    ts_tp_group *team = self->team;
+    size_t own_bytes = ts_read_ahead_total_bytes(self->setup.reading);
+    size_t bytes[TS_MAX_RANKS] = {0};
+    TS_TRY(ts_tp_group_gather(team, bytes, &own_bytes, sizeof own_bytes));
+    for (int rank = 0; rank < team->ranks; rank++) {
+        self->total_bytes += bytes[rank];
+    }
+    self->progress = ts_progress_start();
+    TS_TRY(ts_engine_create(team->device, &self->setup, &team->model.engine));
+    team->model.limits = self->setup.limits;
+    if (team->rank > 0) {
+        return meet(team);
+    }
+    watch_others_load(self);
+    TS_TRY(meet(team));
+    double seconds = ts_clock_seconds() - self->progress.start_time;
+    double gigabytes = (double)self->total_bytes / 1e9;
+    ts_log_info("loaded %.2f GB in %.2f s (%.2f GB/s)", gigabytes, seconds, gigabytes / seconds);
+    return TS_OK;
+}
+
+static ts_status warm_up(ts_tp_group *team) {
+    static const ts_section WARM_UP = {.name = "the first step", .needs_advice = true};
+    ts_watchdog_enter(team->watchdog, &WARM_UP);
+    TS_TRY(ts_engine_warm_up(team->model.engine, &team->model.kernels));
+    ts_watchdog_enter(team->watchdog, NULL);
+    return meet(team);
+}
+
+static void log_memory(const starter *self, size_t free_before) {
+    const ts_tp_group *team = self->team;
+    size_t planned = ts_memory_total_bytes(&self->plan, team->model.limits.cache_tokens);
+    ts_log_info("rank 0 uses %.3f GB; %.3f GB were planned", (double)ts_engine_device_bytes(team->model.engine) / 1e9,
+                (double)planned / 1e9);
+    /* The driver's own account includes what it takes for itself, but also what other programs did meanwhile. */
+    if (self->device.kind == TS_DEVICE_CUDA && !self->membership.shares_gpu) {
+        ts_log_info("the free memory of its GPU went from %.3f GB to %.3f GB", (double)free_before / 1e9,
+                    (double)ts_device_free_bytes(team->device) / 1e9);
+    }
+}
+
+static ts_status start(starter *self, int max_sequences) {
+    ts_tp_group *team = self->team;
+    TS_TRY(prepare(self, max_sequences));
+    TS_TRY(compare_ranks(self));
+    TS_TRY(size_cache(self));
+    if (team->ranks > 1) {
+        TS_TRY(connect_devices(self));
+        TS_TRY(meet(team));
+        TS_TRY(size_cache(self)); /* the connections have taken memory */
+    }
+    size_t free_before = ts_device_free_bytes(team->device);
+    TS_TRY(load(self));
+    TS_TRY(warm_up(team));
+    if (team->rank == 0) {
+        log_memory(self, free_before);
+        ts_watchdog_serve(team->watchdog);
+    }
+    return TS_OK;
+}
+
+ts_status ts_tp_group_start(ts_tp_group *team, int max_sequences, const ts_tp_group_model **out) {
+    starter self = {.team = team, .setup.ranks = {.rank = team->rank, .count = team->ranks}};
+    ts_status status = start(&self, max_sequences);
+    ts_read_ahead_destroy(self.setup.reading);
+    ts_checkpoint_close(self.setup.drafter);
+    ts_checkpoint_close(self.setup.target);
+    *out = &team->model;
+    return status;
+}

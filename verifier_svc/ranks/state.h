@@ -1,0 +1,38 @@
+/* The inside of a team, for the files of this folder. */
+#ifndef TS_VERIFIER_SVC_RANKS_STATE_H
+#define TS_VERIFIER_SVC_RANKS_STATE_H
+
+#include "common/base/buffer.h"
+#include "verifier_svc/ranks/children.h"
+#include "verifier_svc/ranks/group.h"
+#include "verifier_svc/ranks/sockets.h"
+#include "verifier_svc/ranks/watchdog.h"
+
+#include <stdatomic.h>
+
+struct ts_tp_group {
+    const ts_engine_options *settings;
+    const ts_tp_group_options *options;
+    int rank, ranks;
+    ts_links links;
+    ts_children children;
+    ts_watchdog *watchdog;
+    ts_verdict verdict;
+    atomic_bool reported; /* the watchdog's thread may report too */
+
+    ts_device *device;
+    ts_collective *collective;
+    ts_tp_group_model model;
+    ts_buffer command; /* the one being sent or received */
+};
+
+/* For waits on the command connections: as long as the team lasts. */
+ts_patience ts_tp_group_patience(const ts_tp_group *team);
+
+/* On every rank. Rank 0 gets each rank's `own`, in rank order, in `all`. */
+ts_status ts_tp_group_gather(const ts_tp_group *team, void *all, const void *own, size_t bytes);
+
+/* On every rank. The others get rank 0's `data`. */
+ts_status ts_tp_group_broadcast(const ts_tp_group *team, void *data, size_t bytes);
+
+#endif

@@ -1,0 +1,78 @@
+/* Engine calls on all ranks: rank 0 sends each before it makes it, and the others send nothing back. */
+#include "verifier_svc/ranks/command.h"
+#include "verifier_svc/ranks/state.h"
+
+#include <stdlib.h>
+
+/* Waking a process would add to every step. On a CPU, polling would take the processors from the model. */
+static const double GPU_SPIN_SECONDS = 0.02;
+
+static bool on_gpu(const ts_tp_group *team) {
+    return team->model.device->kind == TS_DEVICE_CUDA;
+}
+
+/* Between GPUs a collective can hang with every process alive. On a CPU a step may just be long. */
+static void begin_call(const ts_tp_group *team) {
+    static const ts_section STEP = {.name = "a step"};
+    ts_watchdog_enter(team->watchdog, on_gpu(team) ? &STEP : NULL);
+}
+
+static ts_status end_call(const ts_tp_group *team, ts_status status) {
+    ts_watchdog_enter(team->watchdog, NULL);
+    return status;
+}
+
+ts_status ts_tp_group_step(ts_tp_group *team, const ts_taps *taps, const ts_step_item *items, int count,
+                           ts_step_result *results) {
+    if (team->ranks > 1) {
+        TS_TRY(ts_command_write_step(taps, items, count, &team->command));
+        begin_call(team);
+        TS_TRY(ts_tp_group_broadcast(team, team->command.data, team->command.bytes));
+    }
+    return end_call(team, ts_engine_step(team->model.engine, taps, items, count, results));
+}
+
+ts_status ts_tp_group_read_logits(ts_tp_group *team, int item, float *out) {
+    if (team->ranks > 1) {
+        TS_TRY(ts_command_write_read_logits(item, &team->command));
+        begin_call(team);
+        TS_TRY(ts_tp_group_broadcast(team, team->command.data, team->command.bytes));
+    }
+    return end_call(team, ts_engine_read_logits(team->model.engine, item, out));
+}
+
+typedef struct follower {
+    ts_step_command step;
+    ts_step_result results[TS_MAX_TREE_NODES];
+} follower;
+
+static ts_status follow_once(ts_tp_group *team, follower *self) {
+    const ts_tp_group_model *model = &team->model;
+    int socket = team->links.sockets[team->rank][TS_COMMANDS];
+    ts_patience patience = ts_tp_group_patience(team);
+    patience.spin_seconds = on_gpu(team) ? GPU_SPIN_SECONDS : 0;
+    ts_command_header header;
+    TS_TRY(ts_socket_receive(socket, &header, sizeof header, patience));
+    TS_TRY(ts_command_check_header(&header, &model->limits, self->step.count));
+    if (header.kind == TS_COMMAND_READ_LOGITS) {
+        begin_call(team);
+        return end_call(team, ts_engine_read_logits(model->engine, header.argument, NULL));
+    }
+    ts_step_command *step = &self->step;
+    TS_TRY(ts_buffer_reserve(&team->command, header.body_bytes));
+    TS_TRY(ts_socket_receive(socket, team->command.data, header.body_bytes, patience));
+    TS_TRY(ts_command_read_step(&header, team->command.data, ts_engine_config(model->engine), &model->limits, step));
+    begin_call(team);
+    ts_status status = ts_engine_step(model->engine, &step->taps, step->items, step->count, self->results);
+    return end_call(team, status == TS_INVALID ? TS_OK : status); /* rank 0's engine has refused it too */
+}
+
+ts_status ts_tp_group_follow(ts_tp_group *team) {
+    follower *self = calloc(1, sizeof *self);
+    ts_status status = self != NULL ? TS_OK : TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    while (status == TS_OK) {
+        status = follow_once(team, self);
+    }
+    free(self);
+    return status;
+}

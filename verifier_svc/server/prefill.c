@@ -1,0 +1,201 @@
+#include "verifier_svc/server/prefill.h"
+
+#include "common/rpc/messages/request_check.h"
+#include "common/rpc/messages/verify_codec.h"
+#include "kernels/base/arithmetic.h"
+
+#include <stdlib.h>
+
+enum {
+    CHUNK_HEADER_BYTES = 1024,
+    CHUNK_DATA_BYTES = (4 << 20) - CHUNK_HEADER_BYTES, /* a client takes 4 MiB unless it is told otherwise */
+    STEP_DATA_BYTES = 64 << 20,                        /* what one step may add to the stream's backlog */
+};
+
+/* How many rows fit in `bytes`: from 1 to `most`. */
+static int rows_within(size_t bytes, size_t row_bytes, int most) {
+    if (row_bytes * (size_t)most <= bytes) {
+        return most;
+    }
+    return row_bytes < bytes ? (int)(bytes / row_bytes) : 1;
+}
+
+static void send_chunk(const ts_peer *peer, ts_prefill_chunk chunk) {
+    ts_verify_response_send(peer->stream, &(ts_verify_response){TS_VERIFY_PREFILL, .chunk = chunk});
+}
+
+static void send_error(const ts_peer *peer, uint64_t id, ts_status status) {
+    ts_metric_add(peer->verifier->metrics.errors, 1);
+    send_chunk(peer, (ts_prefill_chunk){.sequence_id = id, .error = {id, status, ts_error_message()}});
+}
+
+/* None of these can pass on a later try, so none is TS_EXHAUSTED. */
+static ts_status check_request(const ts_welcome *limits, const ts_prefill *request, size_t row_bytes) {
+    if (request->tokens.bytes % sizeof(int32_t) != 0) {
+        return TS_FAIL(TS_INVALID, "tokens has %zu bytes, which is not a whole number of int32", request->tokens.bytes);
+    }
+    size_t length = request->tokens.bytes / sizeof(int32_t);
+    TS_TRY(ts_prompt_check(request->tokens.data, length, (int)limits->model.vocabulary, (int)limits->max_context));
+    TS_TRY(ts_temperature_check(request->temperature));
+    TS_TRY(ts_sampling_rules_check(&request->rules, (int)limits->model.vocabulary));
+    if (request->generated_tokens > length) {
+        return TS_FAIL(TS_INVALID, "generated_tokens is %u, but there are %zu tokens", request->generated_tokens,
+                       length);
+    }
+    if (request->features_from > length) {
+        return TS_FAIL(TS_INVALID, "features_from is %u, but the prompt has %zu tokens", request->features_from,
+                       length);
+    }
+    if (request->reserve_tokens > limits->max_context) {
+        return TS_FAIL(TS_INVALID, "reserve_tokens is %u, but the context has room for %u", request->reserve_tokens,
+                       limits->max_context);
+    }
+    if (row_bytes + CHUNK_HEADER_BYTES > limits->max_message_bytes) {
+        return TS_FAIL(TS_INVALID, "one token's features and logits take %zu bytes; a message holds %u", row_bytes,
+                       limits->max_message_bytes);
+    }
+    return TS_OK;
+}
+
+static ts_status open_job(ts_prefill_job *job, const ts_prefill *request) {
+    ts_peer *peer = job->peer;
+    size_t feature_bytes = request->skip_features ? 0 : peer->feature_bytes;
+    job->logit_bytes = request->want_logits ? ts_peer_logit_bytes(peer) : 0;
+    TS_TRY(check_request(&peer->verifier->welcome, request, feature_bytes + job->logit_bytes));
+    job->length = (int)(request->tokens.bytes / sizeof(int32_t));
+    job->features_from = feature_bytes > 0 ? (int)request->features_from : job->length;
+    /* The last position is always computed, for its choice. */
+    job->cacheable = request->want_logits ? 0 : ts_min(job->features_from, job->length - 1);
+    TS_TRY(ts_peer_open(peer, request, job->cacheable, &job->sequence));
+    job->sequence->prefill = job;
+    ts_metric_add(peer->verifier->metrics.cache.queries, job->length);
+    return TS_OK;
+}
+
+/* Tells of the positions that have come from the prefix cache since the last chunk. */
+static void send_cached(ts_prefill_job *job) {
+    int found = job->sequence->cache.length - job->sent;
+    if (found > 0) {
+        send_chunk(job->peer, (ts_prefill_chunk){.sequence_id = job->sequence->id,
+                                                 .first_position = (uint32_t)job->sent,
+                                                 .positions = (uint32_t)found,
+                                                 .cached = true});
+        ts_metric_add(job->peer->verifier->metrics.cache.hits, found);
+        job->sent += found;
+    }
+}
+
+ts_prefill_job *ts_prefill_job_create(ts_peer *peer, const ts_prefill *request) {
+    ts_prefill_job *job = malloc(sizeof *job);
+    if (job == NULL) {
+        send_error(peer, request->sequence_id, TS_FAIL(TS_EXHAUSTED, "out of memory for a prompt"));
+        return NULL;
+    }
+    *job = (ts_prefill_job){.peer = peer, .item = -1};
+    ts_status status = open_job(job, request);
+    if (status != TS_OK) {
+        send_error(peer, request->sequence_id, status);
+        free(job);
+        return NULL;
+    }
+    return job;
+}
+
+static void fail(const ts_prefill_job *job, ts_status status) {
+    send_error(job->peer, job->sequence->id, status);
+    ts_peer_close(job->peer, job->sequence->id);
+}
+
+void ts_prefill_job_cancel(const ts_prefill_job *job) {
+    fail(job, TS_FAIL(TS_CANCELLED, "the sequence was released before its prompt ended"));
+}
+
+int ts_prefill_job_rows_left(const ts_prefill_job *job) {
+    return job->length - job->sequence->cache.length;
+}
+
+static size_t row_bytes(const ts_prefill_job *job) {
+    return job->sequence->feature_bytes + job->logit_bytes;
+}
+
+void ts_prefill_job_offer(ts_prefill_job *job, ts_step *step, int most_rows) {
+    if (job->item >= 0 || most_rows <= 0) {
+        return;
+    }
+    /* An earlier prompt may have published more of this one while it waited. */
+    ts_sequence *sequence = job->sequence;
+    ts_page_pool_attach(ts_engine_pages(job->peer->verifier->engine), &sequence->cache, sequence->tokens.data,
+                        job->cacheable);
+    send_cached(job);
+
+    int allowed =
+        rows_within(STEP_DATA_BYTES, row_bytes(job), step->verifier->limits.max_rows) - (step->rows - step->tree_rows);
+    int rows = ts_min(ts_min(most_rows, allowed), ts_prefill_job_rows_left(job));
+    const ts_taps *taps = job->sent + rows > job->features_from ? &job->peer->taps : NULL;
+    rows = ts_min(rows, ts_step_room(step, taps));
+    if (rows > 0) {
+        ts_step_item item = ts_sequence_item(sequence, (const int32_t *)sequence->tokens.data + job->sent, NULL, rows);
+        item.outputs = job->logit_bytes > 0 ? rows : job->sent + rows == job->length;
+        job->item = ts_step_add(step, taps, item);
+    }
+}
+
+static void send_piece(ts_prefill_job *job, const ts_step_result *result, const ts_buffer *logits) {
+    size_t feature_bytes = job->sequence->feature_bytes;
+    int chunk_rows = rows_within(CHUNK_DATA_BYTES, row_bytes(job), result->length);
+    for (int row = 0; row < result->length; row += chunk_rows) {
+        int end = ts_min(row + chunk_rows, result->length);
+        ts_prefill_chunk chunk = {
+            .sequence_id = job->sequence->id,
+            .first_position = (uint32_t)(job->sent + row),
+            .positions = (uint32_t)(end - row),
+            .logits = {(const char *)logits->data + row * job->logit_bytes, (end - row) * job->logit_bytes},
+            .done = job->sent + end == job->length};
+        int from = ts_max(job->features_from - job->sent, row);
+        if (from < end) {
+            chunk.features =
+                (ts_packed){(const char *)result->features + from * feature_bytes, (end - from) * feature_bytes};
+        }
+        if (chunk.done) {
+            chunk.token = result->path[end - 1].next.token;
+            chunk.logprob = result->path[end - 1].next.logprob;
+        }
+        if (chunk.done && job->sequence->rules.top_logprobs > 0) {
+            chunk.top_logprobs = (ts_packed){result->alternatives + (size_t)(end - 1) * TS_MAX_TOP_LOGPROBS,
+                                             ts_sequence_alternative_bytes(job->sequence)};
+        }
+        send_chunk(job->peer, chunk);
+    }
+    job->sent += result->length;
+}
+
+ts_status ts_prefill_job_collect(ts_prefill_job *job, const ts_step *step, bool *done) {
+    int item = job->item;
+    job->item = -1;
+    *done = false;
+    if (item < 0) {
+        return TS_OK;
+    }
+    int rows = step->items[item].rows;
+    *done = job->sent + rows == job->length;
+    ts_buffer logits = {0};
+    ts_status status = *done || step->status != TS_OK ? ts_step_check_item(step, item) : TS_OK;
+    if (status == TS_OK) {
+        status = ts_buffer_reserve(&logits, rows * job->logit_bytes);
+    }
+    if (status != TS_OK) {
+        fail(job, status);
+        *done = true;
+        return TS_OK;
+    }
+    if (job->logit_bytes > 0) {
+        status = ts_tp_group_read_logits(job->peer->verifier->team, item, logits.data);
+    }
+    if (status == TS_OK) {
+        send_piece(job, &step->results[item], &logits);
+        ts_peer_publish(job->peer, job->sequence);
+        job->sequence->prefill = *done ? NULL : job;
+    }
+    ts_buffer_free(&logits);
+    return status;
+}

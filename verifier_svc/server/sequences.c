@@ -1,0 +1,152 @@
+#include "verifier_svc/server/sequences.h"
+
+#include "kernels/base/arithmetic.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static size_t sequence_count(const ts_peer *peer) {
+    return peer->sequences.bytes / sizeof(ts_sequence *);
+}
+
+/* Where the id is, or where it would go. */
+static size_t place_of(const ts_peer *peer, uint64_t id) {
+    ts_sequence *const *sequences = peer->sequences.data;
+    size_t low = 0;
+    size_t high = sequence_count(peer);
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (sequences[middle]->id < id) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+ts_sequence *ts_peer_find(const ts_peer *peer, uint64_t id) {
+    ts_sequence *const *sequences = peer->sequences.data;
+    size_t place = place_of(peer, id);
+    return place < sequence_count(peer) && sequences[place]->id == id ? sequences[place] : NULL;
+}
+
+static void destroy_sequence(const ts_verifier *verifier, ts_sequence *sequence) {
+    ts_page_pool_release(ts_engine_pages(verifier->engine), &sequence->cache);
+    ts_buffer_free(&sequence->tokens);
+    free(sequence);
+}
+
+/* Headroom is checked before pages are taken, so that a refusal evicts no prefix. */
+static ts_status take_cache(const ts_verifier *verifier, const ts_prefill *request, int cacheable,
+                            ts_sequence *sequence) {
+    ts_page_pool *pool = ts_engine_pages(verifier->engine);
+    TS_TRY(ts_buffer_append(&sequence->tokens, request->tokens.data, request->tokens.bytes));
+    ts_page_pool_attach(pool, &sequence->cache, sequence->tokens.data, cacheable);
+    int tokens = ts_max((int)request->reserve_tokens, (int)(request->tokens.bytes / sizeof(int32_t)));
+    int left = ts_page_pool_free_tokens(pool) - (ts_round_up(tokens, TS_PAGE_TOKENS) - sequence->cache.length);
+    if (verifier->open_sequences > 0 && left >= 0 && (uint32_t)left < request->headroom_tokens) {
+        return TS_FAIL(TS_EXHAUSTED, "the cache would have %d tokens left, and headroom_tokens is %u", left,
+                       request->headroom_tokens);
+    }
+    return ts_page_pool_reserve(pool, &sequence->cache, tokens);
+}
+
+static ts_sequence *create_sequence(const ts_peer *peer, const ts_prefill *request) {
+    ts_sequence *sequence = malloc(sizeof *sequence + request->rules.bias_count * sizeof *sequence->biases);
+    if (sequence == NULL) {
+        return NULL;
+    }
+    *sequence =
+        (ts_sequence){.id = request->sequence_id,
+                      .temperature = request->temperature,
+                      .seed = request->seed,
+                      .rules = request->rules,
+                      .prompt_length = (int)(request->tokens.bytes / sizeof(int32_t) - request->generated_tokens),
+                      .feature_bytes = request->skip_features ? 0 : peer->feature_bytes};
+    sequence->rules.biases = sequence->biases;
+    for (size_t i = 0; i < request->rules.bias_count; i++) {
+        sequence->biases[i] = request->rules.biases[i];
+    }
+    return sequence;
+}
+
+ts_status ts_peer_open(ts_peer *peer, const ts_prefill *request, int cacheable, ts_sequence **out) {
+    ts_verifier *verifier = peer->verifier;
+    uint64_t id = request->sequence_id;
+    if (ts_peer_find(peer, id) != NULL) {
+        return TS_FAIL(TS_MISMATCH, "sequence %" PRIu64 " is already open", id);
+    }
+    if (verifier->draining) {
+        return TS_FAIL(TS_UNAVAILABLE, "the verifier is shutting down");
+    }
+    if (verifier->open_sequences == verifier->welcome.max_sequences) {
+        return TS_FAIL(TS_EXHAUSTED, "the verifier has reached its limit of %u open sequences",
+                       verifier->open_sequences);
+    }
+    TS_TRY(ts_buffer_reserve(&peer->sequences, sizeof(ts_sequence *)));
+    ts_sequence *sequence = create_sequence(peer, request);
+    if (sequence == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of memory for a sequence");
+    }
+    ts_status status = take_cache(verifier, request, cacheable, sequence);
+    if (status != TS_OK) {
+        destroy_sequence(verifier, sequence);
+        return status;
+    }
+    ts_sequence **sequences = peer->sequences.data;
+    size_t place = place_of(peer, id);
+    memmove(&sequences[place + 1], &sequences[place], (sequence_count(peer) - place) * sizeof(ts_sequence *));
+    sequences[place] = sequence;
+    peer->sequences.bytes += sizeof(ts_sequence *);
+    verifier->open_sequences++;
+    *out = sequence;
+    return TS_OK;
+}
+
+static void close_at(ts_peer *peer, size_t place) {
+    ts_sequence **sequences = peer->sequences.data;
+    destroy_sequence(peer->verifier, sequences[place]);
+    peer->sequences.bytes -= sizeof(ts_sequence *);
+    memmove(&sequences[place], &sequences[place + 1], (sequence_count(peer) - place) * sizeof(ts_sequence *));
+    peer->verifier->open_sequences--;
+}
+
+void ts_peer_close(ts_peer *peer, uint64_t id) {
+    if (ts_peer_find(peer, id) != NULL) {
+        close_at(peer, place_of(peer, id));
+    }
+}
+
+void ts_peer_close_all(ts_peer *peer) {
+    for (size_t left = sequence_count(peer); left > 0; left--) {
+        close_at(peer, left - 1);
+    }
+    ts_buffer_free(&peer->sequences);
+}
+
+ts_step_item ts_sequence_item(ts_sequence *sequence, const int32_t *tokens, const int32_t *parents, int rows) {
+    return (ts_step_item){.sequence = &sequence->cache,
+                          .tokens = tokens,
+                          .parents = parents,
+                          .rows = rows,
+                          .temperature = sequence->temperature,
+                          .seed = sequence->seed,
+                          .rules = ts_sampling_rule_in_use(&sequence->rules) != NULL ? &sequence->rules : NULL,
+                          .prompt_length = sequence->prompt_length};
+}
+
+void ts_peer_publish(const ts_peer *peer, ts_sequence *sequence) {
+    if (peer->verifier->caches_prefixes) {
+        ts_page_pool_publish(ts_engine_pages(peer->verifier->engine), &sequence->cache, sequence->tokens.data);
+    }
+}
+
+size_t ts_sequence_alternative_bytes(const ts_sequence *sequence) {
+    return sequence->rules.top_logprobs * sizeof(ts_choice);
+}
+
+size_t ts_peer_logit_bytes(const ts_peer *peer) {
+    return peer->verifier->welcome.model.vocabulary * sizeof(float);
+}

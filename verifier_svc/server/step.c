@@ -1,0 +1,75 @@
+#include "verifier_svc/server/step.h"
+
+#include "kernels/base/clock.h"
+
+#include <stdio.h>
+#include <string.h>
+
+void ts_step_clear(ts_step *step) {
+    step->taps = NULL;
+    step->count = step->rows = step->tree_rows = step->tree_streams = step->tree_tokens = 0;
+}
+
+static bool same_taps(const ts_taps *a, const ts_taps *b) {
+    return a->count == b->count && a->projected == b->projected &&
+           memcmp(a->layers, b->layers, a->count * sizeof *a->layers) == 0;
+}
+
+int ts_step_room(const ts_step *step, const ts_taps *taps) {
+    const ts_model_limits *limits = &step->verifier->limits;
+    bool suits = taps == NULL || step->taps == NULL || same_taps(taps, step->taps);
+    return suits && step->count < limits->max_sequences ? limits->max_rows - step->rows : 0;
+}
+
+int ts_step_add(ts_step *step, const ts_taps *taps, ts_step_item item) {
+    step->taps = taps != NULL ? taps : step->taps;
+    step->rows += item.rows;
+    step->tree_rows += item.parents != NULL ? item.rows : 0;
+    step->items[step->count] = item;
+    return step->count++;
+}
+
+static void count_work(ts_step *step) {
+    const ts_verifier_metrics *metrics = &step->verifier->metrics;
+    for (int i = 0; i < step->count; i++) {
+        if (step->items[i].parents != NULL) {
+            step->tree_tokens += step->results[i].length;
+            ts_metric_observe(metrics->tree_nodes, step->items[i].rows, 1);
+        }
+    }
+    ts_metric_observe(metrics->step_seconds, step->seconds, 1);
+    ts_metric_observe(metrics->step_rows, step->rows, 1);
+    ts_metric_observe(metrics->step_sequences, step->count, 1);
+    ts_metric_observe(metrics->step_streams, step->tree_streams, 1);
+    ts_metric_add(metrics->prompt_tokens, step->rows - step->tree_rows);
+    ts_metric_add(metrics->generation_tokens, step->tree_tokens);
+}
+
+ts_status ts_step_run(ts_step *step) {
+    static const ts_taps NO_TAPS = {0};
+    const ts_verifier *verifier = step->verifier;
+    double start = ts_clock_seconds();
+    double waited = *verifier->device_seconds;
+    step->status = ts_tp_group_step(verifier->team, step->taps != NULL ? step->taps : &NO_TAPS, step->items,
+                                    step->count, step->results);
+    step->seconds = ts_clock_seconds() - start;
+    step->device_seconds = *verifier->device_seconds - waited;
+    if (step->status == TS_OK) {
+        count_work(step);
+    } else {
+        snprintf(step->refusal, sizeof step->refusal, "%s", ts_error_message());
+    }
+    return step->status == TS_INVALID ? TS_OK : step->status;
+}
+
+ts_status ts_step_check_item(const ts_step *step, int item) {
+    if (step->status != TS_OK) {
+        return TS_FAIL(step->status, "%s", step->refusal);
+    }
+    /* No child holds a failed choice, so a path ends at one. */
+    const ts_step_result *result = &step->results[item];
+    if (result->path[result->length - 1].next.token < 0) {
+        return TS_FAIL(TS_INTERNAL, "the target's logits hold NaN or have no finite maximum");
+    }
+    return TS_OK;
+}

@@ -1,0 +1,38 @@
+/* One step of the engine, which the trees and prompts of all streams share. They each add items, the service runs it,
+ * and they each collect their results. */
+#ifndef TS_VERIFIER_SVC_SERVER_STEP_H
+#define TS_VERIFIER_SVC_SERVER_STEP_H
+
+#include "verifier_svc/server/sequences.h"
+
+typedef struct ts_step {
+    ts_verifier *verifier;
+    const ts_taps *taps; /* of the streams that want features from it; NULL while none does */
+    int count, rows;
+    int tree_rows, tree_streams;
+
+    /* Once it has run. */
+    ts_status status; /* TS_INVALID if the engine refused it, for the reason in `refusal` */
+    char refusal[TS_MAX_SEQUENCE_ERROR_BYTES];
+    int tree_tokens;
+    double seconds, device_seconds;
+
+    ts_step_item items[TS_MAX_TREE_NODES];
+    ts_step_result results[TS_MAX_TREE_NODES];
+} ts_step;
+
+void ts_step_clear(ts_step *step);
+
+/* The rows that one more item may have. 0 if it wants other features than the step gives; `taps` is NULL for none. */
+int ts_step_room(const ts_step *step, const ts_taps *taps);
+
+/* Adds a tree, or with no parents a piece of a prompt, and gives its index. There must be room. */
+int ts_step_add(ts_step *step, const ts_taps *taps, ts_step_item item);
+
+/* Fails only on a fault of the device. */
+ts_status ts_step_run(ts_step *step);
+
+/* Fails if an item has no result, or with TS_INTERNAL if the target could not choose the token after its last row. */
+ts_status ts_step_check_item(const ts_step *step, int item);
+
+#endif
