@@ -1,6 +1,6 @@
 #include "cli/planning.h"
 
-#include "drafter_svc/dflash.h"
+#include "drafter_svc/drafters/dflash/dflash.h"
 #include "kernels/base/arithmetic.h"
 #include "verifier_svc/engine/engine.h"
 

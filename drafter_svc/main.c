@@ -5,10 +5,10 @@
 #include "common/rpc/messages/generate_codec.h"
 #include "common/rpc/messages/serving_options.h"
 #include "common/rpc/server.h"
-#include "drafter_svc/http/port.h"
-#include "drafter_svc/request.h"
-#include "drafter_svc/resolver.h"
-#include "drafter_svc/scheduler.h"
+#include "drafter_svc/api/http/port.h"
+#include "drafter_svc/request/request.h"
+#include "drafter_svc/scheduler/scheduler.h"
+#include "drafter_svc/verifiers/resolver.h"
 
 #include <stdlib.h>
 
@@ -70,7 +70,7 @@ static bool read_settings(int argc, char **argv, settings *out, int *exit_code) 
 }
 
 static bool take_turn(program *self) {
-    bool busy = ts_scheduler_turn(self->scheduler);
+    bool busy = ts_scheduler_tick(self->scheduler);
     bool serving = ts_scheduler_is_serving(self->scheduler);
     ts_server_set_serving(self->server, serving);
     ts_http_port_set_serving(self->http, serving);

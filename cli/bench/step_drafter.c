@@ -1,6 +1,6 @@
 /* The drafter's cases: a round, from the accepted features to the finished tree. */
 #include "cli/bench/step_report.h"
-#include "drafter_svc/dflash.h"
+#include "drafter_svc/drafters/dflash/dflash.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/math/noise.h"
 

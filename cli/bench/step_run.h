@@ -4,7 +4,7 @@
 
 #include "cli/bench/number_list.h"
 #include "cli/planning.h"
-#include "drafter_svc/dflash_config.h"
+#include "drafter_svc/drafters/dflash/config.h"
 #include "kernels/profile/trace.h"
 
 typedef struct ts_step_settings {

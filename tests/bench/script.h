@@ -6,7 +6,7 @@
 #ifndef TS_TESTS_BENCH_SCRIPT_H
 #define TS_TESTS_BENCH_SCRIPT_H
 
-#include "drafter_svc/dflash.h"
+#include "drafter_svc/drafters/dflash/dflash.h"
 
 #include <jansson.h>
 

@@ -1,6 +1,6 @@
 /* The real drafter service with scripted acceptance. It runs the draft model, so that a round costs what it would, and
  * then puts a tree from script.h in the place of each real one. */
-#include "drafter_svc/dflash.h"
+#include "drafter_svc/drafters/dflash/dflash.h"
 #include "tests/bench/script.h"
 #include "tests/bench/wrap.h"
 

@@ -23,7 +23,7 @@ endfunction()
 
 fuzz_target(tree_message ts_sound_trees ts_text ts_grpc PkgConfig::PROTOBUF_C)
 fuzz_target(safetensors ts_formats)
-fuzz_target(http_request ts_http_reader)
+fuzz_target(http_request ts_drafter_service)
 fuzz_target(kdtr ts_base)
 fuzz_target(template ts_jinja)
 fuzz_target(tokenizer ts_text)

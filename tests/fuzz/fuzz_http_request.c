@@ -2,7 +2,7 @@
 #include "common/formats/json_text.h"
 #include "common/rpc/messages/request_check.h"
 #include "common/text/utf8.h"
-#include "drafter_svc/http/ask.h"
+#include "drafter_svc/api/openai/request.h"
 #include "kernels/batch.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -25,7 +25,7 @@ static const ts_served_model *demo_model(void) {
     return &model;
 }
 
-static void check_taken(const ts_served_model *model, const ts_http_ask *ask, const json_t *object) {
+static void check_taken(const ts_served_model *model, const ts_http_request *ask, const json_t *object) {
     const ts_generate_request *asked = &ask->generate;
     REQUIRE(ts_prompt_check(asked->token_ids, asked->token_count, model->vocabulary, model->max_context - 1) == TS_OK);
     REQUIRE(ts_tokens_check("", asked->stop_token_ids, asked->stop_token_count, model->vocabulary) == TS_OK);
@@ -67,9 +67,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     bool taken = false;
     for (int is_chat = 0; is_chat < 2; is_chat++) {
-        ts_http_ask ask;
+        ts_http_request ask;
         ts_error_set("%s", "");
-        ts_status status = ts_http_ask_read(demo_model(), is_chat, text, size, DEFAULT_SEED, &ask);
+        ts_status status = ts_http_request_read(demo_model(), is_chat, text, size, DEFAULT_SEED, &ask);
         if (status == TS_OK) {
             check_taken(demo_model(), &ask, object);
             taken = true;
@@ -78,7 +78,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
             REQUIRE(ts_error_message()[0] != '\0');
             REQUIRE(ts_utf8_valid_bytes(ask.param, strlen(ask.param)) == strlen(ask.param));
         }
-        ts_http_ask_free(&ask);
+        ts_http_request_free(&ask);
     }
     fuzz_accepted += taken;
     json_decref(object);

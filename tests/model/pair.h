@@ -2,7 +2,7 @@
 #ifndef TS_TESTS_MODEL_PAIR_H
 #define TS_TESTS_MODEL_PAIR_H
 
-#include "drafter_svc/dflash.h"
+#include "drafter_svc/drafters/dflash/dflash.h"
 #include "tests/model/runner.h"
 
 typedef struct test_pair {

@@ -1,7 +1,7 @@
 /* Reading the target's and the drafter's configs: each key that changes the mathematics is honoured or refused by
  * name. The configs are the tiny pair's, with one patch at a time. */
 #include "common/weights/quant_config.h"
-#include "drafter_svc/dflash_config.h"
+#include "drafter_svc/drafters/dflash/config.h"
 #include "tests/model/configs.h"
 #include "tests/support/bundle.h"
 #include "tests/support/values.h"

@@ -1,5 +1,5 @@
 /* The lookup drafter's trees, on texts whose repeats are known. */
-#include "drafter_svc/lookup.h"
+#include "drafter_svc/drafters/lookup/lookup.h"
 #include "tests/property/dice.h"
 #include "tests/unit/fixtures.h"
 

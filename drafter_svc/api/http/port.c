@@ -1,0 +1,115 @@
+#include "drafter_svc/api/http/port.h"
+
+#include "common/base/log.h"
+#include "drafter_svc/api/http/server.h"
+#include "kernels/base/clock.h"
+
+#include <limits.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <time.h>
+
+enum {
+    FILES_A_CONNECTION = 2, /* its socket, and its exchange's bell */
+    LARGE_READERS = 2,
+    FLUSH_SECONDS = 2,
+    FLUSH_POLL_MILLISECONDS = 2,
+};
+
+struct ts_http_port {
+    const ts_serving_options *options;
+    ts_http_listener listener;
+    char model_name[PATH_MAX];
+    ts_http_server site;
+};
+
+static ts_status explain(const ts_http_port *port, ts_status status) {
+    return status == TS_OK
+               ? TS_OK
+               : TS_FAIL(TS_UNAVAILABLE, "cannot serve HTTP on %s: %s", port->options->http, ts_error_message());
+}
+
+ts_status ts_http_port_open(const ts_serving_options *options, const char *model_name, const ts_access *access,
+                            ts_http_port **out) {
+    ts_http_port *port = *out = calloc(1, sizeof *port);
+    if (port == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
+    port->options = options;
+    model_name = options->served_model_name != NULL ? options->served_model_name : model_name;
+    port->site.model.name = ts_rpc_text_repair(ts_rpc_text_of(model_name), port->model_name, sizeof port->model_name);
+    port->site.access = access;
+    port->site.idle_seconds = (unsigned)options->http_idle_seconds;
+    sem_init(&port->site.large_readers, 0, LARGE_READERS);
+    return explain(port, ts_http_listener_bind(options->http, &port->listener));
+}
+
+/* The connections get at most half of the process's files, so that they cannot keep it from its verifiers. */
+static int connection_limit(int wanted) {
+    struct rlimit files = {0};
+    rlim_t needed = (rlim_t)wanted * FILES_A_CONNECTION * 2;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur >= needed) {
+        return wanted;
+    }
+    struct rlimit raised = {files.rlim_max < needed ? files.rlim_max : needed, files.rlim_max};
+    files = setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised : files;
+    int allowed = (int)(files.rlim_cur / 2 / FILES_A_CONNECTION);
+    if (allowed < wanted) {
+        ts_log_info("warning: the limit on open files (ulimit -n) allows only %d HTTP connections", allowed);
+    }
+    return allowed;
+}
+
+ts_status ts_http_port_start(ts_http_port *port, const ts_models *models, ts_loop *loop, ts_scheduler *scheduler) {
+    if (port == NULL) {
+        return TS_OK;
+    }
+    ts_http_server *site = &port->site;
+    site->model = (ts_served_model){port->model_name,          models->tokenizer,          models->chat,
+                                    models->target.vocabulary, models->target.max_context, models->tokenizer_refusal};
+    site->start_time = time(NULL);
+    site->serving = true;
+    TS_TRY(ts_inbox_create(loop, scheduler, &site->inbox));
+    struct MHD_OptionItem settings[] = {
+        {MHD_OPTION_CONNECTION_LIMIT, connection_limit(port->options->http_connections), NULL},
+        {MHD_OPTION_CONNECTION_TIMEOUT, site->idle_seconds, NULL},
+        {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)ts_http_on_completed, site},
+        {MHD_OPTION_END, 0, NULL},
+    };
+    return explain(port, ts_http_listener_start(&port->listener, site->access, MHD_USE_THREAD_PER_CONNECTION, settings,
+                                                ts_http_on_request, site));
+}
+
+void ts_http_port_announce(const ts_http_port *port) {
+    if (port != NULL) {
+        printf("http on %s\n", port->listener.address);
+        fflush(stdout);
+    }
+}
+
+void ts_http_port_set_serving(ts_http_port *port, bool serving) {
+    if (port != NULL) {
+        atomic_store_explicit(&port->site.serving, serving, memory_order_relaxed);
+    }
+}
+
+void ts_http_port_close(ts_http_port *port) {
+    if (port == NULL) {
+        return;
+    }
+    ts_http_server *site = &port->site;
+    site->serving = false;
+    site->closing = true;
+    if (site->inbox != NULL) {
+        ts_inbox_close(site->inbox);
+    }
+    double deadline = ts_clock_seconds() + FLUSH_SECONDS;
+    while (site->open_requests > 0 && ts_clock_seconds() < deadline) {
+        poll(NULL, 0, FLUSH_POLL_MILLISECONDS);
+    }
+    ts_http_listener_close(&port->listener);
+    ts_inbox_destroy(site->inbox);
+    sem_destroy(&site->large_readers);
+    free(port);
+}

@@ -1,0 +1,29 @@
+/* OpenAI's HTTP API. Each connection has a thread of its own, which reads requests, makes their prompts and writes
+ * their answers; the scheduler sees only token ids, as it does for gRPC. These functions are for the scheduler's
+ * thread, and all but the first do nothing with NULL. */
+#ifndef TS_DRAFTER_SVC_API_HTTP_PORT_H
+#define TS_DRAFTER_SVC_API_HTTP_PORT_H
+
+#include "common/rpc/messages/serving_options.h"
+#include "drafter_svc/scheduler/scheduler.h"
+
+typedef struct ts_http_port ts_http_port;
+
+/* Binds options->http, but answers nothing yet. `model_name` is copied, and counts unless the options give another.
+ * The other arguments must outlive the port, and `access` is loaded. Even after a failure, *out is to be closed. */
+ts_status ts_http_port_open(const ts_serving_options *options, const char *model_name, const ts_access *access,
+                            ts_http_port **out);
+
+/* Begins to answer. The loop and the models must outlive the port. */
+ts_status ts_http_port_start(ts_http_port *port, const ts_models *models, ts_loop *loop, ts_scheduler *scheduler);
+
+/* Prints "http on HOST:PORT" on standard output. */
+void ts_http_port_announce(const ts_http_port *port);
+
+/* What /health says from now on. */
+void ts_http_port_set_serving(ts_http_port *port, bool serving);
+
+/* Call once the scheduler is destroyed, before the loop runs again. Answers get two seconds to go out. */
+void ts_http_port_close(ts_http_port *port);
+
+#endif

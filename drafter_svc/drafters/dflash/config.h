@@ -1,0 +1,35 @@
+/* A DFlash drafter's sizes and settings, from a config.json in z-lab's form or that of the speculators library. */
+#ifndef TS_DRAFTER_SVC_DRAFTERS_DFLASH_CONFIG_H
+#define TS_DRAFTER_SVC_DRAFTERS_DFLASH_CONFIG_H
+
+#include "common/decoder/config.h"
+
+enum {
+    TS_MAX_DRAFTER_LAYERS = 64,
+    TS_MAX_BLOCK = 64
+};
+
+typedef struct ts_dflash_layer_config {
+    int window; /* 0 for full attention */
+    bool causal;
+} ts_dflash_layer_config;
+
+typedef struct ts_dflash_config {
+    int hidden, mlp_width, layers, heads, kv_heads, head_width;
+    int block; /* rows of a draft pass: the anchor, then a mask for each depth of the tree */
+    int mask_token;
+    int max_context;
+    float norm_epsilon;
+    ts_rope_config rope;
+    ts_taps taps;
+    ts_dflash_layer_config layer[TS_MAX_DRAFTER_LAYERS];
+    int draft_vocabulary; /* the outputs of its own head, or 0 if it uses the target's */
+} ts_dflash_config;
+
+/* Refuses, by name, any key that would change the mathematics and is not honoured; and, with both values, a drafter
+ * made for another target. Vocabularies may differ by padding, beyond the `named_tokens` ids that the target's
+ * tokenizer names (0 if it has none). */
+ts_status ts_dflash_config_read(const ts_checkpoint *checkpoint, const ts_target_config *target, int named_tokens,
+                                ts_dflash_config *out);
+
+#endif

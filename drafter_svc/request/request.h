@@ -1,0 +1,141 @@
+/* One call for generation: what it asks for, how far it has come, and the writing of its result. Its tokens are the
+ * truth; what either cache holds for it can be dropped at any time and made again from them. */
+#ifndef TS_DRAFTER_SVC_REQUEST_REQUEST_H
+#define TS_DRAFTER_SVC_REQUEST_REQUEST_H
+
+#include "common/base/buffer.h"
+#include "common/base/identity.h"
+#include "common/rpc/stream.h"
+#include "common/text/commit.h"
+#include "drafter_svc/request/client.h"
+#include "drafter_svc/request/models.h"
+
+enum {
+    TS_MAX_BUDGET = TS_MAX_TREE_NODES - 1,
+    TS_AUTO_BUDGET = -1,
+};
+
+typedef enum ts_request_phase {
+    TS_REQUEST_ARRIVING, /* a gRPC call whose message has not come yet */
+    TS_REQUEST_QUEUED,
+    TS_REQUEST_PREFILLING,
+    TS_REQUEST_READY,     /* for its next round */
+    TS_REQUEST_VERIFYING, /* its tree is with the verifier */
+} ts_request_phase;
+
+/* How long the services have waited for their devices: the drafter for all its work, the verifiers for their rounds. */
+typedef struct ts_device_seconds {
+    double drafter, verifier;
+} ts_device_seconds;
+
+/* A request's sequence on a verifier. All zeros while it is queued. */
+typedef struct ts_assignment {
+    struct ts_replica *replica;
+    uint64_t id;
+    uint32_t rounds;
+    int length;           /* committed tokens */
+    int prefill_length;   /* the tokens that it was opened with */
+    int prefill_cost;     /* those of them that the verifier is expected to compute */
+    int cached;           /* those that it has not had to */
+    size_t feature_bytes; /* that come with each token; 0 if it skips features */
+    int features_from;    /* the first position whose features the drafter's cache would lack */
+    bool asleep;          /* its features were dropped, as drafting did not pay */
+    bool released;        /* the verifier has been told to close it, but still owes an answer */
+} ts_assignment;
+
+/* A request's sequence on the drafter. All zeros while it goes plainly. */
+typedef struct ts_draft_state {
+    bool active;
+    struct ts_lookup *lookup; /* the lookup drafter has only this, and DFlash the rest */
+    ts_kv_sequence cache;
+    ts_buffer backlog; /* the features of the committed tokens after the cache's */
+    size_t row_bytes;  /* of those */
+    ts_dtype dtype;
+    bool projected;
+} ts_draft_state;
+
+/* The target's choices along one accepted path, or the one after a prompt. It points into the verifier's answer. */
+typedef struct ts_path {
+    int length; /* 0 if the verifier gave `error` instead */
+    const int32_t *tokens;
+    const float *logprobs;
+    const ts_choice *alternatives; /* [length, top_logprobs] */
+    const void *features;          /* NULL if the request skips them */
+    const struct ts_sequence_error *error;
+} ts_path;
+
+/* The tokens that may follow a prompt of some length. It is asked only once a chat's template has given that length. */
+typedef struct ts_answer_room {
+    uint32_t (*after)(const void *context, size_t prompt_tokens);
+    const void *context;
+} ts_answer_room;
+
+typedef struct ts_request {
+    struct ts_request *next; /* the scheduler's list */
+    ts_request_phase phase;
+    /* NULL once the call is over; the request then lives on only while a verifier owes it an answer. */
+    void *client;
+    const ts_client_kind *client_kind;
+
+    ts_buffer tokens; /* int32_t: the prompt, then all that the target has chosen */
+    int prompt_length;
+    int max_length;      /* of the prompt and the completion together */
+    ts_answer_room room; /* limits a chat that names no max_tokens */
+    float temperature;
+    uint64_t seed;
+    ts_sampling_rules rules; /* its biases are the request's own */
+    int budget;              /* or TS_AUTO_BUDGET */
+
+    ts_assignment placement;
+    ts_draft_state draft;
+    char numerics[TS_IDENTITY_BYTES]; /* of the verifier that gave its first token */
+    double stranded_since;            /* while no verifier could take it; otherwise 0 */
+    char *loss;                       /* how it lost its last verifier, or NULL; its own */
+    int fruitless_moves;              /* failovers since its last token */
+
+    ts_commit *commit;
+    ts_buffer accept_lengths;           /* uint32_t, one a round */
+    ts_buffer top_tokens, top_logprobs; /* of the tokens that have not been written */
+    int written_tokens;
+    uint32_t cached_tokens, draft_nodes, preemptions, failovers;
+    double arrival_time, placed_time, first_token_time, last_token_time;
+    ts_device_seconds waited_at_first_token, waited_at_last_token;
+} ts_request;
+
+/* Both take over the client. If that fails, they end the call and return NULL. */
+ts_request *ts_request_create(ts_stream *client);
+ts_request *ts_request_create_for(const ts_client_kind *kind, void *client);
+
+/* Its draft cache must have been released. A call that is not over ends as TS_UNAVAILABLE, with the thread's error
+ * message. */
+void ts_request_destroy(ts_request *request);
+
+/* Queues a new request with a copy of what it asks for, or fails it if that is unsound. */
+void ts_request_ask(ts_request *request, const ts_generate_request *asked, const ts_models *models, int default_budget);
+
+/* The same for a gRPC call, once its message has come. It also fails one whose message is overdue. */
+void ts_request_read(ts_request *request, const ts_models *models, int default_budget);
+
+/* Commits the target's next choices: one from the prompt's pass, and then those of a round. They reach the client with
+ * the next write. */
+void ts_request_accept(ts_request *request, const ts_path *path, ts_device_seconds waited);
+
+/* Sends the client what is new, and ends the call if the result is complete or the client has gone. */
+void ts_request_write(ts_request *request);
+
+/* Ends the call with a status other than TS_OK and the thread's error message, unless it is over. */
+void ts_request_fail(ts_request *request, ts_status status);
+
+/* The call is not over, and its result is not complete. */
+bool ts_request_wants_tokens(const ts_request *request);
+
+/* Its client has so much to read that it should sit rounds out. */
+bool ts_request_is_backed_up(const ts_request *request);
+
+bool ts_request_has_begun(const ts_request *request); /* it has its first token */
+
+/* The tokens that a cache holds for it between rounds: all but the latest choice, which is the next tree's root. */
+int ts_request_context(const ts_request *request);
+const int32_t *ts_request_root(const ts_request *request);
+
+#endif

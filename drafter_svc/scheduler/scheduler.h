@@ -1,0 +1,57 @@
+/* Decides what happens next to each request. In order of arrival they are placed on verifiers, where the prompts run
+ * beside the rounds of the others. A request that loses its verifier or its cache goes back to the queue. */
+#ifndef TS_DRAFTER_SVC_SCHEDULER_SCHEDULER_H
+#define TS_DRAFTER_SVC_SCHEDULER_SCHEDULER_H
+
+#include "drafter_svc/request/client.h"
+#include "drafter_svc/verifiers/link.h"
+
+typedef struct ts_scheduler ts_scheduler;
+
+/* Whether a verifier's requests form two batches, one drafted while the other is verified. */
+typedef enum ts_overlap {
+    TS_OVERLAP_AUTO, /* where the measured costs say that it pays */
+    TS_OVERLAP_ON,
+    TS_OVERLAP_OFF,
+} ts_overlap;
+
+typedef struct ts_scheduler_options {
+    const char *verifiers; /* has passed ts_resolver_check */
+    int resolve_interval;  /* seconds */
+    int default_budget;    /* -1 is auto */
+    int max_queue;         /* requests that are on no verifier */
+    int failover_wait;     /* seconds that a request may wait while no verifier could take it */
+    int overlap;           /* a ts_overlap */
+    bool no_prefix_cache, no_draft_noise;
+} ts_scheduler_options;
+
+/* What the arguments point to must outlive the scheduler. Even after a failure, *out is to be destroyed. */
+ts_status ts_scheduler_create(const ts_link_setup *links, const ts_scheduler_options *options, ts_scheduler **out);
+
+/* Calls that are not over end as TS_UNAVAILABLE. NULL is allowed. */
+void ts_scheduler_destroy(ts_scheduler *scheduler);
+
+/* Runs the loop until a verifier is ready or the process is told to stop. Fails after `seconds`, or at once if all have
+ * refused. */
+ts_status ts_scheduler_await(ts_scheduler *scheduler, int seconds);
+
+/* Takes over a Generate call; a ts_call_handler. */
+void ts_scheduler_add(void *scheduler, ts_stream *client);
+
+/* Takes over any kind of client, with a copy of what it asks for; if that is unsound, the client is told. It fails, and
+ * leaves the client alone, only if the queue is full (TS_EXHAUSTED) or the service is draining (TS_UNAVAILABLE). */
+ts_status ts_scheduler_submit(ts_scheduler *scheduler, const ts_client_kind *kind, void *client,
+                              const ts_generate_request *asked);
+
+/* The max_tokens for a request that wants no limit: what every verifier that could hold its prompt has room for. */
+uint32_t ts_scheduler_room_after(const ts_scheduler *scheduler, size_t prompt_tokens);
+
+/* Call after each turn of the loop. Returns whether it wants another without waiting for an event. */
+bool ts_scheduler_tick(ts_scheduler *scheduler);
+
+bool ts_scheduler_is_serving(const ts_scheduler *scheduler); /* a verifier would take a new request */
+
+/* Refuses new calls from now on, and returns the number that are open. */
+int ts_scheduler_drain(ts_scheduler *scheduler);
+
+#endif

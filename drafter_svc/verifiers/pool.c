@@ -1,0 +1,171 @@
+#include "drafter_svc/verifiers/pool.h"
+
+#include "common/base/log.h"
+#include "kernels/base/clock.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const double RECONNECT_SECONDS = 1;
+static const double URGENT_RECONNECT_SECONDS = 0.1;
+
+ts_status ts_verifier_pool_open(ts_verifier_pool *replicas, const ts_link_setup *setup, const char *names,
+                                int resolve_seconds) {
+    replicas->setup = *setup;
+    snprintf(replicas->last_failure, sizeof replicas->last_failure, "it did not answer Hello");
+    return ts_resolver_create(names, resolve_seconds, &replicas->resolver);
+}
+
+static void remove_replica(ts_replica **place) {
+    ts_replica *replica = *place;
+    *place = replica->next;
+    ts_link_close(&replica->link);
+    for (int i = 0; i < TS_BATCHES_IN_FLIGHT; i++) {
+        ts_round_batch_free(&replica->batches[i]);
+    }
+    ts_buffer_free(&replica->releases);
+    free(replica);
+}
+
+void ts_verifier_pool_close(ts_verifier_pool *replicas) {
+    ts_error_set("the drafter is shutting down");
+    while (replicas->first != NULL) {
+        remove_replica(&replicas->first);
+    }
+    ts_resolver_destroy(replicas->resolver);
+}
+
+static void list_endpoint(ts_verifier_pool *replicas, const ts_endpoint *endpoint) {
+    ts_replica **place = &replicas->first;
+    while (*place != NULL && strcmp((*place)->endpoint.address, endpoint->address) != 0) {
+        place = &(*place)->next;
+    }
+    if (*place == NULL) {
+        *place = calloc(1, sizeof **place);
+        if (*place == NULL) {
+            return; /* until the names are next resolved */
+        }
+        (*place)->endpoint = *endpoint;
+        (*place)->link = (ts_link){
+            .setup = &replicas->setup, .address = (*place)->endpoint.address, .name = (*place)->endpoint.name};
+    }
+    (*place)->listed = true;
+}
+
+static void follow_names(ts_verifier_pool *replicas) {
+    ts_buffer news = {0};
+    if (ts_resolver_take(replicas->resolver, &news)) {
+        for (ts_replica *replica = replicas->first; replica != NULL; replica = replica->next) {
+            replica->listed = false;
+        }
+        const ts_endpoint *endpoints = news.data;
+        for (size_t i = 0; i < news.bytes / sizeof *endpoints; i++) {
+            if (endpoints[i].address[0] != '\0') {
+                list_endpoint(replicas, &endpoints[i]);
+            } else {
+                snprintf(replicas->last_failure, sizeof replicas->last_failure, "the name %s does not resolve",
+                         endpoints[i].name);
+            }
+        }
+    }
+    ts_buffer_free(&news);
+}
+
+void ts_verifier_pool_update(ts_verifier_pool *replicas, bool urgent) {
+    follow_names(replicas);
+    double now = ts_clock_seconds();
+    for (ts_replica **place = &replicas->first; *place != NULL;) {
+        ts_replica *replica = *place;
+        if (!replica->listed && replica->state.sequences == 0) {
+            ts_log_info("%s no longer resolves to %s", replica->endpoint.name, replica->endpoint.address);
+            remove_replica(place);
+            continue;
+        }
+        if (replica->link.stream == NULL &&
+            now >= replica->link.open_time +
+                       (urgent || replicas->starting ? URGENT_RECONNECT_SECONDS : RECONNECT_SECONDS)) {
+            ts_status status = ts_link_open(&replica->link);
+            if (status != TS_OK) {
+                ts_verifier_pool_drop(replicas, replica, status);
+            }
+        }
+        place = &replica->next;
+    }
+}
+
+void ts_verifier_pool_drop(ts_verifier_pool *replicas, ts_replica *replica, ts_status failure) {
+    ts_link *link = &replica->link;
+    const char *what = failure == TS_UNAVAILABLE ? "cannot reach" : "cannot use";
+    ts_error_set("%s the verifier at %s: %s", link->ready ? "lost" : what, link->address, ts_error_message());
+    /* Tries that keep failing in the same way are logged once. */
+    bool is_news = link->ready || failure != replica->failure;
+    if (is_news && !replicas->starting) {
+        ts_log_error("%s", ts_error_message());
+    }
+    snprintf(replicas->last_failure, sizeof replicas->last_failure, "%s", ts_error_message());
+    replica->failure = link->ready ? TS_UNAVAILABLE : failure;
+    ts_link_close(link);
+}
+
+void ts_verifier_pool_note_draining(ts_verifier_pool *replicas, ts_replica *replica) {
+    replica->state.draining = true;
+    snprintf(replicas->last_failure, sizeof replicas->last_failure, "the verifier at %s is shutting down",
+             replica->link.address);
+}
+
+void ts_replica_forget(ts_replica *replica) {
+    for (int i = 0; i < TS_BATCHES_IN_FLIGHT; i++) {
+        ts_round_batch_clear(&replica->batches[i]);
+    }
+    replica->releases.bytes = 0;
+    memset(&replica->state, 0, sizeof replica->state);
+}
+
+static bool takes_requests(const ts_replica *replica) {
+    return replica->link.ready && replica->listed && !replica->state.draining;
+}
+
+bool ts_replica_is_usable(const ts_verifier_pool *replicas, const ts_replica *replica) {
+    uint64_t instance = replica->link.welcome.instance_id;
+    for (const ts_replica *earlier = replicas->first; earlier != replica && instance != 0; earlier = earlier->next) {
+        if (earlier->link.welcome.instance_id == instance && takes_requests(earlier)) {
+            return false;
+        }
+    }
+    return takes_requests(replica);
+}
+
+int ts_verifier_pool_usable(const ts_verifier_pool *replicas) {
+    int count = 0;
+    for (const ts_replica *replica = replicas->first; replica != NULL; replica = replica->next) {
+        count += ts_replica_is_usable(replicas, replica);
+    }
+    return count;
+}
+
+ts_status ts_verifier_pool_check_refusals(const ts_verifier_pool *replicas) {
+    for (const ts_replica *replica = replicas->first; replica != NULL; replica = replica->next) {
+        if (replica->failure == TS_OK || replica->failure == TS_UNAVAILABLE) {
+            return TS_OK;
+        }
+    }
+    return replicas->first == NULL ? TS_OK : TS_FAIL(replicas->first->failure, "%s", replicas->last_failure);
+}
+
+static void send_release(ts_replica *replica, const uint64_t *ids, size_t count) {
+    ts_link_send(&replica->link, &(ts_verify_request){TS_VERIFY_RELEASE, .release = {ids, count}});
+    replica->state.retry_time = 0;
+}
+
+void ts_replica_release(ts_replica *replica, uint64_t id) {
+    if (ts_buffer_append(&replica->releases, &id, sizeof id) != TS_OK) {
+        send_release(replica, &id, 1);
+    }
+}
+
+void ts_replica_send_releases(ts_replica *replica) {
+    if (replica->releases.bytes > 0) {
+        send_release(replica, replica->releases.data, replica->releases.bytes / sizeof(uint64_t));
+        replica->releases.bytes = 0;
+    }
+}
