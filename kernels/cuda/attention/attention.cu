@@ -12,8 +12,8 @@ constexpr int TILE_KEYS = 64;
 // One block for each head of each row, with an online softmax. It walks the row's keys by position, wherever they are
 // stored, so the tree, the batch and the pages cannot change a sum.
 __global__ void __launch_bounds__(THREADS)
-    general_attention_kernel(const __grid_constant__ ts_attention_params params, const turn order) {
-    order.begin();
+    general_attention_kernel(const __grid_constant__ ts_attention_params params, const pdl_state pdl) {
+    pdl.wait();
     __shared__ float query[TS_MAX_HEAD_WIDTH];
     __shared__ float sums[TS_MAX_HEAD_WIDTH]; // each thread keeps to its own columns
     __shared__ float weights[TILE_KEYS];

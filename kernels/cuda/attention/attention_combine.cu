@@ -66,12 +66,12 @@ template <typename Head> struct merged_pack {
 // the near keys before it begins: the kernel for the far keys has begun, so they and the queries are written.
 template <typename Head>
 __global__ void __launch_bounds__(TEAM_THREADS, 5)
-    merge_kernel(const __grid_constant__ attention_pass pass, const turn order) {
+    merge_kernel(const __grid_constant__ attention_pass pass, const pdl_state pdl) {
     auto &shared = dynamic_shared<merge_memory<Head>>();
     const int row = pass.first_row + blockIdx.y;
     const ts_row place = pass.batch.rows[row];
     const auto begin = [&] {
-        order.begin();
+        pdl.wait();
         if ((threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) == 0) {
             *pass.tasks_taken = 0;
         }
@@ -134,7 +134,8 @@ void merge_attention(ts_device *device, const attention_pass &pass) {
                grid.x * grid.y * grid.z <= 2U * gpu_of(device)->multiprocessors) {
             grid.z *= 2;
         }
-        launch<merge_kernel<Head>, sizeof(merge_memory<Head>)>(device, grid, TEAM_THREADS, pass, {handover::at_once});
+        launch<merge_kernel<Head>, sizeof(merge_memory<Head>)>(device, grid, TEAM_THREADS, pass,
+                                                               {pdl_trigger::at_start});
     });
 }
 

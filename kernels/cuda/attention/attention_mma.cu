@@ -56,15 +56,15 @@ __device__ void run_task(const attention_pass &pass, far_memory<Head> &shared, c
 // The last warps feed the teams.
 template <typename Head>
 __global__ void __launch_bounds__((TEAMS + 1) * TEAM_THREADS, 1)
-    far_kernel(const __grid_constant__ attention_pass pass, const turn order) {
+    far_kernel(const __grid_constant__ attention_pass pass, const pdl_state pdl) {
     auto &shared = dynamic_shared<far_memory<Head>>();
     auto &ring = shared.ring;
     ring.prepare(pass, TEAMS * TEAM_WARPS);
     if (threadIdx.x >= TEAMS * TEAM_THREADS) {
-        ring.feed(pass, shared.slots, order, 1 + TEAMS);
+        ring.feed(pass, shared.slots, pdl, 1 + TEAMS);
         return;
     }
-    order.begin();
+    pdl.wait();
     ring_cursor at;
     for (int record = 0;; record = ring.record_after(record)) {
         ring.filled[at.slot].await(at.parity);

@@ -44,12 +44,12 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
     // By the block's last TEAM_THREADS threads, which take the barriers named `meetings` and the next for themselves.
     // Given a copier, one thread has it start each tile of which every key is wanted, and the tiles suit wgmma.
     template <typename Copier = no_copier>
-    __device__ void feed(const attention_pass &pass, tile (&slots)[SLOTS], turn order, int meetings,
+    __device__ void feed(const attention_pass &pass, tile (&slots)[SLOTS], pdl_state pdl, int meetings,
                          Copier copier = {}) {
         if (threadIdx.x % TEAM_THREADS >= LOADERS) {
-            find_tasks(pass, order, meetings, meetings + 1);
+            find_tasks(pass, pdl, meetings, meetings + 1);
         } else {
-            load_tasks(pass, slots, order, meetings, meetings + 1, copier);
+            load_tasks(pass, slots, pdl, meetings, meetings + 1, copier);
         }
     }
 
@@ -60,12 +60,12 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
     // free, but in time for it to be found before the ring runs dry.
     static constexpr int NOTICE_TILES = 2;
 
-    __device__ void find_tasks(const attention_pass &pass, turn order, int found, int wanted) {
+    __device__ void find_tasks(const attention_pass &pass, pdl_state pdl, int found, int wanted) {
 
         if (has_first) {
             prefetch_keys(pass, tasks[0]);
         } else {
-            order.begin();
+            pdl.wait();
             finder.find_next(pass, tasks[0]);
         }
         for (int record = 0;; record = record_after(record)) {
@@ -79,7 +79,7 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
     }
 
     template <typename Copier>
-    __device__ void load_tasks(const attention_pass &pass, tile (&slots)[SLOTS], turn order, int found, int wanted,
+    __device__ void load_tasks(const attention_pass &pass, tile (&slots)[SLOTS], pdl_state pdl, int found, int wanted,
                                Copier copier) {
         // The committed prefix was written before the batch was laid out, so its tiles need not wait for the queries.
         meet(found, TEAM_THREADS);
@@ -89,7 +89,7 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
              loaded++) {
             load_keys(pass, tasks[0], loaded, {loaded + 1}, slots[loaded + 1], copier);
         }
-        order.begin();
+        pdl.wait();
         ring_cursor at;
         for (int record = 0;; record = record_after(record), loaded = 0) {
             const far_task<ROWS> &task = tasks[record];

@@ -260,7 +260,7 @@ struct page_copier {
 #endif
 
 __global__ void __launch_bounds__(THREADS, 1)
-    hopper_far_kernel(const __grid_constant__ hopper_pass pass, const turn order) {
+    hopper_far_kernel(const __grid_constant__ hopper_pass pass, const pdl_state pdl) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     auto &shared = dynamic_shared<hopper_memory>();
     if (threadIdx.x == 0) {
@@ -273,15 +273,15 @@ __global__ void __launch_bounds__(THREADS, 1)
     const int warpgroup = kept_uniform(threadIdx.x / TEAM_THREADS);
     if (warpgroup == 0) {
         take_registers<256>();
-        order.begin();
+        pdl.wait();
         scorer{shared}.run(pass);
     } else if (warpgroup == 1) {
         take_registers<224>();
-        order.begin();
+        pdl.wait();
         run_adder(pass, shared);
     } else {
         give_up_registers<24>();
-        shared.ring.feed(pass, shared.slots, order, FEEDERS_MEETINGS, page_copier{pass.pages});
+        shared.ring.feed(pass, shared.slots, pdl, FEEDERS_MEETINGS, page_copier{pass.pages});
     }
 #endif
 }

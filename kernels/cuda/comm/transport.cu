@@ -119,7 +119,7 @@ void destroy(ts_collective *collective) {
 void exchange(ts_collective *collective, char *out, const char *in, size_t in_step, size_t bytes) {
     ts_device *device = collective->device;
     ncclComm_t communicator = static_cast<nccl_collective *>(collective)->communicator;
-    cudaStream_t stream = settled_stream(device);
+    cudaStream_t stream = serial_stream(device);
     if (in_step == 0) {
         check_nccl(device, nccl.AllGather(in, out, bytes, ncclChar, communicator, stream), "gathering");
         return;

@@ -26,11 +26,11 @@ struct block_signals {
 struct gpu : ts_device {
     cudaStream_t stream;
     int multiprocessors;
-    bool launches_ahead;    // the GPU, and the code built for it, have programmatic dependent launch
-    handover last_handover; // of what was queued last; anything but a kernel `settles`
-    const void *last_plan;  // the routing plan that the last kernel read, or null
-    char *workspace;        // WORKSPACE_BYTES of device memory, for use within one operation
-    block_signals *signals; // in device memory
+    bool has_pdl;             // the GPU, and the code built for it, have programmatic dependent launch
+    pdl_trigger last_trigger; // of what was queued last; anything but a kernel has none
+    const void *last_plan;    // the routing plan that the last kernel read, or null
+    char *workspace;          // WORKSPACE_BYTES of device memory, for use within one operation
+    block_signals *signals;   // in device memory
     graph_cache *graphs;
     ts_collective *collective; // or null
     bool stranded; // a wait was given up, so the stream may never empty, and CUDA calls that wait for it would hang
@@ -52,27 +52,27 @@ template <auto KERNEL, int SHARED_BYTES, int ON_HOPPER>
 static const listed_kernel listing{reinterpret_cast<const void *>(KERNEL), __BASE_FILE__, SHARED_BYTES, ON_HOPPER};
 
 // For whoever queues something that is not one of these kernels.
-inline cudaStream_t settled_stream(ts_device *device) {
-    gpu_of(device)->last_handover = handover::settles;
+inline cudaStream_t serial_stream(ts_device *device) {
+    gpu_of(device)->last_trigger = pdl_trigger::none;
     gpu_of(device)->last_plan = nullptr;
     return gpu_of(device)->stream;
 }
 
 struct launch_options {
-    handover next = handover::once_begun;
-    bool beside_previous = false; // a wish: see turn
+    pdl_trigger trigger = pdl_trigger::after_wait;
+    bool beside_previous = false; // a wish: see pdl_state
     int shared_bytes = -1;        // if fewer than it is granted
 };
 
 void launch_listed(ts_device *device, const ts_cuda_kernel &kernel, dim3 grid, int threads, const void *params,
                    launch_options options);
 
-// Every kernel takes one struct of parameters, and its turn. It is granted SHARED_BYTES of dynamic shared memory, or
+// Every kernel takes one struct of parameters, and a pdl_state. It is granted SHARED_BYTES of dynamic shared memory, or
 // ON_HOPPER with `hopper_paths`.
 template <auto KERNEL, int SHARED_BYTES = 0, int ON_HOPPER = SHARED_BYTES, typename Params>
 static void launch(ts_device *device, dim3 grid, int threads, const Params &params, launch_options options = {}) {
     static_assert(SHARED_BYTES <= TS_MAX_SHARED_BYTES && ON_HOPPER <= HOPPER_SHARED_BYTES);
-    void (*const typed)(Params, turn) = KERNEL; // fails to compile if the kernel takes anything else
+    void (*const typed)(Params, pdl_state) = KERNEL; // fails to compile if the kernel takes anything else
     (void)typed;
     launch_listed(device, listing<KERNEL, SHARED_BYTES, ON_HOPPER>, grid, threads, &params, options);
 }

@@ -55,7 +55,7 @@ void *alloc(ts_device *device, size_t bytes, bool host) {
     if (host) {
         memset(memory, 0, bytes);
     } else {
-        check(device, cudaMemsetAsync(memory, 0, bytes, settled_stream(device)), "clearing memory");
+        check(device, cudaMemsetAsync(memory, 0, bytes, serial_stream(device)), "clearing memory");
     }
     return memory;
 }
@@ -70,7 +70,7 @@ void free_memory(ts_device *device, void *memory, bool host) {
 }
 
 void copy(ts_device *device, void *to, const void *from, size_t bytes) {
-    check(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, settled_stream(device)), "copying memory");
+    check(device, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, serial_stream(device)), "copying memory");
 }
 
 const ts_backend BACKEND = {

@@ -71,14 +71,14 @@ cudaError_t prepare_making_room(gpu *device, cudaGraph_t graph, cudaGraphExec_t 
 }
 
 cudaGraphExec_t record(gpu *device, void (*enqueue)(void *), void *context) {
-    if (!check(device, cudaStreamBeginCapture(settled_stream(device), cudaStreamCaptureModeThreadLocal),
+    if (!check(device, cudaStreamBeginCapture(serial_stream(device), cudaStreamCaptureModeThreadLocal),
                "recording a graph")) {
         return nullptr;
     }
     enqueue(context);
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t ready = nullptr;
-    check(device, cudaStreamEndCapture(settled_stream(device), &graph), "recording a graph");
+    check(device, cudaStreamEndCapture(serial_stream(device), &graph), "recording a graph");
     if (device->failure == TS_OK) {
         check(device, prepare_making_room(device, graph, &ready), "preparing a graph");
     }
@@ -105,7 +105,7 @@ void replay(ts_device *device, const void *key, size_t key_bytes, void (*enqueue
     }
     if (entry.graph != nullptr) {
         entry.last_use = ++device->info.graph_replays;
-        check(device, cudaGraphLaunch(entry.graph, settled_stream(device)), "launching a graph");
+        check(device, cudaGraphLaunch(entry.graph, serial_stream(device)), "launching a graph");
     }
 }
 

@@ -28,10 +28,10 @@ void load_kernels(gpu *device, const cudaDeviceProp &properties, bool sm120_limi
     // A newer GPU may be running code that was built for an older one.
     cudaFuncAttributes built = {};
     check(device, cudaFuncGetAttributes(&built, first_kernel->function), "loading the kernels");
-    device->launches_ahead = built.ptxVersion >= 90;
+    device->has_pdl = built.ptxVersion >= 90;
     device->info.hopper_paths = HAS_HOPPER_CODE && properties.major == 9 && built.ptxVersion == 90 && !sm120_limits;
 
-    device->last_handover = handover::settles;
+    device->last_trigger = pdl_trigger::none;
     for (const ts_cuda_kernel *kernel = first_kernel; kernel != nullptr; kernel = kernel->next) {
         const auto set = [&](cudaFuncAttribute attribute, int value) {
             check(device, cudaFuncSetAttribute(kernel->function, attribute, value), "loading the kernels");
@@ -45,9 +45,9 @@ void load_kernels(gpu *device, const cudaDeviceProp &properties, bool sm120_limi
 void launch_listed(ts_device *device, const ts_cuda_kernel &kernel, dim3 grid, int threads, const void *params,
                    launch_options options) {
     gpu *self = gpu_of(device);
-    turn order = {.stamp = device->stamp,
-                  .hands_over_at_once = options.next == handover::at_once,
-                  .beside_previous = options.beside_previous && self->last_handover == handover::once_begun};
+    pdl_state pdl = {.stamp = device->stamp,
+                     .triggers_at_start = options.trigger == pdl_trigger::at_start,
+                     .beside_previous = options.beside_previous && self->last_trigger == pdl_trigger::after_wait};
     cudaLaunchAttribute ahead = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
     ahead.val.programmaticStreamSerializationAllowed = 1;
     const cudaLaunchConfig_t config = {
@@ -56,13 +56,13 @@ void launch_listed(ts_device *device, const ts_cuda_kernel &kernel, dim3 grid, i
         .dynamicSmemBytes = size_t(options.shared_bytes >= 0 ? options.shared_bytes : granted_bytes(device, kernel)),
         .stream = self->stream,
         .attrs = &ahead,
-        .numAttrs = self->launches_ahead && self->last_handover != handover::settles ? 1U : 0U};
-    void *arguments[] = {const_cast<void *>(params), &order};
+        .numAttrs = self->has_pdl && self->last_trigger != pdl_trigger::none ? 1U : 0U};
+    void *arguments[] = {const_cast<void *>(params), &pdl};
     check(device, cudaLaunchKernelExC(&config, kernel.function, arguments), "launching a kernel");
 
     // A kernel that does not wait lets the next one be launched while earlier ones still run.
-    self->last_handover = order.beside_previous ? handover::at_once : options.next;
-    self->last_plan = order.beside_previous ? self->last_plan : nullptr;
+    self->last_trigger = pdl.beside_previous ? pdl_trigger::at_start : options.trigger;
+    self->last_plan = pdl.beside_previous ? self->last_plan : nullptr;
     device->stamp = nullptr;
 }
 

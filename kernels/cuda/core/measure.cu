@@ -10,8 +10,8 @@ constexpr int LOADS_PER_THREAD = 8;
 constexpr int READ_BLOCK_BYTES = THREADS * LOADS_PER_THREAD * sizeof(uint4);
 static_assert(TS_READ_UNIT_BYTES % READ_BLOCK_BYTES == 0);
 
-__global__ void __launch_bounds__(THREADS) fill_random_kernel(ts_random_job job, turn order) {
-    order.begin();
+__global__ void __launch_bounds__(THREADS) fill_random_kernel(ts_random_job job, pdl_state pdl) {
+    pdl.wait();
     size_t words = job.rows * ts_random_row_words(&job);
     size_t index = size_t{blockIdx.x} * THREADS * WORDS_PER_THREAD + threadIdx.x;
     for (int i = 0; i < WORDS_PER_THREAD && index < words; i++, index += THREADS) {
@@ -24,8 +24,8 @@ struct read_params {
     uint32_t *sink;
 };
 
-__global__ void __launch_bounds__(THREADS) read_kernel(read_params params, turn order) {
-    order.begin();
+__global__ void __launch_bounds__(THREADS) read_kernel(read_params params, pdl_state pdl) {
+    pdl.wait();
     const uint4 *mine = params.data + size_t{blockIdx.x} * THREADS * LOADS_PER_THREAD + threadIdx.x;
     uint32_t digest = 0;
 #pragma unroll
@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(THREADS) read_kernel(read_params params, turn 
 void fill_random(ts_device *device, const ts_random_job *job) {
     constexpr size_t BLOCK_WORDS = size_t{THREADS} * WORDS_PER_THREAD;
     auto blocks = unsigned((job->rows * ts_random_row_words(job) + BLOCK_WORDS - 1) / BLOCK_WORDS);
-    launch<fill_random_kernel>(device, blocks, THREADS, *job, {.next = handover::settles});
+    launch<fill_random_kernel>(device, blocks, THREADS, *job, {.trigger = pdl_trigger::none});
 }
 
 // Nothing waits between the calls, so the host stays ahead of the GPU and its own time is not counted.
@@ -56,7 +56,7 @@ void time_each(ts_device *device, void (*queue)(void *), void *context, int coun
         if (i > 0) {
             queue(context);
         }
-        check(device, cudaEventRecord(marks[i], settled_stream(device)), "timing");
+        check(device, cudaEventRecord(marks[i], serial_stream(device)), "timing");
     }
     device->backend->wait(device);
     for (int i = 0; i < count && device->failure == TS_OK; i++) {

@@ -1,10 +1,9 @@
-// How a kernel takes its turn on the stream.
+// Programmatic dependent launch (PDL): what a kernel may do while the one before it is still running.
 //
-// From sm_90 on, a kernel is launched while the one before it still runs (programmatic dependent launch), which hides
-// the launch and lets it fetch weights ahead. So until begin() returns, a thread may read only what was there before
-// the last launch that `settles`: weights, and the batch's layout and rules. It may write nothing to global memory.
-// What other kernels write must never be read through __ldg or a __restrict__ pointer, as those loads can move above
-// begin().
+// From sm_90 on, a kernel is launched before its predecessor ends, which hides the launch and lets it fetch weights
+// ahead. So until wait() returns, a thread may read only what was there before the last launch whose trigger is `none`:
+// weights, and the batch's layout and sampling parameters. It may write nothing to global memory. What other kernels
+// write must never be read through __ldg or a __restrict__ pointer, as those loads can move above wait().
 #pragma once
 
 #include <cstdint>
@@ -12,20 +11,20 @@
 namespace ts_cuda {
 
 // When the next kernel may be launched.
-enum class handover {
-    once_begun, // when this one has begun, and so every earlier one has ended
-    at_once,    // for short kernels, so that a later product fetches its weights during several of them
-    settles,    // only when this one has ended
+enum class pdl_trigger {
+    after_wait, // once this one has waited, so that every earlier one has ended
+    at_start,   // for short kernels, so that a later GEMM fetches its weights during several of them
+    none,       // only when this one has ended
 };
 
-struct turn {
-    uint64_t *stamp; // or null: gets the GPU's clock, in nanoseconds, when the kernel begins
-    bool hands_over_at_once;
-    bool beside_previous; // the kernel needs nothing from the one before it, and must call end()
+struct pdl_state {
+    uint64_t *stamp; // or null: gets the GPU's clock, in nanoseconds, when the wait ends
+    bool triggers_at_start;
+    bool beside_previous; // the kernel needs nothing from the one before it, and must call finish()
 
     // Every thread that reads what earlier kernels wrote, or writes anything, calls this first.
-    __device__ void begin() const {
-        if (hands_over_at_once) {
+    __device__ void wait() const {
+        if (triggers_at_start) {
             allow_next();
         }
         if (!beside_previous) {
@@ -40,7 +39,7 @@ struct turn {
     }
 
     // The next kernel waits only for this one, which therefore must outlast the one that it ran beside.
-    __device__ void end() const {
+    __device__ void finish() const {
         if (beside_previous && is_first_thread()) {
             await_previous();
         }

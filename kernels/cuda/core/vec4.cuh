@@ -51,7 +51,7 @@ template <typename Run> void with_reach(reach how, Run run) {
 }
 
 // A thread's place in a view. Quads at fixed distances from it share its address, which can be ready before the
-// kernel's turn.
+// kernel's PDL wait.
 struct cursor {
     char *address;
     ts_dtype dtype;

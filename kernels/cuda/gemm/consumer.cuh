@@ -211,14 +211,14 @@ template <product_kind KIND> struct multiplier {
         }
     }
 
-    __device__ void run(turn order) {
+    __device__ void run(pdl_state pdl) {
         const auto begin_work = [&](const product_task &task) {
 #pragma unroll
             for (int i = 0; i < (OCTETS + 3) / 4; i++) {
                 out_rows[i] = job.out_row_or_none(task.rows, i * WARP + threadIdx.x % WARP);
             }
         };
-        for_each_task(job, order, true, begin_work, [&](const product_task &task) {
+        for_each_task(job, pdl, true, begin_work, [&](const product_task &task) {
             sums total = {};
             if constexpr (KIND.has_one_piece) {
                 add_used_octets(total, task, task.first_piece);

@@ -61,7 +61,7 @@ ts_status start(ts_cublas *self) {
     ts_device *device = self->device;
     if (ts_cuda::check(device, cudaMalloc(&self->workspace, CUBLAS_WORKSPACE_BYTES), "starting cuBLAS") &&
         check_cublas(device, self->create(&self->handle), "starting") &&
-        check_cublas(device, self->set_stream(self->handle, ts_cuda::settled_stream(device)), "starting")) {
+        check_cublas(device, self->set_stream(self->handle, ts_cuda::serial_stream(device)), "starting")) {
         check_cublas(device, self->set_workspace(self->handle, self->workspace, CUBLAS_WORKSPACE_BYTES), "starting");
     }
     return ts_device_sync(device);
@@ -112,7 +112,7 @@ void ts_cublas_matmul(ts_cublas *cublas, const ts_cublas_params *params) {
     }
     const float one = 1;
     const float zero = 0;
-    ts_cuda::settled_stream(device);
+    ts_cuda::serial_stream(device);
     check_cublas(device,
                  cublas->gemm(cublas->handle, TRANSPOSED, AS_IT_IS, params->outputs, params->rows, params->inputs, &one,
                               params->weights.data, CUDA_R_16BF, params->weights.stride, params->in.data, CUDA_R_16BF,

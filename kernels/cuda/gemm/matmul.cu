@@ -54,8 +54,8 @@ __device__ float dot_rows(const product &job, const ts_member &member, int row, 
 }
 
 // A warp for each output. The grid's x picks the work, and y the outputs.
-__global__ void general_product_kernel(const __grid_constant__ product job, const turn order) {
-    order.begin();
+__global__ void general_product_kernel(const __grid_constant__ product job, const pdl_state pdl) {
+    pdl.wait();
     const work mine = job.work_at(blockIdx.x, PASS_ROWS);
     const ts_member member = ts_member_of(&job.matrix, mine.member);
     const int lane = threadIdx.x % WARP;

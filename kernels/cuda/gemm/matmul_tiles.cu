@@ -11,7 +11,7 @@ template <int COUNT> struct product_launch { tiled_product jobs[COUNT]; };
 
 template <int INDEX, int COUNT>
 __global__ void __launch_bounds__(PRODUCT_THREADS, PRODUCT_KINDS[INDEX].resident)
-    product_kernel(const __grid_constant__ product_launch<COUNT> all, const turn order) {
+    product_kernel(const __grid_constant__ product_launch<COUNT> all, const pdl_state pdl) {
     constexpr product_kind KIND = PRODUCT_KINDS[INDEX];
     if constexpr (HAS_WGMMA || !KIND.uses_wgmma) {
         const tiled_product &job = all.jobs[COUNT > 1 && blockIdx.x >= all.jobs[0].shape.blocks ? COUNT - 1 : 0];
@@ -19,12 +19,12 @@ __global__ void __launch_bounds__(PRODUCT_THREADS, PRODUCT_KINDS[INDEX].resident
         __syncthreads();
         const int warp = kept_uniform(threadIdx.x / WARP);
         if (warp < MULTIPLYING_WARPS) {
-            multiplier<KIND>(job, warp).run(order);
-            order.end();
+            multiplier<KIND>(job, warp).run(pdl);
+            pdl.finish();
         } else if (warp > MULTIPLYING_WARPS) {
-            feed_weights<KIND.bits>(job, order);
+            feed_weights<KIND.bits>(job, pdl);
         } else {
-            feed_inputs<KIND.bits, KIND.octets>(job, order);
+            feed_inputs<KIND.bits, KIND.octets>(job, pdl);
         }
     }
 }
@@ -34,14 +34,14 @@ constexpr int ADDING_WARPS = 4;
 // Ends the spread products: a warp for each unit (x), work (y), and octet of each product (z).
 template <int COUNT>
 __global__ void __launch_bounds__(ADDING_WARPS *WARP)
-    add_pieces_kernel(const __grid_constant__ product_launch<COUNT> all, const turn order) {
+    add_pieces_kernel(const __grid_constant__ product_launch<COUNT> all, const pdl_state pdl) {
     const tiled_product &job = all.jobs[blockIdx.z % COUNT];
     product_task task;
     task.rows = job.work_at(ts_min(blockIdx.y, job.shape.works - 1), job.shape.task_rows);
     task.member = ts_member_of(&job.matrix, task.rows.member);
     const int unit = blockIdx.x * ADDING_WARPS + threadIdx.x / WARP;
     const int octet = blockIdx.z / COUNT;
-    order.begin();
+    pdl.wait();
     if (!job.shape.is_spread || blockIdx.y >= job.shape.works || unit * UNIT_ROWS >= task.member.rows ||
         octet * OCTET >= task.rows.count) {
         return;
@@ -105,7 +105,7 @@ template <int COUNT> void add_pieces_if_spread(ts_device *device, const product_
         }
     }
     if (grid.x > 0) {
-        launch<add_pieces_kernel<COUNT>>(device, grid, ADDING_WARPS * WARP, all, {handover::at_once});
+        launch<add_pieces_kernel<COUNT>>(device, grid, ADDING_WARPS * WARP, all, {pdl_trigger::at_start});
     }
 }
 
@@ -116,10 +116,11 @@ void multiply_on_tensor_cores(ts_device *device, const product &job) {
     const tiled_product only = tiled(*self, job, choose_geometry(*self, job));
     // Once a routed product has begun, the next one can read their plan ahead. A spread product may not start early, as
     // what runs before it may be using the workspace.
-    launch_kind<1>(device, {only},
-                   {.next = job.is_routed() && !only.knows_tasks_ahead ? handover::once_begun : handover::at_once,
-                    .beside_previous = job.beside_previous && !only.shape.is_spread,
-                    .shared_bytes = only.shape.shared_bytes});
+    launch_kind<1>(
+        device, {only},
+        {.trigger = job.is_routed() && !only.knows_tasks_ahead ? pdl_trigger::after_wait : pdl_trigger::at_start,
+         .beside_previous = job.beside_previous && !only.shape.is_spread,
+         .shared_bytes = only.shape.shared_bytes});
     if (job.is_routed() && !only.knows_tasks_ahead) {
         self->last_plan = job.experts.picks;
     }
@@ -138,8 +139,9 @@ bool multiply_pair_on_tensor_cores(ts_device *device, const product &first, cons
     both.jobs[1].first_block = leading.blocks;
     constexpr size_t SPREAD_SUMS = SPREAD_BYTES / sizeof(float4);
     both.jobs[1].piece_sums += SPREAD_SUMS;
-    launch_kind(device, both,
-                {.next = handover::at_once, .shared_bytes = ts_max(leading.shared_bytes, following.shared_bytes)});
+    launch_kind(
+        device, both,
+        {.trigger = pdl_trigger::at_start, .shared_bytes = ts_max(leading.shared_bytes, following.shared_bytes)});
     add_pieces_if_spread(device, both);
     return true;
 }

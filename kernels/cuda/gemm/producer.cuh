@@ -77,9 +77,9 @@ struct product_task {
 // A block takes neighbouring tasks, so that it seldom changes its work. `begin_work` is called when it does. The kernel
 // begins as late as it can: before the first `run` if that `must_wait`, or before the tasks are read if it has to.
 template <typename BeginWork, typename Run>
-__device__ void for_each_task(const tiled_product &job, turn order, bool must_wait, BeginWork begin_work, Run run) {
+__device__ void for_each_task(const tiled_product &job, pdl_state pdl, bool must_wait, BeginWork begin_work, Run run) {
     if (!job.knows_tasks_ahead) {
-        order.begin();
+        pdl.wait();
         must_wait = false;
     }
     const product_geometry &shape = job.shape;
@@ -97,7 +97,7 @@ __device__ void for_each_task(const tiled_product &job, turn order, bool must_wa
         task.member = ts_member_of(&job.matrix, task.rows.member);
         begin_work(task);
         if (must_wait) {
-            order.begin();
+            pdl.wait();
             must_wait = false;
         }
         for (; within < per_work && left > 0; within++, left--) {
@@ -110,7 +110,7 @@ __device__ void for_each_task(const tiled_product &job, turn order, bool must_wa
         }
     }
     if (must_wait) {
-        order.begin();
+        pdl.wait();
     }
 }
 
@@ -135,7 +135,7 @@ __device__ inline const uint4 *octets_after(const uint4 *from, uint32_t octets) 
     return sum;
 }
 
-template <int BITS> __device__ void feed_weights(const tiled_product &job, turn order) {
+template <int BITS> __device__ void feed_weights(const tiled_product &job, pdl_state pdl) {
     constexpr int TILE_BYTES = tile_format{BITS}.tile_bytes();
     constexpr int BAND_UNITS = tile_format{BITS}.band_rows() / UNIT_ROWS;
     product_cursor at(job.shape);
@@ -150,13 +150,13 @@ template <int BITS> __device__ void feed_weights(const tiled_product &job, turn 
         });
     };
     for_each_task(
-        job, order, false, [](const product_task &) {}, run);
+        job, pdl, false, [](const product_task &) {}, run);
     finish_copies();
 }
 
 // A slot's inputs lie in panels of two chunks, [panel][row][8 octets], with each octet's place XORed with
 // its row's number against bank conflicts. Eight lanes copy a row of a panel.
-template <int BITS, int OCTETS> __device__ void feed_inputs(const tiled_product &job, turn order) {
+template <int BITS, int OCTETS> __device__ void feed_inputs(const tiled_product &job, pdl_state pdl) {
     constexpr int ROWS_AT_ONCE = WARP / 8;
     constexpr int PASSES = OCTETS * OCTET / ROWS_AT_ONCE;
     constexpr int PANELS_AT_ONCE = OCTETS <= 2 ? 4 / OCTETS : 1;
@@ -210,7 +210,7 @@ template <int BITS, int OCTETS> __device__ void feed_inputs(const tiled_product 
             at.filled().arrive_after_copies();
         });
     };
-    for_each_task(job, order, true, begin_work, [&](const product_task &task) {
+    for_each_task(job, pdl, true, begin_work, [&](const product_task &task) {
         if (OCTETS == 1 && task.rows.count == 1) {
             run_lone_row(task);
         } else {

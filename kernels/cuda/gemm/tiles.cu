@@ -15,8 +15,8 @@ struct tiling {
 };
 
 // A thread for each word of the tiles, which holds one pair from each of some neighbouring octets.
-__global__ void tile_kernel(const tiling job, const turn order) {
-    order.begin();
+__global__ void tile_kernel(const tiling job, const pdl_state pdl) {
+    pdl.wait();
     const int bits = format_of(job.shape).bits;
     const int per_word = 32 / bits;
     const int row_words = job.member.inputs / per_word;
@@ -53,7 +53,7 @@ void write_tiles(ts_device *device, ts_matrix *matrix, int member, int first_row
     launch<tile_kernel>(device, ts_ceil_div(int(value_bytes / sizeof(uint32_t)), THREADS), THREADS,
                         tiling{matrix->shape, ts_member_of(matrix, member), first_row, slab->rows,
                                reinterpret_cast<const uint32_t *>(values), reinterpret_cast<const uint16_t *>(scales)},
-                        {handover::settles});
+                        {pdl_trigger::none});
 }
 
 } // namespace ts_cuda

@@ -103,7 +103,7 @@ __device__ void announce(const route_job &job, int j, int expert) {
     job.routing.experts[pick] = expert;
 }
 
-__device__ void pick_experts(const route_job &job, const turn &order, shared_room &room) {
+__device__ void pick_experts(const route_job &job, const pdl_state &pdl, shared_room &room) {
     __shared__ float picked_scores[TS_MAX_EXPERTS_PER_ROW];
     const int top_k = job.routing.top_k;
     const int expert = threadIdx.x;
@@ -111,7 +111,7 @@ __device__ void pick_experts(const route_job &job, const turn &order, shared_roo
     const float bias = exists ? ts_routing_bias(&job, expert) : 0.0F;
     const bool is_padding = job.row_info != nullptr && job.row_info[blockIdx.x].span < 0;
     float *weights = job.routing.weights + blockIdx.x * top_k;
-    order.begin();
+    pdl.wait();
     if (is_padding) {
         if (threadIdx.x < top_k) {
             announce(job, threadIdx.x, -1);
@@ -193,12 +193,12 @@ __device__ void cut_into_works(const plan &out, int *counts) {
 }
 
 // The other blocks wait for nothing, so this one's wait ends in whatever order they are run.
-__device__ void plan_from_mail(const route_job &job, const turn &order, int *counts) {
+__device__ void plan_from_mail(const route_job &job, const pdl_state &pdl, int *counts) {
     volatile int *mail = job.mailbox;
     const int picks = job.routing.rows * job.routing.top_k;
     counts[threadIdx.x] = 0;
     __syncthreads();
-    order.begin();
+    pdl.wait();
     int experts[MAIL_A_THREAD];
     for (bool waiting = true; waiting;) {
         waiting = false;
@@ -227,12 +227,12 @@ __device__ void plan_from_mail(const route_job &job, const turn &order, int *cou
 }
 
 __global__ void __launch_bounds__(TS_MAX_EXPERTS)
-    route_kernel(const __grid_constant__ route_job job, const turn order) {
+    route_kernel(const __grid_constant__ route_job job, const pdl_state pdl) {
     __shared__ shared_room room;
     if (blockIdx.x < job.routing.rows) {
-        pick_experts(job, order, room);
+        pick_experts(job, pdl, room);
     } else {
-        plan_from_mail(job, order, room.counts);
+        plan_from_mail(job, pdl, room.counts);
     }
 }
 
@@ -255,11 +255,12 @@ template <typename Visit> __device__ void for_each_pick(const ts_routing &routin
     }
 }
 
-__global__ void __launch_bounds__(TS_MAX_EXPERTS) plan_kernel(const __grid_constant__ route_job job, const turn order) {
+__global__ void __launch_bounds__(TS_MAX_EXPERTS)
+    plan_kernel(const __grid_constant__ route_job job, const pdl_state pdl) {
     __shared__ int cursors[TS_MAX_EXPERTS];
     cursors[threadIdx.x] = 0;
     __syncthreads();
-    order.begin();
+    pdl.wait();
     for_each_pick(job.routing, [&](int, int expert) { atomicAdd(&cursors[expert], 1); });
     cut_into_works(job.out, cursors);
     for_each_pick(job.routing, [&](int pick, int expert) { job.out.picks[atomicAdd(&cursors[expert], 1)] = pick; });
@@ -272,15 +273,15 @@ void route(ts_device *device, const ts_route_params *params) {
     const int threads = ts_max(ts_round_up(routing.expert_count, WARP), LEAST_THREADS);
     const plan out = plan_of(routing);
     if (routing.rows == 1) {
-        launch<route_kernel>(device, 1, threads, route_job{*params, out, planner::own_block}, {handover::at_once});
+        launch<route_kernel>(device, 1, threads, route_job{*params, out, planner::own_block}, {pdl_trigger::at_start});
     } else if (routing.rows * routing.top_k <= block_signals::MAIL) {
         launch<route_kernel>(device, routing.rows + 1, threads,
                              route_job{*params, out, planner::last_block, gpu_of(device)->signals->mailbox},
-                             {handover::at_once});
+                             {pdl_trigger::at_start});
     } else {
         const route_job job = {*params, out, planner::next_kernel};
-        launch<route_kernel>(device, routing.rows, threads, job, {handover::at_once});
-        launch<plan_kernel>(device, 1, ts_max(threads, 2 * LEAST_THREADS), job, {handover::at_once});
+        launch<route_kernel>(device, routing.rows, threads, job, {pdl_trigger::at_start});
+        launch<plan_kernel>(device, 1, ts_max(threads, 2 * LEAST_THREADS), job, {pdl_trigger::at_start});
     }
 }
 

@@ -61,10 +61,10 @@ struct lane_share {
     }
 };
 
-// The grid's x is the row. Everything but the heads themselves is ready before the kernel's turn begins.
+// The grid's x is the row. Everything but the heads themselves is ready before the PDL wait.
 template <reach HOW>
 __global__ void __launch_bounds__(THREADS, 4)
-    rope_store_kernel(const __grid_constant__ placing params, const turn order) {
+    rope_store_kernel(const __grid_constant__ placing params, const pdl_state pdl) {
     __shared__ ts_rotation rotations[MOST_WIDTH / 2];
     const int row = blockIdx.x;
     const ts_row place = params.row_info[row];
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(THREADS, 4)
     }
     __syncthreads();
 
-    order.begin();
+    pdl.wait();
     pieces values;
     values.load<HOW>(in);
     if (group.norm != nullptr) {
@@ -113,8 +113,8 @@ __global__ void __launch_bounds__(THREADS, 4)
 // For any size and alignment. One block for each head of each row. A thread takes two columns at a time: a rotary pair,
 // or any two.
 __global__ void __launch_bounds__(THREADS)
-    place_any_heads_kernel(const __grid_constant__ ts_rope_store_params params, const turn order) {
-    order.begin();
+    place_any_heads_kernel(const __grid_constant__ ts_rope_store_params params, const pdl_state pdl) {
+    pdl.wait();
     const int row = blockIdx.x;
     const ts_row place = params.row_info[row];
     if (place.span < 0) {
@@ -179,7 +179,7 @@ template <reach HOW> void place_by_pieces(ts_device *device, const ts_rope_store
     }
     const int blocks = ts_ceil_div(warps, THREADS / WARP);
     launch<rope_store_kernel<HOW>>(device, dim3(params.rows, blocks), ts_ceil_div(warps, blocks) * WARP, job,
-                                   {handover::at_once});
+                                   {pdl_trigger::at_start});
 }
 
 void place_any_heads(ts_device *device, const ts_rope_store_params &params) {
@@ -191,7 +191,7 @@ void place_any_heads(ts_device *device, const ts_rope_store_params &params) {
     }
     launch<place_any_heads_kernel>(device, dim3(params.rows, heads),
                                    ts_min(ts_round_up(ts_ceil_div(widest, 2), WARP), THREADS), params,
-                                   {handover::at_once});
+                                   {pdl_trigger::at_start});
 }
 
 } // namespace

@@ -10,28 +10,28 @@ namespace {
 constexpr int THREADS = 256;
 constexpr int BLOCK_COLUMNS = THREADS * QUAD;
 
-__global__ void layout_kernel(const __grid_constant__ ts_batch batch, const turn order) {
-    order.begin();
+__global__ void layout_kernel(const __grid_constant__ ts_batch batch, const pdl_state pdl) {
+    pdl.wait();
     int row = blockIdx.x * blockDim.x + threadIdx.x;
     if (row < batch.row_count) {
         ts_lay_out_row(&batch, row);
     }
 }
 
-template <reach HOW> __global__ void embed_kernel(const __grid_constant__ ts_embed_params params, const turn order) {
+template <reach HOW> __global__ void embed_kernel(const __grid_constant__ ts_embed_params params, const pdl_state pdl) {
     const int column = blockIdx.y * BLOCK_COLUMNS + threadIdx.x * QUAD;
-    order.begin();
+    pdl.wait();
     const int held = ts_embedding_row(&params, params.tokens[blockIdx.x]);
     const cursor from = cursor_at(params.table, ts_max(held, 0), column, held >= 0 ? params.width : 0);
     store_quads<HOW>(cursor_at(params.out, blockIdx.x, column, params.width), {load_quad<HOW>(from)});
 }
 
 template <reach HOW, int ROWS_AT_ONCE>
-__global__ void __launch_bounds__(THREADS, 4) add_rows_kernel(const ts_add_rows_params params, const turn order) {
+__global__ void __launch_bounds__(THREADS, 4) add_rows_kernel(const ts_add_rows_params params, const pdl_state pdl) {
     const int column = blockIdx.x * BLOCK_COLUMNS + threadIdx.x * QUAD;
     const cursor in = cursor_at(params.in, 0, column, params.width);
     const cursor out = cursor_at(params.out, 0, column, params.width);
-    order.begin();
+    pdl.wait();
     quad sum = {};
 #pragma unroll 1
     for (int first = 0; first < params.rows; first += ROWS_AT_ONCE) {
@@ -71,14 +71,15 @@ __device__ void add_picks(quad &sum, const cursor &picks, int stride, const floa
 }
 
 template <reach HOW>
-__global__ void __launch_bounds__(THREADS, 4) mix_experts_kernel(const ts_mix_experts_params params, const turn order) {
+__global__ void __launch_bounds__(THREADS, 4)
+    mix_experts_kernel(const ts_mix_experts_params params, const pdl_state pdl) {
     const int column = blockIdx.y * BLOCK_COLUMNS + threadIdx.x * QUAD;
     const int top_k = params.routing.top_k;
     const int stride = params.picks.stride;
     const int first_pick = blockIdx.x * top_k;
     const cursor picks = cursor_at(params.picks, first_pick, column, params.width);
     const cursor out = cursor_at(f32_rows(params.out, params.width), blockIdx.x, column, params.width);
-    order.begin();
+    pdl.wait();
     const int first_expert = params.routing.experts[first_pick];
     const quad before = load_quad<AS_F32<HOW>>({out.address, TS_F32, params.accumulate ? out.left : 0});
     quad sum = before;
@@ -147,12 +148,12 @@ __device__ void store_before_norm(const quad (&values)[QUADS], const ts_norm_par
 // For a row that fits the block's registers.
 template <reach HOW, int QUADS>
 __global__ void __launch_bounds__(MOST_HELD_COLUMNS / QUADS / QUAD)
-    norm_kernel(const __grid_constant__ ts_norm_params params, const turn order) {
+    norm_kernel(const __grid_constant__ ts_norm_params params, const pdl_state pdl) {
     const norm_cursors at = cursors_for<QUADS>(params, 0);
     quad values[QUADS];
     quad weights[QUADS];
     load_quads<AS_F32<HOW>>(weights, at.weight);
-    order.begin();
+    pdl.wait();
     load_with_addend<HOW>(values, params, at);
     store_before_norm<HOW>(values, params, at);
     normalize(values, ts_inverse_rms(sum_over_block(sum_of_squares(values)), params.width, params.epsilon), weights);
@@ -160,11 +161,12 @@ __global__ void __launch_bounds__(MOST_HELD_COLUMNS / QUADS / QUAD)
 }
 
 // A wider row is read twice.
-template <reach HOW> __global__ void wide_norm_kernel(const __grid_constant__ ts_norm_params params, const turn order) {
+template <reach HOW>
+__global__ void wide_norm_kernel(const __grid_constant__ ts_norm_params params, const pdl_state pdl) {
     quad values[FEW_QUADS];
     quad weights[FEW_QUADS];
     float squares = 0.0F;
-    order.begin();
+    pdl.wait();
     for (int start = 0; start < params.width; start += FEW_QUADS * BLOCK_COLUMNS) {
         const norm_cursors at = cursors_for<FEW_QUADS>(params, start);
         load_with_addend<HOW>(values, params, at);
@@ -183,28 +185,29 @@ template <reach HOW> __global__ void wide_norm_kernel(const __grid_constant__ ts
 
 template <reach HOW, int QUADS> void launch_norm(ts_device *device, const ts_norm_params &params) {
     const int threads = ts_round_up(ts_max(ts_ceil_div(params.width, QUADS * QUAD), 1), WARP);
-    launch<norm_kernel<HOW, QUADS>>(device, params.rows, threads, params, {handover::at_once});
+    launch<norm_kernel<HOW, QUADS>>(device, params.rows, threads, params, {pdl_trigger::at_start});
 }
 
 } // namespace
 
 void layout(ts_device *device, const ts_batch *batch) {
-    launch<layout_kernel>(device, ts_ceil_div(batch->row_count, WARP), WARP, *batch, {handover::settles});
+    launch<layout_kernel>(device, ts_ceil_div(batch->row_count, WARP), WARP, *batch, {pdl_trigger::none});
 }
 
 void embed(ts_device *device, const ts_embed_params *params) {
     const dim3 grid(params->rows, ts_ceil_div(params->width, BLOCK_COLUMNS));
-    with_reach(reach_of(params->width, params->table, params->out),
-               [&](auto how) { launch<embed_kernel<how.value>>(device, grid, THREADS, *params, {handover::at_once}); });
+    with_reach(reach_of(params->width, params->table, params->out), [&](auto how) {
+        launch<embed_kernel<how.value>>(device, grid, THREADS, *params, {pdl_trigger::at_start});
+    });
 }
 
 void add_rows(ts_device *device, const ts_add_rows_params *params) {
     const int blocks = ts_ceil_div(params->width, BLOCK_COLUMNS);
     with_reach(reach_of(params->width, params->in, params->out), [&](auto how) {
         if (params->rows <= 1) {
-            launch<add_rows_kernel<how.value, 1>>(device, blocks, THREADS, *params, {handover::at_once});
+            launch<add_rows_kernel<how.value, 1>>(device, blocks, THREADS, *params, {pdl_trigger::at_start});
         } else {
-            launch<add_rows_kernel<how.value, 8>>(device, blocks, THREADS, *params, {handover::at_once});
+            launch<add_rows_kernel<how.value, 8>>(device, blocks, THREADS, *params, {pdl_trigger::at_start});
         }
     });
 }
@@ -212,7 +215,7 @@ void add_rows(ts_device *device, const ts_add_rows_params *params) {
 void mix_experts(ts_device *device, const ts_mix_experts_params *params) {
     const dim3 grid(params->routing.rows, ts_ceil_div(params->width, BLOCK_COLUMNS));
     with_reach(reach_of(params->width, params->picks, f32_rows(params->out, 0)), [&](auto how) {
-        launch<mix_experts_kernel<how.value>>(device, grid, THREADS, *params, {handover::at_once});
+        launch<mix_experts_kernel<how.value>>(device, grid, THREADS, *params, {pdl_trigger::at_start});
     });
 }
 
@@ -225,7 +228,7 @@ void norm(ts_device *device, const ts_norm_params *params) {
         } else if (params->width <= MOST_HELD_COLUMNS) {
             launch_norm<how.value, MANY_QUADS>(device, *params);
         } else {
-            launch<wide_norm_kernel<how.value>>(device, params->rows, THREADS, *params, {handover::at_once});
+            launch<wide_norm_kernel<how.value>>(device, params->rows, THREADS, *params, {pdl_trigger::at_start});
         }
     });
 }

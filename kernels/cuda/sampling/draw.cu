@@ -8,8 +8,8 @@ namespace {
 
 // The grid's z is the rank, and its tiles are those of that rank's slice.
 __global__ void __launch_bounds__(TILE_THREADS)
-    join_slices_kernel(const __grid_constant__ ts_join_slices_params params, const turn order) {
-    order.begin();
+    join_slices_kernel(const __grid_constant__ ts_join_slices_params params, const pdl_state pdl) {
+    pdl.wait();
     const int start = params.starts[blockIdx.z];
     const int width = params.starts[blockIdx.z + 1] - start;
     const tile_logits logits(params.slices + blockIdx.z * params.rank_step + size_t(blockIdx.x) * width, width);
@@ -30,10 +30,10 @@ struct draw_job : ts_draw_params {
 };
 
 __global__ void __launch_bounds__(TILE_THREADS)
-    draw_from_tile_kernel(const __grid_constant__ draw_job job, const turn order) {
+    draw_from_tile_kernel(const __grid_constant__ draw_job job, const pdl_state pdl) {
     const int output = job.first_output + int(blockIdx.x);
     const ts_ruled_row row = ts_ruled_row_at(&job.rows, output);
-    order.begin();
+    pdl.wait();
     uint64_t best = 0;
     if (ts_changes_choice(&row.rules)) {
         const tile_logits logits(job.adjusted + size_t(output) * job.rows.vocabulary, job.rows.vocabulary);
@@ -53,9 +53,9 @@ __global__ void __launch_bounds__(TILE_THREADS)
 }
 
 // One warp for each row.
-__global__ void finish_draw_kernel(const __grid_constant__ draw_job job, const turn order) {
+__global__ void finish_draw_kernel(const __grid_constant__ draw_job job, const pdl_state pdl) {
     static_assert(TS_MAX_TOP_LOGPROBS <= WARP);
-    order.begin();
+    pdl.wait();
     const int output = job.first_output + int(blockIdx.x);
     uint64_t best = 0;
     for (int tile = threadIdx.x; tile < job.tiles; tile += WARP) {
@@ -71,9 +71,9 @@ __global__ void finish_draw_kernel(const __grid_constant__ draw_job job, const t
 }
 
 __global__ void __launch_bounds__(TILE_THREADS)
-    blend_noise_kernel(const __grid_constant__ ts_blend_noise_params params, const turn order) {
+    blend_noise_kernel(const __grid_constant__ ts_blend_noise_params params, const pdl_state pdl) {
     const ts_ruled_row row = ts_ruled_row_at(&params.rows, blockIdx.x);
-    order.begin();
+    pdl.wait();
     if (row.span.temperature <= 0.0F) {
         return;
     }

@@ -72,10 +72,10 @@ __device__ void merge_votes(const choose_job &job, ts_chooser chooser, const ts_
 
 template <reach HOW>
 __global__ void __launch_bounds__(PART_THREADS)
-    choose_in_one_block_kernel(const __grid_constant__ choose_job job, const turn order) {
+    choose_in_one_block_kernel(const __grid_constant__ choose_job job, const pdl_state pdl) {
     __shared__ ts_vote votes[MOST_PARTS_IN_ONE_BLOCK];
     const ts_chooser chooser = ts_chooser_for(&job, job.output());
-    order.begin();
+    pdl.wait();
     for (int part = threadIdx.x / WARP; part < job.parts; part += BLOCK_PARTS) {
         vote_for_part<HOW>(job, chooser, part, votes);
     }
@@ -85,19 +85,19 @@ __global__ void __launch_bounds__(PART_THREADS)
 
 template <reach HOW>
 __global__ void __launch_bounds__(PART_THREADS, 4)
-    vote_kernel(const __grid_constant__ choose_job job, const turn order) {
+    vote_kernel(const __grid_constant__ choose_job job, const pdl_state pdl) {
     const ts_chooser chooser = ts_chooser_for(&job, job.output());
     const int part = blockIdx.y * BLOCK_PARTS + threadIdx.x / WARP;
-    order.begin();
+    pdl.wait();
     if (part < job.parts) {
         vote_for_part<HOW>(job, chooser, part, job.part_votes + blockIdx.x * job.parts);
     }
 }
 
 __global__ void __launch_bounds__(PART_THREADS)
-    merge_votes_kernel(const __grid_constant__ choose_job job, const turn order) {
+    merge_votes_kernel(const __grid_constant__ choose_job job, const pdl_state pdl) {
     const ts_chooser chooser = ts_chooser_for(&job, job.output());
-    order.begin();
+    pdl.wait();
     merge_votes(job, chooser, job.part_votes + blockIdx.x * job.parts);
 }
 
@@ -121,8 +121,8 @@ struct ballot : ts_choose_params {
 };
 
 // A thread for each row.
-__global__ void count_votes_kernel(const __grid_constant__ ballot params, const turn order) {
-    order.begin();
+__global__ void count_votes_kernel(const __grid_constant__ ballot params, const pdl_state pdl) {
+    pdl.wait();
     const int output = blockIdx.x * blockDim.x + threadIdx.x;
     if (output < params.outputs) {
         params.choices[output] =

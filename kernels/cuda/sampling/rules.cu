@@ -68,11 +68,12 @@ __device__ void tally_tokens(const rules_job &job, const ts_ruled_row &row, uint
 }
 
 // Also finds each tile's highest logit, and clears the histograms.
-__global__ void __launch_bounds__(TILE_THREADS) adjust_kernel(const __grid_constant__ rules_job job, const turn order) {
+__global__ void __launch_bounds__(TILE_THREADS)
+    adjust_kernel(const __grid_constant__ rules_job job, const pdl_state pdl) {
     __shared__ float biased[TILE_TOKENS];
     __shared__ uint32_t tallies[TILE_TOKENS];
     const ts_ruled_row row = ts_ruled_row_at(&job.rows, job.output());
-    order.begin();
+    pdl.wait();
     if (!ts_changes_choice(&row.rules)) {
         return;
     }
@@ -188,11 +189,12 @@ __device__ ts_search resume_search(const rules_job &job, const ts_ruled_row &row
     return ts_is_searched(&row.rules, job.weighing_of(last)) ? read_histogram(job, row, last) : own.before[last];
 }
 
-__global__ void __launch_bounds__(TILE_THREADS) weigh_kernel(const __grid_constant__ rules_job job, const turn order) {
+__global__ void __launch_bounds__(TILE_THREADS)
+    weigh_kernel(const __grid_constant__ rules_job job, const pdl_state pdl) {
     __shared__ uint32_t high_halves[TS_DIGIT_BINS];
     __shared__ uint32_t low_halves[TS_DIGIT_BINS];
     const ts_ruled_row row = ts_ruled_row_at(&job.rows, job.output());
-    order.begin();
+    pdl.wait();
     const ts_weighing weighing = job.weighing_of(job.pass);
     const bool searched = ts_is_searched(&row.rules, weighing);
     if (!ts_changes_choice(&row.rules) || (!searched && blockIdx.y > 0)) {
@@ -238,9 +240,10 @@ __global__ void __launch_bounds__(TILE_THREADS) weigh_kernel(const __grid_consta
 }
 
 // One block for each row.
-__global__ void __launch_bounds__(TILE_THREADS) cutoff_kernel(const __grid_constant__ rules_job job, const turn order) {
+__global__ void __launch_bounds__(TILE_THREADS)
+    cutoff_kernel(const __grid_constant__ rules_job job, const pdl_state pdl) {
     const ts_ruled_row row = ts_ruled_row_at(&job.rows, job.output());
-    order.begin();
+    pdl.wait();
     if (!ts_changes_choice(&row.rules)) {
         return;
     }

@@ -32,9 +32,9 @@ struct top_k_job : ts_top_k_params {
 
 template <reach HOW>
 __global__ void __launch_bounds__(PART_THREADS, 5)
-    survey_kernel(const __grid_constant__ top_k_job job, const turn order) {
+    survey_kernel(const __grid_constant__ top_k_job job, const pdl_state pdl) {
     const int part = blockIdx.y * BLOCK_PARTS + threadIdx.x / WARP;
-    order.begin();
+    pdl.wait();
     if (part * PART_TOKENS >= job.vocabulary) {
         return;
     }
@@ -182,9 +182,9 @@ __device__ void write_best(const top_k_job &job, const uint64_t *keys, softmax_t
 
 template <reach HOW>
 __global__ void __launch_bounds__(MOST_THREADS)
-    select_from_row_kernel(const __grid_constant__ top_k_job job, const turn order) {
+    select_from_row_kernel(const __grid_constant__ top_k_job job, const pdl_state pdl) {
     __shared__ uint64_t keys[CAPACITY];
-    order.begin();
+    pdl.wait();
     uint64_t best = 0;
     for_whole_row<HOW>(job, [&](int token, float logit) { best = ts_higher_key(best, ts_rank_key(logit, token)); });
     sort_runs(job, keys, best);
@@ -203,13 +203,13 @@ __global__ void __launch_bounds__(MOST_THREADS)
 // A chunk's best key lies between those that its highest logit would have at its last token and at its first.
 template <reach HOW>
 __global__ void __launch_bounds__(MOST_THREADS)
-    select_from_survey_kernel(const __grid_constant__ top_k_job job, const turn order) {
+    select_from_survey_kernel(const __grid_constant__ top_k_job job, const pdl_state pdl) {
     __shared__ uint64_t keys[CAPACITY];
     __shared__ uint16_t listed[MOST_CHUNKS];
     __shared__ int listed_count;
     const survey &surveyed = job.surveys[blockIdx.x];
     const int chunks = ts_ceil_div(job.vocabulary, CHUNK_TOKENS);
-    order.begin();
+    pdl.wait();
     uint32_t levels[CHUNKS_A_THREAD];
 #pragma unroll
     for (int i = 0; i < CHUNKS_A_THREAD; i++) {

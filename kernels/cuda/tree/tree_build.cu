@@ -166,12 +166,12 @@ __device__ candidates candidates_of(const ts_build_tree_params &params, int tree
 }
 
 __global__ void __launch_bounds__(WARP)
-    build_tree_kernel(const __grid_constant__ ts_build_tree_params params, const turn order) {
+    build_tree_kernel(const __grid_constant__ ts_build_tree_params params, const pdl_state pdl) {
     __shared__ ts_branch nodes[TS_MAX_TREE_NODES];
     const int tree = blockIdx.x;
     const int first_row = params.spans[tree].first_row;
     const int most_nodes = ts_min(params.spans[tree].rows, TS_MAX_TREE_NODES);
-    order.begin();
+    pdl.wait();
     if (most_nodes <= 0) {
         return;
     }
@@ -201,9 +201,9 @@ __global__ void __launch_bounds__(WARP)
 
 } // namespace
 
-// It writes spans, which later kernels read before their turn.
+// It writes spans, which later kernels read before their PDL wait.
 void build_tree(ts_device *device, const ts_build_tree_params *params) {
-    launch<build_tree_kernel>(device, params->trees, WARP, *params, {handover::settles});
+    launch<build_tree_kernel>(device, params->trees, WARP, *params, {pdl_trigger::none});
 }
 
 } // namespace ts_cuda

@@ -37,10 +37,10 @@ __device__ int walk_tree(const ts_accept_params &params, const ts_span &span, in
 }
 
 // One block for each span.
-__global__ void accept_kernel(const __grid_constant__ ts_accept_params params, const turn order) {
+__global__ void accept_kernel(const __grid_constant__ ts_accept_params params, const pdl_state pdl) {
     __shared__ int path[TS_MAX_TREE_NODES];
     const ts_span span = params.batch.spans[blockIdx.x];
-    order.begin();
+    pdl.wait();
     const int length = span.is_tree ? walk_tree(params, span, path) : span.rows;
     for (int step = threadIdx.x; step < length; step += ACCEPT_THREADS) {
         const int node = span.is_tree ? path[step] : step;
@@ -66,11 +66,11 @@ template <typename Word> __device__ int words_in(int width, ts_dtype dtype) {
 
 // A block for each span and layer. A thread reads its columns of a few steps, writes them, and goes on to the next few:
 // step i comes from node i or later, so going up never overwrites a row that is still to be read.
-template <typename Word> __global__ void compact_kernel(const ts_compact_params params, const turn order) {
+template <typename Word> __global__ void compact_kernel(const ts_compact_params params, const pdl_state pdl) {
     constexpr int STEPS_AT_ONCE = 8;
     const ts_span span = params.batch.spans[blockIdx.x];
     const size_t layer_start = size_t(blockIdx.y) * params.slots;
-    order.begin();
+    pdl.wait();
     const int length = span.is_tree ? params.paths.lengths[blockIdx.x] : 0;
     for (int first = 1; first < length; first += STEPS_AT_ONCE) {
         int from[STEPS_AT_ONCE];
@@ -101,8 +101,8 @@ template <typename Word> __global__ void compact_kernel(const ts_compact_params 
 }
 
 // The grid's x is the span; y strides over its steps and z over a row's words.
-template <typename Word> __global__ void gather_paths_kernel(const ts_gather_paths_params params, const turn order) {
-    order.begin();
+template <typename Word> __global__ void gather_paths_kernel(const ts_gather_paths_params params, const pdl_state pdl) {
+    pdl.wait();
     const int first_row = params.batch.spans[blockIdx.x].first_row;
     const int length = params.paths.lengths[blockIdx.x];
     for (int step = blockIdx.y; step < length; step += gridDim.y) {
