@@ -1,23 +1,30 @@
 """The tree is as docs/architecture.md says: includes point one way, and what the manual names is there."""
 
 import graphlib
+import json
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
+from programs import BUILD_DIR
 
 ROOT = Path(__file__).resolve().parents[2]
 PRODUCT = "kernels", "proto", "common", "verifier_svc", "drafter_svc", "cli"
 
 # The parts of the services that run a model, and know no stream or request.
-ENGINE = "verifier_svc/engine", "verifier_svc/output.", "verifier_svc/ranks.", "verifier_svc/target"
-DRAFTERS = "drafter_svc/dflash", "drafter_svc/draft_", "drafter_svc/lookup."
+MODELS = "verifier_svc/engine/", "drafter_svc/drafters/"
 
-# Lowest first. A file may include its own layer and those before it. A layer is a folder without its subfolders, or the
-# files whose paths start in one of some ways.
+# Lowest first. A file may include its own layer and those before it. A folder that is not listed belongs to the layer
+# of the folder around it. A program's main.c stands above all of its top-level folder.
 LAYERS = [
+    "kernels/base",
     "kernels",
+    "kernels/math",
+    ("kernels/runtime", "kernels/profile"),
     "kernels/cpu",
+    "kernels/cuda/core",
     "kernels/cuda",
     "proto",
     "common/base",
@@ -26,21 +33,34 @@ LAYERS = [
     "common/text",
     "common/jinja",
     "common/chat",
-    "common/model",
+    "common/cache",
+    "common/batch",
+    "common/weights",
+    "common/decoder",
     "common/hub",
-    "common/rpc/net",
+    "common/net",
     "common/rpc",
-    ENGINE,
-    "verifier_svc/team",
+    "common/rpc/messages",
     "verifier_svc",
-    DRAFTERS,
-    "drafter_svc/budget",
+    "verifier_svc/engine",
+    "verifier_svc/ranks",
+    "verifier_svc/server",
     "drafter_svc",
-    "drafter_svc/http",
-    ("drafter_svc/main.c",),
+    "drafter_svc/drafters",
+    "drafter_svc/budget",
+    "drafter_svc/request",
+    "drafter_svc/verifiers",
+    "drafter_svc/scheduler",
+    "drafter_svc/api",
     "cli",
     "cli/bench",
 ]
+LAYER_OF_FOLDER = {
+    folder: index for index, layer in enumerate(LAYERS) for folder in (layer if isinstance(layer, tuple) else [layer])
+}
+
+# Expressions call macros, whose statements hold expressions.
+TEMPLATE_EVALUATOR = {"common/jinja/evaluate.c", "common/jinja/execute.c"}
 
 KERNEL_INTERNALS = "kernels/runtime/backend.h", "kernels/cpu/", "kernels/cuda/"
 THREAD_POOL = "kernels/cpu/threads.h"  # knows no device, and the loader quantises with it
@@ -61,22 +81,24 @@ INCLUDES = {path: re.findall(r'^\s*#\s*include ["<](.+?)[">]', text, re.MULTILIN
 EDGES = [(path, header) for path, headers in INCLUDES.items() for header in headers if header in SOURCES]
 
 
-def layer_of(path):
-    by_name = [index for index, layer in enumerate(LAYERS) if isinstance(layer, tuple) and path.startswith(layer)]
-    folder = path.rpartition("/")[0]
-    assert by_name or folder in LAYERS, f"{folder} has no place in LAYERS"
-    return by_name[0] if by_name else LAYERS.index(folder)
-
-
 def top_folder(path):
     return path.partition("/")[0]
 
 
-def reached_from(path):
-    """All that the file includes, directly or not."""
-    reached, waiting = set(), [path]
+def layer_of(path):
+    if path == f"{top_folder(path)}/main.c":
+        return max(index for folder, index in LAYER_OF_FOLDER.items() if top_folder(folder) == top_folder(path))
+    folders = [folder.as_posix() for folder in Path(path).parents][:-1]
+    listed = [folder for folder in folders[:-1] or folders if folder in LAYER_OF_FOLDER]
+    assert listed, f"{folders[0]} has no place in LAYERS"
+    return LAYER_OF_FOLDER[listed[0]]
+
+
+def reached_from(start, graph):
+    """All that one or more of the graph's edges lead to."""
+    reached, waiting = set(), [start]
     while waiting:
-        new = set(INCLUDES.get(waiting.pop(), ())) - reached
+        new = set(graph.get(waiting.pop(), ())) - reached
         reached |= new
         waiting += new
     return reached
@@ -100,9 +122,7 @@ def test_no_header_includes_itself():
 
 def test_others_take_only_the_models_from_a_service():
     crossing = [edge for edge in EDGES if top_folder(edge[1]).endswith("_svc") and len(set(map(top_folder, edge))) > 1]
-    assert [
-        edge for edge in crossing if top_folder(edge[0]) != "cli" or not edge[1].startswith(ENGINE + DRAFTERS)
-    ] == []
+    assert [edge for edge in crossing if top_folder(edge[0]) != "cli" or not edge[1].startswith(MODELS)] == []
 
 
 def test_the_kernels_backends_are_private():
@@ -111,8 +131,49 @@ def test_the_kernels_backends_are_private():
 
 
 def test_grpc_and_protobuf_stay_in_the_rpc_layer():
-    users = [path for path in SOURCES if any(map(WIRE_HEADER.search, reached_from(path)))]
-    assert {path.rpartition("/")[0] for path in users} == {"common/rpc"}
+    users = [path for path in SOURCES if any(map(WIRE_HEADER.search, reached_from(path, INCLUDES)))]
+    assert {path.rpartition("/")[0] for path in users} == {"common/rpc", "common/rpc/messages"}
+
+
+def built_objects():
+    """The object file of each C file of the services and of common/."""
+    database = BUILD_DIR / "compile_commands.json"
+    if not database.exists():
+        pytest.skip("a packed build has no object files")
+    objects = {}
+    for entry in json.loads(database.read_text()):
+        words = shlex.split(entry["command"])
+        output = Path(entry["directory"], words[words.index("-o") + 1]).resolve()
+        if output.relative_to(BUILD_DIR).parts[0] in ("common", "drafter_svc", "verifier_svc"):
+            objects[Path(entry["file"]).resolve().relative_to(ROOT).as_posix()] = output
+    return objects
+
+
+def calls_between(objects):
+    """For each file, the files whose functions or variables it uses, and which ones."""
+    files = {str(output): path for path, output in objects.items()}
+    command = ["nm", "--extern-only", "--portability", "--print-file-name", *files]
+    listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    symbols = re.findall(r"^(.+): (\S+) (\w)\b", listing, re.MULTILINE)
+    homes = {name: files[output] for output, name, kind in symbols if kind != "U"}
+    calls = {path: {} for path in objects}
+    for output, name, kind in symbols:
+        if kind == "U" and name in homes:
+            calls[files[output]].setdefault(homes[name], []).append(name)
+    return calls
+
+
+def test_no_files_call_each_other_in_a_circle():
+    calls = calls_between(built_objects())
+    assert reached_from("common/jinja/evaluate.c", calls) >= TEMPLATE_EVALUATOR, "the one known circle was not seen"
+    reached = {path: reached_from(path, calls) for path in calls}
+    circular = [
+        f"{caller} -> {callee}: {' '.join(names)}"
+        for caller, callees in sorted(calls.items())
+        for callee, names in callees.items()
+        if caller in reached[callee] and not {caller, callee} <= TEMPLATE_EVALUATOR
+    ]
+    assert not circular, "\n".join(circular)
 
 
 def anchors_of(page):
