@@ -15,29 +15,53 @@ enum {
 
 typedef struct ts_matrix ts_matrix;
 
-/* Makes some members of a stack smaller, down to nothing: member m has the stack's own size only if
- * (phase + m) % period < full. Products leave a narrow member's missing outputs alone, and read only its own inputs. */
-typedef struct ts_narrowing {
+typedef enum ts_encoding {
+    TS_PLAIN, /* floating-point values, with no scales */
+    TS_INT4,  /* compressed-tensors' packing: see ts_matrix_rows */
+    TS_INT8,
+    TS_FP8, /* E4M3, which only checkpoints hold: it is expanded while it loads */
+} ts_encoding;
+
+typedef struct ts_weight_format {
+    ts_encoding encoding;
+    ts_dtype dtype;                /* of plain values, or else of the scales */
+    int group_rows, group_columns; /* of the values that share a scale; plain values ignore them */
+} ts_weight_format;
+
+/* Initialises the format of a ts_matrix, whose groups are always those that the kernels read. */
+#define TS_MATRIX_FORMAT(encoding, dtype)                                                                              \
+    { encoding, dtype, 1, TS_INT4_GROUP }
+
+/* The bits of a quantised value, or 0 for plain ones. */
+TS_INLINE int ts_encoding_bits(ts_encoding encoding) {
+    return encoding == TS_PLAIN ? 0 : encoding == TS_INT4 ? 4 : 8;
+}
+
+/* The encoding of integers of 4 or 8 bits. Any other number means plain values. */
+TS_INLINE ts_encoding ts_integer_encoding(int bits) {
+    return bits == 4 ? TS_INT4 : bits == 8 ? TS_INT8 : TS_PLAIN;
+}
+
+/* "int4", "int8", "fp8", or the name of the plain values' type. */
+const char *ts_weight_format_name(ts_weight_format format);
+
+/* Uneven shards, for when the ranks do not divide an expert's width: some members of a stack are narrower, down to
+ * nothing. Member m has the stack's own size only if (phase + m) % period < full. A GEMM leaves a narrow member's
+ * missing outputs alone, and reads only its own inputs. */
+typedef struct ts_uneven_shards {
     int period, phase, full; /* a period of 0 means that all members are full */
-    int outputs, inputs;
-} ts_narrowing;
+    int outputs, inputs;     /* of a narrow member */
+} ts_uneven_shards;
 
 typedef struct ts_matrix_shape {
-    int count;   /* matrices in the stack: 1, or one for each head or expert */
+    int count;   /* members of the stack: 1, or one for each head or expert of a grouped GEMM */
     int outputs; /* width of the product */
     int inputs;
-    bool gated;           /* SwiGLU: output r is silu(row r . x) * (row outputs + r . x), so there are twice the rows */
-    bool int4;            /* 4-bit values, which stay packed; `inputs` is a multiple of TS_INT4_GROUP */
-    ts_dtype stored;      /* the type of the values, or of INT4's scales, in the checkpoint */
-    ts_dtype activations; /* TS_F32, or TS_BF16, which rounds the weights, and INT4's scales before them, to BF16 */
-    ts_narrowing narrow;
-    bool int8; /* as `int4`, which it excludes, with 8-bit values */
+    bool gated; /* SwiGLU: output r is silu(row r . x) * (row outputs + r . x), so there are twice the rows */
+    ts_weight_format format; /* as the weights are given; if they are quantised, `inputs` makes whole groups */
+    ts_dtype activations;    /* TS_F32, or TS_BF16, which rounds the weights, and any scales before them, to BF16 */
+    ts_uneven_shards narrow;
 } ts_matrix_shape;
-
-/* The bits of a quantised weight, or 0 for floating-point weights. */
-TS_INLINE int ts_weight_bits(const ts_matrix_shape *shape) {
-    return (shape->int4 ? 4 : 0) + (shape->int8 ? 8 : 0);
-}
 
 /* Rows as a checkpoint holds them, in host memory of any alignment. INT4 is compressed-tensors' packing: column c is
  * nibble c % 2 of byte c / 2, and means (nibble - 8) * scale[c / TS_INT4_GROUP]. In INT8 it is byte c, and

@@ -39,8 +39,8 @@ static int width_of(const series *self, int expert) {
 static ts_matrix *random_stack(const series *self, ts_matrix_shape shape) {
     int wider_slices = WHOLE_WIDTH / TS_INT4_GROUP % self->ranks;
     shape.count = EXPERTS;
-    shape.int4 = true;
-    shape.stored = shape.activations = TS_BF16;
+    shape.format = (ts_weight_format)TS_MATRIX_FORMAT(TS_INT4, TS_BF16);
+    shape.activations = TS_BF16;
     shape.narrow.period = wider_slices > 0 ? self->ranks : 0;
     shape.narrow.full = wider_slices;
     ts_matrix *matrix = ts_matrix_create(self->suite->arena, &shape);

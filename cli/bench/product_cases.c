@@ -111,9 +111,7 @@ static ts_status run_ours(series *self, ts_score score) {
                              .outputs = self->shape.outputs,
                              .inputs = self->shape.inputs,
                              .gated = self->shape.gated,
-                             .int4 = self->bits == 4,
-                             .int8 = self->bits == 8,
-                             .stored = TS_BF16,
+                             .format = TS_MATRIX_FORMAT(ts_integer_encoding(self->bits), TS_BF16),
                              .activations = TS_BF16};
     for (int copy = 0; copy < self->copies && self->matrices[copy] == NULL; copy++) {
         self->matrices[copy] = ts_matrix_create(self->suite->arena, &shape);

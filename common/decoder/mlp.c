@@ -50,7 +50,7 @@ static projections find_expert(ts_loader *loader, const char *module, int expert
 /* The stacks' members are `width` wide, or as narrow as the last rank's slice where `pattern` says so. */
 typedef struct stack_size {
     int count, width;
-    ts_narrowing pattern;
+    ts_uneven_shards pattern;
 } stack_size;
 
 static void load_member(ts_loader *loader, ts_mlp *mlp, const projections *whole, int member, const ts_mlp_shape *shape,
@@ -87,7 +87,7 @@ ts_mlp ts_mlp_load_experts(ts_loader *loader, const char *module, int count, con
     stack_size size = {.count = count, .width = slice_of(shape, 0).count};
     int wider_slices = shape->width / ts_input_unit(shape->width) % shape->ranks;
     if (wider_slices > 0) {
-        size.pattern = (ts_narrowing){.period = shape->ranks, .phase = shape->rank, .full = wider_slices};
+        size.pattern = (ts_uneven_shards){.period = shape->ranks, .phase = shape->rank, .full = wider_slices};
     }
     int loaded =
         ts_loader_assumes(loader) ? 1 : count; /* the first makes the stacks, and fills them if they are random */

@@ -68,9 +68,9 @@ static bool would_quantise(const ts_loader *loader, const ts_matrix_shape *size,
 /* `size` with the types that the weight is held in. */
 static ts_matrix_shape typed_for(const ts_loader *loader, ts_matrix_shape size, const ts_weight *weight) {
     bool quantised = would_quantise(loader, &size, weight);
-    size.int4 = ts_weight_stays_packed(weight) || (quantised && loader->weight_bits == 4);
-    size.int8 = quantised && loader->weight_bits == 8;
-    size.stored = quantised ? TS_BF16 : ts_weight_dtype(weight);
+    ts_encoding held = ts_weight_stays_packed(weight) ? weight->format.encoding : TS_PLAIN;
+    size.format = (ts_weight_format)TS_MATRIX_FORMAT(quantised ? ts_integer_encoding(loader->weight_bits) : held,
+                                                     quantised ? TS_BF16 : ts_weight_dtype(weight));
     size.activations = loader->activations;
     return size;
 }
@@ -137,7 +137,7 @@ static ts_status write_piece(ts_loader *loader, ts_matrix *stack, int member, in
 
 static bool suits_stack(const ts_loader *loader, const ts_matrix_shape *stack, const ts_weight *part) {
     ts_matrix_shape own = typed_for(loader, *stack, part);
-    return ts_weight_bits(&own) == ts_weight_bits(stack) && own.stored == stack->stored;
+    return own.format.encoding == stack->format.encoding && own.format.dtype == stack->format.dtype;
 }
 
 void ts_load_member(ts_loader *loader, ts_matrix *stack, int member, const ts_weight *parts, int part_count) {
@@ -150,7 +150,7 @@ void ts_load_member(ts_loader *loader, ts_matrix *stack, int member, const ts_we
             loader->status = TS_FAIL(
                 TS_UNSUPPORTED, "%s: %s is %s%s, unlike the %s%s weights that it is used with", part.file, part.name,
                 ts_weight_is_quantised(&part) ? "quantised and scaled by " : "", ts_dtype_name(part.rows.dtype),
-                shape->int4 ? "int4 scaled by " : "", ts_dtype_name(shape->stored));
+                shape->format.encoding == TS_INT4 ? "int4 scaled by " : "", ts_dtype_name(shape->format.dtype));
             return;
         }
         for (int done = 0; done < part.rows.rows && loader->status == TS_OK;) {

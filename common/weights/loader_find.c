@@ -69,6 +69,7 @@ static ts_status find_values(ts_loader *loader, ts_weight *weight, const char *s
     ts_tensor values;
     TS_TRY(find_tensor(loader, weight->name, suffix, form, &values));
     weight->file = values.file;
+    weight->format = (ts_weight_format){.encoding = TS_PLAIN, .dtype = values.dtype};
     weight->rows = (ts_matrix_rows){.values = values.data,
                                     .value_stride = form.shape[form.rank - 1] * ts_dtype_size(values.dtype),
                                     .dtype = values.dtype,
@@ -77,12 +78,13 @@ static ts_status find_values(ts_loader *loader, ts_weight *weight, const char *s
 }
 
 /* The last block of either axis may be short. */
-static ts_status find_scales(ts_loader *loader, ts_weight *weight, const char *suffix, ts_extent block) {
+static ts_status find_scales(ts_loader *loader, ts_weight *weight, const char *suffix, ts_encoding encoding,
+                             ts_extent block) {
     ts_tensor scales;
     tensor_form form = {
         TS_F32, 2, {ts_ceil_div(weight->rows.rows, block.rows), ts_ceil_div(weight->columns, block.columns)}};
     TS_TRY(find_tensor(loader, weight->name, suffix, form, &scales));
-    weight->block = block;
+    weight->format = (ts_weight_format){encoding, scales.dtype, block.rows, block.columns};
     weight->rows.scales = scales.data;
     weight->rows.scale_stride = form.shape[1] * ts_dtype_size(scales.dtype);
     weight->rows.dtype = scales.dtype;
@@ -93,11 +95,10 @@ static ts_status find_int4(ts_loader *loader, ts_weight *weight, int rows) {
     TS_TRY(find_values(loader, weight, ".weight_packed",
                        (tensor_form){TS_I32, 2, {rows, ts_ceil_div(weight->columns, INT4_PER_WORD)}}));
     int group = ts_quant_config_int4_group(&loader->packing, weight->name, weight->columns);
-    TS_TRY(find_scales(loader, weight, ".weight_scale", (ts_extent){1, group}));
+    TS_TRY(find_scales(loader, weight, ".weight_scale", TS_INT4, (ts_extent){1, group}));
     if (has_tensor(loader, weight->name, ".weight_zero_point") || has_tensor(loader, weight->name, ".weight_g_idx")) {
         return TS_FAIL(TS_UNSUPPORTED, "%s: %s is not symmetric INT4 in unordered groups", weight->file, weight->name);
     }
-    weight->int4 = true;
     weight->expands = weight->columns % TS_INT4_GROUP != 0;
     return TS_OK;
 }
@@ -109,8 +110,8 @@ static ts_status find_fp8(ts_loader *loader, ts_weight *weight, int rows) {
         return TS_FAIL(TS_MISMATCH, "%s: %s is FP8, but config.json has no quantization_config that says so",
                        weight->file, weight->name);
     }
-    TS_TRY(find_scales(loader, weight, ".weight_scale_inv", loader->packing.fp8_block));
-    weight->fp8 = weight->expands = true;
+    TS_TRY(find_scales(loader, weight, ".weight_scale_inv", TS_FP8, loader->packing.fp8_block));
+    weight->expands = true;
     return TS_OK;
 }
 
@@ -158,8 +159,8 @@ ts_weight ts_find_weight(ts_loader *loader, const char *module, int rows, int co
 
 bool ts_require_unpacked(ts_loader *loader, const ts_weight *weight) {
     if (loader->status == TS_OK && ts_weight_is_quantised(weight)) {
-        loader->status =
-            TS_FAIL(TS_UNSUPPORTED, "%s: %s cannot be %s", weight->file, weight->name, weight->int4 ? "INT4" : "FP8");
+        loader->status = TS_FAIL(TS_UNSUPPORTED, "%s: %s cannot be %s", weight->file, weight->name,
+                                 weight->format.encoding == TS_INT4 ? "INT4" : "FP8");
     }
     return loader->status == TS_OK;
 }

@@ -24,17 +24,17 @@ static const void *skip_bytes(const void *start, size_t bytes) {
 }
 
 static size_t value_size(const ts_weight *weight) {
-    return ts_weight_is_quantised(weight) ? 1 : ts_dtype_size(weight->rows.dtype);
+    return ts_weight_is_quantised(weight) ? 1 : ts_dtype_size(weight->format.dtype);
 }
 
 static int values_per_unit(const ts_weight *weight) {
-    return weight->int4 ? 2 : 1;
+    return weight->format.encoding == TS_INT4 ? 2 : 1;
 }
 
 ts_weight ts_weight_rows(ts_weight weight, ts_range rows) {
     weight.rows.values = skip_bytes(weight.rows.values, rows.first * weight.rows.value_stride);
     if (weight.rows.scales != NULL) {
-        size_t blocks = units_skipped(weight.origin.rows, rows.first, weight.block.rows);
+        size_t blocks = units_skipped(weight.origin.rows, rows.first, weight.format.group_rows);
         weight.rows.scales = skip_bytes(weight.rows.scales, blocks * weight.rows.scale_stride);
     }
     weight.origin.rows += rows.first;
@@ -46,12 +46,13 @@ ts_weight ts_weight_cut_columns(ts_weight weight, ts_range columns) {
     size_t units = units_skipped(weight.origin.columns, columns.first, values_per_unit(&weight));
     weight.rows.values = skip_bytes(weight.rows.values, units * value_size(&weight));
     if (weight.rows.scales != NULL) {
-        size_t blocks = units_skipped(weight.origin.columns, columns.first, weight.block.columns);
-        weight.rows.scales = skip_bytes(weight.rows.scales, blocks * ts_dtype_size(weight.rows.dtype));
+        size_t blocks = units_skipped(weight.origin.columns, columns.first, weight.format.group_columns);
+        weight.rows.scales = skip_bytes(weight.rows.scales, blocks * ts_dtype_size(weight.format.dtype));
     }
     weight.origin.columns += columns.first;
     weight.columns = columns.count;
-    weight.expands |= weight.int4 && (columns.first % TS_INT4_GROUP != 0 || columns.count % TS_INT4_GROUP != 0);
+    weight.expands |=
+        weight.format.encoding == TS_INT4 && (columns.first % TS_INT4_GROUP != 0 || columns.count % TS_INT4_GROUP != 0);
     return weight;
 }
 
@@ -69,9 +70,9 @@ ts_weight_footprint ts_weight_footprint_of(const ts_weight *weight) {
     ts_weight_footprint footprint = {
         .value_bytes = units_touched(origin.columns, weight->columns, values_per_unit(weight)) * value_size(weight)};
     if (ts_weight_is_quantised(weight)) {
-        footprint.scale_bytes =
-            units_touched(origin.columns, weight->columns, weight->block.columns) * ts_dtype_size(weight->rows.dtype);
-        footprint.scale_rows = (int)units_touched(origin.rows, weight->rows.rows, weight->block.rows);
+        footprint.scale_bytes = units_touched(origin.columns, weight->columns, weight->format.group_columns) *
+                                ts_dtype_size(weight->format.dtype);
+        footprint.scale_rows = (int)units_touched(origin.rows, weight->rows.rows, weight->format.group_rows);
     }
     return footprint;
 }
@@ -87,18 +88,20 @@ static float e4m3_value(int bits) {
 
 static const char *scale_at(const ts_weight *weight, int row, int column) {
     return (const char *)weight->rows.scales +
-           units_skipped(weight->origin.rows, row, weight->block.rows) * weight->rows.scale_stride +
-           units_skipped(weight->origin.columns, column, weight->block.columns) * ts_dtype_size(weight->rows.dtype);
+           units_skipped(weight->origin.rows, row, weight->format.group_rows) * weight->rows.scale_stride +
+           units_skipped(weight->origin.columns, column, weight->format.group_columns) *
+               ts_dtype_size(weight->format.dtype);
 }
 
 static void expand_row(const ts_weight *weight, int row, const float e4m3[BYTE_VALUES], float *out) {
     const uint8_t *bytes = (const uint8_t *)weight->rows.values + row * weight->rows.value_stride;
     int origin = weight->origin.columns;
     for (int column = 0; column < weight->columns;) {
-        int end = ts_min(column + weight->block.columns - (origin + column) % weight->block.columns, weight->columns);
+        int end = ts_min(column + weight->format.group_columns - (origin + column) % weight->format.group_columns,
+                         weight->columns);
         float scale;
-        ts_convert(&scale, TS_F32, scale_at(weight, row, column), weight->rows.dtype, 1);
-        for (; weight->fp8 && column < end; column++) {
+        ts_convert(&scale, TS_F32, scale_at(weight, row, column), weight->format.dtype, 1);
+        for (; weight->format.encoding == TS_FP8 && column < end; column++) {
             out[column] = e4m3[bytes[column]] * scale;
         }
         for (; column < end; column++) {
@@ -122,7 +125,7 @@ static ts_matrix_rows expand(const ts_weight *weight, size_t row_bytes, float *b
             expand_row(weight, row, e4m3, buffer);
         } else {
             source = skip_bytes(weight->rows.values, row * weight->rows.value_stride);
-            dtype = weight->rows.dtype;
+            dtype = weight->format.dtype;
         }
         ts_convert(values + row * row_bytes, weight->activations, source, dtype, weight->columns);
     }
@@ -131,7 +134,7 @@ static ts_matrix_rows expand(const ts_weight *weight, size_t row_bytes, float *b
 }
 
 static ts_matrix_rows repeat_scales(const ts_weight *weight, size_t row_bytes, char *buffer) {
-    size_t size = ts_dtype_size(weight->rows.dtype);
+    size_t size = ts_dtype_size(weight->format.dtype);
     for (int row = 0; row < weight->rows.rows; row++) {
         for (int group = 0; group < weight->columns / TS_INT4_GROUP; group++) {
             memcpy(buffer + row * row_bytes + group * size, scale_at(weight, row, group * TS_INT4_GROUP), size);
@@ -146,7 +149,7 @@ static ts_matrix_rows repeat_scales(const ts_weight *weight, size_t row_bytes, c
 ts_status ts_weight_decode(const ts_weight *weight, ts_matrix_rows *out, void **buffer) {
     *out = weight->rows;
     *buffer = NULL;
-    if (!weight->expands && (!weight->int4 || weight->block.columns == TS_INT4_GROUP)) {
+    if (!weight->expands && (weight->format.encoding != TS_INT4 || weight->format.group_columns == TS_INT4_GROUP)) {
         return TS_OK;
     }
     size_t row_bytes = weight->columns / (weight->expands ? 1 : TS_INT4_GROUP) * ts_dtype_size(ts_weight_dtype(weight));

@@ -20,14 +20,12 @@ typedef struct ts_extent {
 typedef struct ts_weight {
     ts_matrix_rows rows; /* its pointers are to the bytes that hold the first value and its scale */
     int columns;
-    bool int4;   /* compressed-tensors' packing */
-    bool copied; /* its values are not those in the file */
+    ts_weight_format format; /* as the checkpoint holds it */
+    bool copied;             /* its values are not those in the file */
     const char *file;
     char name[2 * TS_MAX_TENSOR_NAME];
     float deviation; /* of its values, if they are random */
 
-    bool fp8;         /* E4M3 */
-    ts_extent block;  /* of values that share a scale, in INT4 and FP8 */
     ts_extent origin; /* of this part in the whole weight */
     bool expands;     /* it is held as plain values of the activations' type */
     ts_dtype activations;
@@ -38,16 +36,16 @@ ts_weight ts_weight_rows(ts_weight weight, ts_range rows);
 ts_weight ts_weight_cut_columns(ts_weight weight, ts_range columns);
 
 static inline bool ts_weight_is_quantised(const ts_weight *weight) {
-    return weight->int4 || weight->fp8;
+    return weight->format.encoding != TS_PLAIN;
 }
 
 static inline bool ts_weight_stays_packed(const ts_weight *weight) {
-    return weight->int4 && !weight->expands;
+    return weight->format.encoding == TS_INT4 && !weight->expands;
 }
 
 /* The type of its values as it is held, or of its scales if it stays packed. */
 static inline ts_dtype ts_weight_dtype(const ts_weight *weight) {
-    return weight->expands ? weight->activations : weight->rows.dtype;
+    return weight->expands ? weight->activations : weight->format.dtype;
 }
 
 /* A weight whose types suit one matrix of all the parts: the first, expanded unless all are held alike. */

@@ -14,10 +14,10 @@ enum {
 /* Rows of weights, or of keys. */
 typedef struct ts_dot_rows {
     const void *values[TS_DOT_ROWS];
-    const void *scales[TS_DOT_ROWS]; /* if `bits` is not 0 */
+    const void *scales[TS_DOT_ROWS]; /* unless the values are plain */
     ts_dtype dtype;                  /* of the scales if there are any, else of the values */
-    int bits;                        /* as from ts_weight_bits */
-    bool round_to_bf16;              /* each quantised weight, after its scale */
+    ts_encoding encoding;
+    bool round_to_bf16; /* each quantised weight, after its scale */
     int width;
     size_t next_rows_bytes; /* from each row to the one that will follow it, as a hint; it need not exist */
 } ts_dot_rows;

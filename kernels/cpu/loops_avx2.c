@@ -129,9 +129,9 @@ SPECIALISED void quantised_dots(const ts_dot_rows *rows, const float *const *inp
 }
 
 AVX2 static void dots(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS]) {
-    if (rows->bits == 0) {
+    if (rows->encoding == TS_PLAIN) {
         dots_by_type(rows, inputs, count, out, 0);
-    } else if (rows->bits == 4) {
+    } else if (rows->encoding == TS_INT4) {
         quantised_dots(rows, inputs, count, out, 4);
     } else {
         quantised_dots(rows, inputs, count, out, 8);

@@ -33,13 +33,13 @@ static void decode_int8_group(const ts_dot_rows *rows, const unsigned char *byte
 /* Weights `first` to first + count - 1 of a row, as floats. */
 static void decode(const ts_dot_rows *rows, int row, int first, int count, float out[CHUNK]) {
     const unsigned char *bytes = rows->values[row];
-    if (rows->bits == 0) {
+    if (rows->encoding == TS_PLAIN) {
         ts_convert(out, TS_F32, bytes + (size_t)first * ts_dtype_size(rows->dtype), rows->dtype, count);
         return;
     }
     for (int start = 0; start < count; start += TS_INT4_GROUP) {
         float scale = ts_load(rows->scales[row], rows->dtype, (first + start) / TS_INT4_GROUP);
-        if (rows->bits == 4) {
+        if (rows->encoding == TS_INT4) {
             decode_int4_group(rows, bytes + (first + start) / 2, scale, out + start);
         } else {
             decode_int8_group(rows, bytes + first + start, scale, out + start);

@@ -48,7 +48,7 @@ static operand operand_of(const product *job, int member, int index) {
 static ts_dot_rows weight_rows(const ts_matrix *matrix, const ts_member *held, int output) {
     const ts_matrix_shape *shape = &matrix->shape;
     ts_dot_rows rows = {.dtype = matrix->dtype,
-                        .bits = ts_weight_bits(shape),
+                        .encoding = shape->format.encoding,
                         .round_to_bf16 = shape->activations == TS_BF16,
                         .width = held->inputs};
     int outputs = shape->gated ? TS_DOT_ROWS / 2 : TS_DOT_ROWS;

@@ -49,11 +49,11 @@ void ts_random_matrix(ts_device *device, ts_matrix *matrix, float deviation, uin
                             .dtype = matrix->dtype,
                             .spread = deviation * sqrtf(3),
                             .key = ts_mix64(seed)};
-    if (!matrix->shape.int4 && !matrix->shape.int8) {
+    if (matrix->shape.format.encoding == TS_PLAIN) {
         run(device, values);
         return;
     }
-    values.integer_bits = matrix->shape.int4 ? 4 : 8;
+    values.integer_bits = ts_encoding_bits(matrix->shape.format.encoding);
     float scale = deviation * unit_scale(values.integer_bits);
     ts_random_job scales = {.data = matrix->full.scales,
                             .rows = 1,

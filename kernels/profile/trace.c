@@ -231,7 +231,8 @@ void ts_trace_note(ts_device *device, const char *name) {
 
 static void name_product(const ts_matrix *matrix, bool of_experts, char name[TS_TRACE_NAME_BYTES]) {
     const ts_matrix_shape *shape = &matrix->shape;
-    const char *format = shape->int4 ? "int4" : shape->int8 ? "int8" : ts_dtype_name(matrix->dtype);
+    const char *format =
+        ts_weight_format_name((ts_weight_format){.encoding = shape->format.encoding, .dtype = matrix->dtype});
     int rows = shape->gated ? 2 * shape->outputs : shape->outputs;
     if (!of_experts && shape->count > 1) {
         snprintf(name, TS_TRACE_NAME_BYTES, "matmul %dx%dx%d %s", shape->count, rows, shape->inputs, format);

@@ -9,29 +9,35 @@ static int logical_rows(const ts_matrix *matrix, int outputs) {
     return matrix->shape.gated ? 2 * outputs : outputs;
 }
 
-static bool is_valid_narrowing(const ts_matrix_shape *shape) {
-    const ts_narrowing *narrow = &shape->narrow;
+static bool has_valid_shards(const ts_matrix_shape *shape) {
+    const ts_uneven_shards *narrow = &shape->narrow;
     return narrow->period >= 0 && narrow->phase >= 0 && narrow->full >= 0 && narrow->full <= narrow->period &&
            narrow->outputs >= 0 && narrow->outputs <= shape->outputs && narrow->inputs >= 0 &&
            narrow->inputs <= shape->inputs;
 }
 
+static bool has_valid_format(const ts_matrix_shape *shape) {
+    const ts_weight_format *format = &shape->format;
+    bool has_whole_groups = format->group_rows == 1 && format->group_columns == TS_INT4_GROUP &&
+                            shape->inputs % TS_INT4_GROUP == 0 && shape->narrow.inputs % TS_INT4_GROUP == 0;
+    return ts_dtype_is_float(format->dtype) &&
+           (format->encoding == TS_PLAIN || (format->encoding != TS_FP8 && has_whole_groups));
+}
+
 static bool is_valid_shape(const ts_matrix_shape *shape) {
-    return shape->count > 0 && shape->outputs > 0 && shape->inputs > 0 && ts_dtype_is_float(shape->stored) &&
-           (shape->activations == TS_F32 || shape->activations == TS_BF16) && is_valid_narrowing(shape) &&
-           (size_t)shape->inputs * sizeof(float) <= TS_MAX_SLAB_BYTES && !(shape->int4 && shape->int8) &&
-           (ts_weight_bits(shape) == 0 ||
-            (shape->inputs % TS_INT4_GROUP == 0 && shape->narrow.inputs % TS_INT4_GROUP == 0));
+    return shape->count > 0 && shape->outputs > 0 && shape->inputs > 0 && has_valid_format(shape) &&
+           (shape->activations == TS_F32 || shape->activations == TS_BF16) && has_valid_shards(shape) &&
+           (size_t)shape->inputs * sizeof(float) <= TS_MAX_SLAB_BYTES;
 }
 
 /* The bytes of one row's values, and of its scales, in the matrix's own type and a checkpoint's order. */
 static int value_bytes(const ts_matrix *matrix, int inputs) {
-    int bits = ts_weight_bits(&matrix->shape);
+    int bits = ts_encoding_bits(matrix->shape.format.encoding);
     return bits != 0 ? inputs / 8 * bits : inputs * (int)ts_dtype_size(matrix->dtype);
 }
 
 static int scale_bytes(const ts_matrix *matrix, int inputs) {
-    return ts_weight_bits(&matrix->shape) != 0 ? inputs / TS_INT4_GROUP * (int)ts_dtype_size(matrix->dtype) : 0;
+    return matrix->shape.format.encoding != TS_PLAIN ? inputs / TS_INT4_GROUP * (int)ts_dtype_size(matrix->dtype) : 0;
 }
 
 static ts_member member_of_size(const ts_matrix *matrix, int outputs, int inputs) {
@@ -43,25 +49,23 @@ static ts_member member_of_size(const ts_matrix *matrix, int outputs, int inputs
                        .scale_row_bytes = matrix->tiled ? 0 : scales};
 }
 
-static const char *format_name(const ts_matrix_shape *shape) {
-    if (shape->int4) {
-        return shape->int8 ? "both int4 and int8" : "int4";
-    }
-    return shape->int8 ? "int8" : ts_dtype_name(shape->stored);
+const char *ts_weight_format_name(ts_weight_format format) {
+    static const char *const names[] = {[TS_INT4] = "int4", [TS_INT8] = "int8", [TS_FP8] = "fp8"};
+    return format.encoding == TS_PLAIN ? ts_dtype_name(format.dtype) : names[format.encoding];
 }
 
 ts_matrix *ts_matrix_create(ts_arena *arena, const ts_matrix_shape *shape) {
     ts_device *device = ts_arena_device(arena);
     if (!is_valid_shape(shape)) {
-        ts_device_fail(device, TS_INVALID, "cannot make %d %s matrices of %d x %d", shape->count, format_name(shape),
-                       shape->outputs, shape->inputs);
+        ts_device_fail(device, TS_INVALID, "cannot make %d %s matrices of %d x %d", shape->count,
+                       ts_weight_format_name(shape->format), shape->outputs, shape->inputs);
     }
     ts_matrix *matrix = ts_arena_alloc_record(arena, sizeof *matrix);
     if (matrix == NULL) {
         return NULL;
     }
     matrix->shape = *shape;
-    matrix->dtype = shape->activations == TS_BF16 ? TS_BF16 : shape->stored;
+    matrix->dtype = shape->activations == TS_BF16 ? TS_BF16 : shape->format.dtype;
     matrix->tiled = device->sizing != NULL && device->sizing->wants_tiles(device, shape);
     matrix->full = member_of_size(matrix, shape->outputs, shape->inputs);
     matrix->narrow = member_of_size(matrix, shape->narrow.outputs, shape->narrow.inputs);
@@ -89,7 +93,7 @@ static const void *contiguous_rows(char *buffer, size_t row_bytes, ts_dtype to, 
 
 static ts_matrix_rows make_slab(const ts_matrix *matrix, const ts_member *member, const ts_matrix_rows *source,
                                 int first, int rows, char *buffer) {
-    bool quantised = ts_weight_bits(&matrix->shape) != 0;
+    bool quantised = matrix->shape.format.encoding != TS_PLAIN;
     ts_matrix_rows slab = {.value_stride = value_bytes(matrix, member->inputs),
                            .scale_stride = scale_bytes(matrix, member->inputs),
                            .dtype = matrix->dtype,

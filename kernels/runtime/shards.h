@@ -1,4 +1,4 @@
-/* How a matrix is held, and where each member of its stack lies. Private to kernels/. */
+/* How a matrix is held, and where each member of its stack lies when the shards are uneven. Only kernels/ uses this. */
 #ifndef TS_KERNELS_RUNTIME_SHARDS_H
 #define TS_KERNELS_RUNTIME_SHARDS_H
 
@@ -19,15 +19,15 @@ typedef struct ts_member {
 struct ts_matrix {
     ts_matrix_shape shape;
     ts_dtype dtype; /* of the values as held, or of their scales if they are quantised */
-    /* A tiled member is in the tensor-core layout of cuda/tiles.cuh: a quantised tile of 32 x 32 is 512 or 1024 bytes
-     * of values and then 64 of scales. Any other is [rows, inputs], with quantised values as in ts_matrix_rows and
-     * scales of [rows, inputs / TS_INT4_GROUP]. Members follow one another with no gaps. */
+    /* A tiled member is in the tensor-core layout of cuda/gemm/tiles.cuh: a quantised tile of 32 x 32 is 512 or 1024
+     * bytes of values and then 64 of scales. Any other is [rows, inputs], with quantised values as in ts_matrix_rows
+     * and scales of [rows, inputs / TS_INT4_GROUP]. Members follow one another with no gaps. */
     bool tiled;
     ts_member full, narrow; /* the two sizes; `full` also has the addresses of the whole stack */
 };
 
 /* How many of the numbers under `end` fall on a full place of the pattern. */
-TS_INLINE int ts_full_places(const ts_narrowing *pattern, int end) {
+TS_INLINE int ts_full_places(const ts_uneven_shards *pattern, int end) {
     return end / pattern->period * pattern->full + ts_min(end % pattern->period, pattern->full);
 }
 
@@ -37,7 +37,7 @@ typedef struct ts_member_offsets {
 
 /* Where a member starts; with the stack's count, its whole size. */
 TS_INLINE ts_member_offsets ts_offsets_of_member(const ts_matrix *matrix, int index) {
-    const ts_narrowing *pattern = &matrix->shape.narrow;
+    const ts_uneven_shards *pattern = &matrix->shape.narrow;
     int full = index;
     if (pattern->period > 0) {
         full = ts_full_places(pattern, pattern->phase + index) - ts_full_places(pattern, pattern->phase);
@@ -51,7 +51,7 @@ TS_INLINE ts_member_offsets ts_offsets_of_member(const ts_matrix *matrix, int in
 }
 
 TS_INLINE ts_member ts_member_of(const ts_matrix *matrix, int index) {
-    const ts_narrowing *pattern = &matrix->shape.narrow;
+    const ts_uneven_shards *pattern = &matrix->shape.narrow;
     bool is_full = pattern->period == 0 || (pattern->phase + index) % pattern->period < pattern->full;
     ts_member member = is_full ? matrix->full : matrix->narrow;
     ts_member_offsets offsets = ts_offsets_of_member(matrix, index);

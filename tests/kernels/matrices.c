@@ -10,18 +10,18 @@ enum {
 };
 
 static void draw_row(const ts_matrix_shape *shape, uint8_t *values, uint8_t *scales, float *weights) {
-    size_t size = ts_dtype_size(shape->stored);
+    size_t size = ts_dtype_size(shape->format.dtype);
     float deviation = 1 / sqrtf((float)shape->inputs);
     float scale = 0;
-    int bits = ts_weight_bits(shape);
+    int bits = ts_encoding_bits(shape->format.encoding);
     int half = (1 << bits) / 2;
     for (int c = 0; c < shape->inputs; c++) {
         if (bits == 0) {
-            weights[c] = store_value(values + c * size, shape->stored, deviation * random_float());
+            weights[c] = store_value(values + c * size, shape->format.dtype, deviation * random_float());
             continue;
         }
         if (c % TS_INT4_GROUP == 0) {
-            scale = store_value(scales + c / TS_INT4_GROUP * size, shape->stored,
+            scale = store_value(scales + c / TS_INT4_GROUP * size, shape->format.dtype,
                                 deviation * (3 + random_float()) / (1.75F * (float)half));
         }
         int code = random_below(2 * half);
@@ -35,8 +35,8 @@ static void draw_row(const ts_matrix_shape *shape, uint8_t *values, uint8_t *sca
 
 static void write_rows(ts_matrix *matrix, const ts_matrix_shape *shape, int member, int first_row, int rows,
                        float *member_weights) {
-    size_t size = ts_dtype_size(shape->stored);
-    int bits = ts_weight_bits(shape);
+    size_t size = ts_dtype_size(shape->format.dtype);
+    int bits = ts_encoding_bits(shape->format.encoding);
     size_t value_stride = SPARE_BYTES + (bits != 0 ? (size_t)shape->inputs / 8 * bits : shape->inputs * size);
     size_t scale_stride = SPARE_BYTES + shape->inputs / TS_INT4_GROUP * size;
     uint8_t *values = HOST_ARRAY(uint8_t, rows * value_stride) + SPARE_BYTES;
@@ -45,7 +45,7 @@ static void write_rows(ts_matrix *matrix, const ts_matrix_shape *shape, int memb
         draw_row(shape, values + row * value_stride, scales + row * scale_stride,
                  member_weights + (size_t)(first_row + row) * shape->inputs);
     }
-    ts_matrix_rows source = {values, value_stride, bits != 0 ? scales : NULL, scale_stride, shape->stored, rows};
+    ts_matrix_rows source = {values, value_stride, bits != 0 ? scales : NULL, scale_stride, shape->format.dtype, rows};
     ts_matrix_write(test_device(), matrix, member, first_row, &source);
 }
 
@@ -89,10 +89,9 @@ test_matrix *random_narrowed_stack(ts_matrix_shape shape) {
 }
 
 const char *describe_matrix(const ts_matrix_shape *shape) {
-    return format_text("%d x [%d, %d]%s%s stored as %s, with %s activations", shape->count, shape->outputs,
-                       shape->inputs, shape->gated ? " gated" : "",
-                       ts_weight_bits(shape) != 0 ? format_text(" INT%d", ts_weight_bits(shape)) : "",
-                       ts_dtype_name(shape->stored), ts_dtype_name(shape->activations));
+    return format_text("%d x [%d, %d]%s %s stored as %s, with %s activations", shape->count, shape->outputs,
+                       shape->inputs, shape->gated ? " gated" : "", ts_weight_format_name(shape->format),
+                       ts_dtype_name(shape->format.dtype), ts_dtype_name(shape->activations));
 }
 
 bool suits_tensor_cores(const ts_matrix_shape *shape) {

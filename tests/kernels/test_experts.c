@@ -222,19 +222,19 @@ static const struct {
     int top_k;
     bool tuned_gpu_only; /* too slow elsewhere */
 } STACKS[] = {
-    {{5, 13, 50, true, false, TS_F32, TS_F32}, 2, false},
-    {{6, 50, 13, false, false, TS_F16, TS_BF16}, 3, false},
-    {{8, 20, 64, true, true, TS_BF16, TS_F32}, 2, false},
-    {{8, 32, 96, false, true, TS_F16, TS_BF16}, 2, false},
-    {{8, 64, 128, true, false, TS_BF16, TS_BF16}, 2, false},
-    {{16, 96, 64, true, true, TS_BF16, TS_BF16}, 4, false},
-    {{384, 32, 32, false, true, TS_BF16, TS_BF16}, 8, false},
-    {{4, 288, 7168, true, true, TS_BF16, TS_BF16}, 2, true},
-    {{4, 7168, 320, false, true, TS_BF16, TS_BF16}, 2, true},
-    {{3, 512, 2048, false, true, TS_BF16, TS_BF16}, 2, true},
-    {{8, 20, 64, true, false, TS_F16, TS_F32, .int8 = true}, 2, false},
-    {{16, 96, 96, false, false, TS_BF16, TS_BF16, .int8 = true}, 4, false},
-    {{3, 64, 7168, true, false, TS_BF16, TS_BF16, .int8 = true}, 2, true},
+    {{5, 13, 50, true, TS_MATRIX_FORMAT(TS_PLAIN, TS_F32), TS_F32}, 2, false},
+    {{6, 50, 13, false, TS_MATRIX_FORMAT(TS_PLAIN, TS_F16), TS_BF16}, 3, false},
+    {{8, 20, 64, true, TS_MATRIX_FORMAT(TS_INT4, TS_BF16), TS_F32}, 2, false},
+    {{8, 32, 96, false, TS_MATRIX_FORMAT(TS_INT4, TS_F16), TS_BF16}, 2, false},
+    {{8, 64, 128, true, TS_MATRIX_FORMAT(TS_PLAIN, TS_BF16), TS_BF16}, 2, false},
+    {{16, 96, 64, true, TS_MATRIX_FORMAT(TS_INT4, TS_BF16), TS_BF16}, 4, false},
+    {{384, 32, 32, false, TS_MATRIX_FORMAT(TS_INT4, TS_BF16), TS_BF16}, 8, false},
+    {{4, 288, 7168, true, TS_MATRIX_FORMAT(TS_INT4, TS_BF16), TS_BF16}, 2, true},
+    {{4, 7168, 320, false, TS_MATRIX_FORMAT(TS_INT4, TS_BF16), TS_BF16}, 2, true},
+    {{3, 512, 2048, false, TS_MATRIX_FORMAT(TS_INT4, TS_BF16), TS_BF16}, 2, true},
+    {{8, 20, 64, true, TS_MATRIX_FORMAT(TS_INT8, TS_F16), TS_F32}, 2, false},
+    {{16, 96, 96, false, TS_MATRIX_FORMAT(TS_INT8, TS_BF16), TS_BF16}, 4, false},
+    {{3, 64, 7168, true, TS_MATRIX_FORMAT(TS_INT8, TS_BF16), TS_BF16}, 2, true},
 };
 
 static bool runs_here(int stack) {
@@ -310,13 +310,13 @@ static void check_narrowed(const ts_matrix_shape *shape, const test_matrix *memb
 static void narrow_members_use_only_their_own_size(void **state) {
     (void)state;
     static const ts_matrix_shape shapes[] = {
-        {9, 320, 256, true, true, TS_BF16, TS_BF16, {7, 3, 1, 288, 256}},
-        {9, 96, 320, false, true, TS_BF16, TS_BF16, {7, 6, 2, 96, 288}},
-        {8, 32, 64, true, true, TS_BF16, TS_BF16, {7, 2, 3, 0, 64}},
-        {8, 64, 32, false, false, TS_BF16, TS_BF16, {7, 2, 3, 64, 0}},
-        {6, 14, 50, true, false, TS_F16, TS_F32, {3, 1, 2, 13, 50}},
-        {6, 50, 64, false, true, TS_F32, TS_F32, {3, 2, 1, 50, 32}},
-        {9, 96, 320, false, false, TS_BF16, TS_BF16, {7, 6, 2, 96, 288}, .int8 = true},
+        {9, 320, 256, true, TS_MATRIX_FORMAT(TS_INT4, TS_BF16), TS_BF16, {7, 3, 1, 288, 256}},
+        {9, 96, 320, false, TS_MATRIX_FORMAT(TS_INT4, TS_BF16), TS_BF16, {7, 6, 2, 96, 288}},
+        {8, 32, 64, true, TS_MATRIX_FORMAT(TS_INT4, TS_BF16), TS_BF16, {7, 2, 3, 0, 64}},
+        {8, 64, 32, false, TS_MATRIX_FORMAT(TS_PLAIN, TS_BF16), TS_BF16, {7, 2, 3, 64, 0}},
+        {6, 14, 50, true, TS_MATRIX_FORMAT(TS_PLAIN, TS_F16), TS_F32, {3, 1, 2, 13, 50}},
+        {6, 50, 64, false, TS_MATRIX_FORMAT(TS_INT4, TS_F32), TS_F32, {3, 2, 1, 50, 32}},
+        {9, 96, 320, false, TS_MATRIX_FORMAT(TS_INT8, TS_BF16), TS_BF16, {7, 6, 2, 96, 288}},
     };
     for (int i = 0; i < COUNT_OF(shapes); i++, end_case()) {
         const test_matrix *members = random_narrowed_stack(shapes[i]);
@@ -328,7 +328,8 @@ static void narrow_members_use_only_their_own_size(void **state) {
 
 static void a_row_of_nan_is_routed_within_bounds_and_spoils_no_other(void **state) {
     (void)state;
-    test_matrix matrix = random_matrix((ts_matrix_shape){8, 32, 64, false, true, TS_BF16, TS_BF16});
+    test_matrix matrix =
+        random_matrix((ts_matrix_shape){8, 32, 64, false, TS_MATRIX_FORMAT(TS_INT4, TS_BF16), TS_BF16});
     for (int groups = 1; groups <= 4; groups += 3) {
         float *logits = memset(random_floats(2 * 8, 1), 0xff, 8 * sizeof(float));
         float *values = memset(random_floats(2 * 64, 1), 0xff, 64 * sizeof(float));

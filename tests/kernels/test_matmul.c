@@ -67,9 +67,9 @@ static void check_every_kind(int count, int outputs, int inputs, int rows) {
     static const ts_dtype types[] = {TS_F32, TS_BF16, TS_F16};
     int kinds = inputs % TS_INT4_GROUP == 0 ? 36 : 12;
     for (int kind = 0; kind < kinds; kind++, end_case()) {
-        test_matrix matrix =
-            random_matrix((ts_matrix_shape){count, outputs, inputs, .gated = kind / 6 % 2, .int4 = kind / 12 == 1,
-                                            types[kind % 3], types[kind / 3 % 2], .int8 = kind / 12 == 2});
+        test_matrix matrix = random_matrix((ts_matrix_shape){
+            count, outputs, inputs, .gated = kind / 6 % 2,
+            TS_MATRIX_FORMAT(ts_integer_encoding(kind / 12 * 4), types[kind % 3]), types[kind / 3 % 2]});
         check_product(&matrix, rows, TS_F32, false);
         check_product(&matrix, 2, TS_BF16, true);
     }
@@ -91,9 +91,10 @@ static void products_of_tensor_core_sizes_match_the_reference(void **state) {
     check_every_kind(3, 64, 288, 8);
 }
 
-/* `bits` is as from ts_weight_bits. */
+/* `bits` is 4, 8, or 0 for plain values. */
 static ts_matrix_shape bf16_shape(int count, int outputs, int inputs, bool gated, int bits) {
-    return (ts_matrix_shape){count, outputs, inputs, gated, bits == 4, TS_BF16, TS_BF16, .int8 = bits == 8};
+    return (ts_matrix_shape){
+        count, outputs, inputs, gated, TS_MATRIX_FORMAT(ts_integer_encoding(bits), TS_BF16), .activations = TS_BF16};
 }
 
 static void products_of_the_real_widths_match_the_reference(void **state) {
@@ -148,13 +149,13 @@ static void expect_invariant(ts_matrix_shape shape) {
 
 static void a_row_is_the_same_alone_and_among_others(void **state) {
     (void)state;
-    expect_invariant((ts_matrix_shape){1, 37, 203, false, false, TS_F32, TS_F32});
-    expect_invariant((ts_matrix_shape){2, 9, 96, true, true, TS_F16, TS_F32});
+    expect_invariant((ts_matrix_shape){1, 37, 203, false, TS_MATRIX_FORMAT(TS_PLAIN, TS_F32), TS_F32});
+    expect_invariant((ts_matrix_shape){2, 9, 96, true, TS_MATRIX_FORMAT(TS_INT4, TS_F16), TS_F32});
     expect_invariant(bf16_shape(3, 11, 50, true, 0));
     expect_invariant(bf16_shape(1, 40, 1056, false, 0));
     expect_invariant(bf16_shape(1, 32, 288, true, 4));
     expect_invariant(bf16_shape(2, 24, 288, true, 8));
-    expect_invariant((ts_matrix_shape){1, 9, 96, false, false, TS_F32, TS_F32, .int8 = true});
+    expect_invariant((ts_matrix_shape){1, 9, 96, false, TS_MATRIX_FORMAT(TS_INT8, TS_F32), TS_F32});
     if (on_gpu() && !on_portable_kernels()) {
         expect_invariant(bf16_shape(1, 384, 7168, false, 0));
         expect_invariant(bf16_shape(1, 288, 7168, true, 4));

@@ -90,10 +90,11 @@ static void a_matrix_has_no_mean_and_the_deviation_asked_for(void **state) {
                  {16, TS_F16, TS_F32},   {8, TS_F32, TS_F32},   {4, TS_F16, TS_F32}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         name_case("%d bits, stored as %s", cases[i].bits, ts_dtype_name(cases[i].stored));
-        ts_matrix *matrix =
-            ts_matrix_create(test_arena(), &(ts_matrix_shape){MEMBERS, OUTPUTS, INPUTS, .int4 = cases[i].bits == 4,
-                                                              .int8 = cases[i].bits == 8, .stored = cases[i].stored,
-                                                              .activations = cases[i].activations});
+        ts_matrix *matrix = ts_matrix_create(
+            test_arena(),
+            &(ts_matrix_shape){MEMBERS, OUTPUTS, INPUTS,
+                               .format = TS_MATRIX_FORMAT(ts_integer_encoding(cases[i].bits), cases[i].stored),
+                               .activations = cases[i].activations});
         ts_random_matrix(test_device(), matrix, 0.02F, i);
         float *identity = HOST_ARRAY(float, (size_t)INPUTS *INPUTS);
         for (int row = 0; row < INPUTS; row++) {
@@ -123,7 +124,7 @@ static void a_counting_device_fills_and_measures_nothing(void **state) {
     EXPECT_OK(ts_device_create_counting(&(ts_device_options){.kind = TS_DEVICE_CUDA}, &device));
     EXPECT_OK(ts_arena_create(device, &arena));
     ts_random_fill(device, ts_arena_view(arena, TS_F32, 64, 64), 64, 64, 0, 1, 0);
-    ts_matrix_shape shape = {1, 64, 64, .int4 = true, .stored = TS_BF16, .activations = TS_BF16};
+    ts_matrix_shape shape = {1, 64, 64, .format = TS_MATRIX_FORMAT(TS_INT4, TS_BF16), .activations = TS_BF16};
     ts_random_matrix(device, ts_matrix_create(arena, &shape), 1, 0);
     EXPECT_OK(ts_device_sync(device));
     double speed;

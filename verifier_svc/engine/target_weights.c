@@ -32,7 +32,8 @@ static ts_weight transposed(ts_loader *loader, ts_weight weight, char *out) {
     }
     free(buffer);
     weight.copied = true;
-    weight.int4 = weight.fp8 = weight.expands = false;
+    weight.expands = false;
+    weight.format = (ts_weight_format){.encoding = TS_PLAIN, .dtype = dtype};
     weight.rows =
         (ts_matrix_rows){.values = out, .value_stride = rows * element, .dtype = dtype, .rows = weight.columns};
     weight.columns = rows;

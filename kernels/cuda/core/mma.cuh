@@ -1,4 +1,4 @@
-// The tensor-core instructions that every GPU from sm_80 to sm_120 has.
+// The tensor-core instructions (mma.sync and ldmatrix) that every GPU from sm_80 to sm_120 has.
 //
 // In a fragment, lane l is thread t = l % 4 of group g = l / 4. A is 16 x 16: its registers hold columns (2t, 2t + 1)
 // of rows g and g + 8, then columns (2t + 8, 2t + 9) of the same rows. B is 16 x 8: rows (2t, 2t + 1), then rows

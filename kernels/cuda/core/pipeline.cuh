@@ -1,4 +1,5 @@
-// Rings of shared-memory slots, which some warps fill with asynchronous copies while others empty them.
+// Producer-consumer pipelines: rings of shared-memory slots, which some warps fill with asynchronous copies (cp.async
+// or TMA) while others empty them, in step through mbarriers.
 #pragma once
 
 #include "kernels/cuda/core/elements.cuh"

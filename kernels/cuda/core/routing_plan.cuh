@@ -1,4 +1,4 @@
-// A routing plan on the GPU: the picks grouped by expert, and cut into pieces of work for the product kernels.
+// The plan of a grouped GEMM: the picks sorted by expert, and cut into works of a few rows each.
 #pragma once
 
 #include "kernels/base/arithmetic.h"

@@ -1,4 +1,5 @@
-// Rows moved four columns at a time, as floats. A kernel is written once, and built for each way of reaching a quad.
+// Vectorised loads and stores, which move a quad of four columns at a time, as floats. A kernel is written once, and
+// built for each way of reaching a quad.
 #pragma once
 
 #include "kernels/cuda/core/elements.cuh"

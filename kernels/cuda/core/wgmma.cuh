@@ -1,5 +1,5 @@
-// Hopper's warpgroup products, which exist only in code built for sm_90a. Four warps multiply 64 rows, each warp
-// holding 16 of them in the fragments that tensor_cores.cuh describes.
+// Hopper's warpgroup matrix instructions (wgmma), which exist only in code built for sm_90a. Four warps multiply 64
+// rows, each warp holding 16 of them in the fragments that mma.cuh describes.
 #pragma once
 
 #include <cstdint>

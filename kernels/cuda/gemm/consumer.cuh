@@ -1,4 +1,4 @@
-// One of the warps that multiply in a tensor-core product: a strip of weights against some octets of input rows.
+// The consumers of a warp-specialised GEMM. Each warp multiplies a strip of weights by some octets of input rows.
 #pragma once
 
 #include "kernels/cuda/core/wgmma.cuh"
@@ -9,24 +9,24 @@
 
 namespace ts_cuda {
 
-template <product_kind KIND> struct multiplier {
+template <gemm_kind KIND> struct consumer {
     static constexpr int UNITS = KIND.units, OCTETS = KIND.octets, FRAGMENTS = KIND.fragments();
-    static constexpr tile_format FORMAT = {KIND.bits};
+    static constexpr tile_format FORMAT = {KIND.encoding};
     static constexpr int RUN = FORMAT.run_chunks();
     static constexpr int TILE_BYTES = FORMAT.tile_bytes();
     static constexpr int STRIP_BANDS = UNITS * UNIT_ROWS / FORMAT.band_rows();
 
     static constexpr bool CAN_SHARE = KIND.most_sharers() > 1;
-    using Chunk = std::conditional_t<KIND.bits == 16, bf16_chunk<UNITS>, quantised_chunk<KIND.bits>>;
+    using Chunk = std::conditional_t<KIND.encoding == TS_PLAIN, bf16_chunk<UNITS>, quantised_chunk<KIND.encoding>>;
     using sums = float4[UNITS][OCTETS];
 
-    const tiled_product &job;
+    const tiled_gemm &job;
     const int sharer, strip;
-    product_cursor at;
+    gemm_cursor at;
     int weight_offset, input_offset; // bytes from a slot's start to the first that this thread reads
     int out_rows[(OCTETS + 3) / 4];  // of the work's rows, a lane each
 
-    __device__ multiplier(const tiled_product &job, int warp)
+    __device__ consumer(const tiled_gemm &job, int warp)
         : job(job), sharer(CAN_SHARE ? warp / job.shape.strips : 0), strip(warp - sharer * job.shape.strips),
           at(job.shape) {
         const int lane = threadIdx.x % WARP;
@@ -89,7 +89,7 @@ template <product_kind KIND> struct multiplier {
         at.advance();
     }
 
-    __device__ static void settle(sums &sum) {
+    __device__ static void await_sums(sums &sum) {
         if constexpr (KIND.uses_wgmma) {
             await_products();
 #pragma unroll
@@ -99,19 +99,19 @@ template <product_kind KIND> struct multiplier {
         }
     }
 
-    // Only a piece's last fill can lack some of the warp's run. A warp beyond the member's rows multiplies all the
+    // Only a split's last fill can lack some of the warp's run. A warp beyond the member's rows multiplies all the
     // same.
-    template <int USED_OCTETS> __device__ void add_piece(sums &sum, const product_task &task, int first_piece) {
-        int left = task.member.inputs / CHUNK - (first_piece + sharer) * RUN;
-        settle(sum);
+    template <int USED_OCTETS> __device__ void add_split(sums &sum, const gemm_task &task, int first_split) {
+        int left = task.member.inputs / CHUNK - (first_split + sharer) * RUN;
+        await_sums(sum);
 #pragma unroll 1
-        for (; left >= RUN; left -= job.shape.pieces * RUN) {
+        for (; left >= RUN; left -= job.shape.splits * RUN) {
             take_slot([&](uint32_t slot) {
 #pragma unroll
                 for (int chunk = 0; chunk < RUN; chunk++) {
                     add_chunk<USED_OCTETS>(sum, slot, chunk);
                 }
-                settle(sum);
+                await_sums(sum);
             });
         }
 
@@ -120,21 +120,21 @@ template <product_kind KIND> struct multiplier {
 #pragma unroll 1
                 for (int chunk = 0; chunk < left; chunk++) {
                     add_chunk<USED_OCTETS>(sum, slot, chunk);
-                    settle(sum);
+                    await_sums(sum);
                 }
             });
         }
     }
 
     // An expert seldom has as many rows as a task could take.
-    template <int MOST = OCTETS> __device__ void add_used_octets(sums &sum, const product_task &task, int first_piece) {
-        if constexpr (KIND.bits == 4 && !KIND.uses_wgmma && MOST > 1) {
+    template <int MOST = OCTETS> __device__ void add_used_octets(sums &sum, const gemm_task &task, int first_split) {
+        if constexpr (KIND.encoding == TS_INT4 && !KIND.uses_wgmma && MOST > 1) {
             if (task.rows.count <= (MOST - 1) * OCTET) {
-                add_used_octets<MOST - 1>(sum, task, first_piece);
+                add_used_octets<MOST - 1>(sum, task, first_split);
                 return;
             }
         }
-        add_piece<MOST>(sum, task, first_piece);
+        add_split<MOST>(sum, task, first_split);
     }
 
     // Of a strip's sharers, one keeps each fragment's total.
@@ -151,14 +151,14 @@ template <product_kind KIND> struct multiplier {
             return;
         }
         constexpr int MEETING = 1;
-        float4 *by_sharer = &shared_at<float4>(at.ring + PRODUCT_HEADER_BYTES) +
+        float4 *by_sharer = &shared_at<float4>(at.ring + GEMM_HEADER_BYTES) +
                             strip * job.shape.sharers * FRAGMENTS * WARP + threadIdx.x % WARP;
-        meet(MEETING, MULTIPLYING_WARPS * WARP); // the last sums have been read
+        meet(MEETING, CONSUMER_WARPS * WARP); // the last sums have been read
 #pragma unroll
         for (int i = 0; i < FRAGMENTS; i++) {
             by_sharer[(sharer * FRAGMENTS + i) * WARP] = sum[i / OCTETS][i % OCTETS];
         }
-        meet(MEETING, MULTIPLYING_WARPS * WARP);
+        meet(MEETING, CONSUMER_WARPS * WARP);
 #pragma unroll
         for (int i = 0; i < FRAGMENTS; i++) {
             float4 &own = total[i / OCTETS][i % OCTETS];
@@ -171,7 +171,7 @@ template <product_kind KIND> struct multiplier {
 
     // Calls visit(unit, octet, the octet's rows of `out`, total) for the fragments that hold results.
     template <typename Visit>
-    __device__ void for_each_result(const product_task &task, const sums &total, Visit visit) const {
+    __device__ void for_each_result(const gemm_task &task, const sums &total, Visit visit) const {
 #pragma unroll
         for (int octet = 0; octet < OCTETS; octet++) {
             if (octet > 0 && octet * OCTET >= task.rows.count) {
@@ -189,16 +189,16 @@ template <product_kind KIND> struct multiplier {
         }
     }
 
-    template <output_way WAY> __device__ void write(const product_task &task, const sums &total) const {
+    template <output_way WAY> __device__ void write(const gemm_task &task, const sums &total) const {
         for_each_result(task, total, [&](int unit, int, int2 rows, float4 sum) {
             unit_writer<WAY>(job, task, unit).write(rows, sum, Chunk::SUM_FACTOR);
         });
     }
 
-    __device__ void finish(const product_task &task, const sums &total) const {
+    __device__ void finish(const gemm_task &task, const sums &total) const {
         if (job.shape.is_spread) {
             for_each_result(task, total, [&](int unit, int octet, int2, float4 sum) {
-                spread_sums(job, task.work_index, unit, octet)[task.first_piece * WARP] = sum;
+                spread_sums(job, task.work_index, unit, octet)[task.first_split * WARP] = sum;
             });
         } else if (job.way == output_way::bf16_pairs) {
             write<output_way::bf16_pairs>(task, total);
@@ -212,20 +212,20 @@ template <product_kind KIND> struct multiplier {
     }
 
     __device__ void run(pdl_state pdl) {
-        const auto begin_work = [&](const product_task &task) {
+        const auto begin_work = [&](const gemm_task &task) {
 #pragma unroll
             for (int i = 0; i < (OCTETS + 3) / 4; i++) {
                 out_rows[i] = job.out_row_or_none(task.rows, i * WARP + threadIdx.x % WARP);
             }
         };
-        for_each_task(job, pdl, true, begin_work, [&](const product_task &task) {
+        for_each_task(job, pdl, true, begin_work, [&](const gemm_task &task) {
             sums total = {};
-            if constexpr (KIND.has_one_piece) {
-                add_used_octets(total, task, task.first_piece);
+            if constexpr (KIND.has_one_split) {
+                add_used_octets(total, task, task.first_split);
             } else {
-                for (int piece = task.first_piece; piece < task.end_piece; piece += job.shape.sharers) {
+                for (int split = task.first_split; split < task.end_split; split += job.shape.sharers) {
                     sums sum = {};
-                    add_used_octets(sum, task, piece);
+                    add_used_octets(sum, task, split);
                     add_to_totals(total, sum);
                 }
             }

@@ -1,4 +1,4 @@
-// cuBLAS's BF16 product, to compare with. The library is opened when asked for, so neither the build nor a model needs
+// cuBLAS's BF16 GEMM, to compare with. The library is opened when asked for, so neither the build nor a model needs
 // it; the few declarations below follow its stable C interface.
 #include "kernels/profile/measure.h"
 

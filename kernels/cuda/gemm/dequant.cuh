@@ -1,4 +1,4 @@
-// One chunk of a warp's strip of weights, read from tiles in shared memory and made into A fragments.
+// Fused dequantisation: a warp reads one chunk of its weights from shared memory, and makes it into A fragments.
 #pragma once
 
 #include "kernels/cuda/core/mma.cuh"
@@ -8,7 +8,7 @@
 namespace ts_cuda {
 
 template <int STRIP_UNITS> struct bf16_chunk {
-    static constexpr int BITS = 16, UNITS = STRIP_UNITS;
+    static constexpr int UNITS = STRIP_UNITS;
     static constexpr float SUM_FACTOR = 1.0F;
     uint4 fragments[UNITS][2];
 
@@ -30,8 +30,8 @@ template <int STRIP_UNITS> struct bf16_chunk {
 // one fused multiply-add takes their offset away and scales them, with the one rounding of the checkpoint's own
 // decompression. To keep its factors in range the weights come out times 2^-40, which changes no rounding for scales
 // from 2^-86 to under 2^35, and the sums are multiplied back.
-template <int WEIGHT_BITS> struct quantised_chunk {
-    static constexpr int BITS = WEIGHT_BITS, UNITS = 2;
+template <ts_encoding ENCODING> struct quantised_chunk {
+    static constexpr int BITS = tile_format{ENCODING}.bits(), UNITS = 2;
     static constexpr float SUM_FACTOR = 0x1p40F;
     uint4 words[BITS / 4];
     uint2 scales;
@@ -42,14 +42,14 @@ template <int WEIGHT_BITS> struct quantised_chunk {
         for (int i = 0; i < BITS / 4; i++) {
             words[i] = load_shared<uint4>(own + i * WARP * 16);
         }
-        scales = load_shared<uint2>(own + (lane / 4 * 8 - lane * 16) + tile_format{BITS}.value_bytes());
+        scales = load_shared<uint2>(own + (lane / 4 * 8 - lane * 16) + tile_format{ENCODING}.value_bytes());
     }
 
     __device__ uint4 fragment(int unit, int instruction) const {
         const __nv_bfloat162 both = as_pair(unit == 0 ? scales.x : scales.y); // of the upper row and the lower
         const __nv_bfloat162 step = times_power(both, 133 - 40);
         const __nv_bfloat162 offset = times_power(both, BITS - 1 - 40, true);
-        if constexpr (BITS == 4) {
+        if constexpr (ENCODING == TS_INT4) {
             const __nv_bfloat162 sixteenth = times_power(both, 133 - 40 - 4);
             const uint32_t upper = (unit == 0 ? words[0].x : words[0].z) >> 8 * instruction;
             const uint32_t lower = (unit == 0 ? words[0].y : words[0].w) >> 8 * instruction;

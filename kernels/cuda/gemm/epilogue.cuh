@@ -1,4 +1,4 @@
-// Where the sums of a tensor-core product go.
+// The epilogue of a tensor-core GEMM: it applies SwiGLU, rounds the sums and stores them.
 #pragma once
 
 #include "kernels/cuda/core/mma.cuh"
@@ -9,11 +9,11 @@ namespace ts_cuda {
 // Writes what a thread has summed for rows g and g + 8 of one unit. Each way has its own code, to keep it short.
 template <output_way WAY> struct unit_writer {
     static constexpr bool IS_F32 = WAY == output_way::f32_pairs;
-    const tiled_product &job;
+    const tiled_gemm &job;
     char *first_row;
     int room; // outputs from the thread's first to the member's end
 
-    __device__ unit_writer(const tiled_product &job, const product_task &task, int unit) : job(job) {
+    __device__ unit_writer(const tiled_gemm &job, const gemm_task &task, int unit) : job(job) {
         const bool gated = WAY == output_way::any ? job.matrix.shape.gated : WAY == output_way::bf16_gated;
         const int output = (unit * OCTET + threadIdx.x % WARP / 4) * (gated ? 1 : 2);
         first_row = static_cast<char *>(job.out.data) + (task.rows.member * job.out_step + output) * element_bytes();
@@ -51,11 +51,11 @@ template <output_way WAY> struct unit_writer {
     }
 };
 
-// Where a fragment's pieces lie, one after another, if the product is spread.
-__device__ inline float4 *spread_sums(const tiled_product &job, int work_index, int unit, int octet) {
-    const product_geometry &shape = job.shape;
+// Where a fragment's splits lie, one after another, if the GEMM is spread.
+__device__ inline float4 *spread_sums(const tiled_gemm &job, int work_index, int unit, int octet) {
+    const gemm_geometry &shape = job.shape;
     const int fragment = (work_index * shape.groups * shape.task_units + unit) * (shape.task_rows / OCTET) + octet;
-    return job.piece_sums + fragment * shape.pieces * WARP + threadIdx.x % WARP;
+    return job.partial_sums + fragment * shape.splits * WARP + threadIdx.x % WARP;
 }
 
 } // namespace ts_cuda

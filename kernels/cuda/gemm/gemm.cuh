@@ -1,4 +1,5 @@
-// A dense, per-head or expert product, as the general and the tensor-core kernels both see it.
+// A dense or grouped GEMM, as the general and the tensor-core kernels both see it. A grouped GEMM has a matrix for each
+// head or expert.
 #pragma once
 
 #include "kernels/cuda/core/cuda.cuh"
@@ -6,15 +7,15 @@
 
 namespace ts_cuda {
 
-struct product {
+struct gemm {
     ts_matrix matrix;
     ts_view out, in;
     int rows;
-    // Dense products:
+    // Dense GEMMs:
     int in_step, out_step;
     const int32_t *in_rows;
     bool beside_previous;
-    // Expert products; `experts.works` is null in any other.
+    // Expert GEMMs; `experts.works` is null in any other.
     plan experts;
     int picks_per_row, picks_per_input;
 
@@ -22,7 +23,7 @@ struct product {
         return experts.works != nullptr;
     }
 
-    // A dense product's rows are cut `dense_rows` at a time, member after member; a routed one's were cut by its plan.
+    // A dense GEMM's rows are cut `dense_rows` at a time, member after member; a routed one's were cut by its plan.
     __device__ work work_at(int index, int dense_rows) const {
         if (is_routed()) {
             return experts.works[index];
@@ -51,8 +52,8 @@ struct product {
 };
 
 // The matrix is tiled, and every input row is aligned.
-void multiply_on_tensor_cores(ts_device *device, const product &job);
-// The same for two dense products in one launch. Returns false, having done nothing, if they are better apart.
-bool multiply_pair_on_tensor_cores(ts_device *device, const product &first, const product &second);
+void multiply_on_tensor_cores(ts_device *device, const gemm &job);
+// The same for two dense GEMMs in one launch. Returns false, having done nothing, if they are better apart.
+bool multiply_pair_on_tensor_cores(ts_device *device, const gemm &first, const gemm &second);
 
 } // namespace ts_cuda

@@ -1,4 +1,4 @@
-// Choosing a product's geometry, by estimating the time that each candidate would take.
+// A cost model that chooses a GEMM's tiling, by estimating the time that each candidate would take.
 #include "kernels/cuda/gemm/geometry.cuh"
 
 #include <algorithm>
@@ -8,26 +8,26 @@
 namespace ts_cuda {
 namespace {
 
-int pieces_for(const ts_matrix &matrix) {
+int splits_for(const ts_matrix &matrix) {
     constexpr int ENOUGH_WARPS = 1536;
     constexpr int TYPICAL_MEMBERS = 8; // of a stack that one row uses
     const tile_format format = format_of(matrix.shape);
     const int warps = matrix.full.rows / format.band_rows() * ts_min(matrix.shape.count, TYPICAL_MEMBERS);
-    int pieces = 1;
-    while (pieces < MULTIPLYING_WARPS && warps * pieces < ENOUGH_WARPS &&
-           matrix.shape.inputs / CHUNK >= 2 * pieces * format.run_chunks()) {
-        pieces *= 2;
+    int splits = 1;
+    while (splits < CONSUMER_WARPS && warps * splits < ENOUGH_WARPS &&
+           matrix.shape.inputs / CHUNK >= 2 * splits * format.run_chunks()) {
+        splits *= 2;
     }
-    return pieces;
+    return splits;
 }
 
-// What is known of a product before it runs. For routed rows these are means, under uniform routing.
+// What is known of a GEMM before it runs. For routed rows these are means, under uniform routing.
 struct workload {
     float members;
     float rows;  // of each
     bool varies; // from one routing to the next
 
-    explicit workload(const product &job)
+    explicit workload(const gemm &job)
         : members(float(job.matrix.shape.count)), rows(float(job.rows)), varies(job.is_routed() && job.rows > 1) {
         if (job.is_routed()) {
             const float picks = float(job.rows * job.picks_per_row);
@@ -37,41 +37,41 @@ struct workload {
     }
 };
 
-// On Hopper, a little is left for the small kernels that run beside a product. A block that has no twin on its
+// On Hopper, a little is left for the small kernels that run beside a GEMM. A block that has no twin on its
 // multiprocessor takes about two thirds, so that more of its weights arrive while the kernel before it is running.
-int shared_room(const gpu &device, const product_kind &kind, int blocks) {
+int shared_room(const gpu &device, const gemm_kind &kind, int blocks) {
     constexpr int LEFT_OVER = 7168, WITHOUT_TWIN = 146 * 1024;
     if (!device.info.hopper_paths) {
-        return PRODUCT_SHARED_BYTES;
+        return GEMM_SHARED_BYTES;
     }
     const int share = (HOPPER_SHARED_BYTES - LEFT_OVER) / kind.resident;
     return blocks <= device.multiprocessors ? ts_max(share, WITHOUT_TWIN) : share;
 }
 
 // Fills in all that follows from the first four fields. Returns false if they do not fit the GPU.
-bool complete(product_geometry &shape, const gpu &device, const product &job) {
-    const product_kind &kind = PRODUCT_KINDS[shape.kind];
-    const tile_format format = {kind.bits};
-    shape.strips = MULTIPLYING_WARPS / shape.sharers;
+bool complete(gemm_geometry &shape, const gpu &device, const gemm &job) {
+    const gemm_kind &kind = GEMM_KINDS[shape.kind];
+    const tile_format format = {kind.encoding};
+    shape.strips = CONSUMER_WARPS / shape.sharers;
     shape.task_units = shape.strips * kind.units;
     shape.task_rows = kind.octets * OCTET;
     shape.groups = ts_ceil_div(job.matrix.full.rows, shape.task_units * UNIT_ROWS);
     shape.works =
         job.is_routed() ? job.experts.max_works : ts_ceil_div(job.rows, shape.task_rows) * job.matrix.shape.count;
-    shape.tasks_per_work = shape.groups * (shape.is_spread ? shape.pieces : 1);
+    shape.tasks_per_work = shape.groups * (shape.is_spread ? shape.splits : 1);
 
-    const int sums_bytes = MULTIPLYING_WARPS * kind.fragments() * FRAGMENT_BYTES;
+    const int sums_bytes = CONSUMER_WARPS * kind.fragments() * FRAGMENT_BYTES;
     shape.input_rows = kind.octets == 1 ? ts_min(job.rows, OCTET) : shape.task_rows;
     shape.band_bytes = shape.sharers * format.run_chunks() * format.tile_bytes();
     shape.weight_bytes = shape.task_units * UNIT_ROWS / format.band_rows() * shape.band_bytes;
     shape.slot_bytes = shape.weight_bytes + shape.input_rows * shape.sharers * format.run_chunks() * CHUNK_BYTES;
     shape.first_slot =
-        ts_round_up(PRODUCT_HEADER_BYTES + (shape.sharers > 1 ? sums_bytes : 0), kind.uses_wgmma ? 1024 : 128);
+        ts_round_up(GEMM_HEADER_BYTES + (shape.sharers > 1 ? sums_bytes : 0), kind.uses_wgmma ? 1024 : 128);
 
     const size_t tasks = size_t(shape.works) * shape.tasks_per_work;
     const int runs = ts_ceil_div(job.matrix.shape.inputs / CHUNK, format.run_chunks());
-    const int task_fills = ts_ceil_div(runs, shape.is_spread ? shape.pieces : shape.sharers);
-    // A short product leaves room on the multiprocessors for the next kernel, or for one beside it.
+    const int task_fills = ts_ceil_div(runs, shape.is_spread ? shape.splits : shape.sharers);
+    // A short GEMM leaves room on the multiprocessors for the next kernel, or for one beside it.
     const bool is_short = tasks * task_fills <= 4U * device.multiprocessors;
     shape.blocks = int(std::min(tasks, size_t(is_short ? 1 : kind.resident) * device.multiprocessors));
 
@@ -85,7 +85,7 @@ bool complete(product_geometry &shape, const gpu &device, const product &job) {
 
 // In nanoseconds, apart from what every geometry costs. The constants are fitted to an H200's times for Kimi's shapes.
 // Only the order of the estimates matters.
-float estimate(const product_geometry &shape, const gpu &device, const product &job, const workload &load) {
+float estimate(const gemm_geometry &shape, const gpu &device, const gemm &job, const workload &load) {
     constexpr float MEMORY_RATE = 4600, L2_RATE = 11000, MULTIPROCESSOR_RATE = 116, SPREAD_RATE = 2650; // bytes a ns
     constexpr float FILL = 219, LATENCY = 847, INPUT_BYTE = 0.03F;
     constexpr float DEQUANTISING = 36, MMA = 10.2F, WGMMA = 5.1F; // for a chunk
@@ -94,20 +94,20 @@ float estimate(const product_geometry &shape, const gpu &device, const product &
     // Blocks that are only a few more than the multiprocessors tend to pair up in part of the GPU.
     const bool bunches = shape.blocks > device.multiprocessors && 3 * shape.blocks < 4 * device.multiprocessors;
     const float memory_rate = bunches ? MEMORY_RATE / 1.2F : MEMORY_RATE;
-    const product_kind &kind = PRODUCT_KINDS[shape.kind];
-    const int run = tile_format{kind.bits}.run_chunks();
+    const gemm_kind &kind = GEMM_KINDS[shape.kind];
+    const int run = tile_format{kind.encoding}.run_chunks();
     const float row_groups = std::ceil(load.rows / float(shape.task_rows));
     const float rows = load.rows / row_groups;
     const float tasks = load.members * row_groups * float(shape.tasks_per_work);
     const float fills =
-        float(job.matrix.shape.inputs) / float(CHUNK * run * (shape.is_spread ? shape.pieces : shape.sharers));
+        float(job.matrix.shape.inputs) / float(CHUNK * run * (shape.is_spread ? shape.splits : shape.sharers));
     const float input_bytes = rows * float(shape.sharers * run * CHUNK_BYTES);
     const float task_bytes = fills * (float(shape.weight_bytes) + input_bytes);
 
     const float products =
         kind.uses_wgmma ? WGMMA * float(kind.fragments()) : MMA * std::ceil(rows / OCTET) * float(kind.units + 1);
-    const float fill_work = float(run) * (products + (kind.bits < 16 ? DEQUANTISING : 0.0F));
-    const float meetings = shape.sharers > 1 ? float(shape.pieces) / float(shape.sharers) : 0.0F;
+    const float fill_work = float(run) * (products + (kind.encoding != TS_PLAIN ? DEQUANTISING : 0.0F));
+    const float meetings = shape.sharers > 1 ? float(shape.splits) / float(shape.sharers) : 0.0F;
     const float ending = meetings * MEETING * std::sqrt(float(kind.fragments())) + FRAGMENT * float(kind.fragments());
     const float refill = (LATENCY + INPUT_BYTE * input_bytes + fill_work) / float(ts_max(shape.slots, 2));
     const float task_alone = fills * std::max(FILL + fill_work, refill) + ending;
@@ -127,48 +127,48 @@ float estimate(const product_geometry &shape, const gpu &device, const product &
         fourth_powers += limit * limit * limit * limit;
     }
     const float spreading =
-        SECOND_KERNEL + tasks * float(MULTIPLYING_WARPS * kind.fragments() * FRAGMENT_BYTES) / SPREAD_RATE;
+        SECOND_KERNEL + tasks * float(CONSUMER_WARPS * kind.fragments() * FRAGMENT_BYTES) / SPREAD_RATE;
     return std::sqrt(std::sqrt(fourth_powers)) + (shape.is_spread ? spreading : 0.0F) +
            (load.varies ? STRAGGLING * task_alone : 0.0F);
 }
 
 // Cutting a few rows among tasks is never worth reading the weights again.
-bool suits(const product_kind &kind, const gpu &device, const product &job) {
+bool suits(const gemm_kind &kind, const gpu &device, const gemm &job) {
     constexpr int FEW_ROWS = 32;
     const int rows = kind.octets * OCTET;
     const bool suits_rows = job.is_routed()
                                 ? rows == job.experts.work_rows
                                 : rows >= ts_min(job.rows, FEW_ROWS) && (kind.octets == 1 || rows < 2 * job.rows);
-    return suits_rows && kind.bits == format_of(job.matrix.shape).bits &&
+    return suits_rows && kind.encoding == job.matrix.shape.format.encoding &&
            (!kind.uses_wgmma || device.info.hopper_paths);
 }
 
 } // namespace
 
-product_geometry choose_geometry(const gpu &device, const product &job, int only_kind) {
+gemm_geometry choose_geometry(const gpu &device, const gemm &job, int only_kind) {
     const workload load(job);
-    const int pieces = pieces_for(job.matrix);
-    product_geometry best = {};
+    const int splits = splits_for(job.matrix);
+    gemm_geometry best = {};
     float best_time = INFINITY;
-    const auto consider = [&](product_geometry shape) {
+    const auto consider = [&](gemm_geometry shape) {
         const float time = complete(shape, device, job) ? estimate(shape, device, job, load) : INFINITY;
         if (time < best_time) {
             best = shape;
             best_time = time;
         }
     };
-    for (int index = 0; index < int(std::size(PRODUCT_KINDS)); index++) {
-        const product_kind &kind = PRODUCT_KINDS[index];
+    for (int index = 0; index < int(std::size(GEMM_KINDS)); index++) {
+        const gemm_kind &kind = GEMM_KINDS[index];
         if (!suits(kind, device, job) || (only_kind != ANY_KIND && index != only_kind)) {
             continue;
         }
-        for (int sharers = 1; sharers <= ts_min(pieces, kind.most_sharers()); sharers *= 2) {
-            if (pieces == 1 || !kind.has_one_piece) {
-                consider({index, pieces, sharers});
+        for (int sharers = 1; sharers <= ts_min(splits, kind.most_sharers()); sharers *= 2) {
+            if (splits == 1 || !kind.has_one_split) {
+                consider({index, splits, sharers});
             }
         }
-        if (pieces > 1 && !job.is_routed()) {
-            consider({index, pieces, 1, true});
+        if (splits > 1 && !job.is_routed()) {
+            consider({index, splits, 1, true});
         }
     }
     return best;

@@ -1,4 +1,4 @@
-// Choosing a product's kernel, and the general one: any sizes, types and alignment, on the ordinary cores.
+// GEMM dispatch, and the general kernel, which takes any sizes, types and alignment on the ordinary cores.
 #include "kernels/cuda/core/elements.cuh"
 #include "kernels/cuda/gemm/gemm.cuh"
 #include "kernels/cuda/gemm/tiles.cuh"
@@ -11,7 +11,7 @@ constexpr int WARPS = 4;
 constexpr int PASS_ROWS = 8; // input rows that share one reading of the weights
 
 __device__ float weight_at(const ts_matrix &matrix, const ts_member &member, int row, int column) {
-    const int bits = ts_weight_bits(&matrix.shape);
+    const int bits = ts_encoding_bits(matrix.shape.format.encoding);
     const size_t index = size_t(row) * member.inputs + column;
     uint32_t value;
     float scale;
@@ -33,7 +33,7 @@ __device__ float weight_at(const ts_matrix &matrix, const ts_member &member, int
 }
 
 // One row of weights against PASS_ROWS inputs, by one warp. Lane i returns the sum for input i.
-__device__ float dot_rows(const product &job, const ts_member &member, int row, const size_t (&inputs)[PASS_ROWS]) {
+__device__ float dot_rows(const gemm &job, const ts_member &member, int row, const size_t (&inputs)[PASS_ROWS]) {
     const ts_matrix &matrix = job.matrix;
     const int lane = threadIdx.x % WARP;
     float sums[PASS_ROWS] = {};
@@ -54,7 +54,7 @@ __device__ float dot_rows(const product &job, const ts_member &member, int row, 
 }
 
 // A warp for each output. The grid's x picks the work, and y the outputs.
-__global__ void general_product_kernel(const __grid_constant__ product job, const pdl_state pdl) {
+__global__ void general_gemm_kernel(const __grid_constant__ gemm job, const pdl_state pdl) {
     pdl.wait();
     const work mine = job.work_at(blockIdx.x, PASS_ROWS);
     const ts_member member = ts_member_of(&job.matrix, mine.member);
@@ -78,11 +78,11 @@ __global__ void general_product_kernel(const __grid_constant__ product job, cons
 }
 
 // This never depends on the number of rows: the two kinds of kernel round differently.
-bool suits_tensor_cores(const product &job) {
+bool suits_tensor_cores(const gemm &job) {
     return job.matrix.tiled && has_aligned_rows(job.in) && job.in_step % OCTET == 0;
 }
 
-void multiply(ts_device *device, const product &job) {
+void multiply(ts_device *device, const gemm &job) {
     if (suits_tensor_cores(job)) {
         device->info.tuned_calls++;
         multiply_on_tensor_cores(device, job);
@@ -92,10 +92,10 @@ void multiply(ts_device *device, const product &job) {
     device->info.general_calls++;
     int output_blocks = ts_min(ts_ceil_div(job.matrix.shape.outputs, WARPS), MAX_GRID_Y);
     int works = job.is_routed() ? job.experts.max_works : ts_ceil_div(job.rows, PASS_ROWS) * job.matrix.shape.count;
-    launch<general_product_kernel>(device, dim3(works, output_blocks), WARPS * WARP, job);
+    launch<general_gemm_kernel>(device, dim3(works, output_blocks), WARPS * WARP, job);
 }
 
-product dense_product(const ts_matmul_params &params) {
+gemm dense_gemm(const ts_matmul_params &params) {
     return {.matrix = *params.matrix,
             .out = params.out,
             .in = params.in,
@@ -109,12 +109,12 @@ product dense_product(const ts_matmul_params &params) {
 } // namespace
 
 void matmul(ts_device *device, const ts_matmul_params *params) {
-    multiply(device, dense_product(*params));
+    multiply(device, dense_gemm(*params));
 }
 
 void matmul_pair(ts_device *device, const ts_matmul_params pair[2]) {
-    const product first = dense_product(pair[0]);
-    const product second = dense_product(pair[1]);
+    const gemm first = dense_gemm(pair[0]);
+    const gemm second = dense_gemm(pair[1]);
     if (suits_tensor_cores(first) && suits_tensor_cores(second) &&
         multiply_pair_on_tensor_cores(device, first, second)) {
         device->info.tuned_calls += 2;

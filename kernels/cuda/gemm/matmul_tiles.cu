@@ -1,5 +1,6 @@
-// BF16, INT8 and INT4 products on tensor cores, with dequantisation and SwiGLU fused. A block stays for many tasks, and
-// its ring of weights keeps memory busy from one to the next; the first are fetched while earlier kernels still run.
+// A persistent, warp-specialised GEMM for BF16, INT8 and INT4 weights, with dequantisation and SwiGLU fused. A block
+// stays for many tasks, and its ring of weights keeps memory busy from one to the next. With PDL, the first weights are
+// fetched while earlier kernels still run.
 #include "kernels/cuda/gemm/consumer.cuh"
 
 #include <iterator>
@@ -7,36 +8,36 @@
 namespace ts_cuda {
 namespace {
 
-template <int COUNT> struct product_launch { tiled_product jobs[COUNT]; };
+template <int COUNT> struct gemm_launch { tiled_gemm jobs[COUNT]; };
 
 template <int INDEX, int COUNT>
-__global__ void __launch_bounds__(PRODUCT_THREADS, PRODUCT_KINDS[INDEX].resident)
-    product_kernel(const __grid_constant__ product_launch<COUNT> all, const pdl_state pdl) {
-    constexpr product_kind KIND = PRODUCT_KINDS[INDEX];
+__global__ void __launch_bounds__(GEMM_THREADS, GEMM_KINDS[INDEX].resident)
+    gemm_kernel(const __grid_constant__ gemm_launch<COUNT> all, const pdl_state pdl) {
+    constexpr gemm_kind KIND = GEMM_KINDS[INDEX];
     if constexpr (HAS_WGMMA || !KIND.uses_wgmma) {
-        const tiled_product &job = all.jobs[COUNT > 1 && blockIdx.x >= all.jobs[0].shape.blocks ? COUNT - 1 : 0];
-        dynamic_shared<product_ring>().init();
+        const tiled_gemm &job = all.jobs[COUNT > 1 && blockIdx.x >= all.jobs[0].shape.blocks ? COUNT - 1 : 0];
+        dynamic_shared<gemm_ring>().init();
         __syncthreads();
         const int warp = kept_uniform(threadIdx.x / WARP);
-        if (warp < MULTIPLYING_WARPS) {
-            multiplier<KIND>(job, warp).run(pdl);
+        if (warp < CONSUMER_WARPS) {
+            consumer<KIND>(job, warp).run(pdl);
             pdl.finish();
-        } else if (warp > MULTIPLYING_WARPS) {
-            feed_weights<KIND.bits>(job, pdl);
+        } else if (warp > CONSUMER_WARPS) {
+            produce_weights<KIND.encoding>(job, pdl);
         } else {
-            feed_inputs<KIND.bits, KIND.octets>(job, pdl);
+            produce_inputs<KIND.encoding, KIND.octets>(job, pdl);
         }
     }
 }
 
 constexpr int ADDING_WARPS = 4;
 
-// Ends the spread products: a warp for each unit (x), work (y), and octet of each product (z).
+// Ends the spread GEMMs: a warp for each unit (x), work (y), and octet of each GEMM (z).
 template <int COUNT>
 __global__ void __launch_bounds__(ADDING_WARPS *WARP)
-    add_pieces_kernel(const __grid_constant__ product_launch<COUNT> all, const pdl_state pdl) {
-    const tiled_product &job = all.jobs[blockIdx.z % COUNT];
-    product_task task;
+    split_k_reduce_kernel(const __grid_constant__ gemm_launch<COUNT> all, const pdl_state pdl) {
+    const tiled_gemm &job = all.jobs[blockIdx.z % COUNT];
+    gemm_task task;
     task.rows = job.work_at(ts_min(blockIdx.y, job.shape.works - 1), job.shape.task_rows);
     task.member = ts_member_of(&job.matrix, task.rows.member);
     const int unit = blockIdx.x * ADDING_WARPS + threadIdx.x / WARP;
@@ -46,11 +47,11 @@ __global__ void __launch_bounds__(ADDING_WARPS *WARP)
         octet * OCTET >= task.rows.count) {
         return;
     }
-    const float4 *pieces = spread_sums(job, blockIdx.y, unit, octet);
-    float4 sums[MULTIPLYING_WARPS];
+    const float4 *splits = spread_sums(job, blockIdx.y, unit, octet);
+    float4 sums[CONSUMER_WARPS];
 #pragma unroll
-    for (int piece = 0; piece < MULTIPLYING_WARPS; piece++) {
-        sums[piece] = piece < job.shape.pieces ? pieces[piece * WARP] : float4{};
+    for (int split = 0; split < CONSUMER_WARPS; split++) {
+        sums[split] = split < job.shape.splits ? splits[split * WARP] : float4{};
     }
     float4 total = {};
 #pragma unroll
@@ -60,24 +61,24 @@ __global__ void __launch_bounds__(ADDING_WARPS *WARP)
     const int index = octet * OCTET + threadIdx.x % 4 * 2;
     unit_writer<output_way::any>(job, task, unit)
         .write({job.out_row_or_none(task.rows, index), job.out_row_or_none(task.rows, index + 1)}, total,
-               ts_weight_bits(&job.matrix.shape) != 0 ? quantised_chunk<4>::SUM_FACTOR : 1.0F);
+               format_of(job.matrix.shape).is_quantised() ? quantised_chunk<TS_INT4>::SUM_FACTOR : 1.0F);
 }
 
 template <int COUNT, int INDEX = 0>
-void launch_kind(ts_device *device, const product_launch<COUNT> &all, launch_options options) {
-    const tiled_product &last = all.jobs[COUNT - 1];
-    if constexpr (COUNT == 1 || PRODUCT_KINDS[INDEX].takes_pairs()) {
+void launch_kind(ts_device *device, const gemm_launch<COUNT> &all, launch_options options) {
+    const tiled_gemm &last = all.jobs[COUNT - 1];
+    if constexpr (COUNT == 1 || GEMM_KINDS[INDEX].takes_pairs()) {
         if (last.shape.kind == INDEX) {
-            launch<product_kernel<INDEX, COUNT>, PRODUCT_SHARED_BYTES, HOPPER_SHARED_BYTES>(
-                device, last.first_block + last.shape.blocks, PRODUCT_THREADS, all, options);
+            launch<gemm_kernel<INDEX, COUNT>, GEMM_SHARED_BYTES, HOPPER_SHARED_BYTES>(
+                device, last.first_block + last.shape.blocks, GEMM_THREADS, all, options);
         }
     }
-    if constexpr (INDEX + 1 < std::size(PRODUCT_KINDS)) {
+    if constexpr (INDEX + 1 < std::size(GEMM_KINDS)) {
         launch_kind<COUNT, INDEX + 1>(device, all, options);
     }
 }
 
-output_way way_for(const product &job) {
+output_way way_for(const gemm &job) {
     const ts_matrix_shape &matrix = job.matrix.shape;
     if (matrix.gated) {
         return job.out.dtype == TS_BF16 ? output_way::bf16_gated : output_way::any;
@@ -87,34 +88,34 @@ output_way way_for(const product &job) {
     return !has_pairs ? output_way::any : job.out.dtype == TS_F32 ? output_way::f32_pairs : output_way::bf16_pairs;
 }
 
-tiled_product tiled(const gpu &device, const product &job, const product_geometry &shape) {
-    tiled_product out = {job, shape};
+tiled_gemm tiled(const gpu &device, const gemm &job, const gemm_geometry &shape) {
+    tiled_gemm out = {job, shape};
     out.knows_tasks_ahead = job.is_routed() ? device.last_plan == job.experts.picks : job.in_rows == nullptr;
     out.streams = job.is_routed() || shape.works == job.matrix.shape.count;
     out.way = way_for(job);
-    out.piece_sums = reinterpret_cast<float4 *>(device.workspace);
+    out.partial_sums = reinterpret_cast<float4 *>(device.workspace);
     return out;
 }
 
-template <int COUNT> void add_pieces_if_spread(ts_device *device, const product_launch<COUNT> &all) {
+template <int COUNT> void reduce_if_spread(ts_device *device, const gemm_launch<COUNT> &all) {
     dim3 grid(0, 0, COUNT * all.jobs[0].shape.task_rows / OCTET);
-    for (const tiled_product &job : all.jobs) {
+    for (const tiled_gemm &job : all.jobs) {
         if (job.shape.is_spread) {
             grid.x = ts_max(grid.x, ts_ceil_div(job.matrix.full.rows / UNIT_ROWS, ADDING_WARPS));
             grid.y = ts_max(grid.y, job.shape.works);
         }
     }
     if (grid.x > 0) {
-        launch<add_pieces_kernel<COUNT>>(device, grid, ADDING_WARPS * WARP, all, {pdl_trigger::at_start});
+        launch<split_k_reduce_kernel<COUNT>>(device, grid, ADDING_WARPS * WARP, all, {pdl_trigger::at_start});
     }
 }
 
 } // namespace
 
-void multiply_on_tensor_cores(ts_device *device, const product &job) {
+void multiply_on_tensor_cores(ts_device *device, const gemm &job) {
     gpu *self = gpu_of(device);
-    const tiled_product only = tiled(*self, job, choose_geometry(*self, job));
-    // Once a routed product has begun, the next one can read their plan ahead. A spread product may not start early, as
+    const tiled_gemm only = tiled(*self, job, choose_geometry(*self, job));
+    // Once a routed GEMM has begun, the next one can read their plan ahead. A spread GEMM may not start early, as
     // what runs before it may be using the workspace.
     launch_kind<1>(
         device, {only},
@@ -124,25 +125,25 @@ void multiply_on_tensor_cores(ts_device *device, const product &job) {
     if (job.is_routed() && !only.knows_tasks_ahead) {
         self->last_plan = job.experts.picks;
     }
-    add_pieces_if_spread<1>(device, {only});
+    reduce_if_spread<1>(device, {only});
 }
 
-bool multiply_pair_on_tensor_cores(ts_device *device, const product &first, const product &second) {
+bool multiply_pair_on_tensor_cores(ts_device *device, const gemm &first, const gemm &second) {
     const gpu &self = *gpu_of(device);
-    const product_geometry leading = choose_geometry(self, first);
-    const product_geometry following = choose_geometry(self, second, leading.kind);
-    if (!PRODUCT_KINDS[leading.kind].takes_pairs() || following.blocks == 0 ||
-        leading.blocks + following.blocks > PRODUCT_KINDS[leading.kind].resident * self.multiprocessors) {
+    const gemm_geometry leading = choose_geometry(self, first);
+    const gemm_geometry following = choose_geometry(self, second, leading.kind);
+    if (!GEMM_KINDS[leading.kind].takes_pairs() || following.blocks == 0 ||
+        leading.blocks + following.blocks > GEMM_KINDS[leading.kind].resident * self.multiprocessors) {
         return false;
     }
-    product_launch<2> both = {{tiled(self, first, leading), tiled(self, second, following)}};
+    gemm_launch<2> both = {{tiled(self, first, leading), tiled(self, second, following)}};
     both.jobs[1].first_block = leading.blocks;
     constexpr size_t SPREAD_SUMS = SPREAD_BYTES / sizeof(float4);
-    both.jobs[1].piece_sums += SPREAD_SUMS;
+    both.jobs[1].partial_sums += SPREAD_SUMS;
     launch_kind(
         device, both,
         {.trigger = pdl_trigger::at_start, .shared_bytes = ts_max(leading.shared_bytes, following.shared_bytes)});
-    add_pieces_if_spread(device, both);
+    reduce_if_spread(device, both);
     return true;
 }
 

@@ -1,5 +1,5 @@
-// A block's tasks in a tensor-core product, and the two warps that feed its ring: one with weights and one with inputs.
-// Every warp walks through the same tasks and fills by itself, so that they share nothing but the ring. A fill takes
+// The producers of a warp-specialised, persistent GEMM: one warp fills the block's ring with weights, and one with
+// inputs. Every warp walks through the block's tasks by itself, so that they share nothing but the ring. A fill takes
 // only a few hundred cycles, and a lone warp issues an instruction every four or so, so these loops are kept bare.
 #pragma once
 
@@ -8,7 +8,7 @@
 
 namespace ts_cuda {
 
-constexpr int PRODUCT_THREADS = (MULTIPLYING_WARPS + 2) * WARP;
+constexpr int GEMM_THREADS = (CONSUMER_WARPS + 2) * WARP;
 
 // Pairs are neighbouring outputs that are aligned for one store.
 enum class output_way {
@@ -18,35 +18,35 @@ enum class output_way {
     any
 };
 
-struct tiled_product : product {
-    product_geometry shape;
-    int first_block;        // of the launch, which may have two products
+struct tiled_gemm : gemm {
+    gemm_geometry shape;
+    int first_block;        // of the launch, which may have two GEMMs
     bool knows_tasks_ahead; // they can be read before the kernel begins
     bool streams;           // no weight is read twice, so none need stay in L2
     output_way way;
-    float4 *piece_sums; // if spread: [work][unit][octet][piece][lane]
+    float4 *partial_sums; // if spread: [work][unit][octet][split][lane]
 };
 
-struct product_ring {
+struct gemm_ring {
     barrier filled[MOST_SLOTS], emptied[MOST_SLOTS];
 
     // By the block's first warp, before a barrier of the block.
     __device__ void init() {
         if (threadIdx.x < MOST_SLOTS) {
             filled[threadIdx.x].init(WARP + BULK_COPY_ARRIVALS);
-            emptied[threadIdx.x].init(MULTIPLYING_WARPS);
+            emptied[threadIdx.x].init(CONSUMER_WARPS);
             fence_for_async_path();
         }
     }
 };
-static_assert(sizeof(product_ring) <= PRODUCT_HEADER_BYTES);
+static_assert(sizeof(gemm_ring) <= GEMM_HEADER_BYTES);
 
 // A warp's place in the ring, which starts the block's shared memory.
-struct product_cursor : ring_cursor {
-    const product_geometry &shape;
-    const uint32_t ring = kept_uniform(shared_address(&dynamic_shared<product_ring>()));
+struct gemm_cursor : ring_cursor {
+    const gemm_geometry &shape;
+    const uint32_t ring = kept_uniform(shared_address(&dynamic_shared<gemm_ring>()));
 
-    __device__ explicit product_cursor(const product_geometry &shape) : shape(shape) {}
+    __device__ explicit gemm_cursor(const gemm_geometry &shape) : shape(shape) {}
 
     __device__ uint32_t address() const {
         return ring + shape.first_slot + slot * shape.slot_bytes;
@@ -65,24 +65,24 @@ struct product_cursor : ring_cursor {
     }
 };
 
-// Some strips of one member against some rows, for some pieces.
-struct product_task {
+// Some strips of one member against some rows, for some splits.
+struct gemm_task {
     int work_index;
     work rows;
     ts_member member;
     int first_unit;
-    int first_piece, end_piece;
+    int first_split, end_split;
 };
 
 // A block takes neighbouring tasks, so that it seldom changes its work. `begin_work` is called when it does. The kernel
 // begins as late as it can: before the first `run` if that `must_wait`, or before the tasks are read if it has to.
 template <typename BeginWork, typename Run>
-__device__ void for_each_task(const tiled_product &job, pdl_state pdl, bool must_wait, BeginWork begin_work, Run run) {
+__device__ void for_each_task(const tiled_gemm &job, pdl_state pdl, bool must_wait, BeginWork begin_work, Run run) {
     if (!job.knows_tasks_ahead) {
         pdl.wait();
         must_wait = false;
     }
-    const product_geometry &shape = job.shape;
+    const gemm_geometry &shape = job.shape;
     const uint32_t per_work = shape.tasks_per_work;
     const uint32_t tasks = (job.is_routed() ? *job.experts.work_count : shape.works) * per_work;
     const uint32_t block = blockIdx.x - job.first_block;
@@ -90,7 +90,7 @@ __device__ void for_each_task(const tiled_product &job, pdl_state pdl, bool must
     const uint32_t extra = tasks % shape.blocks;
     const uint32_t first = block * each + min(block, extra);
     int left = each + int{block < extra};
-    product_task task;
+    gemm_task task;
     task.work_index = first / per_work;
     for (uint32_t within = first % per_work; left > 0; task.work_index++, within = 0) {
         task.rows = job.work_at(task.work_index, shape.task_rows);
@@ -101,9 +101,9 @@ __device__ void for_each_task(const tiled_product &job, pdl_state pdl, bool must
             must_wait = false;
         }
         for (; within < per_work && left > 0; within++, left--) {
-            task.first_unit = (shape.is_spread ? within >> (__ffs(shape.pieces) - 1) : within) * shape.task_units;
-            task.first_piece = shape.is_spread ? within & (shape.pieces - 1) : 0;
-            task.end_piece = shape.is_spread ? task.first_piece + 1 : shape.pieces;
+            task.first_unit = (shape.is_spread ? within >> (__ffs(shape.splits) - 1) : within) * shape.task_units;
+            task.first_split = shape.is_spread ? within & (shape.splits - 1) : 0;
+            task.end_split = shape.is_spread ? task.first_split + 1 : shape.splits;
             if (task.first_unit * UNIT_ROWS < task.member.rows) {
                 run(task);
             }
@@ -115,13 +115,14 @@ __device__ void for_each_task(const tiled_product &job, pdl_state pdl, bool must
 }
 
 // Calls fill(first chunk, chunks) for each of the task's fills, once `at` is a free slot. A fill holds a run of each of
-// `sharers` neighbouring pieces.
-template <int BITS, typename Fill> __device__ void fill_slots(const product_task &task, product_cursor &at, Fill fill) {
-    constexpr int RUN = tile_format{BITS}.run_chunks();
+// `sharers` neighbouring splits.
+template <ts_encoding ENCODING, typename Fill>
+__device__ void fill_slots(const gemm_task &task, gemm_cursor &at, Fill fill) {
+    constexpr int RUN = tile_format{ENCODING}.run_chunks();
     const int chunks = task.member.inputs / CHUNK;
-    for (int piece = task.first_piece; piece < task.end_piece; piece += at.shape.sharers) {
+    for (int split = task.first_split; split < task.end_split; split += at.shape.sharers) {
 #pragma unroll 1
-        for (int chunk = piece * RUN; chunk < chunks; chunk += at.shape.pieces * RUN, at.advance()) {
+        for (int chunk = split * RUN; chunk < chunks; chunk += at.shape.splits * RUN, at.advance()) {
             at.emptied().await(at.parity ^ 1);
             fill(chunk, ts_min(at.shape.sharers * RUN, chunks - chunk));
         }
@@ -135,37 +136,37 @@ __device__ inline const uint4 *octets_after(const uint4 *from, uint32_t octets) 
     return sum;
 }
 
-template <int BITS> __device__ void feed_weights(const tiled_product &job, pdl_state pdl) {
-    constexpr int TILE_BYTES = tile_format{BITS}.tile_bytes();
-    constexpr int BAND_UNITS = tile_format{BITS}.band_rows() / UNIT_ROWS;
-    product_cursor at(job.shape);
-    const auto run = [&](const product_task &task) {
+template <ts_encoding ENCODING> __device__ void produce_weights(const tiled_gemm &job, pdl_state pdl) {
+    constexpr int TILE_BYTES = tile_format{ENCODING}.tile_bytes();
+    constexpr int BAND_UNITS = tile_format{ENCODING}.band_rows() / UNIT_ROWS;
+    gemm_cursor at(job.shape);
+    const auto run = [&](const gemm_task &task) {
         const uint32_t band_stride = task.member.inputs / CHUNK * TILE_BYTES;
         const int bands = ts_min(job.shape.task_units, task.member.rows / UNIT_ROWS - task.first_unit) / BAND_UNITS;
         const char *from = task.member.values + size_t(task.first_unit / BAND_UNITS) * band_stride;
-        fill_slots<BITS>(task, at, [&](int chunk, int chunks) {
+        fill_slots<ENCODING>(task, at, [&](int chunk, int chunks) {
             start_bulk_copies({at.address(), job.shape.band_bytes, from + chunk * TILE_BYTES, band_stride, bands,
                                chunks * TILE_BYTES},
                               job.streams, at.filled());
         });
     };
     for_each_task(
-        job, pdl, false, [](const product_task &) {}, run);
+        job, pdl, false, [](const gemm_task &) {}, run);
     finish_copies();
 }
 
 // A slot's inputs lie in panels of two chunks, [panel][row][8 octets], with each octet's place XORed with
 // its row's number against bank conflicts. Eight lanes copy a row of a panel.
-template <int BITS, int OCTETS> __device__ void feed_inputs(const tiled_product &job, pdl_state pdl) {
+template <ts_encoding ENCODING, int OCTETS> __device__ void produce_inputs(const tiled_gemm &job, pdl_state pdl) {
     constexpr int ROWS_AT_ONCE = WARP / 8;
     constexpr int PASSES = OCTETS * OCTET / ROWS_AT_ONCE;
     constexpr int PANELS_AT_ONCE = OCTETS <= 2 ? 4 / OCTETS : 1;
     const int row = threadIdx.x % WARP / 8;
     const int part = threadIdx.x % 8;
     const int own_offset = kept(job.shape.weight_bytes + row * PANEL_ROW_BYTES + (part ^ row) * 16);
-    product_cursor at(job.shape);
+    gemm_cursor at(job.shape);
     int starts[PASSES]; // of this lane's rows, in octets; negative for one that the work lacks
-    const auto begin_work = [&](const product_task &task) {
+    const auto begin_work = [&](const gemm_task &task) {
         constexpr int LANE_ROWS = (OCTETS * OCTET + WARP - 1) / WARP;
 #pragma unroll
         for (int i = 0; i < LANE_ROWS; i++) {
@@ -196,25 +197,25 @@ template <int BITS, int OCTETS> __device__ void feed_inputs(const tiled_product 
         at.filled().arrive_after_copies();
     };
     // A lone row, as most experts have, is copied four panels at a time.
-    const auto run_lone_row = [&](const product_task &task) {
+    const auto run_lone_row = [&](const gemm_task &task) {
         const int lane = threadIdx.x % WARP;
         const int panel_bytes = job.shape.input_rows * PANEL_ROW_BYTES;
         const uint4 *from = octets_after(static_cast<const uint4 *>(job.in.data), kept_uniform(starts[0])) + lane;
         const int offset = job.shape.weight_bytes + row * panel_bytes + part * 16;
-        fill_slots<BITS>(task, at, [&](int chunk, int chunks) {
+        fill_slots<ENCODING>(task, at, [&](int chunk, int chunks) {
 #pragma unroll
-            for (int i = 0; i < tile_format{BITS}.run_chunks(); i++) {
+            for (int i = 0; i < tile_format{ENCODING}.run_chunks(); i++) {
                 start_copy_if(i * WARP + lane < chunks * (CHUNK / OCTET), at.address() + offset + 4 * i * panel_bytes,
                               from + chunk * (CHUNK / OCTET) + i * WARP);
             }
             at.filled().arrive_after_copies();
         });
     };
-    for_each_task(job, pdl, true, begin_work, [&](const product_task &task) {
+    for_each_task(job, pdl, true, begin_work, [&](const gemm_task &task) {
         if (OCTETS == 1 && task.rows.count == 1) {
             run_lone_row(task);
         } else {
-            fill_slots<BITS>(task, at, fill);
+            fill_slots<ENCODING>(task, at, fill);
         }
     });
     finish_copies();

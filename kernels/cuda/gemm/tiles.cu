@@ -1,4 +1,4 @@
-// Rearranging checkpoint rows into tiles, on the GPU.
+// Weight prepacking: this rearranges a checkpoint's rows into tiles, on the GPU.
 #include "kernels/cuda/gemm/tiles.cuh"
 
 #include "kernels/cuda/core/cuda.cuh"
@@ -17,7 +17,7 @@ struct tiling {
 // A thread for each word of the tiles, which holds one pair from each of some neighbouring octets.
 __global__ void tile_kernel(const tiling job, const pdl_state pdl) {
     pdl.wait();
-    const int bits = format_of(job.shape).bits;
+    const int bits = format_of(job.shape).bits();
     const int per_word = 32 / bits;
     const int row_words = job.member.inputs / per_word;
     const int index = blockIdx.x * blockDim.x + threadIdx.x;

@@ -1,9 +1,10 @@
-// The layout of each member of a tiled matrix. Weights are the tensor cores' A operand, stored in fragment order, so
-// that long runs of them are copied to shared memory as they are, and read from there without bank conflicts.
+// Prepacked weights: the layout of each member of a tiled matrix. Weights are the tensor cores' A operand, stored in
+// fragment order, so that long runs of them are copied to shared memory as they are, and read from there without bank
+// conflicts.
 //
 // Rows go in units of 16 and columns in chunks of 32, which take two instructions. A band is one unit in BF16 and two
 // if quantised, and a tile is one chunk of a band; a member is [band][chunk][tile]. Of each octet of a chunk's columns,
-// thread t holds pair t (tensor_cores.cuh).
+// thread t holds pair t (core/mma.cuh).
 //
 //   BF16 tile  [instruction: 2][lane: 32][the A fragment: 4 words]
 //   INT8 tile  [unit: 2][lane: 32][instruction: 2][rows g and g + 8: a word of 2 pairs each], then the scales
@@ -24,28 +25,36 @@ constexpr int OCTET = 8; // columns in 16 bytes of input; also the input rows of
 static_assert(CHUNK == TS_INT4_GROUP && 2 * UNIT_ROWS == TS_TILE_ROWS);
 
 struct tile_format {
-    int bits; // of a weight: 4, 8 or 16
+    ts_encoding encoding; // plain values are BF16
+
+    __host__ __device__ constexpr bool is_quantised() const {
+        return encoding != TS_PLAIN;
+    }
+
+    __host__ __device__ constexpr int bits() const {
+        return encoding == TS_INT4 ? 4 : encoding == TS_INT8 ? 8 : 16;
+    }
 
     __host__ __device__ constexpr int band_rows() const {
-        return bits == 16 ? UNIT_ROWS : 2 * UNIT_ROWS;
+        return is_quantised() ? 2 * UNIT_ROWS : UNIT_ROWS;
     }
 
     __host__ __device__ constexpr int value_bytes() const {
-        return band_rows() * CHUNK * bits / 8;
+        return band_rows() * CHUNK * bits() / 8;
     }
 
     __host__ __device__ constexpr int tile_bytes() const {
-        return value_bytes() + (bits == 16 ? 0 : 2 * band_rows());
+        return value_bytes() + (is_quantised() ? 2 * band_rows() : 0);
     }
 
     // The chunks that a warp multiplies between two waits: about 2 KB.
     __host__ __device__ constexpr int run_chunks() const {
-        return bits == 4 ? 4 : 2;
+        return encoding == TS_INT4 ? 4 : 2;
     }
 };
 
 __host__ __device__ inline tile_format format_of(const ts_matrix_shape &shape) {
-    return {ts_weight_bits(&shape) != 0 ? ts_weight_bits(&shape) : 16};
+    return {shape.format.encoding};
 }
 
 // Where one weight of a tiled member is.
@@ -67,9 +76,9 @@ struct tiled_weight {
         scale = reinterpret_cast<uint16_t *>(tile + format.value_bytes()) + group * 4 + unit * 2 + row % 2;
         // A pair's columns lie 16 bits apart, so that one mask puts them into the two halves of a register.
         shift = column % 2 * 16;
-        if (format.bits == 16) {
+        if (format.encoding == TS_PLAIN) {
             word += octet / 2 * 128 + octet % 2 * 2;
-        } else if (format.bits == 8) {
+        } else if (format.encoding == TS_INT8) {
             word += unit * 128 + octet / 2 * 2;
             shift += octet % 2 * 8;
         } else {

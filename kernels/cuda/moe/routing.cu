@@ -1,4 +1,5 @@
-// Sending rows to experts: a block picks for each row, with a thread for each expert, and one more makes the plan.
+// MoE top-k routing, and the counting sort that groups the picks by expert for the grouped GEMM. A block picks for each
+// row, with a thread for each expert, and one more block sorts.
 #include "kernels/cuda/core/cuda.cuh"
 #include "kernels/cuda/core/elements.cuh"
 #include "kernels/cuda/core/routing_plan.cuh"

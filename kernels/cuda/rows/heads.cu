@@ -1,4 +1,4 @@
-// Placing heads: their norm, their rotary positions, and their way to a query buffer or the cache.
+// Fused QK-norm, RoPE and KV-cache store: each head is normalised, rotated, and written to a query buffer or the cache.
 #include "kernels/cuda/core/cuda.cuh"
 #include "kernels/cuda/core/vec4.cuh"
 #include "kernels/math/formulas.h"
@@ -17,7 +17,7 @@ constexpr int PIECE = 2 * QUAD;
 constexpr int PIECES_A_LANE = 2;
 constexpr int MOST_WIDTH = WARP * PIECES_A_LANE * PIECE;
 
-struct placing : ts_rope_store_params {
+struct rope_store_job : ts_rope_store_params {
     int lane_bits[3];  // by group: the logarithm of the lanes that a head takes
     int first_warp[3]; // by group, among a row's warps; INT_MAX if there is no such group
     int pairs;         // of the widest head that rotates
@@ -64,7 +64,7 @@ struct lane_share {
 // The grid's x is the row. Everything but the heads themselves is ready before the PDL wait.
 template <reach HOW>
 __global__ void __launch_bounds__(THREADS, 4)
-    rope_store_kernel(const __grid_constant__ placing params, const pdl_state pdl) {
+    rope_store_kernel(const __grid_constant__ rope_store_job params, const pdl_state pdl) {
     __shared__ ts_rotation rotations[MOST_WIDTH / 2];
     const int row = blockIdx.x;
     const ts_row place = params.row_info[row];
@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(THREADS, 4)
 // For any size and alignment. One block for each head of each row. A thread takes two columns at a time: a rotary pair,
 // or any two.
 __global__ void __launch_bounds__(THREADS)
-    place_any_heads_kernel(const __grid_constant__ ts_rope_store_params params, const pdl_state pdl) {
+    general_rope_store_kernel(const __grid_constant__ ts_rope_store_params params, const pdl_state pdl) {
     pdl.wait();
     const int row = blockIdx.x;
     const ts_row place = params.row_info[row];
@@ -166,8 +166,8 @@ reach reach_of_heads(const ts_rope_store_params &params) {
     return params.groups[0].in.dtype == TS_F32 ? reach::f32 : reach::bf16;
 }
 
-template <reach HOW> void place_by_pieces(ts_device *device, const ts_rope_store_params &params) {
-    placing job = {params, {}, {0, INT_MAX, INT_MAX}, 0};
+template <reach HOW> void launch_vectorised(ts_device *device, const ts_rope_store_params &params) {
+    rope_store_job job = {params, {}, {0, INT_MAX, INT_MAX}, 0};
     int warps = 0;
     for (int index = 0; index < params.group_count; index++) {
         const ts_head_group &group = params.groups[index];
@@ -182,16 +182,16 @@ template <reach HOW> void place_by_pieces(ts_device *device, const ts_rope_store
                                    {pdl_trigger::at_start});
 }
 
-void place_any_heads(ts_device *device, const ts_rope_store_params &params) {
+void launch_general(ts_device *device, const ts_rope_store_params &params) {
     int heads = 0;
     int widest = 0;
     for (int group = 0; group < params.group_count; group++) {
         heads += params.groups[group].heads;
         widest = ts_max(widest, params.groups[group].width);
     }
-    launch<place_any_heads_kernel>(device, dim3(params.rows, heads),
-                                   ts_min(ts_round_up(ts_ceil_div(widest, 2), WARP), THREADS), params,
-                                   {pdl_trigger::at_start});
+    launch<general_rope_store_kernel>(device, dim3(params.rows, heads),
+                                      ts_min(ts_round_up(ts_ceil_div(widest, 2), WARP), THREADS), params,
+                                      {pdl_trigger::at_start});
 }
 
 } // namespace
@@ -199,9 +199,9 @@ void place_any_heads(ts_device *device, const ts_rope_store_params &params) {
 void rope_store(ts_device *device, const ts_rope_store_params *params) {
     with_reach(reach_of_heads(*params), [&](auto how) {
         if constexpr (how.value == reach::elements) {
-            place_any_heads(device, *params);
+            launch_general(device, *params);
         } else {
-            place_by_pieces<how.value>(device, *params);
+            launch_vectorised<how.value>(device, *params);
         }
     });
 }

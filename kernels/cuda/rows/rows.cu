@@ -1,4 +1,5 @@
-// Operations that treat each row alone: layout, embedding, sums, the mixing of experts, and norms.
+// Row-wise kernels: the batch's layout, the embedding lookup, sums of rows, the experts' weighted sum, and RMSNorm
+// fused with the residual addition.
 #include "kernels/cuda/core/cuda.cuh"
 #include "kernels/cuda/core/vec4.cuh"
 #include "kernels/math/formulas.h"
