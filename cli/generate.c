@@ -22,8 +22,6 @@ typedef struct generate_options {
     bool chat, no_thinking;
     const char *system;
     int max_tokens; /* -1 leaves it to the server */
-    float temperature;
-    uint64_t seed;
     ts_sampling_options sampling;
     int budget; /* -1 is auto */
     ts_option_strings stops;
@@ -48,8 +46,9 @@ static void declare_options(generate_options *to) {
          .to.flag = &to->no_thinking},
         {"max-tokens", "N", "the most tokens to generate; auto is 128, or the whole answer for --chat", TS_OPTION_INT,
          .to.integer = &to->max_tokens, .min = 1, .max = INT_MAX, .allows_auto = true},
-        {"temperature", "T", "0 is greedy", TS_OPTION_FLOAT, .to.real = &to->temperature, .min = 0, .max = 1000},
-        {"seed", "S", "the same seed gives the same sample", TS_OPTION_UINT64, .to.uint64 = &to->seed},
+        {"temperature", "T", "0 is greedy", TS_OPTION_FLOAT, .to.real = &to->sampling.values.temperature, .min = 0,
+         .max = 1000},
+        {"seed", "S", "the same seed gives the same sample", TS_OPTION_UINT64, .to.uint64 = &to->sampling.values.seed},
         {"budget", "N", "draft nodes a round; 0 is plain decoding", TS_OPTION_INT, .to.integer = &to->budget, .min = 0,
          .max = TS_MAX_TREE_NODES - 1, .allows_auto = true},
         {"stop", "TEXT", "end just before this text; may be repeated", TS_OPTION_STRINGS, .to.strings = &to->stops},
@@ -108,15 +107,13 @@ static ts_status call(const char *address, ts_local_engine *own, const generate_
     }
     ts_generate_request request = {.has_text = options->prompt_ids == NULL,
                                    .max_tokens = options->max_tokens > 0 ? (uint32_t)options->max_tokens : 0,
-                                   .temperature = options->temperature,
-                                   .seed = options->seed,
                                    .has_budget = options->budget >= 0,
                                    .budget = options->budget >= 0 ? (uint32_t)options->budget : 0,
                                    .stops = stops,
                                    .stop_count = (size_t)options->stops.count,
                                    .ignore_end_tokens = options->ignore_end_tokens,
                                    .parse_special = options->parse_special,
-                                   .rules = options->sampling.rules};
+                                   .sampling = options->sampling.values};
     ts_chat_message messages[] = {{ts_rpc_text_of("system"), ts_rpc_text_of(options->system ? options->system : "")},
                                   {ts_rpc_text_of("user"), {prompt->data, prompt->bytes}}};
     size_t skipped = options->system == NULL;

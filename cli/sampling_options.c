@@ -8,21 +8,21 @@
 static const float LARGEST_BIAS = 100;
 
 void ts_sampling_options_add(ts_options *table, ts_sampling_options *to) {
-    *to = (ts_sampling_options){.rules = {.top_p = 1, .repetition_penalty = 1}};
-    ts_sampling_rules *rules = &to->rules;
+    *to = (ts_sampling_options){.values = {.top_p = 1, .repetition_penalty = 1}};
+    ts_sampling *sampling = &to->values;
     const ts_option all[] = {
         {"top-k", "K", "sample among the K best tokens; 0 is all", TS_OPTION_INT, .to.integer = &to->top_k, .min = 0,
          .max = INT_MAX},
         {"top-p", "P", "sample among the fewest best tokens whose probabilities reach P", TS_OPTION_FLOAT,
-         .to.real = &rules->top_p, .min = 0, .max = 1},
+         .to.real = &sampling->top_p, .min = 0, .max = 1},
         {"min-p", "P", "sample among the tokens at least P times as probable as the best", TS_OPTION_FLOAT,
-         .to.real = &rules->min_p, .min = 0, .max = 1},
+         .to.real = &sampling->min_p, .min = 0, .max = 1},
         {"repetition-penalty", "R", "scale down the logits of tokens in the prompt or the output", TS_OPTION_FLOAT,
-         .to.real = &rules->repetition_penalty, .min = 0.01, .max = 100},
+         .to.real = &sampling->repetition_penalty, .min = 0.01, .max = 100},
         {"presence-penalty", "X", "take X from the logit of each token in the output", TS_OPTION_FLOAT,
-         .to.real = &rules->presence_penalty, .min = -2, .max = 2},
+         .to.real = &sampling->presence_penalty, .min = -2, .max = 2},
         {"frequency-penalty", "X", "take X from it for each time that it occurs there", TS_OPTION_FLOAT,
-         .to.real = &rules->frequency_penalty, .min = -2, .max = 2},
+         .to.real = &sampling->frequency_penalty, .min = -2, .max = 2},
         {"logit-bias", "ID=BIAS", "add to one token's logit; may be repeated", TS_OPTION_STRINGS,
          .to.strings = &to->bias_words},
         {"top-logprobs", "N", "with --json, show the N most probable tokens at each position", TS_OPTION_INT,
@@ -52,9 +52,9 @@ ts_status ts_sampling_options_finish(ts_sampling_options *options) {
                            (double)-LARGEST_BIAS, (double)LARGEST_BIAS);
         }
     }
-    options->rules.top_k = (uint32_t)options->top_k;
-    options->rules.top_logprobs = (uint32_t)options->top_logprobs;
-    options->rules.biases = options->biases;
-    options->rules.bias_count = (size_t)options->bias_words.count;
+    options->values.top_k = (uint32_t)options->top_k;
+    options->values.top_logprobs = (uint32_t)options->top_logprobs;
+    options->values.biases = options->biases;
+    options->values.bias_count = (size_t)options->bias_words.count;
     return TS_OK;
 }

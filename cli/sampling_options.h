@@ -1,4 +1,4 @@
-/* The command line's options for a request's sampling rules. */
+/* The command line's options for a request's sampling parameters. */
 #ifndef TS_CLI_SAMPLING_OPTIONS_H
 #define TS_CLI_SAMPLING_OPTIONS_H
 
@@ -6,7 +6,7 @@
 #include "common/batch/sampling.h"
 
 typedef struct ts_sampling_options {
-    ts_sampling_rules rules; /* whole after ts_sampling_options_finish; it points into this struct */
+    ts_sampling values; /* whole after ts_sampling_options_finish; it points into this struct */
     int top_k, top_logprobs;
     ts_option_strings bias_words;
     ts_logit_bias biases[TS_MAX_OPTION_REPEATS];

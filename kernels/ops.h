@@ -201,11 +201,11 @@ typedef struct ts_build_tree_params {
 void ts_op_build_tree(ts_device *device, const ts_build_tree_params *params);
 
 /* What one slice of the vocabulary contributes to a choice. */
-typedef struct ts_vote {
+typedef struct ts_partial_argmax {
     int32_t token; /* the slice's own choice */
     float logit;
     float highest, total; /* of the slice's logits, and of exp(logit - highest) */
-} ts_vote;
+} ts_partial_argmax;
 
 /* Chooses the token after each row that has logits: the argmax, lower id first, of the logits, or at a temperature of
  * logits / temperature + Gumbel noise keyed by (seed, the chosen token's position, token id); see noise.h. */
@@ -215,13 +215,15 @@ typedef struct ts_choose_params {
     const int32_t *output_rows; /* [outputs]: the row of the batch that each belongs to */
     ts_batch batch;
     int outputs, vocabulary;
-    /* [outputs] or NULL. With it the logits are a slice of the vocabulary, and votes are written instead of choices. */
-    ts_vote *votes;
+    /* [outputs] or NULL. With it the logits are a slice of the vocabulary, and partials are written instead of choices.
+     */
+    ts_partial_argmax *partials;
     int first_token;
 } ts_choose_params;
 void ts_op_choose(ts_device *device, const ts_choose_params *params);
-/* Makes params->choices from the votes of all the slices: [ranks, outputs]. */
-void ts_op_count_votes(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks);
+/* Makes params->choices from the partials of all the slices: [ranks, outputs]. */
+void ts_op_combine_argmax(ts_device *device, const ts_choose_params *params, const ts_partial_argmax *partials,
+                          int ranks);
 
 /* Walks each tree from its root to the child that holds the chosen token, for as long as there is one. A chain is
  * accepted whole, with token -1 after its rows that have no logits. Needs no ts_op_layout. */

@@ -1,4 +1,4 @@
-/* The operations that put a request's sampling rules into effect. They bind like those of ops.h.
+/* The operations that put a request's sampling parameters into effect. They bind like those of ops.h.
  *
  * They work on whole rows of logits. Ranks that hold slices of the vocabulary first deal the rows out among
  * themselves, so that each row has one owner. */
@@ -7,19 +7,36 @@
 
 #include "kernels/collective.h"
 #include "kernels/ops.h"
-#include "kernels/rules.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
+enum {
+    TS_MAX_TOP_LOGPROBS = 20
+};
+
+typedef struct ts_logit_bias {
+    int32_t token;
+    float bias;
+} ts_logit_bias;
+
+/* One sequence's logits processors, as the kernels see them. One that is 0 is not in use. */
+typedef struct ts_logits_processors {
+    int32_t top_k;
+    float top_p, min_p;
+    float repetition_penalty, presence_penalty, frequency_penalty;
+    int32_t prompt_length;          /* the tokens from this position on are the sequence's own output */
+    int32_t first_bias, bias_count; /* in the batch's list; a span's are for different tokens */
+} ts_logits_processors;
+
 /* Some rows of logits, and where each stands in its batch. */
-typedef struct ts_ruled_rows {
-    ts_batch batch;             /* after ts_op_layout */
-    const ts_span_rules *rules; /* [batch.span_count] */
-    const int32_t *output_rows; /* [count]: the row of the batch that each belongs to */
+typedef struct ts_logit_rows {
+    ts_batch batch;                         /* after ts_op_layout */
+    const ts_logits_processors *processors; /* [batch.span_count] */
+    const int32_t *output_rows;             /* [count]: the row of the batch that each belongs to */
     int count, vocabulary;
-} ts_ruled_rows;
+} ts_logit_rows;
 
 /* Makes whole rows out of every rank's slices of them. */
 typedef struct ts_join_slices_params {
@@ -33,34 +50,36 @@ void ts_op_join_slices(ts_device *device, const ts_join_slices_params *params);
 
 /* Which tokens of a row may be drawn. */
 typedef struct ts_cutoff {
-    uint64_t floor; /* the lowest ts_order_key among them (rule_formulas.h), or less */
+    uint64_t floor; /* the lowest ts_order_key among them (logits_processors.h), or less */
     float highest;  /* of the row's adjusted logits */
 } ts_cutoff;
 
 /* Applies bias and penalties, and finds where min_p, top_k and top_p cut the result. Of equal logits the lower id ranks
- * higher. Nothing is written for a row whose rules do not change its choice. */
-typedef struct ts_apply_rules_params {
+ * higher. Nothing is written for a row whose processors do not change its choice. */
+typedef struct ts_process_logits_params {
     float *adjusted;     /* [rows.count, vocabulary]; may be `logits` */
     ts_cutoff *cutoffs;  /* [rows.count] */
     const float *logits; /* [rows.count, vocabulary] */
-    ts_ruled_rows rows;
+    ts_logit_rows rows;
     const ts_logit_bias *biases;
     /* [slots], as ts_op_accept keeps it: the committed tokens. If it is NULL there are no penalties. */
     const int32_t *history;
     bool any_top_k, any_top_p; /* whether a row may have one; false saves a GPU the launches */
-} ts_apply_rules_params;
-void ts_op_apply_rules(ts_device *device, const ts_apply_rules_params *params);
+} ts_process_logits_params;
+void ts_op_process_logits(ts_device *device, const ts_process_logits_params *params);
 
-/* Chooses as ts_op_choose does, but from the adjusted logits that reach the cutoff. A row whose rules do not change its
- * choice gets exactly what ts_op_count_votes would give it. Log-probabilities are those of the raw logits. */
+/* Chooses as ts_op_choose does, but from the adjusted logits that reach the cutoff. A row whose processors do not
+ * change its choice gets exactly what ts_op_combine_argmax would give it. Log-probabilities are those of the raw
+ * logits. */
 typedef struct ts_draw_params {
     ts_choice *choices;  /* [rows.count] */
-    const float *logits; /* as in ts_op_apply_rules, with its results */
+    const float *logits; /* as in ts_op_process_logits, with its results */
     const float *adjusted;
     const ts_cutoff *cutoffs;
-    ts_ruled_rows rows;
-    const ts_vote *votes; /* ts_op_choose's, on the raw logits: rank r's for row i is at r * vote_step + i */
-    int ranks, vote_step;
+    ts_logit_rows rows;
+    const ts_partial_argmax
+        *partials; /* ts_op_choose's, on the raw logits: rank r's for row i is at r * partial_step + i */
+    int ranks, partial_step;
     /* If top_count is not 0, that many of each row of `alternatives` get `top_tokens` and their log-probabilities. */
     ts_choice *alternatives;   /* [rows.count, TS_MAX_TOP_LOGPROBS] */
     const int32_t *top_tokens; /* [rows.count, top_count], from ts_op_top_k */
@@ -72,9 +91,10 @@ void ts_op_draw(ts_device *device, const ts_draw_params *params);
  * token's chance of being the target's choice, given the noise that the target will use. Greedy rows stay as they are.
  */
 typedef struct ts_blend_noise_params {
-    float *logits;            /* [rows.count, vocabulary] */
-    const ts_cutoff *cutoffs; /* [rows.count], from ts_op_apply_rules in place; or NULL, and rows.rules is not read */
-    ts_ruled_rows rows;
+    float *logits; /* [rows.count, vocabulary] */
+    const ts_cutoff
+        *cutoffs; /* [rows.count], from ts_op_process_logits in place; or NULL, and rows.processors is not read */
+    ts_logit_rows rows;
     const int32_t
         *tokens; /* [vocabulary]: the target's id for each column, which keys its noise; NULL if they are equal */
 } ts_blend_noise_params;

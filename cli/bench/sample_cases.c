@@ -1,5 +1,5 @@
-/* From a step's logits to its tokens on one rank, without rules and with them; and the drafter's use of the noise. A
- * wrong token counts as an error of 1. */
+/* From a step's logits to its tokens on one rank, without logits processors and with them; and the drafter's use of the
+ * noise. A wrong token counts as an error of 1. */
 #include "cli/bench/cases.h"
 #include "cli/bench/errors.h"
 #include "kernels/math/noise.h"
@@ -19,18 +19,26 @@ static const int ROWS[] = {8, MOST_ROWS};
 
 typedef struct sample_case {
     const char *name;
-    ts_sampling_rules rules;
+    ts_sampling sampling;
     bool drafts;
 } sample_case;
 
 static const sample_case CASES[] = {
     {.name = "plain"},
-    {"min_p", .rules = {.min_p = 0.05F}},
-    {"top_k", .rules = {.top_k = 40}},
-    {"top_p", .rules = {.top_p = 0.9F}},
-    {"penalties", .rules = {.repetition_penalty = 1.1F, .presence_penalty = 0.5F, .frequency_penalty = 0.1F}},
-    {"top_logprobs", .rules = {.top_logprobs = TS_MAX_TOP_LOGPROBS}},
-    {"all", .rules = {40, 0.9F, 0.01F, 1.1F, 0.5F, 0.1F, TS_MAX_TOP_LOGPROBS, BIASES, TS_COUNT_OF(BIASES)}},
+    {"min_p", .sampling = {.min_p = 0.05F}},
+    {"top_k", .sampling = {.top_k = 40}},
+    {"top_p", .sampling = {.top_p = 0.9F}},
+    {"penalties", .sampling = {.repetition_penalty = 1.1F, .presence_penalty = 0.5F, .frequency_penalty = 0.1F}},
+    {"top_logprobs", .sampling = {.top_logprobs = TS_MAX_TOP_LOGPROBS}},
+    {"all", .sampling = {.top_p = 0.9F,
+                         .min_p = 0.01F,
+                         .repetition_penalty = 1.1F,
+                         .presence_penalty = 0.5F,
+                         .frequency_penalty = 0.1F,
+                         .top_k = 40,
+                         .top_logprobs = TS_MAX_TOP_LOGPROBS,
+                         .biases = BIASES,
+                         .bias_count = TS_COUNT_OF(BIASES)}},
     {"draft_noise", .drafts = true},
 };
 
@@ -38,7 +46,7 @@ static const sample_case CASES[] = {
 typedef struct sampler {
     ts_device *device;
     ts_batch_builder stage;
-    ts_sampling_builder rules;
+    ts_sampling_builder processors;
     ts_sampler output;
     const int32_t *history;
     bool drafts;
@@ -60,7 +68,7 @@ static ts_status prepare(sampler *self, ts_arena *arena, const sample_case *chos
     }
     ts_batch_builder_init(&self->stage, self->device, arena, &(ts_model_limits){.max_rows = rows, .max_sequences = 1},
                           SLOTS, SLOTS, 1);
-    self->rules = ts_sampling_builder_create(&self->stage, arena, TS_KIMI_VOCABULARY);
+    self->processors = ts_sampling_builder_create(&self->stage, arena, TS_KIMI_VOCABULARY);
     self->output = ts_sampler_create(self->device, arena, &KIMI, rows, TS_SINGLE_RANK);
     int32_t *history = ts_arena_alloc(arena, sizeof tokens);
     self->history = history;
@@ -73,11 +81,11 @@ static ts_status prepare(sampler *self, ts_arena *arena, const sample_case *chos
                          .tokens = tokens + PREFIX,
                          .rows = rows,
                          .outputs = rows,
-                         .temperature = 1,
-                         .rules = &chosen->rules,
+                         .sampling = chosen->sampling,
                          .prompt_length = PREFIX / 2};
+    item.sampling.temperature = 1;
     TS_TRY(ts_batch_build(&self->stage, &item, 1));
-    TS_TRY(ts_sampling_build(&self->rules, &item, 1));
+    TS_TRY(ts_sampling_build(&self->processors, &item, 1));
     ts_op_layout(self->device, &self->stage.batch);
     return ts_device_sync(self->device);
 }
@@ -86,10 +94,10 @@ static void call_sampler(void *context, int index) {
     (void)index;
     const sampler *self = context;
     if (self->drafts) {
-        ts_ruled_rows rows = ts_built_sampling(&self->rules, 0, self->stage.size.outputs).rows;
+        ts_logit_rows rows = ts_built_sampling(&self->processors, 0, self->stage.size.outputs).rows;
         ts_op_blend_noise(self->device, &(ts_blend_noise_params){.logits = self->output.logits.data, .rows = rows});
-    } else if (self->rules.needs != 0) {
-        ts_sampler_choose_by_rules(&self->output, &self->rules, self->history);
+    } else if (self->processors.needs != 0) {
+        ts_sampler_choose_processed(&self->output, &self->processors, self->history);
     } else {
         ts_sampler_choose(&self->output, &self->stage);
     }

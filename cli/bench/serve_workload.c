@@ -83,8 +83,7 @@ int ts_workload_cacheable_prompts(const ts_workload *workload) {
 ts_generate_request ts_workload_request(ts_workload *workload, int index, int budget, int max_tokens) {
     ts_generate_request request = {.has_text = workload->texts != NULL,
                                    .max_tokens = (uint32_t)max_tokens,
-                                   .temperature = workload->temperature,
-                                   .seed = (uint64_t)index,
+                                   .sampling = {.seed = (uint64_t)index, .temperature = workload->temperature},
                                    .has_budget = budget != TS_BUDGET_AUTO,
                                    .budget = (uint32_t)ts_max(budget, 0),
                                    .ignore_end_tokens = true};

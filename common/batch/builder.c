@@ -124,8 +124,8 @@ ts_status ts_batch_build(ts_batch_builder *stage, const ts_step_item *items, int
             span->prefix = items[i].sequence->length;
             span->is_tree = items[i].parents != NULL;
             span->outputs = outputs_of(&items[i]);
-            span->temperature = items[i].temperature;
-            span->seed = items[i].seed;
+            span->temperature = items[i].sampling.temperature;
+            span->seed = items[i].sampling.seed;
             write_item(host, &items[i], span);
             next.first_row += span->rows;
             next.first_output += span->outputs;

@@ -15,11 +15,9 @@ typedef struct ts_step_item {
     const int32_t *tokens;  /* [rows], or NULL if the step reads none */
     const int32_t *parents; /* [rows] for a tree; NULL for a chain */
     int rows;
-    int outputs; /* for a chain: how many of its last rows need logits; all rows of a tree have them */
-    float temperature;
-    uint64_t seed;
-    const ts_sampling_rules *rules; /* checked by the caller; NULL asks for nothing */
-    int prompt_length;              /* the tokens from this position on are the sequence's own output */
+    int outputs;          /* for a chain: how many of its last rows need logits; all rows of a tree have them */
+    ts_sampling sampling; /* checked by the caller */
+    int prompt_length;    /* the tokens from this position on are the sequence's own output */
 } ts_step_item;
 
 /* The rounded counts of a staged batch, fit for a graph key. */

@@ -1,9 +1,10 @@
 #include "common/batch/sampling_builder.h"
 
-#include "kernels/math/rule_formulas.h"
+#include "kernels/math/logits_processors.h"
 
 ts_sampling_builder ts_sampling_builder_create(const ts_batch_builder *stage, ts_arena *arena, int vocabulary) {
-    size_t bytes = stage->limits.max_sequences * (sizeof(ts_span_rules) + TS_MAX_LOGIT_BIASES * sizeof(ts_logit_bias));
+    size_t bytes =
+        stage->limits.max_sequences * (sizeof(ts_logits_processors) + TS_MAX_LOGIT_BIASES * sizeof(ts_logit_bias));
     return (ts_sampling_builder){.stage = stage,
                                  .vocabulary = vocabulary,
                                  .host_block = ts_arena_alloc_host(arena, bytes),
@@ -11,10 +12,10 @@ ts_sampling_builder ts_sampling_builder_create(const ts_batch_builder *stage, ts
 }
 
 /* The best token is never cut off, so a greedy choice needs no cutoff. */
-static ts_span_rules rules_in_effect(const ts_step_item *item, int vocabulary, int first_bias) {
-    const ts_sampling_rules *asked = item->rules;
-    bool samples = item->temperature > 0;
-    return (ts_span_rules){
+static ts_logits_processors processors_in_effect(const ts_step_item *item, int vocabulary, int first_bias) {
+    const ts_sampling *asked = &item->sampling;
+    bool samples = asked->temperature > 0;
+    return (ts_logits_processors){
         .top_k = samples && asked->top_k < (uint32_t)vocabulary ? (int32_t)asked->top_k : 0,
         .top_p = samples && asked->top_p < 1 ? asked->top_p : 0,
         .min_p = samples ? asked->min_p : 0,
@@ -29,26 +30,28 @@ static ts_span_rules rules_in_effect(const ts_step_item *item, int vocabulary, i
 
 ts_status ts_sampling_build(ts_sampling_builder *staged, const ts_step_item *items, int count) {
     const ts_batch_builder *stage = staged->stage;
-    size_t span_bytes = stage->size.spans * sizeof(ts_span_rules);
+    size_t span_bytes = stage->size.spans * sizeof(ts_logits_processors);
     ts_logit_bias *biases = (ts_logit_bias *)(staged->host_block + stage->size.spans);
     int bias_count = 0;
     staged->needs = 0;
     memset(staged->host_block, 0, span_bytes);
     for (int i = 0; i < count; i++) {
-        const ts_sampling_rules *asked = items[i].rules;
-        if (asked == NULL || stage->spans[i].outputs == 0) {
+        const ts_sampling *asked = &items[i].sampling;
+        if (stage->spans[i].outputs == 0) {
             continue;
         }
         if (asked->bias_count > TS_MAX_LOGIT_BIASES) {
             return TS_FAIL(TS_INVALID, "a sequence takes at most %d logit biases, not %zu", TS_MAX_LOGIT_BIASES,
                            asked->bias_count);
         }
-        ts_span_rules rules = staged->host_block[i] = rules_in_effect(&items[i], staged->vocabulary, bias_count);
+        ts_logits_processors processors = staged->host_block[i] =
+            processors_in_effect(&items[i], staged->vocabulary, bias_count);
         for (size_t entry = 0; entry < asked->bias_count; entry++) {
             biases[bias_count++] = asked->biases[entry];
         }
-        staged->needs |= (ts_changes_choice(&rules) ? TS_NEEDS_RULES : 0) | (rules.top_k > 0 ? TS_NEEDS_TOP_K : 0) |
-                         (rules.top_p > 0 ? TS_NEEDS_TOP_P : 0) | (asked->top_logprobs > 0 ? TS_NEEDS_ALTERNATIVES : 0);
+        staged->needs |= (ts_changes_choice(&processors) ? TS_NEEDS_PROCESSORS : 0) |
+                         (processors.top_k > 0 ? TS_NEEDS_TOP_K : 0) | (processors.top_p > 0 ? TS_NEEDS_TOP_P : 0) |
+                         (asked->top_logprobs > 0 ? TS_NEEDS_ALTERNATIVES : 0);
     }
     if (staged->needs != 0) {
         ts_device_copy(stage->device, staged->device_block, staged->host_block,
@@ -57,14 +60,14 @@ ts_status ts_sampling_build(ts_sampling_builder *staged, const ts_step_item *ite
     return TS_OK;
 }
 
-ts_apply_rules_params ts_built_sampling(const ts_sampling_builder *staged, int first, int count) {
+ts_process_logits_params ts_built_sampling(const ts_sampling_builder *staged, int first, int count) {
     const ts_batch_builder *stage = staged->stage;
-    return (ts_apply_rules_params){.rows = {.batch = stage->batch,
-                                            .rules = staged->needs != 0 ? staged->device_block : NULL,
-                                            .output_rows = stage->output_rows + first,
-                                            .count = count,
-                                            .vocabulary = staged->vocabulary},
-                                   .biases = (const ts_logit_bias *)(staged->device_block + stage->size.spans),
-                                   .any_top_k = (staged->needs & TS_NEEDS_TOP_K) != 0,
-                                   .any_top_p = (staged->needs & TS_NEEDS_TOP_P) != 0};
+    return (ts_process_logits_params){.rows = {.batch = stage->batch,
+                                               .processors = staged->needs != 0 ? staged->device_block : NULL,
+                                               .output_rows = stage->output_rows + first,
+                                               .count = count,
+                                               .vocabulary = staged->vocabulary},
+                                      .biases = (const ts_logit_bias *)(staged->device_block + stage->size.spans),
+                                      .any_top_k = (staged->needs & TS_NEEDS_TOP_K) != 0,
+                                      .any_top_p = (staged->needs & TS_NEEDS_TOP_P) != 0};
 }

@@ -64,20 +64,20 @@ void ts_draft_vocabulary_name_tokens(const ts_draft_vocabulary *vocabulary, int3
     }
 }
 
-void ts_draft_vocabulary_adapt_rules(const ts_draft_vocabulary *vocabulary, int sequence, ts_sampling_rules *rules) {
-    if (vocabulary->tokens == NULL || rules->bias_count > TS_MAX_LOGIT_BIASES) {
+void ts_draft_vocabulary_adapt_biases(const ts_draft_vocabulary *vocabulary, int sequence, ts_sampling *sampling) {
+    if (vocabulary->tokens == NULL || sampling->bias_count > TS_MAX_LOGIT_BIASES) {
         return; /* too many are refused when they are staged */
     }
     ts_logit_bias *biases = vocabulary->biases + (size_t)sequence * TS_MAX_LOGIT_BIASES;
     size_t count = 0;
-    for (size_t i = 0; i < rules->bias_count; i++) {
-        int32_t token = rules->biases[i].token;
+    for (size_t i = 0; i < sampling->bias_count; i++) {
+        int32_t token = sampling->biases[i].token;
         if (token >= 0 && token < vocabulary->target_size && vocabulary->draft_ids[token] >= 0) {
-            biases[count++] = (ts_logit_bias){vocabulary->draft_ids[token], rules->biases[i].bias};
+            biases[count++] = (ts_logit_bias){vocabulary->draft_ids[token], sampling->biases[i].bias};
         }
     }
-    rules->biases = biases;
-    rules->bias_count = count;
+    sampling->biases = biases;
+    sampling->bias_count = count;
 }
 
 ts_status ts_draft_vocabulary_spread_logits(const ts_draft_vocabulary *vocabulary, float *logits, size_t rows) {

@@ -20,8 +20,8 @@ ts_draft_vocabulary ts_draft_vocabulary_load(ts_loader *loader, int size, int ta
 /* Turns draft ids into the target's, in place. */
 void ts_draft_vocabulary_name_tokens(const ts_draft_vocabulary *vocabulary, int32_t *ids, int count);
 
-/* Gives the rules a copy of their biases in draft ids, valid until the next call for that `sequence`. */
-void ts_draft_vocabulary_adapt_rules(const ts_draft_vocabulary *vocabulary, int sequence, ts_sampling_rules *rules);
+/* Gives `sampling` a copy of its biases in draft ids, valid until the next call for that `sequence`. */
+void ts_draft_vocabulary_adapt_biases(const ts_draft_vocabulary *vocabulary, int sequence, ts_sampling *sampling);
 
 /* Turns [rows, size] into [rows, target_size], in place. A token that is never proposed gets -FLT_MAX. */
 ts_status ts_draft_vocabulary_spread_logits(const ts_draft_vocabulary *vocabulary, float *logits, size_t rows);

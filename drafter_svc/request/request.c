@@ -37,7 +37,7 @@ void ts_request_destroy(ts_request *request) {
     ts_buffer_free(&request->top_tokens);
     ts_buffer_free(&request->top_logprobs);
     ts_buffer_free(&request->tokens);
-    free((void *)request->rules.biases);
+    free((void *)request->sampling.biases);
     free(request->loss);
     free(request);
 }
@@ -86,14 +86,12 @@ static ts_status start_commit(ts_request *request, const ts_generate_request *as
 }
 
 static ts_status read_sampling(ts_request *request, const ts_generate_request *asked, const ts_models *models) {
-    TS_TRY(ts_temperature_check(asked->temperature));
-    TS_TRY(ts_sampling_rules_check(&asked->rules, models->target.vocabulary));
+    TS_TRY(ts_sampling_check(&asked->sampling, models->target.vocabulary));
     ts_buffer biases = {0};
-    TS_TRY(ts_buffer_append(&biases, asked->rules.biases, asked->rules.bias_count * sizeof *asked->rules.biases));
-    request->temperature = asked->temperature;
-    request->seed = asked->seed;
-    request->rules = asked->rules;
-    request->rules.biases = biases.data;
+    TS_TRY(
+        ts_buffer_append(&biases, asked->sampling.biases, asked->sampling.bias_count * sizeof *asked->sampling.biases));
+    request->sampling = asked->sampling;
+    request->sampling.biases = biases.data;
     return TS_OK;
 }
 
@@ -145,7 +143,7 @@ void ts_request_read(ts_request *request, const ts_models *models, int default_b
 }
 
 static ts_status keep_alternatives(ts_request *request, const ts_path *path, int tokens) {
-    for (size_t i = 0; i < tokens * (size_t)request->rules.top_logprobs; i++) {
+    for (size_t i = 0; i < tokens * (size_t)request->sampling.top_logprobs; i++) {
         TS_TRY(ts_buffer_append(&request->top_tokens, &path->alternatives[i].token, sizeof(int32_t)));
         TS_TRY(ts_buffer_append(&request->top_logprobs, &path->alternatives[i].logprob, sizeof(float)));
     }
@@ -227,7 +225,7 @@ static void send_news(ts_request *request) {
                                      .finish = finish_of(request),
                                      .top_token_ids = request->top_tokens.data,
                                      .top_logprobs = request->top_logprobs.data,
-                                     .top_count = request->rules.top_logprobs};
+                                     .top_count = request->sampling.top_logprobs};
     request->client_kind->send(request->client, &response);
     request->written_tokens += (int)chunk.token_count;
     request->top_tokens.bytes = request->top_logprobs.bytes = 0;

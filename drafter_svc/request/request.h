@@ -79,12 +79,10 @@ typedef struct ts_request {
 
     ts_buffer tokens; /* int32_t: the prompt, then all that the target has chosen */
     int prompt_length;
-    int max_length;      /* of the prompt and the completion together */
-    ts_answer_room room; /* limits a chat that names no max_tokens */
-    float temperature;
-    uint64_t seed;
-    ts_sampling_rules rules; /* its biases are the request's own */
-    int budget;              /* or TS_AUTO_BUDGET */
+    int max_length;       /* of the prompt and the completion together */
+    ts_answer_room room;  /* limits a chat that names no max_tokens */
+    ts_sampling sampling; /* its biases are the request's own */
+    int budget;           /* or TS_AUTO_BUDGET */
 
     ts_assignment placement;
     ts_draft_state draft;

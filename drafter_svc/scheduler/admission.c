@@ -37,13 +37,13 @@ static ts_status check_fit(const ts_link *link, const ts_request *request) {
                        request->budget, limits->max_tree_nodes);
     }
     int context = ts_request_context(request);
-    if (context * sizeof(int32_t) + request->rules.bias_count * BIAS_BYTES + PREFILL_HEADER_BYTES >
+    if (context * sizeof(int32_t) + request->sampling.bias_count * BIAS_BYTES + PREFILL_HEADER_BYTES >
         limits->max_message_bytes) {
         return TS_FAIL(TS_EXHAUSTED, "a prompt of %d tokens exceeds the verifier's messages of %u bytes", context,
                        limits->max_message_bytes);
     }
-    const char *rule = limits->full_sampling ? NULL : ts_sampling_rule_in_use(&request->rules);
-    return rule == NULL ? TS_OK : TS_FAIL(TS_UNSUPPORTED, "the verifier does not support %s", rule);
+    const char *parameter = limits->full_sampling ? NULL : ts_sampling_extra_in_use(&request->sampling);
+    return parameter == NULL ? TS_OK : TS_FAIL(TS_UNSUPPORTED, "the verifier does not support %s", parameter);
 }
 
 static bool is_full(const ts_replica *replica) {
@@ -120,9 +120,7 @@ static void place(ts_scheduler *scheduler, ts_request *request, const offer *cho
     int sequences = replica->state.sequences + replica->state.other_sequences;
     ts_prefill prefill = {.sequence_id = request->placement.id,
                           .tokens = {request->tokens.data, context * sizeof(int32_t)},
-                          .temperature = request->temperature,
-                          .seed = request->seed,
-                          .rules = request->rules,
+                          .sampling = request->sampling,
                           .skip_features = !takes_features,
                           .features_from = (uint32_t)request->draft.cache.length,
                           .reserve_tokens = (uint32_t)(context + 1 + ts_tree_budget_most_nodes(request, welcome)),

@@ -44,7 +44,7 @@ static ts_status check_chunk(const ts_scheduler *scheduler, const ts_request *re
     int end = placement->length + (int)chunk->positions;
     *feature_rows = ts_max(0, end - ts_max(placement->length, placement->features_from));
     if (chunk->features.bytes != *feature_rows * placement->feature_bytes ||
-        chunk->top_logprobs.bytes != (chunk->done ? request->rules.top_logprobs * sizeof(ts_choice) : 0)) {
+        chunk->top_logprobs.bytes != (chunk->done ? request->sampling.top_logprobs * sizeof(ts_choice) : 0)) {
         return TS_FAIL(TS_INVALID, "its PrefillChunk has a tensor of the wrong length");
     }
     return chunk->done ? ts_tokens_check("its PrefillChunk", &chunk->token, 1, scheduler->models->target.vocabulary)

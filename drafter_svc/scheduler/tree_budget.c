@@ -38,7 +38,7 @@ void ts_tree_budget_count(ts_round_load *load, const ts_request *request, const 
 }
 
 static ts_calibration *calibration_for(ts_tree_budget *sizing, const ts_request *request) {
-    return request->temperature > 0 ? &sizing->sampled : &sizing->greedy;
+    return request->sampling.temperature > 0 ? &sizing->sampled : &sizing->greedy;
 }
 
 /* Lists the requests to draft for, the automatic ones first, and gives the others their roots. */

@@ -75,7 +75,7 @@ static ts_status check_shapes(const ts_round_batch *batch, const ts_acceptance *
             return TS_FAIL(TS_INVALID, "its Acceptance has a path that does not fit its tree");
         }
         feature_bytes += (size_t)length * entry->request->placement.feature_bytes;
-        alternatives += (size_t)length * entry->request->rules.top_logprobs;
+        alternatives += (size_t)length * entry->request->sampling.top_logprobs;
     }
     size_t steps = (size_t)offsets[batch->count];
     if (acceptance->tokens.bytes != steps * sizeof(int32_t) || acceptance->logprobs.bytes != steps * sizeof(float) ||
@@ -118,9 +118,9 @@ ts_status ts_round_batch_match(const ts_round_batch *batch, const ts_acceptance 
             paths[i].features = features;
             features += length * request->placement.feature_bytes;
         }
-        if (request->rules.top_logprobs > 0) {
+        if (request->sampling.top_logprobs > 0) {
             paths[i].alternatives = alternatives;
-            alternatives += (size_t)length * request->rules.top_logprobs;
+            alternatives += (size_t)length * request->sampling.top_logprobs;
         }
     }
     return TS_OK;

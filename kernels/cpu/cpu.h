@@ -45,9 +45,10 @@ void ts_cpu_mix_experts(ts_device *device, const ts_mix_experts_params *params);
 void ts_cpu_attention(ts_device *device, const ts_attention_params *params);
 void ts_cpu_top_k(ts_device *device, const ts_top_k_params *params);
 void ts_cpu_choose(ts_device *device, const ts_choose_params *params);
-void ts_cpu_count_votes(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks);
+void ts_cpu_combine_argmax(ts_device *device, const ts_choose_params *params, const ts_partial_argmax *partials,
+                           int ranks);
 void ts_cpu_join_slices(ts_device *device, const ts_join_slices_params *params);
-void ts_cpu_apply_rules(ts_device *device, const ts_apply_rules_params *params);
+void ts_cpu_process_logits(ts_device *device, const ts_process_logits_params *params);
 void ts_cpu_draw(ts_device *device, const ts_draw_params *params);
 void ts_cpu_blend_noise(ts_device *device, const ts_blend_noise_params *params);
 void ts_cpu_build_tree(ts_device *device, const ts_build_tree_params *params);

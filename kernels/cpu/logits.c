@@ -75,8 +75,8 @@ static void choose_row(const void *context, int output) {
         best = ts_higher_key(best, ts_rank_key(score, index));
     }
     int32_t index = ts_ranked_id(best);
-    ts_cast_vote(params, output, chooser,
-                 (ts_vote){params->first_token + index, logits[index], terms.highest, terms.total});
+    ts_partial_argmax_of(params, output, chooser,
+                         (ts_partial_argmax){params->first_token + index, logits[index], terms.highest, terms.total});
 }
 
 void ts_cpu_choose(ts_device *device, const ts_choose_params *params) {
@@ -84,10 +84,11 @@ void ts_cpu_choose(ts_device *device, const ts_choose_params *params) {
     ts_threads_run(ts_cpu(device)->threads, params->outputs, work, choose_row, params);
 }
 
-void ts_cpu_count_votes(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks) {
+void ts_cpu_combine_argmax(ts_device *device, const ts_choose_params *params, const ts_partial_argmax *partials,
+                           int ranks) {
     (void)device;
     for (int output = 0; output < params->outputs; output++) {
         params->choices[output] =
-            ts_count_votes(ts_chooser_for(params, output), votes + output, ranks, params->outputs);
+            ts_combine_argmax(ts_chooser_for(params, output), partials + output, ranks, params->outputs);
     }
 }

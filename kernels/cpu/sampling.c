@@ -1,4 +1,4 @@
-/* Sampling rules, a row at a time. */
+/* Sampling parameters, a row at a time. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/math/noise_blend.h"
 
@@ -7,7 +7,7 @@ enum {
     TALLIED_TOKENS = 16384, /* at a time, on the stack */
 };
 
-static void for_each_row(ts_device *device, const ts_ruled_rows *rows, ts_task *task, const void *params) {
+static void for_each_row(ts_device *device, const ts_logit_rows *rows, ts_task *task, const void *params) {
     ts_threads_run(ts_cpu(device)->threads, rows->count, (double)rows->count * rows->vocabulary * LOGIT_WORK, task,
                    params);
 }
@@ -25,23 +25,23 @@ void ts_cpu_join_slices(ts_device *device, const ts_join_slices_params *params) 
 }
 
 /* For `count` tokens from `first` on. */
-static void penalise(const ts_apply_rules_params *params, const ts_ruled_row *row, float *logits, int first,
+static void penalise(const ts_process_logits_params *params, const ts_logit_row *row, float *logits, int first,
                      int count) {
     uint32_t tallies[TALLIED_TOKENS];
     memset(tallies, 0, count * sizeof *tallies);
     for (int position = ts_first_counted(params, row); position <= row->position; position++) {
         int index = ts_token_seen_at(params, row, position) - first;
         if (index >= 0 && index < count) {
-            bool in_prompt = position < row->rules.prompt_length;
+            bool in_prompt = position < row->processors.prompt_length;
             tallies[index] = in_prompt ? tallies[index] | TS_IN_PROMPT : tallies[index] + TS_IN_OUTPUT;
         }
     }
     for (int index = 0; index < count; index++) {
-        logits[first + index] = ts_penalised(&row->rules, logits[first + index], tallies[index]);
+        logits[first + index] = ts_penalised(&row->processors, logits[first + index], tallies[index]);
     }
 }
 
-static ts_search find_digit(ts_search search, const ts_ruled_row *row, ts_weighing weighing, int digit,
+static ts_search find_digit(ts_search search, const ts_logit_row *row, ts_weighing weighing, int digit,
                             const float *logits, int vocabulary) {
     int id_bits = ts_id_bits(vocabulary);
     uint64_t bins[TS_DIGIT_BINS] = {0};
@@ -55,7 +55,7 @@ static ts_search find_digit(ts_search search, const ts_ruled_row *row, ts_weighi
         }
     }
     if (digit == 0) {
-        search.wanted = ts_kept_weight(&row->rules, weighing, total);
+        search.wanted = ts_kept_weight(&row->processors, weighing, total);
     }
     int bin = TS_DIGIT_BINS - 1;
     uint64_t above = 0;
@@ -65,7 +65,7 @@ static ts_search find_digit(ts_search search, const ts_ruled_row *row, ts_weighi
     return ts_search_enter(search, bin, above, digit, id_bits);
 }
 
-static ts_cutoff find_cutoff(const ts_ruled_row *row, const float *logits, int vocabulary) {
+static ts_cutoff find_cutoff(const ts_logit_row *row, const float *logits, int vocabulary) {
     float highest = -INFINITY;
     for (int token = 0; token < vocabulary; token++) {
         highest = logits[token] > highest ? logits[token] : highest;
@@ -73,24 +73,24 @@ static ts_cutoff find_cutoff(const ts_ruled_row *row, const float *logits, int v
     int id_bits = ts_id_bits(vocabulary);
     ts_search search = ts_search_start(row, highest, id_bits);
     for (ts_weighing weighing = TS_BY_COUNT; weighing <= TS_BY_MASS; weighing++) {
-        for (int digit = 0; ts_is_searched(&row->rules, weighing) && digit < ts_key_digits(id_bits); digit++) {
+        for (int digit = 0; ts_is_searched(&row->processors, weighing) && digit < ts_key_digits(id_bits); digit++) {
             search = find_digit(search, row, weighing, digit, logits, vocabulary);
         }
     }
     return search.cutoff;
 }
 
-static void apply_rules_to_row(const void *context, int output) {
-    const ts_apply_rules_params *params = context;
-    ts_ruled_row row = ts_ruled_row_at(&params->rows, output);
-    if (!ts_changes_choice(&row.rules)) {
+static void process_row(const void *context, int output) {
+    const ts_process_logits_params *params = context;
+    ts_logit_row row = ts_logit_row_at(&params->rows, output);
+    if (!ts_changes_choice(&row.processors)) {
         return;
     }
     int vocabulary = params->rows.vocabulary;
     float *logits = params->adjusted + (size_t)output * vocabulary;
     memmove(logits, params->logits + (size_t)output * vocabulary, vocabulary * sizeof *logits);
-    for (int i = 0; i < row.rules.bias_count; i++) {
-        ts_logit_bias entry = params->biases[row.rules.first_bias + i];
+    for (int i = 0; i < row.processors.bias_count; i++) {
+        ts_logit_bias entry = params->biases[row.processors.first_bias + i];
         if (entry.token >= 0 && entry.token < vocabulary) {
             logits[entry.token] += entry.bias;
         }
@@ -101,15 +101,15 @@ static void apply_rules_to_row(const void *context, int output) {
     params->cutoffs[output] = find_cutoff(&row, logits, vocabulary);
 }
 
-void ts_cpu_apply_rules(ts_device *device, const ts_apply_rules_params *params) {
-    for_each_row(device, &params->rows, apply_rules_to_row, params);
+void ts_cpu_process_logits(ts_device *device, const ts_process_logits_params *params) {
+    for_each_row(device, &params->rows, process_row, params);
 }
 
 static void draw_row(const void *context, int output) {
     const ts_draw_params *params = context;
-    ts_ruled_row row = ts_ruled_row_at(&params->rows, output);
+    ts_logit_row row = ts_logit_row_at(&params->rows, output);
     uint64_t best = 0;
-    if (ts_changes_choice(&row.rules)) {
+    if (ts_changes_choice(&row.processors)) {
         int vocabulary = params->rows.vocabulary;
         int id_bits = ts_id_bits(vocabulary);
         const float *logits = params->adjusted + (size_t)output * vocabulary;
@@ -130,7 +130,7 @@ void ts_cpu_draw(ts_device *device, const ts_draw_params *params) {
 
 static void blend_row(const void *context, int output) {
     const ts_blend_noise_params *params = context;
-    ts_ruled_row row = ts_ruled_row_at(&params->rows, output);
+    ts_logit_row row = ts_logit_row_at(&params->rows, output);
     if (row.span.temperature > 0.0F) {
         float *logits = params->logits + (size_t)output * params->rows.vocabulary;
         ts_noise_blend blend = ts_noise_blend_for(params, &row, output);

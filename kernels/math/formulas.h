@@ -117,14 +117,14 @@ typedef struct ts_normaliser {
     float highest, total;
 } ts_normaliser;
 
-/* From `count` votes, which lie `step` apart. NaN in any slice's logits has reached its total. */
-TS_INLINE ts_normaliser ts_normaliser_of(const ts_vote *votes, int count, size_t step) {
+/* From `count` partials, which lie `step` apart. NaN in any slice's logits has reached its total. */
+TS_INLINE ts_normaliser ts_normaliser_of(const ts_partial_argmax *partials, int count, size_t step) {
     ts_normaliser whole = {-INFINITY, 0.0F};
     for (int i = 0; i < count; i++) {
-        whole.highest = fmaxf(whole.highest, votes[i * step].highest);
+        whole.highest = fmaxf(whole.highest, partials[i * step].highest);
     }
     for (int i = 0; i < count; i++) {
-        whole.total += votes[i * step].total * expf(votes[i * step].highest - whole.highest);
+        whole.total += partials[i * step].total * expf(partials[i * step].highest - whole.highest);
     }
     return whole;
 }
@@ -133,15 +133,16 @@ TS_INLINE float ts_logprob(ts_normaliser whole, float logit) {
     return (logit - whole.highest) - logf(whole.total);
 }
 
-/* The choice that such votes make. */
-TS_INLINE ts_choice ts_count_votes(ts_chooser chooser, const ts_vote *votes, int count, size_t step) {
-    ts_normaliser whole = ts_normaliser_of(votes, count, step);
+/* The choice that such partials make. */
+TS_INLINE ts_choice ts_combine_argmax(ts_chooser chooser, const ts_partial_argmax *partials, int count, size_t step) {
+    ts_normaliser whole = ts_normaliser_of(partials, count, step);
     uint64_t best = 0;
     float logit = 0.0F;
     for (int i = 0; i < count; i++) {
-        ts_vote vote = votes[i * step];
-        uint64_t key = ts_rank_key(ts_choice_score(chooser, vote.logit, whole.highest, vote.token), vote.token);
-        logit = key > best ? vote.logit : logit;
+        ts_partial_argmax partial = partials[i * step];
+        uint64_t key =
+            ts_rank_key(ts_choice_score(chooser, partial.logit, whole.highest, partial.token), partial.token);
+        logit = key > best ? partial.logit : logit;
         best = ts_higher_key(best, key);
     }
     ts_choice choice = {isnan(whole.total) ? -1 : ts_ranked_id(best), ts_logprob(whole, logit)};
@@ -149,11 +150,12 @@ TS_INLINE ts_choice ts_count_votes(ts_chooser chooser, const ts_vote *votes, int
 }
 
 /* Ends ts_op_choose for one row. */
-TS_INLINE void ts_cast_vote(const ts_choose_params *params, int output, ts_chooser chooser, ts_vote vote) {
-    if (params->votes != NULL) {
-        params->votes[output] = vote;
+TS_INLINE void ts_partial_argmax_of(const ts_choose_params *params, int output, ts_chooser chooser,
+                                    ts_partial_argmax partial) {
+    if (params->partials != NULL) {
+        params->partials[output] = partial;
     } else {
-        params->choices[output] = ts_count_votes(chooser, &vote, 1, 0);
+        params->choices[output] = ts_combine_argmax(chooser, &partial, 1, 0);
     }
 }
 

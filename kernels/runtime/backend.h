@@ -56,9 +56,10 @@ typedef struct ts_backend {
     void (*top_k)(ts_device *device, const ts_top_k_params *params);
     void (*build_tree)(ts_device *device, const ts_build_tree_params *params);
     void (*choose)(ts_device *device, const ts_choose_params *params);
-    void (*count_votes)(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks);
+    void (*combine_argmax)(ts_device *device, const ts_choose_params *params, const ts_partial_argmax *partials,
+                           int ranks);
     void (*join_slices)(ts_device *device, const ts_join_slices_params *params);
-    void (*apply_rules)(ts_device *device, const ts_apply_rules_params *params);
+    void (*process_logits)(ts_device *device, const ts_process_logits_params *params);
     void (*draw)(ts_device *device, const ts_draw_params *params);
     void (*blend_noise)(ts_device *device, const ts_blend_noise_params *params);
     void (*accept)(ts_device *device, const ts_accept_params *params);

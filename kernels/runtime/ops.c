@@ -1,5 +1,5 @@
 /* The checks that hold on every device, and the call into the backend. */
-#include "kernels/math/rule_formulas.h"
+#include "kernels/math/logits_processors.h"
 #include "kernels/profile/trace.h"
 #include "kernels/runtime/backend.h"
 
@@ -159,9 +159,10 @@ void ts_op_choose(ts_device *device, const ts_choose_params *params) {
     }
 }
 
-void ts_op_count_votes(ts_device *device, const ts_choose_params *params, const ts_vote *votes, int ranks) {
-    if (admit(device, "count_votes", params->outputs, ranks > 0, "a vote")) {
-        device->backend->count_votes(device, params, votes, ranks);
+void ts_op_combine_argmax(ts_device *device, const ts_choose_params *params, const ts_partial_argmax *partials,
+                          int ranks) {
+    if (admit(device, "combine_argmax", params->outputs, ranks > 0, "a partial")) {
+        device->backend->combine_argmax(device, params, partials, ranks);
     }
 }
 
@@ -172,27 +173,28 @@ void ts_op_join_slices(ts_device *device, const ts_join_slices_params *params) {
     }
 }
 
-static bool admit_ruled(ts_device *device, const char *operation, const ts_ruled_rows *rows) {
-    return admit(device, operation, rows->count, rows->vocabulary > 0 && rows->vocabulary <= TS_MOST_RULED_TOKENS,
-                 "a vocabulary within TS_MOST_RULED_TOKENS");
+static bool admit_logit_rows(ts_device *device, const char *operation, const ts_logit_rows *rows) {
+    return admit(device, operation, rows->count,
+                 rows->vocabulary > 0 && rows->vocabulary <= TS_MAX_PROCESSED_VOCABULARY,
+                 "a vocabulary within TS_MAX_PROCESSED_VOCABULARY");
 }
 
-void ts_op_apply_rules(ts_device *device, const ts_apply_rules_params *params) {
-    if (admit_ruled(device, "apply_rules", &params->rows)) {
-        device->backend->apply_rules(device, params);
+void ts_op_process_logits(ts_device *device, const ts_process_logits_params *params) {
+    if (admit_logit_rows(device, "process_logits", &params->rows)) {
+        device->backend->process_logits(device, params);
     }
 }
 
 void ts_op_draw(ts_device *device, const ts_draw_params *params) {
     bool valid = params->ranks > 0 && params->top_count >= 0 && params->top_count <= TS_MAX_TOP_LOGPROBS;
-    if (may_run(device, "draw", params->rows.count, valid, "a vote, and at most TS_MAX_TOP_LOGPROBS alternatives") &&
-        admit_ruled(device, "draw", &params->rows)) {
+    if (may_run(device, "draw", params->rows.count, valid, "a partial, and at most TS_MAX_TOP_LOGPROBS alternatives") &&
+        admit_logit_rows(device, "draw", &params->rows)) {
         device->backend->draw(device, params);
     }
 }
 
 void ts_op_blend_noise(ts_device *device, const ts_blend_noise_params *params) {
-    if (admit_ruled(device, "blend_noise", &params->rows)) {
+    if (admit_logit_rows(device, "blend_noise", &params->rows)) {
         device->backend->blend_noise(device, params);
     }
 }

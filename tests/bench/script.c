@@ -63,7 +63,7 @@ ts_status ts_script_load(ts_script *script, const char *path, int depths, int vo
 
 /* The recorded tokens from the anchor on: [depths + 1], with NO_TOKEN where the recording has none. */
 static void look_up(const ts_script *script, const ts_draft_item *item, int32_t *truth) {
-    const json_t *request = json_array_get(json_object_get(script->recording, "requests"), item->seed);
+    const json_t *request = json_array_get(json_object_get(script->recording, "requests"), item->sampling.seed);
     const json_t *recorded = json_object_get(request, "token_ids");
     int first = item->sequence->length - (int)json_number_value(json_object_get(request, "prompt_tokens"));
     for (int depth = 0; depth <= script->depths; depth++) {
@@ -79,7 +79,7 @@ ts_status ts_script_tree(const ts_script *script, const ts_draft_item *item, boo
     look_up(script, item, truth);
     if (truth[0] != item->anchor) {
         return TS_FAIL(TS_MISMATCH, "the recording of seed %" PRIu64 " lacks this request's token at position %d",
-                       item->seed, position);
+                       item->sampling.seed, position);
     }
     *out = (ts_draft_tree){.nodes = ts_min(item->budget + 1, script->nodes),
                            .tokens = tokens,
@@ -87,14 +87,14 @@ ts_status ts_script_tree(const ts_script *script, const ts_draft_item *item, boo
                            .scores = script->scores};
     /* Node n holds the n-th token after a random one. That one itself is spare, for a node that would be right by
      * chance. */
-    int32_t spare = (int32_t)(ts_mix64(ts_noise_key(item->seed, position) ^ TOKEN_SALT) % script->vocabulary);
+    int32_t spare = (int32_t)(ts_mix64(ts_noise_key(item->sampling.seed, position) ^ TOKEN_SALT) % script->vocabulary);
     int path_end = 0; /* the deepest node so far that the target will accept */
     tokens[0] = item->anchor;
     for (int node = 1; node < out->nodes; node++) {
         int depth = script->node_depths[node];
         int32_t filler = (spare + node) % script->vocabulary;
         if (right && script->parents[node] == path_end && truth[depth] != NO_TOKEN &&
-            script->ranks[node] == draw_rank(item->seed, position + depth)) {
+            script->ranks[node] == draw_rank(item->sampling.seed, position + depth)) {
             tokens[node] = truth[depth];
             path_end = node;
         } else {

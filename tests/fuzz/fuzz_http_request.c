@@ -29,8 +29,7 @@ static void check_taken(const ts_served_model *model, const ts_http_request *ask
     const ts_generate_request *asked = &ask->generate;
     REQUIRE(ts_prompt_check(asked->token_ids, asked->token_count, model->vocabulary, model->max_context - 1) == TS_OK);
     REQUIRE(ts_tokens_check("", asked->stop_token_ids, asked->stop_token_count, model->vocabulary) == TS_OK);
-    REQUIRE(ts_temperature_check(asked->temperature) == TS_OK);
-    REQUIRE(ts_sampling_rules_check(&asked->rules, model->vocabulary) == TS_OK);
+    REQUIRE(ts_sampling_check(&asked->sampling, model->vocabulary) == TS_OK);
     REQUIRE(asked->budget < TS_MAX_TREE_NODES && (asked->max_tokens > 0 || ask->form.is_chat));
     for (const ts_rpc_text *stop = asked->stops; stop != NULL && stop < asked->stops + asked->stop_count; stop++) {
         REQUIRE(fuzz_lies_within(stop->data, stop->bytes, ask->stop_text.data, ask->stop_text.bytes));
@@ -38,7 +37,7 @@ static void check_taken(const ts_served_model *model, const ts_http_request *ask
     }
     const json_t *seed = json_object_get(object, "seed");
     double number = json_is_number(seed) ? json_number_value(seed) : DEFAULT_SEED;
-    REQUIRE(number == (number < 0 ? (double)(int64_t)asked->seed : (double)asked->seed));
+    REQUIRE(number == (number < 0 ? (double)(int64_t)asked->sampling.seed : (double)asked->sampling.seed));
 }
 
 /* The text that is found for each member must parse to that member. A key with escapes has other spellings. */

@@ -55,18 +55,19 @@ static bool check_prefill(const ts_prefill *prefill) {
     check_readable(prefill->tokens.data, prefill->tokens.bytes);
     const int32_t *tokens = prefill->tokens.data;
     size_t count = prefill->tokens.bytes / sizeof *tokens;
-    const ts_sampling_rules *rules = &prefill->rules;
+    const ts_sampling *sampling = &prefill->sampling;
     if (ts_prompt_check(tokens, count, VOCABULARY, CONTEXT) != TS_OK ||
-        ts_temperature_check(prefill->temperature) != TS_OK || ts_sampling_rules_check(rules, VOCABULARY) != TS_OK) {
+        ts_sampling_check(sampling, VOCABULARY) != TS_OK) {
         return false;
     }
     REQUIRE(count >= 1 && count <= CONTEXT);
     for (size_t i = 0; i < count; i++) {
         REQUIRE(tokens[i] >= 0 && tokens[i] < VOCABULARY);
     }
-    REQUIRE(prefill->temperature >= 0 && rules->top_p >= 0 && rules->top_p <= 1 && rules->min_p >= 0);
-    REQUIRE(rules->top_logprobs <= TS_MAX_TOP_LOGPROBS && rules->bias_count <= TS_MAX_LOGIT_BIASES);
-    for (const ts_logit_bias *bias = rules->biases; bias != NULL && bias < rules->biases + rules->bias_count; bias++) {
+    REQUIRE(sampling->temperature >= 0 && sampling->top_p >= 0 && sampling->top_p <= 1 && sampling->min_p >= 0);
+    REQUIRE(sampling->top_logprobs <= TS_MAX_TOP_LOGPROBS && sampling->bias_count <= TS_MAX_LOGIT_BIASES);
+    for (const ts_logit_bias *bias = sampling->biases; bias != NULL && bias < sampling->biases + sampling->bias_count;
+         bias++) {
         REQUIRE(bias->token >= 0 && bias->token < VOCABULARY && bias->bias >= -100 && bias->bias <= 100);
     }
     return true;

@@ -201,9 +201,9 @@ static void choices_are_the_argmax_under_each_sequences_own_noise(void **state) 
 }
 
 /* The choices that `slices` ranks make, each holding some columns of the logits. */
-static ts_choice *choose_by_votes(const test_batch *laid_out, const float *logits, int vocabulary, int slices) {
+static ts_choice *choose_by_partials(const test_batch *laid_out, const float *logits, int vocabulary, int slices) {
     int outputs = laid_out->outputs;
-    ts_vote *votes = device_poisoned(sizeof(ts_vote) * slices * outputs);
+    ts_partial_argmax *partials = device_poisoned(sizeof(ts_partial_argmax) * slices * outputs);
     ts_choose_params params = {.choices = device_poisoned(outputs * sizeof(ts_choice)),
                                .output_rows = upload(laid_out->output_rows, outputs * sizeof(int32_t)),
                                .batch = laid_out->batch,
@@ -216,14 +216,14 @@ static ts_choice *choose_by_votes(const test_batch *laid_out, const float *logit
             own[i] = logits[i / params.vocabulary * vocabulary + params.first_token + i % params.vocabulary];
         }
         params.logits = upload(own, sizeof(float) * outputs * params.vocabulary);
-        params.votes = votes + slice * outputs;
+        params.partials = partials + slice * outputs;
         ts_op_choose(test_device(), &params);
     }
-    ts_op_count_votes(test_device(), &params, votes, slices);
+    ts_op_combine_argmax(test_device(), &params, partials, slices);
     return download(params.choices, outputs * sizeof(ts_choice));
 }
 
-static void check_votes(int vocabulary) {
+static void check_partials(int vocabulary) {
     name_case("vocabulary %d", vocabulary);
     enum {
         ROWS = 40
@@ -235,18 +235,18 @@ static void check_votes(int vocabulary) {
     logits[100] = logits[vocabulary - 100] = 9; /* a tie between slices */
     logits[vocabulary + 500] = NAN;
     const ts_choice *whole = run_choose(&laid_out, logits, vocabulary);
-    const ts_choice *voted = choose_by_votes(&laid_out, logits, vocabulary, 7);
-    EXPECT_TRUE(voted[0].token == 100 && voted[1].token == -1);
+    const ts_choice *combined = choose_by_partials(&laid_out, logits, vocabulary, 7);
+    EXPECT_TRUE(combined[0].token == 100 && combined[1].token == -1);
     for (int output = 2; output < laid_out.outputs; output++) {
-        EXPECT_EQUAL(voted[output].token, whole[output].token);
-        expect_close("logprob", &voted[output].logprob, &whole[output].logprob, 1, LOGPROB_TOLERANCE);
+        EXPECT_EQUAL(combined[output].token, whole[output].token);
+        expect_close("logprob", &combined[output].logprob, &whole[output].logprob, 1, LOGPROB_TOLERANCE);
     }
 }
 
-static void slices_of_the_vocabulary_vote_for_the_same_token(void **state) {
+static void slices_of_the_vocabulary_give_the_same_token(void **state) {
     (void)state;
-    check_votes(1000);
-    check_votes(60000);
+    check_partials(1000);
+    check_partials(60000);
 }
 
 static void check_choices_of_nothing(int vocabulary) {
@@ -320,7 +320,7 @@ int main(int argc, char **argv) {
         HARNESS_TEST(top_k_is_best_first_with_the_lower_id_on_a_tie),
         HARNESS_TEST(nan_spoils_only_its_own_row_of_top_k),
         HARNESS_TEST(choices_are_the_argmax_under_each_sequences_own_noise),
-        HARNESS_TEST(slices_of_the_vocabulary_vote_for_the_same_token),
+        HARNESS_TEST(slices_of_the_vocabulary_give_the_same_token),
         HARNESS_TEST(logits_with_nan_or_no_finite_maximum_choose_nothing),
         HARNESS_TEST(sampled_frequencies_match_softmax),
     };

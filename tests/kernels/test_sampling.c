@@ -1,6 +1,6 @@
-/* The sampling rules' operations, against a reference that sorts each row and adds in doubles. */
+/* The sampling parameters' operations, against a reference that sorts each row and adds in doubles. */
 #include "kernels/base/arithmetic.h"
-#include "kernels/math/rule_formulas.h"
+#include "kernels/math/logits_processors.h"
 #include "tests/support/batches.h"
 #include "tests/support/values.h"
 
@@ -18,7 +18,7 @@ static const double SCORE_SLACK = 1e-4;
 
 /* first_bias is filled in, and the biases are random. */
 typedef struct request {
-    ts_span_rules rules;
+    ts_logits_processors processors;
     float temperature;
     int prefix, rows;
     int chain_outputs; /* 0 makes a tree */
@@ -70,10 +70,10 @@ typedef struct scene {
     test_batch laid;
     span_plan *plans;
     int32_t **sequences; /* by span: its committed tokens, and then its rows' */
-    ts_span_rules *rules;
+    ts_logits_processors *processors;
     ts_logit_bias *biases;
     float *logits; /* [laid.outputs, vocabulary] */
-    ts_apply_rules_params apply;
+    ts_process_logits_params apply;
 } scene;
 
 static int32_t *random_tokens(int count, int vocabulary) {
@@ -101,7 +101,7 @@ static scene make_scene(const request *requests, int count, int vocabulary, int 
                   count,
                   .plans = HOST_ARRAY(span_plan, count),
                   .sequences = HOST_ARRAY(int32_t *, count),
-                  .rules = HOST_ARRAY(ts_span_rules, count),
+                  .processors = HOST_ARRAY(ts_logits_processors, count),
                   .biases = HOST_ARRAY(ts_logit_bias, count * MOST_BIASES)};
     for (int i = 0; i < count; i++) {
         const request *one = &requests[i];
@@ -113,16 +113,16 @@ static scene make_scene(const request *requests, int count, int vocabulary, int 
                                     one->chain_outputs,
                                     one->temperature,
                                     1000 + i};
-        ts_span_rules *rules = &self.rules[i];
-        *rules = one->rules;
-        rules->first_bias = i * MOST_BIASES;
-        rules->bias_count = ts_min(rules->bias_count, vocabulary);
-        for (int entry = 0; entry < rules->bias_count; entry++) {
-            self.biases[rules->first_bias + entry] =
-                (ts_logit_bias){vocabulary - 1 - entry * (vocabulary / rules->bias_count), 8 * random_float()};
+        ts_logits_processors *processors = &self.processors[i];
+        *processors = one->processors;
+        processors->first_bias = i * MOST_BIASES;
+        processors->bias_count = ts_min(processors->bias_count, vocabulary);
+        for (int entry = 0; entry < processors->bias_count; entry++) {
+            self.biases[processors->first_bias + entry] =
+                (ts_logit_bias){vocabulary - 1 - entry * (vocabulary / processors->bias_count), 8 * random_float()};
         }
-        self.apply.any_top_k |= rules->top_k > 0;
-        self.apply.any_top_p |= rules->top_p > 0;
+        self.apply.any_top_k |= processors->top_k > 0;
+        self.apply.any_top_p |= processors->top_p > 0;
     }
     self.laid = make_batch(self.plans, count, true);
     ts_op_layout(test_device(), &self.laid.batch);
@@ -131,7 +131,7 @@ static scene make_scene(const request *requests, int count, int vocabulary, int 
     for (int i = 0; i < outputs * vocabulary; i++) {
         self.logits[i] = logit_of((first_kind + i / vocabulary) % ROW_KINDS, i % vocabulary, vocabulary);
     }
-    self.apply.rows = (ts_ruled_rows){self.laid.batch, upload(self.rules, count * sizeof *self.rules),
+    self.apply.rows = (ts_logit_rows){self.laid.batch, upload(self.processors, count * sizeof *self.processors),
                                       upload(self.laid.output_rows, outputs * sizeof(int32_t)), outputs, vocabulary};
     self.apply.biases = upload(self.biases, sizeof *self.biases * count * MOST_BIASES);
     self.apply.history = upload_history(&self);
@@ -144,18 +144,18 @@ typedef struct outcome {
     const float *adjusted;
     const ts_cutoff *cutoffs;
     const ts_choice *choices, *alternatives;
-    const ts_choice *without_rules;
+    const ts_choice *unprocessed;
 } outcome;
 
-/* Each rank votes on its slice, and the slices are joined. */
-static void vote_and_join(const scene *self, int ranks, ts_draw_params *draw, ts_choice *without_rules) {
+/* Each rank partials on its slice, and the slices are joined. */
+static void argmax_and_join(const scene *self, int ranks, ts_draw_params *draw, ts_choice *unprocessed) {
     int outputs = self->laid.outputs;
     size_t bytes = sizeof(float) * outputs * self->vocabulary;
     ts_join_slices_params join = {device_poisoned(bytes), .rows = outputs, .ranks = ranks,
                                   .rank_step = (size_t)outputs * ts_ceil_div(self->vocabulary, ranks)};
     float *slices = host_poisoned(ranks * join.rank_step * sizeof(float));
-    ts_vote *votes = device_poisoned(sizeof *votes * ranks * outputs);
-    ts_choose_params choose = {without_rules, NULL, draw->rows.output_rows, self->laid.batch, outputs};
+    ts_partial_argmax *partials = device_poisoned(sizeof *partials * ranks * outputs);
+    ts_choose_params choose = {unprocessed, NULL, draw->rows.output_rows, self->laid.batch, outputs};
     for (int rank = 0; rank < ranks; rank++) {
         join.starts[rank + 1] = self->vocabulary * (rank + 1) / ranks;
         choose.first_token = join.starts[rank];
@@ -166,29 +166,29 @@ static void vote_and_join(const scene *self, int ranks, ts_draw_params *draw, ts
                    choose.vocabulary * sizeof(float));
         }
         choose.logits = upload(slice, sizeof(float) * outputs * choose.vocabulary);
-        choose.votes = votes + rank * outputs;
+        choose.partials = partials + rank * outputs;
         ts_op_choose(test_device(), &choose);
     }
-    ts_op_count_votes(test_device(), &choose, votes, ranks);
+    ts_op_combine_argmax(test_device(), &choose, partials, ranks);
     join.slices = upload(slices, ranks * join.rank_step * sizeof(float));
     ts_op_join_slices(test_device(), &join);
     EXPECT(memcmp(download(join.out, bytes), self->logits, bytes) == 0, "the joined rows differ");
     draw->logits = join.out;
-    draw->votes = votes;
+    draw->partials = partials;
     draw->ranks = ranks;
-    draw->vote_step = outputs;
+    draw->partial_step = outputs;
 }
 
 static outcome run_scene(const scene *self, int ranks) {
     size_t outputs = self->laid.outputs;
     size_t bytes = sizeof(float) * outputs * self->vocabulary;
     size_t choice_bytes = outputs * sizeof(ts_choice);
-    ts_apply_rules_params apply = self->apply;
+    ts_process_logits_params apply = self->apply;
     ts_draw_params draw = {device_poisoned(choice_bytes), .rows = apply.rows,
                            .alternatives = device_poisoned(choice_bytes * TS_MAX_TOP_LOGPROBS),
                            .top_count = ts_min(TS_MAX_TOP_LOGPROBS, self->vocabulary)};
-    ts_choice *without_rules = device_poisoned(choice_bytes);
-    vote_and_join(self, ranks, &draw, without_rules);
+    ts_choice *unprocessed = device_poisoned(choice_bytes);
+    argmax_and_join(self, ranks, &draw, unprocessed);
     apply.logits = draw.logits;
     draw.adjusted = apply.adjusted = device_poisoned(bytes);
     draw.cutoffs = apply.cutoffs = device_poisoned(outputs * sizeof(ts_cutoff));
@@ -200,13 +200,13 @@ static outcome run_scene(const scene *self, int ranks) {
                            self->vocabulary,
                            draw.top_count};
     draw.top_tokens = top.tokens;
-    ts_op_apply_rules(test_device(), &apply);
+    ts_op_process_logits(test_device(), &apply);
     ts_op_top_k(test_device(), &top);
     ts_op_draw(test_device(), &draw);
     return (outcome){download(apply.adjusted, bytes), download(apply.cutoffs, outputs * sizeof(ts_cutoff)),
                      download(draw.choices, choice_bytes),
                      download(draw.alternatives, choice_bytes * TS_MAX_TOP_LOGPROBS),
-                     download(without_rules, choice_bytes)};
+                     download(unprocessed, choice_bytes)};
 }
 
 /* ---- The reference ---- */
@@ -226,27 +226,28 @@ static place place_of(const scene *self, int output) {
 }
 
 static void expect_adjusted(const scene *self, place at, const float *actual) {
-    const ts_span_rules *rules = &self->rules[at.span];
+    const ts_logits_processors *processors = &self->processors[at.span];
     const span_plan *plan = &self->plans[at.span];
     int *anywhere = HOST_ARRAY(int, self->vocabulary);
     int *in_output = HOST_ARRAY(int, self->vocabulary);
     for (int position = at.position, node = at.node; position >= 0; position--) {
         int32_t token = position < plan->prefix ? self->sequences[at.span][position] : plan->tokens[node];
         anywhere[token]++;
-        in_output[token] += position >= rules->prompt_length;
+        in_output[token] += position >= processors->prompt_length;
         node = plan->parents != NULL && node > 0 ? plan->parents[node] : node - 1;
     }
     float *expected = HOST_ARRAY(float, self->vocabulary);
     memcpy(expected, self->logits + (size_t)at.output * self->vocabulary, self->vocabulary * sizeof *expected);
-    for (int entry = rules->first_bias; entry < rules->first_bias + rules->bias_count; entry++) {
+    for (int entry = processors->first_bias; entry < processors->first_bias + processors->bias_count; entry++) {
         expected[self->biases[entry].token] += self->biases[entry].bias;
     }
     for (int token = 0; token < self->vocabulary; token++) {
         double logit = expected[token];
-        if (anywhere[token] > 0 && rules->repetition_penalty > 0) {
-            logit = logit < 0 ? logit * rules->repetition_penalty : logit / rules->repetition_penalty;
+        if (anywhere[token] > 0 && processors->repetition_penalty > 0) {
+            logit = logit < 0 ? logit * processors->repetition_penalty : logit / processors->repetition_penalty;
         }
-        logit -= in_output[token] * (double)rules->frequency_penalty + (in_output[token] ? rules->presence_penalty : 0);
+        logit -= in_output[token] * (double)processors->frequency_penalty +
+                 (in_output[token] ? processors->presence_penalty : 0);
         expected[token] = (float)logit;
     }
     expect_close("adjusted logits", actual, expected, self->vocabulary, (tolerance){1e-5F, 1e-6F});
@@ -261,27 +262,27 @@ static int32_t *sorted_tokens(const float *logits, int vocabulary) {
     return order;
 }
 
-/* How many of the sorted tokens the rules keep, with min_p and top_p made more generous by `slack`. */
+/* How many of the sorted tokens the processors keep, with min_p and top_p made more generous by `slack`. */
 static int kept_count(const scene *self, place at, const float *logits, const int32_t *order, double slack) {
-    const ts_span_rules *rules = &self->rules[at.span];
-    int kept = rules->top_k > 0 ? ts_min(rules->top_k, self->vocabulary) : self->vocabulary;
-    if (rules->min_p == 0 && rules->top_p == 0) {
+    const ts_logits_processors *processors = &self->processors[at.span];
+    int kept = processors->top_k > 0 ? ts_min(processors->top_k, self->vocabulary) : self->vocabulary;
+    if (processors->min_p == 0 && processors->top_p == 0) {
         return kept;
     }
     double *ratios = HOST_ARRAY(double, kept);
     double total = 0;
     for (int i = 0; i < kept; i++) {
         ratios[i] = exp(((double)logits[order[i]] - logits[order[0]]) / self->plans[at.span].temperature);
-        if (ratios[i] < fmin(rules->min_p * (1 - slack), 1)) {
+        if (ratios[i] < fmin(processors->min_p * (1 - slack), 1)) {
             kept = i;
         } else {
             total += ratios[i];
         }
     }
     double sum = 0;
-    for (int i = 0; rules->top_p > 0 && i < kept; i++) {
+    for (int i = 0; processors->top_p > 0 && i < kept; i++) {
         sum += ratios[i];
-        kept = sum >= (rules->top_p + slack) * total ? i + 1 : kept;
+        kept = sum >= (processors->top_p + slack) * total ? i + 1 : kept;
     }
     return kept;
 }
@@ -342,13 +343,13 @@ static void expect_row(const scene *self, int output, const outcome *got) {
     place at = place_of(self, output);
     const float *adjusted = got->adjusted + (size_t)output * self->vocabulary;
     expect_logprobs(self, output, got);
-    if (ts_changes_choice(&self->rules[at.span])) {
+    if (ts_changes_choice(&self->processors[at.span])) {
         expect_adjusted(self, at, adjusted);
         expect_cutoff_and_draw(self, at, got);
     } else {
         expect_untouched("adjusted logits", adjusted, self->vocabulary);
-        EXPECT_EQUAL(got->choices[output].token, got->without_rules[output].token);
-        expect_same_bits("logprob", &got->choices[output].logprob, &got->without_rules[output].logprob, 1);
+        EXPECT_EQUAL(got->choices[output].token, got->unprocessed[output].token);
+        expect_same_bits("logprob", &got->choices[output].logprob, &got->unprocessed[output].logprob, 1);
     }
 }
 
@@ -366,7 +367,7 @@ static void check_requests(const request *requests, int count, int vocabulary, i
 
 /* ---- Tests ---- */
 
-static void every_rule_matches_the_reference_on_every_kind_of_row(void **state) {
+static void every_processor_matches_the_reference_on_every_kind_of_row(void **state) {
     (void)state;
     /* Keys gain a digit after 256 tokens, and a GPU's tiles hold 4,096. */
     static const struct { int vocabulary, ranks; } sizes[] = {{1, 1}, {16, 16}, {256, 3}, {257, 1}, {4097, 7}};
@@ -392,7 +393,7 @@ static void long_rows_match_too(void **state) {
 }
 
 /* A GPU launches fewer passes for these, and takes many rows in several turns. */
-static void a_rule_also_works_alone_and_in_a_large_batch(void **state) {
+static void a_processor_also_works_alone_and_in_a_large_batch(void **state) {
     (void)state;
     for (int i = 0; i < COUNT_OF(REQUESTS); i++) {
         check_requests(&REQUESTS[i], 1, 5000, 2, 0);
@@ -407,8 +408,8 @@ static void a_row_without_a_finite_maximum_fails_alone(void **state) {
         VOCABULARY = 9000,
         SPOILT = 4
     };
-    request ruled = {{50, 0.9F, 0.01F, 1.3F, .bias_count = 2}, 1, 5, SPOILT + 1};
-    scene self = make_scene(&ruled, 1, VOCABULARY, 0);
+    request processed = {{50, 0.9F, 0.01F, 1.3F, .bias_count = 2}, 1, 5, SPOILT + 1};
+    scene self = make_scene(&processed, 1, VOCABULARY, 0);
     self.logits[8999] = NAN;
     self.logits[VOCABULARY + 17] = INFINITY;
     for (int token = 0; token < VOCABULARY; token++) {
@@ -431,7 +432,7 @@ static void frequencies_match_the_exact_distribution(void **state) {
     };
     static const float probabilities[VOCABULARY] = {0.02F, 0.3F, 0.08F, 0.2F, 0.04F, 0.25F, 0.1F, 0.01F};
     static const struct {
-        ts_span_rules rules;
+        ts_logits_processors processors;
         float temperature;
         double weights[VOCABULARY];
     } cases[] = {
@@ -442,7 +443,8 @@ static void frequencies_match_the_exact_distribution(void **state) {
         {{.min_p = 0.1F}, 0.5F, {0, 900, 0, 400, 0, 625, 100, 0}},
     };
     for (int i = 0; i < COUNT_OF(cases); i++, end_case()) {
-        scene self = make_scene(&(request){cases[i].rules, cases[i].temperature, 0, DRAWS, DRAWS}, 1, VOCABULARY, 0);
+        scene self =
+            make_scene(&(request){cases[i].processors, cases[i].temperature, 0, DRAWS, DRAWS}, 1, VOCABULARY, 0);
         for (int index = 0; index < DRAWS * VOCABULARY; index++) {
             self.logits[index] = logf(probabilities[index % VOCABULARY]);
         }
@@ -487,9 +489,9 @@ static void accepting_records_each_token_where_its_row_will_lie(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
-        HARNESS_TEST(every_rule_matches_the_reference_on_every_kind_of_row),
+        HARNESS_TEST(every_processor_matches_the_reference_on_every_kind_of_row),
         HARNESS_TEST(long_rows_match_too),
-        HARNESS_TEST(a_rule_also_works_alone_and_in_a_large_batch),
+        HARNESS_TEST(a_processor_also_works_alone_and_in_a_large_batch),
         HARNESS_TEST(a_row_without_a_finite_maximum_fails_alone),
         HARNESS_TEST(frequencies_match_the_exact_distribution),
         HARNESS_TEST(accepting_records_each_token_where_its_row_will_lie),

@@ -1,7 +1,7 @@
 add_library(ts_test_models STATIC runner.c pair.c configs.c)
 target_link_libraries(ts_test_models PUBLIC ts_test_support ts_engine ts_drafter_service)
 
-foreach(name golden targets exactness rules dflash speculators conformance loaded_weights)
+foreach(name golden targets exactness logits_processors dflash speculators conformance loaded_weights)
     treespec_c_test(${name} PER_DEVICE ts_test_models)
 endforeach()
 foreach(name ranks model_configs published_configs page_pool)

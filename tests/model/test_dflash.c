@@ -172,18 +172,18 @@ static float kth_best(const float *logits, int vocabulary, int k) {
 
 static float *expected_scores(const test_pair *pair, const ts_draft_item *item, const float *logits) {
     int vocabulary = pair->target.config->vocabulary;
-    ts_sampling_rules rules = item->rules != NULL ? *item->rules : (ts_sampling_rules){0};
+    ts_sampling sampling = item->sampling;
     float *scores = HOST_ARRAY(float, (size_t)(pair->config.block - 1) * vocabulary);
     for (int depth = 1; depth < pair->config.block; depth++) {
         float *row =
             memcpy(scores + (depth - 1) * vocabulary, logits + (depth - 1) * vocabulary, vocabulary * sizeof *row);
-        for (size_t i = 0; i < rules.bias_count; i++) {
-            row[rules.biases[i].token] += rules.biases[i].bias;
+        for (size_t i = 0; i < sampling.bias_count; i++) {
+            row[sampling.biases[i].token] += sampling.biases[i].bias;
         }
-        float cutoff = rules.top_k > 0 ? kth_best(row, vocabulary, (int)rules.top_k) : -INFINITY;
-        float gain = rules.top_k == 1 ? 0 : item->temperature * (float)(depth + 1) / (float)(2 * depth);
+        float cutoff = sampling.top_k > 0 ? kth_best(row, vocabulary, (int)sampling.top_k) : -INFINITY;
+        float gain = sampling.top_k == 1 ? 0 : sampling.temperature * (float)(depth + 1) / (float)(2 * depth);
         for (int token = 0; token < vocabulary; token++) {
-            float noise = ts_gumbel_noise(ts_noise_key(item->seed, item->sequence->length + depth), token);
+            float noise = ts_gumbel_noise(ts_noise_key(sampling.seed, item->sequence->length + depth), token);
             row[token] += gain * noise / (row[token] < cutoff ? 1 + (cutoff - row[token]) / 2 : 1);
         }
     }
@@ -199,11 +199,13 @@ static void each_tree_follows_its_own_noise_bias_and_cutoff(void **state) {
     const ts_logit_bias bias = {9, 5};
     const ts_draft_item items[] = {
         {sequence, 5, 15},
-        {sequence, 5, 15, 1, 77},
-        {sequence, 5, 7, 0.6F, 0, &(ts_sampling_rules){.top_k = 4, .biases = &bias, .bias_count = 1}},
-        {sequence, 5, 7, 0, 1,
-         &(ts_sampling_rules){.top_k = 4, .presence_penalty = 2, .biases = &bias, .bias_count = 1}},
-        {sequence, 5, 3, 2, 2, &(ts_sampling_rules){.top_k = 1}},
+        {sequence, 5, 15, {.seed = 77, .temperature = 1}},
+        {sequence, 5, 7, {.seed = 0, .temperature = 0.6F, .top_k = 4, .biases = &bias, .bias_count = 1}},
+        {sequence,
+         5,
+         7,
+         {.seed = 1, .temperature = 0, .top_k = 4, .presence_penalty = 2, .biases = &bias, .bias_count = 1}},
+        {sequence, 5, 3, {.seed = 2, .temperature = 2, .top_k = 1}},
     };
     ts_draft_tree trees[COUNT_OF(items)];
     EXPECT_OK(ts_dflash_draft(pair.drafter, items, 1, trees));

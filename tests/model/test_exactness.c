@@ -76,8 +76,8 @@ static void expect_same_cache(const test_engine *model, const ts_kv_sequence *a,
 /* ---- Trees ---- */
 
 static const stepped *run_at(const test_engine *model, ts_step_item item, float temperature) {
-    item.temperature = temperature;
-    item.seed = 7;
+    item.sampling.temperature = temperature;
+    item.sampling.seed = 7;
     return run_step(model, &item, 1);
 }
 

@@ -46,10 +46,10 @@ static drafts draft_with(const char *pair_name, const char *form, bool bans) {
             biases[count++] = (ts_logit_bias){token, -1e30F};
         }
     }
-    const ts_sampling_rules plain = {.biases = biases + 1, .bias_count = count - 1};
-    const ts_sampling_rules ruled = {.top_k = 4, .biases = biases, .bias_count = count};
     const ts_draft_item items[DRAFTS] = {
-        {sequence, 299, 31, 0, 0, &plain}, {sequence, 299, 15, 1, 77, &plain}, {sequence, 299, 15, 0.6F, 5, &ruled}};
+        {sequence, 299, 31, {.biases = biases + 1, .bias_count = count - 1}},
+        {sequence, 299, 15, {.seed = 77, .temperature = 1, .biases = biases + 1, .bias_count = count - 1}},
+        {sequence, 299, 15, {.seed = 5, .temperature = 0.6F, .top_k = 4, .biases = biases, .bias_count = count}}};
     EXPECT_OK(ts_dflash_draft(pair->drafter, items, DRAFTS, out.trees));
     EXPECT_TRUE(out.trees[0].nodes == 32 && out.trees[2].tokens[1] == FAVOURED);
     return out;

@@ -19,16 +19,16 @@ static const ts_model_limits LIMITS = {.max_rows = 16, .max_sequences = 4, .cach
 static const ts_taps TAPS = {.count = 2, .layers = {3, 0}, .projected = true};
 
 static const ts_logit_bias BIASES[] = {{99, -3.5F}, {4, 100}};
-static const ts_sampling_rules RULES = {7, 0.5F, 0.25F, 1.5F, -1, 2, 20, BIASES, 2};
+static const ts_sampling SAMPLING = {UINT64_MAX, 0.5F, 0.5F, 0.25F, 1.5F, -1, 2, 7, 20, BIASES, 2};
 
 static ts_step_command step;
 
 /* A tree across a page edge, with a page in reserve, and a chain. */
 static ts_buffer sample(void) {
     ts_step_item items[] = {
-        {&(ts_kv_sequence){(int32_t[]){7, 2, 5}, 3, 62}, (int32_t[]){9, 99, 0, 4}, (int32_t[]){-1, 0, 0, 2}, 4, 0, 0.5F,
-         UINT64_MAX, &RULES, 60},
-        {&(ts_kv_sequence){(int32_t[]){0}, 1, 0}, (int32_t[]){1, 2, 3}, NULL, 3, 1, 0.0F, 0},
+        {&(ts_kv_sequence){(int32_t[]){7, 2, 5}, 3, 62}, (int32_t[]){9, 99, 0, 4}, (int32_t[]){-1, 0, 0, 2}, 4, 0,
+         SAMPLING, 60},
+        {&(ts_kv_sequence){(int32_t[]){0}, 1, 0}, (int32_t[]){1, 2, 3}, NULL, 3, .outputs = 1},
     };
     ts_buffer message = {0};
     assert_int_equal(ts_command_write_step(&TAPS, items, 2, &message), TS_OK);
@@ -59,17 +59,19 @@ static void is_the_sample(void) {
     const ts_step_item *chain = &step.items[1];
     assert_true(step.count == 2 && step.taps.count == 2 && step.taps.projected);
     assert_memory_equal(step.taps.layers, TAPS.layers, sizeof TAPS.layers);
-    assert_true(tree->rows == 4 && tree->temperature == 0.5F && tree->seed == UINT64_MAX);
+    assert_true(tree->rows == 4 && tree->sampling.temperature == 0.5F && tree->sampling.seed == UINT64_MAX);
     assert_true(tree->sequence->length == 62 && tree->sequence->page_count == 2);
     assert_memory_equal(tree->sequence->pages, ((int32_t[]){7, 2}), 8);
     assert_memory_equal(tree->tokens, ((int32_t[]){9, 99, 0, 4}), 16);
     assert_memory_equal(tree->parents, ((int32_t[]){-1, 0, 0, 2}), 16);
-    const ts_sampling_rules *rules = tree->rules;
-    assert_true(tree->prompt_length == 60 && rules->top_k == 7 && rules->top_p == 0.5F && rules->min_p == 0.25F);
-    assert_true(rules->repetition_penalty == 1.5F && rules->presence_penalty == -1 && rules->frequency_penalty == 2);
-    assert_true(rules->top_logprobs == 20 && rules->bias_count == 2);
-    assert_memory_equal(rules->biases, BIASES, sizeof BIASES);
-    assert_null(ts_sampling_rule_in_use(chain->rules));
+    const ts_sampling *sampling = &tree->sampling;
+    assert_true(tree->prompt_length == 60 && sampling->top_k == 7 && sampling->top_p == 0.5F &&
+                sampling->min_p == 0.25F);
+    assert_true(sampling->repetition_penalty == 1.5F && sampling->presence_penalty == -1 &&
+                sampling->frequency_penalty == 2);
+    assert_true(sampling->top_logprobs == 20 && sampling->bias_count == 2);
+    assert_memory_equal(sampling->biases, BIASES, sizeof BIASES);
+    assert_null(ts_sampling_extra_in_use(&chain->sampling));
     assert_true(chain->rows == 3 && chain->outputs == 1 && chain->parents == NULL && chain->sequence->length == 0);
     assert_memory_equal(chain->tokens, ((int32_t[]){1, 2, 3}), 12);
 }
@@ -79,9 +81,9 @@ static void is_safe_to_run(void) {
     for (const ts_step_item *item = step.items; item < step.items + step.count; item++) {
         assert_in_range(item->sequence->length, 0, item->sequence->page_count * TS_PAGE_TOKENS - item->rows);
         assert_in_range(item->outputs, 0, item->rows);
-        assert_true(item->temperature >= 0);
-        for (size_t i = 0; i < item->rules->bias_count; i++) {
-            assert_in_range(item->rules->biases[i].token, 0, VOCABULARY - 1);
+        assert_true(item->sampling.temperature >= 0);
+        for (size_t i = 0; i < item->sampling.bias_count; i++) {
+            assert_in_range(item->sampling.biases[i].token, 0, VOCABULARY - 1);
         }
         for (int page = 0; page < item->sequence->page_count; page++) {
             assert_in_range(item->sequence->pages[page], 0, PAGES - 1);

@@ -61,7 +61,7 @@ static ts_status load(ts_engine *engine, const ts_engine_setup *setup) {
     TS_TRY(
         ts_cache_create(device, engine->arena, limits, config->layers, ts_engine_cache_width(engine), &engine->cache));
     ts_batch_builder_init(&engine->stage, device, engine->arena, limits, engine->cache.slots, config->max_context, 1);
-    engine->rules = ts_sampling_builder_create(&engine->stage, engine->arena, config->vocabulary);
+    engine->processors = ts_sampling_builder_create(&engine->stage, engine->arena, config->vocabulary);
     size_t history_bytes = engine->cache.slots * sizeof *engine->history;
     engine->history = ts_arena_alloc(engine->arena, history_bytes);
     engine->plan = ts_memory_plan_of(device, engine->arena, weight_bytes, &engine->cache);

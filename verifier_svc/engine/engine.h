@@ -57,8 +57,8 @@ typedef struct ts_step_result {
     int length;              /* accepted rows, root included */
     const ts_accepted *path; /* [length]; a next.token of -1 after a row with logits means that they held NaN */
     const void *features;    /* [length, ts_feature_width] of the limits' dtype, in host memory; NULL without taps */
-    /* [length, TS_MAX_TOP_LOGPROBS] if the item's rules ask for top_logprobs: that many of each row are set, for the
-     * rows that have logits. */
+    /* [length, TS_MAX_TOP_LOGPROBS] if the item's processors ask for top_logprobs: that many of each row are set, for
+     * the rows that have logits. */
     const ts_choice *alternatives;
 } ts_step_result;
 

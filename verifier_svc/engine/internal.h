@@ -15,7 +15,7 @@ struct ts_engine {
     ts_cache cache;
     int32_t *history; /* [cache.slots]: the token in each slot, for the penalties; shared pages carry theirs */
     ts_batch_builder stage;
-    ts_sampling_builder rules;
+    ts_sampling_builder processors;
     ts_sampler output;
     ts_memory_plan plan;
 

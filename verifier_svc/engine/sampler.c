@@ -2,7 +2,7 @@
 
 enum {
     GATHERED_ROWS = 32,
-    RULED_BYTES = 20 << 20, /* of logits at a time: 32 of Kimi's rows, which stay in a GPU's L2 cache */
+    PROCESSED_BYTES = 20 << 20, /* of logits at a time: 32 of Kimi's rows, which stay in a GPU's L2 cache */
 };
 
 /* Ranks must exchange equal lengths, so all make room for rows as wide as rank 0's. */
@@ -10,15 +10,15 @@ static size_t widest_row(const ts_sampler *output) {
     return ts_target_tokens(output->config, 0, output->ranks.count).count;
 }
 
-static ts_rule_buffers create_rule_buffers(const ts_sampler *output, ts_arena *arena, int max_rows) {
+static ts_processor_buffers create_processor_buffers(const ts_sampler *output, ts_arena *arena, int max_rows) {
     int ranks = output->ranks.count;
     size_t row_bytes = ranks * widest_row(output) * sizeof(float);
-    size_t rows = ts_min(ts_max((int)(RULED_BYTES / row_bytes), 1), ts_ceil_div(max_rows, ranks));
-    ts_rule_buffers buffers = {.rows = (int)rows,
-                               .adjusted = ts_arena_alloc(arena, rows * row_bytes),
-                               .cutoffs = ts_arena_alloc(arena, rows * sizeof(ts_cutoff)),
-                               .top_tokens = ts_arena_alloc(arena, rows * TS_MAX_TOP_LOGPROBS * sizeof(int32_t)),
-                               .top_logprobs = ts_arena_alloc(arena, rows * TS_MAX_TOP_LOGPROBS * sizeof(float))};
+    size_t rows = ts_min(ts_max((int)(PROCESSED_BYTES / row_bytes), 1), ts_ceil_div(max_rows, ranks));
+    ts_processor_buffers buffers = {.rows = (int)rows,
+                                    .adjusted = ts_arena_alloc(arena, rows * row_bytes),
+                                    .cutoffs = ts_arena_alloc(arena, rows * sizeof(ts_cutoff)),
+                                    .top_tokens = ts_arena_alloc(arena, rows * TS_MAX_TOP_LOGPROBS * sizeof(int32_t)),
+                                    .top_logprobs = ts_arena_alloc(arena, rows * TS_MAX_TOP_LOGPROBS * sizeof(float))};
     if (ranks > 1) {
         buffers.whole = ts_arena_alloc(arena, rows * row_bytes);
         buffers.choices = ts_arena_alloc(arena, rows * sizeof(ts_choice));
@@ -35,12 +35,12 @@ ts_sampler ts_sampler_create(ts_device *device, ts_arena *arena, const ts_target
     output.logits.stride = ts_target_tokens(config, ranks.rank, ranks.count).count;
     output.choices = ts_arena_alloc(arena, dealt_rows * sizeof(ts_choice));
     output.alternatives = ts_arena_alloc(arena, dealt_rows * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
-    output.votes = output.all_votes = ts_arena_alloc(arena, max_rows * sizeof(ts_vote));
+    output.partials = output.all_partials = ts_arena_alloc(arena, max_rows * sizeof(ts_partial_argmax));
     if (ranks.count > 1) {
-        output.all_votes = ts_arena_alloc(arena, (size_t)ranks.count * max_rows * sizeof(ts_vote));
+        output.all_partials = ts_arena_alloc(arena, (size_t)ranks.count * max_rows * sizeof(ts_partial_argmax));
         output.gathered = ts_arena_alloc(arena, widest_row(&output) * ranks.count * GATHERED_ROWS * sizeof(float));
     }
-    output.ruling = create_rule_buffers(&output, arena, max_rows);
+    output.processing = create_processor_buffers(&output, arena, max_rows);
     return output;
 }
 
@@ -55,13 +55,13 @@ static ts_choose_params choose_params(const ts_sampler *output, const ts_batch_b
                               .first_token = tokens.first};
 }
 
-/* Fills all_votes. */
-static void vote(const ts_sampler *output, ts_choose_params params) {
-    params.votes = output->votes;
+/* Fills all_partials. */
+static void gather_partials(const ts_sampler *output, ts_choose_params params) {
+    params.partials = output->partials;
     ts_op_choose(output->device, &params);
     if (output->ranks.count > 1) {
-        ts_collective_all_gather(output->ranks.collective, output->all_votes, output->votes,
-                                 params.outputs * sizeof(ts_vote));
+        ts_collective_all_gather(output->ranks.collective, output->all_partials, output->partials,
+                                 params.outputs * sizeof(ts_partial_argmax));
     }
 }
 
@@ -70,43 +70,43 @@ void ts_sampler_choose(const ts_sampler *output, const ts_batch_builder *stage) 
     if (output->ranks.count == 1) {
         ts_op_choose(output->device, &params);
     } else {
-        vote(output, params);
-        ts_op_count_votes(output->device, &params, output->all_votes, output->ranks.count);
+        gather_partials(output, params);
+        ts_op_combine_argmax(output->device, &params, output->all_partials, output->ranks.count);
     }
 }
 
 /* Fills in the results for the rows in `own`, whose whole logits `draw` has. */
-static void draw_rows(const ts_sampler *output, const ts_sampling_builder *rules, const int32_t *history, ts_range own,
-                      ts_draw_params draw) {
-    const ts_rule_buffers *buffers = &output->ruling;
+static void draw_rows(const ts_sampler *output, const ts_sampling_builder *processors, const int32_t *history,
+                      ts_range own, ts_draw_params draw) {
+    const ts_processor_buffers *buffers = &output->processing;
     int vocabulary = output->config->vocabulary;
-    ts_apply_rules_params apply = ts_built_sampling(rules, own.first, own.count);
+    ts_process_logits_params apply = ts_built_sampling(processors, own.first, own.count);
     apply.logits = draw.logits;
     apply.history = history;
     draw.adjusted = apply.adjusted = buffers->adjusted;
     draw.cutoffs = apply.cutoffs = buffers->cutoffs;
-    if (rules->needs & TS_NEEDS_RULES) {
-        ts_op_apply_rules(output->device, &apply);
+    if (processors->needs & TS_NEEDS_PROCESSORS) {
+        ts_op_process_logits(output->device, &apply);
     }
-    if (rules->needs & TS_NEEDS_ALTERNATIVES) {
+    if (processors->needs & TS_NEEDS_ALTERNATIVES) {
         draw.top_tokens = buffers->top_tokens;
         draw.top_count = ts_min(TS_MAX_TOP_LOGPROBS, vocabulary);
         ts_op_top_k(output->device, &(ts_top_k_params){buffers->top_tokens, buffers->top_logprobs, draw.logits,
                                                        own.count, vocabulary, draw.top_count});
     }
     draw.rows = apply.rows;
-    draw.votes = output->all_votes + own.first;
+    draw.partials = output->all_partials + own.first;
     draw.ranks = output->ranks.count;
-    draw.vote_step = rules->stage->size.outputs;
+    draw.partial_step = processors->stage->size.outputs;
     ts_op_draw(output->device, &draw);
 }
 
 /* Rank r owns `each` rows from first + r * each on, as far as there are any. */
-static void draw_dealt_rows(const ts_sampler *output, const ts_sampling_builder *rules, const int32_t *history,
+static void draw_dealt_rows(const ts_sampler *output, const ts_sampling_builder *processors, const int32_t *history,
                             int first, int each) {
-    const ts_rule_buffers *buffers = &output->ruling;
+    const ts_processor_buffers *buffers = &output->processing;
     ts_collective *collective = output->ranks.collective;
-    int outputs = rules->stage->size.outputs;
+    int outputs = processors->stage->size.outputs;
     int first_owned = ts_min(first + output->ranks.rank * each, outputs);
     ts_range own = {first_owned, ts_min(each, outputs - first_owned)};
     ts_join_slices_params join = {.out = buffers->whole,
@@ -121,25 +121,26 @@ static void draw_dealt_rows(const ts_sampler *output, const ts_sampling_builder 
                              (size_t)each * output->logits.stride * sizeof(float), join.rank_step * sizeof(float));
     ts_op_join_slices(output->device, &join);
     draw_rows(
-        output, rules, history, own,
+        output, processors, history, own,
         (ts_draw_params){.choices = buffers->choices, .logits = buffers->whole, .alternatives = buffers->alternatives});
     ts_collective_all_gather(collective, output->choices + first, buffers->choices, each * sizeof(ts_choice));
-    if (rules->needs & TS_NEEDS_ALTERNATIVES) {
+    if (processors->needs & TS_NEEDS_ALTERNATIVES) {
         ts_collective_all_gather(collective, output->alternatives + (size_t)first * TS_MAX_TOP_LOGPROBS,
                                  buffers->alternatives, (size_t)each * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
     }
 }
 
-void ts_sampler_choose_by_rules(const ts_sampler *output, const ts_sampling_builder *rules, const int32_t *history) {
-    int outputs = rules->stage->size.outputs;
+void ts_sampler_choose_processed(const ts_sampler *output, const ts_sampling_builder *processors,
+                                 const int32_t *history) {
+    int outputs = processors->stage->size.outputs;
     int ranks = output->ranks.count;
-    vote(output, choose_params(output, rules->stage));
-    for (int first = 0; first < outputs; first += ranks * output->ruling.rows) {
-        int each = ts_min(output->ruling.rows, ts_ceil_div(outputs - first, ranks));
+    gather_partials(output, choose_params(output, processors->stage));
+    for (int first = 0; first < outputs; first += ranks * output->processing.rows) {
+        int each = ts_min(output->processing.rows, ts_ceil_div(outputs - first, ranks));
         if (ranks > 1) {
-            draw_dealt_rows(output, rules, history, first, each);
+            draw_dealt_rows(output, processors, history, first, each);
         } else {
-            draw_rows(output, rules, history, (ts_range){first, each},
+            draw_rows(output, processors, history, (ts_range){first, each},
                       (ts_draw_params){.choices = output->choices + first,
                                        .logits = ts_view_from_row(output->logits, first).data,
                                        .alternatives = output->alternatives + (size_t)first * TS_MAX_TOP_LOGPROBS});

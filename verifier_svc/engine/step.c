@@ -26,10 +26,10 @@ static void enqueue_choice(void *context) {
     const ts_batch_builder *stage = &engine->stage;
     ts_paths paths = paths_in(engine->paths, stage->size);
 
-    if (engine->rules.needs == 0) {
+    if (engine->processors.needs == 0) {
         ts_sampler_choose(&engine->output, stage);
     } else {
-        ts_sampler_choose_by_rules(&engine->output, &engine->rules, engine->history);
+        ts_sampler_choose_processed(&engine->output, &engine->processors, engine->history);
     }
     ts_op_accept(device, &(ts_accept_params){.paths = paths,
                                              .choices = engine->output.choices,
@@ -52,7 +52,7 @@ static void enqueue_choice(void *context) {
                                                      .batch = stage->batch});
     }
     ts_device_copy(device, engine->host_paths, engine->paths, ts_paths_bytes(stage->size.spans, stage->size.rows));
-    if (engine->rules.needs & TS_NEEDS_ALTERNATIVES) {
+    if (engine->processors.needs & TS_NEEDS_ALTERNATIVES) {
         ts_device_copy(device, engine->output_alternatives, engine->output.alternatives,
                        ts_alternatives_bytes(stage->size.outputs));
     }
@@ -89,13 +89,13 @@ static void launch_step(ts_engine *engine, const ts_step_item *items, int count)
             return;
         }
     }
-    if (engine->rules.needs == 0) {
+    if (engine->processors.needs == 0) {
         replay(engine, enqueue_step, 0);
         return;
     }
-    /* The mix of rules changes as requests come and go. In two graphs, a new mix records only the short one. */
+    /* The mix of processors changes as requests come and go. In two graphs, a new mix records only the short one. */
     replay(engine, enqueue_forward, 0);
-    replay(engine, enqueue_choice, engine->rules.needs);
+    replay(engine, enqueue_choice, engine->processors.needs);
 }
 
 static ts_status set_taps(ts_engine *engine, const ts_taps *taps) {
@@ -131,7 +131,7 @@ ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_i
                          ts_step_result *results) {
     TS_TRY(set_taps(engine, taps));
     TS_TRY(ts_batch_build(&engine->stage, items, count));
-    TS_TRY(ts_sampling_build(&engine->rules, items, count));
+    TS_TRY(ts_sampling_build(&engine->processors, items, count));
     launch_step(engine, items, count);
     if (ts_device_sync(engine->device) != TS_OK) {
         return TS_INTERNAL;
@@ -143,7 +143,7 @@ ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_i
             .length = paths.lengths[i],
             .path = paths.steps + first_row,
             .features = engine->features.stride > 0 ? ts_view_from_row(engine->features, first_row).data : NULL};
-        if (items[i].rules != NULL && items[i].rules->top_logprobs > 0) {
+        if (items[i].sampling.top_logprobs > 0) {
             results[i].alternatives = alternatives_along(engine, &engine->stage.spans[i], &results[i]);
         }
         items[i].sequence->length += paths.lengths[i];

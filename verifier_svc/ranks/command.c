@@ -13,13 +13,8 @@ typedef struct wire_taps {
 } wire_taps;
 
 typedef struct wire_item {
-    uint64_t seed;
-    float temperature;
-    int32_t length, pages, rows, outputs, is_tree;
-    int32_t prompt_length, biases;
-    uint32_t top_k, top_logprobs;
-    float top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
-    int32_t unused; /* so that no padding is sent */
+    ts_sampling sampling; /* its `biases` is NULL, since they follow among the arrays */
+    int32_t length, pages, rows, outputs, is_tree, prompt_length;
 } wire_item;
 
 enum {
@@ -38,40 +33,27 @@ static int pages_in_use(const ts_step_item *item) {
     return ts_min(ts_ceil_div(item->sequence->length + item->rows, TS_PAGE_TOKENS), item->sequence->page_count);
 }
 
-static ts_sampling_rules rules_of(const ts_step_item *item) {
-    return item->rules != NULL ? *item->rules : (ts_sampling_rules){0};
-}
-
 ts_status ts_command_write_step(const ts_taps *taps, const ts_step_item *items, int count, ts_buffer *out) {
     TS_TRY(begin(TS_COMMAND_STEP, count, out));
     wire_taps sent_taps = {.count = taps->count, .projected = taps->projected};
     memcpy(sent_taps.layers, taps->layers, taps->count * sizeof *taps->layers);
     TS_TRY(ts_buffer_append(out, &sent_taps, sizeof sent_taps));
     for (const ts_step_item *item = items; item < items + count; item++) {
-        ts_sampling_rules rules = rules_of(item);
-        wire_item sent = {.seed = item->seed,
-                          .temperature = item->temperature,
+        wire_item sent = {.sampling = item->sampling,
                           .length = item->sequence->length,
                           .pages = pages_in_use(item),
                           .rows = item->rows,
                           .outputs = item->outputs,
                           .is_tree = item->parents != NULL,
-                          .prompt_length = item->prompt_length,
-                          .biases = (int32_t)rules.bias_count,
-                          .top_k = rules.top_k,
-                          .top_logprobs = rules.top_logprobs,
-                          .top_p = rules.top_p,
-                          .min_p = rules.min_p,
-                          .repetition_penalty = rules.repetition_penalty,
-                          .presence_penalty = rules.presence_penalty,
-                          .frequency_penalty = rules.frequency_penalty};
+                          .prompt_length = item->prompt_length};
+        sent.sampling.biases = NULL;
         TS_TRY(ts_buffer_append(out, &sent, sizeof sent));
     }
     for (const ts_step_item *item = items; item < items + count; item++) {
         TS_TRY(ts_buffer_append(out, item->sequence->pages, pages_in_use(item) * sizeof(int32_t)));
         TS_TRY(ts_buffer_append(out, item->tokens, item->rows * sizeof(int32_t)));
         TS_TRY(item->parents != NULL ? ts_buffer_append(out, item->parents, item->rows * sizeof(int32_t)) : TS_OK);
-        TS_TRY(ts_buffer_append(out, rules_of(item).biases, rules_of(item).bias_count * sizeof(ts_logit_bias)));
+        TS_TRY(ts_buffer_append(out, item->sampling.biases, item->sampling.bias_count * sizeof(ts_logit_bias)));
     }
     ((ts_command_header *)out->data)->body_bytes = out->bytes - sizeof(ts_command_header);
     return TS_OK;
@@ -139,20 +121,16 @@ static ts_status check_tree(const int32_t *parents, int nodes) {
     return TS_OK;
 }
 
-/* The kernels stay within their memory whatever the rules' other numbers are. */
-static ts_status read_rules(const wire_item *sent, values *left, int vocabulary, ts_sampling_rules *out) {
-    TS_TRY(check_range("count of logit biases", sent->biases, 0, TS_MAX_LOGIT_BIASES));
+/* The kernels stay within their memory whatever the other parameters are. */
+static ts_status read_sampling(const ts_sampling *sent, values *left, int vocabulary, ts_sampling *out) {
+    if (!isfinite(sent->temperature) || sent->temperature < 0) {
+        return TS_FAIL(TS_INVALID, "rank 0 sent a command whose temperature is %g", (double)sent->temperature);
+    }
+    TS_TRY(check_range("count of logit biases", (int64_t)sent->bias_count, 0, TS_MAX_LOGIT_BIASES));
     int32_t *words = NULL;
-    TS_TRY(take(left, "logit bias", sent->biases * BIAS_VALUES, INT32_MIN, INT32_MAX, &words));
-    *out = (ts_sampling_rules){.top_k = sent->top_k,
-                               .top_p = sent->top_p,
-                               .min_p = sent->min_p,
-                               .repetition_penalty = sent->repetition_penalty,
-                               .presence_penalty = sent->presence_penalty,
-                               .frequency_penalty = sent->frequency_penalty,
-                               .top_logprobs = sent->top_logprobs,
-                               .biases = (const ts_logit_bias *)words,
-                               .bias_count = (size_t)sent->biases};
+    TS_TRY(take(left, "logit bias", (int)sent->bias_count * BIAS_VALUES, INT32_MIN, INT32_MAX, &words));
+    *out = *sent;
+    out->biases = (const ts_logit_bias *)words;
     for (size_t i = 0; i < out->bias_count; i++) {
         TS_TRY(check_range("biased token", out->biases[i].token, 0, vocabulary - 1));
     }
@@ -163,9 +141,6 @@ static ts_status read_item(const wire_item *sent, values *left, const ts_target_
                            const ts_model_limits *limits, ts_step_item *item) {
     TS_TRY(check_range("count of rows", sent->rows, 1, limits->max_rows));
     TS_TRY(check_range("count of outputs", sent->outputs, 0, sent->rows));
-    if (!isfinite(sent->temperature) || sent->temperature < 0) {
-        return TS_FAIL(TS_INVALID, "rank 0 sent a command whose temperature is %g", (double)sent->temperature);
-    }
     int32_t *pages = NULL;
     int32_t *tokens = NULL;
     int32_t *parents = NULL;
@@ -183,10 +158,9 @@ static ts_status read_item(const wire_item *sent, values *left, const ts_target_
                            parents,
                            sent->rows,
                            sent->outputs,
-                           sent->temperature,
-                           .seed = sent->seed,
+
                            .prompt_length = sent->prompt_length};
-    return TS_OK;
+    return read_sampling(&sent->sampling, left, config->vocabulary, &item->sampling);
 }
 
 ts_status ts_command_read_step(const ts_command_header *header, void *body, const ts_target_config *config,
@@ -199,8 +173,6 @@ ts_status ts_command_read_step(const ts_command_header *header, void *body, cons
     for (int i = 0; i < out->count; i++) {
         out->items[i].sequence = &out->sequences[i];
         TS_TRY(read_item(&sent[i], &left, config, limits, &out->items[i]));
-        TS_TRY(read_rules(&sent[i], &left, config->vocabulary, &out->rules[i]));
-        out->items[i].rules = &out->rules[i];
     }
     return check_range("count of spare values", left.count, 0, 0);
 }

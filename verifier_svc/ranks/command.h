@@ -28,7 +28,6 @@ typedef struct ts_step_command {
     int count;
     ts_step_item items[TS_MAX_TREE_NODES];
     ts_kv_sequence sequences[TS_MAX_TREE_NODES];
-    ts_sampling_rules rules[TS_MAX_TREE_NODES];
 } ts_step_command;
 
 /* Both fail with TS_INVALID for anything that could take a kernel out of its memory. A header that passes has a body of

@@ -36,8 +36,7 @@ static ts_status check_request(const ts_welcome *limits, const ts_prefill *reque
     }
     size_t length = request->tokens.bytes / sizeof(int32_t);
     TS_TRY(ts_prompt_check(request->tokens.data, length, (int)limits->model.vocabulary, (int)limits->max_context));
-    TS_TRY(ts_temperature_check(request->temperature));
-    TS_TRY(ts_sampling_rules_check(&request->rules, (int)limits->model.vocabulary));
+    TS_TRY(ts_sampling_check(&request->sampling, (int)limits->model.vocabulary));
     if (request->generated_tokens > length) {
         return TS_FAIL(TS_INVALID, "generated_tokens is %u, but there are %zu tokens", request->generated_tokens,
                        length);
@@ -160,7 +159,7 @@ static void send_piece(ts_prefill_job *job, const ts_step_result *result, const 
             chunk.token = result->path[end - 1].next.token;
             chunk.logprob = result->path[end - 1].next.logprob;
         }
-        if (chunk.done && job->sequence->rules.top_logprobs > 0) {
+        if (chunk.done && job->sequence->sampling.top_logprobs > 0) {
             chunk.top_logprobs = (ts_packed){result->alternatives + (size_t)(end - 1) * TS_MAX_TOP_LOGPROBS,
                                              ts_sequence_alternative_bytes(job->sequence)};
         }

@@ -54,20 +54,18 @@ static ts_status take_cache(const ts_verifier *verifier, const ts_prefill *reque
 }
 
 static ts_sequence *create_sequence(const ts_peer *peer, const ts_prefill *request) {
-    ts_sequence *sequence = malloc(sizeof *sequence + request->rules.bias_count * sizeof *sequence->biases);
+    ts_sequence *sequence = malloc(sizeof *sequence + request->sampling.bias_count * sizeof *sequence->biases);
     if (sequence == NULL) {
         return NULL;
     }
     *sequence =
         (ts_sequence){.id = request->sequence_id,
-                      .temperature = request->temperature,
-                      .seed = request->seed,
-                      .rules = request->rules,
+                      .sampling = request->sampling,
                       .prompt_length = (int)(request->tokens.bytes / sizeof(int32_t) - request->generated_tokens),
                       .feature_bytes = request->skip_features ? 0 : peer->feature_bytes};
-    sequence->rules.biases = sequence->biases;
-    for (size_t i = 0; i < request->rules.bias_count; i++) {
-        sequence->biases[i] = request->rules.biases[i];
+    sequence->sampling.biases = sequence->biases;
+    for (size_t i = 0; i < request->sampling.bias_count; i++) {
+        sequence->biases[i] = request->sampling.biases[i];
     }
     return sequence;
 }
@@ -131,9 +129,7 @@ ts_step_item ts_sequence_item(ts_sequence *sequence, const int32_t *tokens, cons
                           .tokens = tokens,
                           .parents = parents,
                           .rows = rows,
-                          .temperature = sequence->temperature,
-                          .seed = sequence->seed,
-                          .rules = ts_sampling_rule_in_use(&sequence->rules) != NULL ? &sequence->rules : NULL,
+                          .sampling = sequence->sampling,
                           .prompt_length = sequence->prompt_length};
 }
 
@@ -144,7 +140,7 @@ void ts_peer_publish(const ts_peer *peer, ts_sequence *sequence) {
 }
 
 size_t ts_sequence_alternative_bytes(const ts_sequence *sequence) {
-    return sequence->rules.top_logprobs * sizeof(ts_choice);
+    return sequence->sampling.top_logprobs * sizeof(ts_choice);
 }
 
 size_t ts_peer_logit_bytes(const ts_peer *peer) {

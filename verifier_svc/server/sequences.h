@@ -30,13 +30,11 @@ typedef struct ts_sequence {
     ts_buffer tokens;               /* int32_t: the prompt, and all that has been committed since */
     struct ts_prefill_job *prefill; /* until its prompt has ended */
     uint32_t rounds;                /* trees verified so far */
-    float temperature;
-    uint64_t seed;
-    ts_sampling_rules rules;
+    ts_sampling sampling;
     int prompt_length;      /* less what it had generated before it was resumed */
     size_t feature_bytes;   /* sent for each token; 0 if it skips features */
     int mentions;           /* scratch for checking a batch */
-    ts_logit_bias biases[]; /* the rules' */
+    ts_logit_bias biases[]; /* `sampling` points here */
 } ts_sequence;
 
 typedef struct ts_peer {

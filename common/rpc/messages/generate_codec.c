@@ -41,7 +41,7 @@ void ts_generate_request_send(ts_stream *stream, const ts_generate_request *requ
         wire.token_ids = &ids;
     }
     wire.max_tokens = request->max_tokens;
-    wire.sampling = ts_sampling_to_wire(request->temperature, request->seed, &request->rules);
+    wire.sampling = ts_sampling_to_wire(&request->sampling);
     if (request->has_budget) {
         wire.tree_size_case = TREESPEC__V1__GENERATE_REQUEST__TREE_SIZE_BUDGET;
         wire.budget = request->budget;
@@ -88,8 +88,6 @@ ts_status ts_generate_request_read(ts_packet *packet, ts_generate_request *out) 
     *out = (ts_generate_request){
         .has_text = wire->prompt_case == TREESPEC__V1__GENERATE_REQUEST__PROMPT_TEXT,
         .max_tokens = wire->max_tokens,
-        .temperature = wire->sampling != NULL ? wire->sampling->temperature : 0,
-        .seed = wire->sampling != NULL ? wire->sampling->seed : 0,
         .has_budget = wire->tree_size_case == TREESPEC__V1__GENERATE_REQUEST__TREE_SIZE_BUDGET,
         .budget = wire->budget,
         .stops = stops,
@@ -98,7 +96,7 @@ ts_status ts_generate_request_read(ts_packet *packet, ts_generate_request *out) 
         .stop_token_count = wire->n_stop_token_ids,
         .ignore_end_tokens = wire->ignore_end_tokens,
         .parse_special = wire->parse_special,
-        .rules = ts_sampling_rules_read(packet, wire->sampling),
+        .sampling = ts_sampling_read(packet, wire->sampling),
     };
     if (wire->prompt_case == TREESPEC__V1__GENERATE_REQUEST__PROMPT_TOKEN_IDS) {
         out->token_ids = wire->token_ids->ids;

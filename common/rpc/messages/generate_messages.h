@@ -25,8 +25,6 @@ typedef struct ts_generate_request {
     const int32_t *token_ids;
     size_t token_count;
     uint32_t max_tokens;
-    float temperature;
-    uint64_t seed;
     bool has_budget; /* otherwise the service chooses */
     uint32_t budget;
     const ts_rpc_text *stops;
@@ -35,7 +33,7 @@ typedef struct ts_generate_request {
     size_t stop_token_count;
     bool ignore_end_tokens;
     bool parse_special;
-    ts_sampling_rules rules;
+    ts_sampling sampling;
     const ts_generate_chat *chat; /* unless NULL, the prompt is this instead */
 } ts_generate_request;
 

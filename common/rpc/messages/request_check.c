@@ -22,7 +22,7 @@ ts_status ts_prompt_check(const int32_t *tokens, size_t count, int vocabulary, i
     return ts_tokens_check("the prompt", tokens, count, vocabulary);
 }
 
-ts_status ts_temperature_check(float temperature) {
+static ts_status check_temperature(float temperature) {
     if (!isfinite(temperature) || temperature < 0) {
         return TS_FAIL(TS_INVALID, "temperature is %g; it must be finite and not negative", (double)temperature);
     }
@@ -55,14 +55,15 @@ static ts_status check_biases(const ts_logit_bias *biases, size_t count, int voc
     return TS_OK;
 }
 
-ts_status ts_sampling_rules_check(const ts_sampling_rules *rules, int vocabulary) {
-    TS_TRY(check_range("top_p", rules->top_p, 0, 1));
-    TS_TRY(check_range("min_p", rules->min_p, 0, 1));
-    if (rules->repetition_penalty != 0) {
-        TS_TRY(check_range("repetition_penalty", rules->repetition_penalty, 0.01F, 100));
+ts_status ts_sampling_check(const ts_sampling *sampling, int vocabulary) {
+    TS_TRY(check_temperature(sampling->temperature));
+    TS_TRY(check_range("top_p", sampling->top_p, 0, 1));
+    TS_TRY(check_range("min_p", sampling->min_p, 0, 1));
+    if (sampling->repetition_penalty != 0) {
+        TS_TRY(check_range("repetition_penalty", sampling->repetition_penalty, 0.01F, 100));
     }
-    TS_TRY(check_range("presence_penalty", rules->presence_penalty, -2, 2));
-    TS_TRY(check_range("frequency_penalty", rules->frequency_penalty, -2, 2));
-    TS_TRY(check_range("top_logprobs", rules->top_logprobs, 0, fmin(TS_MAX_TOP_LOGPROBS, vocabulary)));
-    return check_biases(rules->biases, rules->bias_count, vocabulary);
+    TS_TRY(check_range("presence_penalty", sampling->presence_penalty, -2, 2));
+    TS_TRY(check_range("frequency_penalty", sampling->frequency_penalty, -2, 2));
+    TS_TRY(check_range("top_logprobs", sampling->top_logprobs, 0, fmin(TS_MAX_TOP_LOGPROBS, vocabulary)));
+    return check_biases(sampling->biases, sampling->bias_count, vocabulary);
 }

@@ -14,7 +14,6 @@ ts_status ts_tokens_check(const char *what, const int32_t *tokens, size_t count,
 /* A prompt has from 1 to `max_tokens` tokens, all in the vocabulary. */
 ts_status ts_prompt_check(const int32_t *tokens, size_t count, int vocabulary, int max_tokens);
 
-ts_status ts_temperature_check(float temperature);
-ts_status ts_sampling_rules_check(const ts_sampling_rules *rules, int vocabulary);
+ts_status ts_sampling_check(const ts_sampling *sampling, int vocabulary);
 
 #endif

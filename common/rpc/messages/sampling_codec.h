@@ -8,9 +8,9 @@
 #include <treespec/v1/common.pb-c.h>
 
 /* One block, which the caller frees with gpr_free. */
-Treespec__V1__Sampling *ts_sampling_to_wire(float temperature, uint64_t seed, const ts_sampling_rules *rules);
+Treespec__V1__Sampling *ts_sampling_to_wire(const ts_sampling *sampling);
 
 /* `wire` may be NULL. The biases live as long as the packet. */
-ts_sampling_rules ts_sampling_rules_read(ts_packet *packet, const Treespec__V1__Sampling *wire);
+ts_sampling ts_sampling_read(ts_packet *packet, const Treespec__V1__Sampling *wire);
 
 #endif

@@ -89,7 +89,7 @@ static void send_prefill(ts_stream *stream, Treespec__V1__VerifyRequest envelope
     Treespec__V1__Prefill wire = TREESPEC__V1__PREFILL__INIT;
     wire.sequence_id = prefill->sequence_id;
     wire.tokens = wire_tensor(prefill->tokens);
-    wire.sampling = ts_sampling_to_wire(prefill->temperature, prefill->seed, &prefill->rules);
+    wire.sampling = ts_sampling_to_wire(&prefill->sampling);
     wire.skip_features = prefill->skip_features;
     wire.features_from = prefill->features_from;
     wire.reserve_tokens = prefill->reserve_tokens;
@@ -105,13 +105,11 @@ static void send_prefill(ts_stream *stream, Treespec__V1__VerifyRequest envelope
 static ts_prefill read_prefill(ts_packet *packet, const Treespec__V1__Prefill *wire) {
     return (ts_prefill){.sequence_id = wire->sequence_id,
                         .tokens = read_tensor(wire->tokens),
-                        .temperature = wire->sampling != NULL ? wire->sampling->temperature : 0,
-                        .seed = wire->sampling != NULL ? wire->sampling->seed : 0,
                         .skip_features = wire->skip_features,
                         .want_logits = wire->want_logits,
                         .features_from = wire->features_from,
                         .reserve_tokens = wire->reserve_tokens,
-                        .rules = ts_sampling_rules_read(packet, wire->sampling),
+                        .sampling = ts_sampling_read(packet, wire->sampling),
                         .generated_tokens = wire->generated_tokens,
                         .headroom_tokens = wire->headroom_tokens};
 }

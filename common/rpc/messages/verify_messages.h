@@ -43,11 +43,9 @@ typedef struct ts_hello {
 typedef struct ts_prefill {
     uint64_t sequence_id;
     ts_packed tokens;
-    float temperature;
-    uint64_t seed;
     bool skip_features, want_logits;
     uint32_t features_from, reserve_tokens;
-    ts_sampling_rules rules;
+    ts_sampling sampling;
     uint32_t generated_tokens, headroom_tokens;
 } ts_prefill;
 

@@ -110,7 +110,7 @@ static void read_logprobs(ts_asking *asking) {
         form->has_logprobs = value != NULL && !json_is_false(value);
         alternatives = form->has_logprobs ? read_whole(asking, "logprobs", 0, most, 0) : 0;
     }
-    asking->ask->generate.rules.top_logprobs = (uint32_t)alternatives;
+    asking->ask->generate.sampling.top_logprobs = (uint32_t)alternatives;
 }
 
 static void read_biases(ts_asking *asking) {
@@ -128,27 +128,27 @@ static void read_biases(ts_asking *asking) {
                            "logit_bias must map token ids to numbers from -100 to 100, and \"%.80s\" does not", key);
         }
     }
-    ask->generate.rules.biases = ask->biases.data;
-    ask->generate.rules.bias_count = ask->biases.bytes / sizeof(ts_logit_bias);
+    ask->generate.sampling.biases = ask->biases.data;
+    ask->generate.sampling.bias_count = ask->biases.bytes / sizeof(ts_logit_bias);
     if (ts_asking_is_sound(asking)) {
-        ts_asking_note(asking, ts_sampling_rules_check(&ask->generate.rules, asking->model->vocabulary));
+        ts_asking_note(asking, ts_sampling_check(&ask->generate.sampling, asking->model->vocabulary));
     }
 }
 
 static void read_sampling(ts_asking *asking) {
     ts_generate_request *generate = &asking->ask->generate;
-    ts_sampling_rules *rules = &generate->rules;
-    generate->temperature = read_real(asking, "temperature", 0, FLT_MAX, 1);
+    ts_sampling *sampling = &generate->sampling;
+    sampling->temperature = read_real(asking, "temperature", 0, FLT_MAX, 1);
     int top_k = read_whole(asking, "top_k", -1, INT32_MAX, 0); /* other servers say -1 for no limit */
-    rules->top_p = read_real(asking, "top_p", 0, 1, 1);
-    /* To OpenAI, a top_p of 0 leaves the best token. To the verifier, it is no rule. */
-    rules->top_k = rules->top_p == 0 ? 1 : (uint32_t)(top_k > 0 ? top_k : 0);
-    rules->min_p = read_real(asking, "min_p", 0, 1, 0);
+    sampling->top_p = read_real(asking, "top_p", 0, 1, 1);
+    /* To OpenAI, a top_p of 0 leaves the best token. To the verifier, it cuts nothing. */
+    sampling->top_k = sampling->top_p == 0 ? 1 : (uint32_t)(top_k > 0 ? top_k : 0);
+    sampling->min_p = read_real(asking, "min_p", 0, 1, 0);
     if (read_real(asking, "repetition_penalty", 0, 100, 0) != 0) {
-        rules->repetition_penalty = read_real(asking, "repetition_penalty", 0.01, 100, 0);
+        sampling->repetition_penalty = read_real(asking, "repetition_penalty", 0.01, 100, 0);
     }
-    rules->presence_penalty = read_real(asking, "presence_penalty", -2, 2, 0);
-    rules->frequency_penalty = read_real(asking, "frequency_penalty", -2, 2, 0);
+    sampling->presence_penalty = read_real(asking, "presence_penalty", -2, 2, 0);
+    sampling->frequency_penalty = read_real(asking, "frequency_penalty", -2, 2, 0);
     read_logprobs(asking);
     read_biases(asking);
 }
@@ -168,7 +168,7 @@ static bool parse_seed(const char *text, size_t bytes, uint64_t *out) {
 
 static void read_seed(ts_asking *asking, ts_rpc_text body) {
     const json_t *value = ts_asking_value(asking, "seed");
-    uint64_t *seed = &asking->ask->generate.seed;
+    uint64_t *seed = &asking->ask->generate.sampling.seed;
     if (json_is_integer(value)) {
         *seed = (uint64_t)json_integer_value(value);
         return;
@@ -230,7 +230,7 @@ static void read_limits(ts_asking *asking) {
 
 ts_status ts_http_request_read(const ts_served_model *model, bool is_chat, const char *body, size_t bytes,
                                uint64_t default_seed, ts_http_request *out) {
-    *out = (ts_http_request){.generate.seed = default_seed, .form.is_chat = is_chat};
+    *out = (ts_http_request){.generate.sampling.seed = default_seed, .form.is_chat = is_chat};
     json_t *object;
     TS_TRY(ts_json_parse_exact(body, bytes, ORIGIN, &object));
     ts_status status = TS_OK;

@@ -24,7 +24,6 @@ static void allocate_buffers(ts_dflash *dflash, const ts_model_limits *block_lim
     size_t tree_bytes = sizeof(ts_span) + TS_MAX_TREE_NODES * (2 * sizeof(int32_t) + sizeof(double));
     dflash->block_tokens = ts_arena_alloc_host(arena, block_rows * sizeof(int32_t));
     dflash->logits = ts_arena_view(arena, TS_F32, block_rows, dflash->vocabulary.size);
-    dflash->known_rules = ts_arena_alloc_host(arena, sequences * sizeof *dflash->known_rules);
     dflash->cutoffs = ts_arena_alloc(arena, block_rows * sizeof *dflash->cutoffs);
     dflash->candidate_tokens = ts_arena_alloc(arena, block_rows * TS_MAX_TREE_NODES * sizeof(int32_t));
     dflash->candidate_logprobs = ts_arena_alloc(arena, block_rows * TS_MAX_TREE_NODES * sizeof(float));
@@ -82,7 +81,7 @@ static ts_status load(ts_dflash *dflash, const ts_dflash_setup *setup) {
                           config->max_context, MIN_CONTEXT_ROWS);
     ts_batch_builder_init(&dflash->block_stage, device, dflash->arena, &block_limits, dflash->cache.slots,
                           config->max_context + config->block, 1);
-    dflash->rules = ts_sampling_builder_create(&dflash->block_stage, dflash->arena, dflash->vocabulary.size);
+    dflash->processors = ts_sampling_builder_create(&dflash->block_stage, dflash->arena, dflash->vocabulary.size);
     dflash->plan = ts_memory_plan_of(device, dflash->arena, weight_bytes, &dflash->cache);
     return ts_device_sync(device);
 }

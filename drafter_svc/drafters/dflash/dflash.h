@@ -27,10 +27,8 @@ typedef struct ts_draft_item {
     ts_kv_sequence *sequence; /* not changed */
     int32_t anchor;           /* the token at position sequence->length: chosen by the target, but not yet fed to it */
     int budget;               /* nodes besides the root: from 1 to TS_MAX_TREE_NODES - 1 */
-    /* How the target will choose, so that the drafter can guess with its noise. At 0 the tree is DDTree's. */
-    float temperature;
-    uint64_t seed;
-    const ts_sampling_rules *rules; /* or NULL; the drafter heeds the bias and the cutoffs, but not the penalties */
+    /* How the target will choose, so that the drafter can guess with its noise. A greedy tree is DDTree's. */
+    ts_sampling sampling; /* the drafter heeds the bias and the cutoffs, but not the penalties */
 } ts_draft_item;
 
 typedef struct ts_dflash_setup {

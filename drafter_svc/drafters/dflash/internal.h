@@ -26,8 +26,7 @@ struct ts_dflash {
     ts_batch_builder block_stage;
     int32_t *block_tokens; /* in host memory: [max_sequences, block] */
     ts_view logits;
-    ts_sampling_rules *known_rules; /* in host memory: [max_sequences] */
-    ts_sampling_builder rules;
+    ts_sampling_builder processors;
     ts_cutoff *cutoffs;        /* one for each row of the logits */
     bool any_noise;            /* in the draft in hand */
     int32_t *candidate_tokens; /* [max_sequences, block - 1, k] */

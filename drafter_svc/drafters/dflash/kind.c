@@ -129,9 +129,8 @@ static ts_status add_drafts(const ts_drafting *drafting, ts_request *const *requ
             items[active++] = (ts_draft_item){.sequence = &request->draft.cache,
                                               .anchor = *ts_request_root(request),
                                               .budget = budgets[i],
-                                              .temperature = drafting->uses_noise ? request->temperature : 0,
-                                              .seed = request->seed,
-                                              .rules = &request->rules};
+                                              .sampling = request->sampling};
+            items[active - 1].sampling.temperature = drafting->uses_noise ? request->sampling.temperature : 0;
         }
     }
     ts_draft_tree trees[TS_DRAFT_CALL_SEQUENCES];

@@ -101,11 +101,11 @@ ts_status ts_dflash_extend(ts_dflash *dflash, const ts_context_item *items, int 
 
 /* Makes the logits a guess at what the target will choose, and not only at what it will find probable. */
 static void anticipate_sampling(const ts_dflash *dflash, int rows) {
-    ts_apply_rules_params apply = ts_built_sampling(&dflash->rules, 0, rows);
+    ts_process_logits_params apply = ts_built_sampling(&dflash->processors, 0, rows);
     apply.logits = apply.adjusted = dflash->logits.data;
-    if (dflash->rules.needs & TS_NEEDS_RULES) {
+    if (dflash->processors.needs & TS_NEEDS_PROCESSORS) {
         apply.cutoffs = dflash->cutoffs;
-        ts_op_apply_rules(dflash->device, &apply);
+        ts_op_process_logits(dflash->device, &apply);
     }
     if (dflash->any_noise) {
         ts_op_blend_noise(dflash->device, &(ts_blend_noise_params){dflash->logits.data, apply.cutoffs, apply.rows,
@@ -143,10 +143,11 @@ static void enqueue_draft(void *context) {
 }
 
 /* The drafter's cache holds no token ids, so it cannot count what the penalties would. */
-static ts_sampling_rules known_rules_of(const ts_draft_item *item) {
-    ts_sampling_rules known = item->rules != NULL ? *item->rules : (ts_sampling_rules){0};
+static ts_sampling known_sampling_of(const ts_draft_item *item) {
+    ts_sampling known = item->sampling;
     known.repetition_penalty = known.presence_penalty = known.frequency_penalty = 0;
     known.top_logprobs = 0;
+    known.temperature = known.top_k == 1 ? 0 : known.temperature; /* that too is greedy */
     return known;
 }
 
@@ -166,23 +167,17 @@ static ts_status stage_blocks(ts_dflash *dflash, const ts_draft_item *items, int
         for (int slot = 0; slot < block; slot++) {
             tokens[slot] = slot == 0 ? items[i].anchor : dflash->config.mask_token;
         }
-        dflash->known_rules[i] = known_rules_of(&items[i]);
-        ts_draft_vocabulary_adapt_rules(&dflash->vocabulary, i, &dflash->known_rules[i]);
-        float temperature = dflash->known_rules[i].top_k == 1 ? 0 : items[i].temperature; /* that too is greedy */
-        dflash->any_noise |= temperature > 0;
+        ts_sampling known = known_sampling_of(&items[i]);
+        ts_draft_vocabulary_adapt_biases(&dflash->vocabulary, i, &known);
+        dflash->any_noise |= known.temperature > 0;
         /* Slot j predicts the token at its own position, so the anchor's slot needs no logits. */
-        dflash->items[i] = (ts_step_item){.sequence = items[i].sequence,
-                                          .tokens = tokens,
-                                          .rows = block,
-                                          .outputs = block - 1,
-                                          .temperature = temperature,
-                                          .seed = items[i].seed,
-                                          .rules = &dflash->known_rules[i]};
+        dflash->items[i] = (ts_step_item){
+            .sequence = items[i].sequence, .tokens = tokens, .rows = block, .outputs = block - 1, .sampling = known};
     }
     dflash->tree_count = count;
     dflash->tree_room = room;
     TS_TRY(ts_batch_build(&dflash->block_stage, dflash->items, count));
-    return ts_sampling_build(&dflash->rules, dflash->items, count);
+    return ts_sampling_build(&dflash->processors, dflash->items, count);
 }
 
 ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int count, ts_draft_tree *trees) {
@@ -194,7 +189,8 @@ ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int cou
         block.spans[i] = (ts_span){.first_row = i * room, .rows = items[i].budget + 1, .is_tree = 1};
         block.tokens[(size_t)i * room] = items[i].anchor;
     }
-    replay(dflash, &dflash->block_stage, (int[4]){count, room, dflash->rules.needs, dflash->any_noise}, enqueue_draft);
+    replay(dflash, &dflash->block_stage, (int[4]){count, room, dflash->processors.needs, dflash->any_noise},
+           enqueue_draft);
     TS_TRY(ts_device_sync(dflash->device));
     for (int i = 0; i < count; i++) {
         size_t first = (size_t)i * room;

@@ -32,10 +32,10 @@ struct draw_job : ts_draw_params {
 __global__ void __launch_bounds__(TILE_THREADS)
     draw_from_tile_kernel(const __grid_constant__ draw_job job, const pdl_state pdl) {
     const int output = job.first_output + int(blockIdx.x);
-    const ts_ruled_row row = ts_ruled_row_at(&job.rows, output);
+    const ts_logit_row row = ts_logit_row_at(&job.rows, output);
     pdl.wait();
     uint64_t best = 0;
-    if (ts_changes_choice(&row.rules)) {
+    if (ts_changes_choice(&row.processors)) {
         const tile_logits logits(job.adjusted + size_t(output) * job.rows.vocabulary, job.rows.vocabulary);
         const ts_chooser chooser = ts_chooser_of_row(&job.rows.batch, row.index);
         const ts_cutoff cutoff = job.cutoffs[output];
@@ -72,7 +72,7 @@ __global__ void finish_draw_kernel(const __grid_constant__ draw_job job, const p
 
 __global__ void __launch_bounds__(TILE_THREADS)
     blend_noise_kernel(const __grid_constant__ ts_blend_noise_params params, const pdl_state pdl) {
-    const ts_ruled_row row = ts_ruled_row_at(&params.rows, blockIdx.x);
+    const ts_logit_row row = ts_logit_row_at(&params.rows, blockIdx.x);
     pdl.wait();
     if (row.span.temperature <= 0.0F) {
         return;

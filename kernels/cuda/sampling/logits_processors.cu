@@ -1,10 +1,10 @@
-// Bias and penalties, and the search for each row's cutoff that rule_formulas.h describes.
+// Bias and penalties, and the search for each row's cutoff that logits_processors.h describes.
 //
 // A pass of the search is one launch, in which each tile adds to the row's histogram for one digit. Every block of the
 // next launch reads that histogram for itself, and all come to the same bin; so blocks never wait for each other.
 #include "kernels/cuda/sampling/logit_parts.cuh"
 #include "kernels/cuda/sampling/logit_tiles.cuh"
-#include "kernels/math/rule_formulas.h"
+#include "kernels/math/logits_processors.h"
 
 namespace ts_cuda {
 namespace {
@@ -20,10 +20,10 @@ static_assert((uint64_t{TILE_TOKENS} << (TS_MASS_BITS - HALF_BITS)) <= UINT32_MA
 struct row_search {
     unsigned long long bins[MOST_PASSES][TS_DIGIT_BINS];
     ts_search before[MOST_PASSES]; // as each pass found it
-    float tile_highest[TS_MOST_RULED_TOKENS / TILE_TOKENS];
+    float tile_highest[TS_MAX_PROCESSED_VOCABULARY / TILE_TOKENS];
 };
 
-struct rules_job : ts_apply_rules_params {
+struct processors_job : ts_process_logits_params {
     row_search *searches; // [the grid's rows]
     int first_output;     // of the grid
     int id_bits, digits;
@@ -42,7 +42,7 @@ struct rules_job : ts_apply_rules_params {
 };
 
 // Fills the tallies of the block's tile, which start at 0.
-__device__ void tally_tokens(const rules_job &job, const ts_ruled_row &row, uint32_t *tallies) {
+__device__ void tally_tokens(const processors_job &job, const ts_logit_row &row, uint32_t *tallies) {
     constexpr int IN_FLIGHT = 4;
     const int first_token = int(blockIdx.y) * TILE_TOKENS;
     for (int first = ts_first_counted(&job, &row) + int(threadIdx.x); first <= row.position;
@@ -58,7 +58,7 @@ __device__ void tally_tokens(const rules_job &job, const ts_ruled_row &row, uint
             if (places[i] < 0 || places[i] >= TILE_TOKENS) {
                 continue;
             }
-            if (first + i * TILE_THREADS < row.rules.prompt_length) {
+            if (first + i * TILE_THREADS < row.processors.prompt_length) {
                 atomicOr(&tallies[places[i]], uint32_t{TS_IN_PROMPT});
             } else {
                 atomicAdd(&tallies[places[i]], uint32_t{TS_IN_OUTPUT});
@@ -69,12 +69,12 @@ __device__ void tally_tokens(const rules_job &job, const ts_ruled_row &row, uint
 
 // Also finds each tile's highest logit, and clears the histograms.
 __global__ void __launch_bounds__(TILE_THREADS)
-    adjust_kernel(const __grid_constant__ rules_job job, const pdl_state pdl) {
+    adjust_kernel(const __grid_constant__ processors_job job, const pdl_state pdl) {
     __shared__ float biased[TILE_TOKENS];
     __shared__ uint32_t tallies[TILE_TOKENS];
-    const ts_ruled_row row = ts_ruled_row_at(&job.rows, job.output());
+    const ts_logit_row row = ts_logit_row_at(&job.rows, job.output());
     pdl.wait();
-    if (!ts_changes_choice(&row.rules)) {
+    if (!ts_changes_choice(&row.processors)) {
         return;
     }
     const tile_logits logits(job.logits + job.row_start(), job.rows.vocabulary);
@@ -84,8 +84,8 @@ __global__ void __launch_bounds__(TILE_THREADS)
         tallies[place_in_tile(i)] = 0;
     }
     __syncthreads();
-    for (int i = threadIdx.x; i < row.rules.bias_count; i += TILE_THREADS) {
-        const ts_logit_bias entry = job.biases[row.rules.first_bias + i];
+    for (int i = threadIdx.x; i < row.processors.bias_count; i += TILE_THREADS) {
+        const ts_logit_bias entry = job.biases[row.processors.first_bias + i];
         if (entry.token >= 0 && entry.token / TILE_TOKENS == int(blockIdx.y)) {
             biased[entry.token % TILE_TOKENS] += entry.bias;
         }
@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(TILE_THREADS)
 #pragma unroll
     for (int i = 0; i < THREAD_TOKENS; i++) {
         if (tile_token(i) < job.rows.vocabulary) {
-            const float logit = ts_penalised(&row.rules, biased[place_in_tile(i)], tallies[place_in_tile(i)]);
+            const float logit = ts_penalised(&row.processors, biased[place_in_tile(i)], tallies[place_in_tile(i)]);
             job.adjusted[job.row_start() + tile_token(i)] = logit;
             highest = fmaxf(highest, logit);
         }
@@ -143,7 +143,7 @@ __device__ running_sum sum_over_block(uint64_t value) {
 }
 
 // The whole block calls this, once. Threads take the bins from the highest down.
-__device__ ts_search read_histogram(const rules_job &job, const ts_ruled_row &row, int pass) {
+__device__ ts_search read_histogram(const processors_job &job, const ts_logit_row &row, int pass) {
     __shared__ int found_bin;
     __shared__ uint64_t found_above;
     const row_search &own = job.searches[blockIdx.x];
@@ -159,7 +159,7 @@ __device__ ts_search read_histogram(const rules_job &job, const ts_ruled_row &ro
     }
     const running_sum sum = sum_over_block(weight);
     if (digit == 0) {
-        search.wanted = ts_kept_weight(&row.rules, job.weighing_of(pass), sum.total);
+        search.wanted = ts_kept_weight(&row.processors, job.weighing_of(pass), sum.total);
     }
     // Exactly one bin passes this test. Bin 0 takes what is left, as in a row of NaN, which weighs nothing.
     uint64_t above = sum.before;
@@ -176,7 +176,7 @@ __device__ ts_search read_histogram(const rules_job &job, const ts_ruled_row &ro
 }
 
 // The whole block calls this, once: the search as the earlier launches left it.
-__device__ ts_search resume_search(const rules_job &job, const ts_ruled_row &row) {
+__device__ ts_search resume_search(const processors_job &job, const ts_logit_row &row) {
     const row_search &own = job.searches[blockIdx.x];
     if (job.pass == 0) {
         float highest = -INFINITY;
@@ -186,18 +186,18 @@ __device__ ts_search resume_search(const rules_job &job, const ts_ruled_row &row
         return ts_search_start(&row, reduce_block(highest, higher{}, -INFINITY), job.id_bits);
     }
     const int last = job.pass - 1;
-    return ts_is_searched(&row.rules, job.weighing_of(last)) ? read_histogram(job, row, last) : own.before[last];
+    return ts_is_searched(&row.processors, job.weighing_of(last)) ? read_histogram(job, row, last) : own.before[last];
 }
 
 __global__ void __launch_bounds__(TILE_THREADS)
-    weigh_kernel(const __grid_constant__ rules_job job, const pdl_state pdl) {
+    weigh_kernel(const __grid_constant__ processors_job job, const pdl_state pdl) {
     __shared__ uint32_t high_halves[TS_DIGIT_BINS];
     __shared__ uint32_t low_halves[TS_DIGIT_BINS];
-    const ts_ruled_row row = ts_ruled_row_at(&job.rows, job.output());
+    const ts_logit_row row = ts_logit_row_at(&job.rows, job.output());
     pdl.wait();
     const ts_weighing weighing = job.weighing_of(job.pass);
-    const bool searched = ts_is_searched(&row.rules, weighing);
-    if (!ts_changes_choice(&row.rules) || (!searched && blockIdx.y > 0)) {
+    const bool searched = ts_is_searched(&row.processors, weighing);
+    if (!ts_changes_choice(&row.processors) || (!searched && blockIdx.y > 0)) {
         return;
     }
     const tile_logits logits(job.adjusted + job.row_start(), job.rows.vocabulary);
@@ -241,10 +241,10 @@ __global__ void __launch_bounds__(TILE_THREADS)
 
 // One block for each row.
 __global__ void __launch_bounds__(TILE_THREADS)
-    cutoff_kernel(const __grid_constant__ rules_job job, const pdl_state pdl) {
-    const ts_ruled_row row = ts_ruled_row_at(&job.rows, job.output());
+    cutoff_kernel(const __grid_constant__ processors_job job, const pdl_state pdl) {
+    const ts_logit_row row = ts_logit_row_at(&job.rows, job.output());
     pdl.wait();
-    if (!ts_changes_choice(&row.rules)) {
+    if (!ts_changes_choice(&row.processors)) {
         return;
     }
     const ts_search search = resume_search(job, row);
@@ -255,14 +255,14 @@ __global__ void __launch_bounds__(TILE_THREADS)
 
 } // namespace
 
-void apply_rules(ts_device *device, const ts_apply_rules_params *params) {
+void process_logits(ts_device *device, const ts_process_logits_params *params) {
     const int id_bits = ts_id_bits(params->rows.vocabulary);
     const int digits = ts_key_digits(id_bits);
     const int passes = (int(params->any_top_k) + int(params->any_top_p)) * digits;
     auto *searches = reinterpret_cast<row_search *>(gpu_of(device)->workspace);
     in_workspace_batches(params->rows.count, sizeof(row_search), [&](int first, int rows) {
         const dim3 grid(rows, tiles_in(params->rows.vocabulary));
-        rules_job job = {*params, searches, first, id_bits, digits, passes, 0};
+        processors_job job = {*params, searches, first, id_bits, digits, passes, 0};
         launch<adjust_kernel>(device, grid, TILE_THREADS, job);
         for (; job.pass < passes; job.pass++) {
             launch<weigh_kernel>(device, grid, TILE_THREADS, job);

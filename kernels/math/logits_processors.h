@@ -1,11 +1,11 @@
-/* What the sampling rules do to one token or one row, on both devices.
+/* What the sampling parameters do to one token or one row, on both devices.
  *
  * top_k and top_p both ask for the best tokens whose weights add up to some amount: a token weighs 1 for top_k, and
  * its probability for top_p. The last of those is found without sorting, one digit of its key at a time: a histogram of
  * weights by the next digit shows which bin it is in. Weights are integers, so the order of addition changes nothing.
  */
-#ifndef TS_KERNELS_MATH_RULE_FORMULAS_H
-#define TS_KERNELS_MATH_RULE_FORMULAS_H
+#ifndef TS_KERNELS_MATH_LOGITS_PROCESSORS_H
+#define TS_KERNELS_MATH_LOGITS_PROCESSORS_H
 
 #include "kernels/math/formulas.h"
 #include "kernels/math/visibility.h"
@@ -15,50 +15,51 @@
 
 /* ---- Rows ---- */
 
-typedef struct ts_ruled_row {
+typedef struct ts_logit_row {
     int index;    /* in the batch */
     int position; /* of the row's own token */
     ts_span span;
-    ts_span_rules rules;
-} ts_ruled_row;
+    ts_logits_processors processors;
+} ts_logit_row;
 
-/* Padding is a greedy row with no rules. */
-TS_INLINE ts_ruled_row ts_ruled_row_at(const ts_ruled_rows *rows, int output) {
-    ts_ruled_row row;
+/* Padding is a greedy row with no processors. */
+TS_INLINE ts_logit_row ts_logit_row_at(const ts_logit_rows *rows, int output) {
+    ts_logit_row row;
     memset(&row, 0, sizeof row);
     row.index = rows->output_rows[output];
     ts_row place = rows->batch.rows[row.index];
     if (place.span >= 0) {
         row.position = place.position;
         row.span = rows->batch.spans[place.span];
-        if (rows->rules != NULL) {
-            row.rules = rows->rules[place.span];
+        if (rows->processors != NULL) {
+            row.processors = rows->processors[place.span];
         }
     }
     return row;
 }
 
-TS_INLINE bool ts_has_penalty(const ts_span_rules *rules) {
-    return rules->repetition_penalty != 0.0F || rules->presence_penalty != 0.0F || rules->frequency_penalty != 0.0F;
+TS_INLINE bool ts_has_penalty(const ts_logits_processors *processors) {
+    return processors->repetition_penalty != 0.0F || processors->presence_penalty != 0.0F ||
+           processors->frequency_penalty != 0.0F;
 }
 
-TS_INLINE bool ts_changes_choice(const ts_span_rules *rules) {
-    return rules->top_k > 0 || rules->top_p > 0.0F || rules->min_p > 0.0F || rules->bias_count > 0 ||
-           ts_has_penalty(rules);
+TS_INLINE bool ts_changes_choice(const ts_logits_processors *processors) {
+    return processors->top_k > 0 || processors->top_p > 0.0F || processors->min_p > 0.0F ||
+           processors->bias_count > 0 || ts_has_penalty(processors);
 }
 
 /* ---- Penalties ---- */
 
 /* The first position whose token a penalty counts; the last is the row's own. */
-TS_INLINE int ts_first_counted(const ts_apply_rules_params *params, const ts_ruled_row *row) {
-    if (params->history == NULL || !ts_has_penalty(&row->rules)) {
+TS_INLINE int ts_first_counted(const ts_process_logits_params *params, const ts_logit_row *row) {
+    if (params->history == NULL || !ts_has_penalty(&row->processors)) {
         return row->position + 1;
     }
-    return row->rules.repetition_penalty != 0.0F ? 0 : row->rules.prompt_length;
+    return row->processors.repetition_penalty != 0.0F ? 0 : row->processors.prompt_length;
 }
 
 /* A committed token, one of the row's ancestors, or its own. */
-TS_INLINE int32_t ts_token_seen_at(const ts_apply_rules_params *params, const ts_ruled_row *row, int position) {
+TS_INLINE int32_t ts_token_seen_at(const ts_process_logits_params *params, const ts_logit_row *row, int position) {
     const ts_batch *batch = &params->rows.batch;
     int depth = position - row->span.prefix;
     if (depth < 0) {
@@ -74,15 +75,16 @@ enum {
     TS_IN_OUTPUT = 2,
 };
 
-TS_INLINE float ts_penalised(const ts_span_rules *rules, float logit, uint32_t tally) {
+TS_INLINE float ts_penalised(const ts_logits_processors *processors, float logit, uint32_t tally) {
     if (tally == 0) {
         return logit;
     }
-    if (rules->repetition_penalty != 0.0F) {
-        logit = logit > 0.0F ? fminf(logit / rules->repetition_penalty, FLT_MAX) : logit * rules->repetition_penalty;
+    if (processors->repetition_penalty != 0.0F) {
+        logit = logit > 0.0F ? fminf(logit / processors->repetition_penalty, FLT_MAX)
+                             : logit * processors->repetition_penalty;
     }
     uint32_t times = tally / TS_IN_OUTPUT;
-    return times > 0 ? logit - ((float)times * rules->frequency_penalty + rules->presence_penalty) : logit;
+    return times > 0 ? logit - ((float)times * processors->frequency_penalty + processors->presence_penalty) : logit;
 }
 
 /* ---- The search for a cutoff ---- */
@@ -91,7 +93,7 @@ enum {
     TS_DIGIT_BITS = 10,
     TS_DIGIT_BINS = 1 << TS_DIGIT_BITS,
     TS_MOST_DIGITS = 6,
-    TS_MOST_RULED_TOKENS = 1 << 24,
+    TS_MAX_PROCESSED_VOCABULARY = 1 << 24,
     TS_MASS_BITS = 38, /* the best token weighs 2 to this power, so a whole row's weight fits in 64 bits */
 };
 
@@ -118,21 +120,21 @@ typedef enum ts_weighing {
     TS_BY_MASS,  /* top_p, among the tokens that top_k left */
 } ts_weighing;
 
-TS_INLINE bool ts_is_searched(const ts_span_rules *rules, ts_weighing weighing) {
-    return weighing == TS_BY_COUNT ? rules->top_k > 0 : rules->top_p > 0.0F;
+TS_INLINE bool ts_is_searched(const ts_logits_processors *processors, ts_weighing weighing) {
+    return weighing == TS_BY_COUNT ? processors->top_k > 0 : processors->top_p > 0.0F;
 }
 
 typedef struct ts_search {
-    ts_cutoff cutoff; /* by the rules that are done with */
+    ts_cutoff cutoff; /* by the processors that are done with */
     uint64_t digits;  /* of the last kept token's key, as far as they are known */
     uint64_t wanted;  /* the weight still to be taken from the tokens whose keys begin so */
 } ts_search;
 
 /* With min_p in effect. */
-TS_INLINE ts_search ts_search_start(const ts_ruled_row *row, float highest, int id_bits) {
+TS_INLINE ts_search ts_search_start(const ts_logit_row *row, float highest, int id_bits) {
     ts_search search = {{0, highest}, 0, 0};
-    if (row->rules.min_p > 0.0F) {
-        float lowest = highest + row->span.temperature * logf(row->rules.min_p);
+    if (row->processors.min_p > 0.0F) {
+        float lowest = highest + row->span.temperature * logf(row->processors.min_p);
         search.cutoff.floor = (uint64_t)ts_score_level(lowest) << id_bits;
     }
     return search;
@@ -145,7 +147,7 @@ TS_INLINE int ts_search_bin(const ts_search *search, uint64_t key, int digit, in
     return counts ? (int)(leading % TS_DIGIT_BINS) : -1;
 }
 
-TS_INLINE uint64_t ts_token_weight(const ts_ruled_row *row, ts_weighing weighing, float logit, float highest) {
+TS_INLINE uint64_t ts_token_weight(const ts_logit_row *row, ts_weighing weighing, float logit, float highest) {
     if (weighing == TS_BY_COUNT) {
         return 1;
     }
@@ -153,14 +155,17 @@ TS_INLINE uint64_t ts_token_weight(const ts_ruled_row *row, ts_weighing weighing
     return ratio > 0.0F ? (uint64_t)(ratio * (float)(1ULL << TS_MASS_BITS)) : 0; /* NaN weighs nothing */
 }
 
-/* The weight that a rule keeps, out of its first histogram's total. It is at least 1, and at most any other total. */
-TS_INLINE uint64_t ts_kept_weight(const ts_span_rules *rules, ts_weighing weighing, uint64_t total) {
-    uint64_t kept = weighing == TS_BY_COUNT ? (uint64_t)rules->top_k : (uint64_t)ceil((double)total * rules->top_p);
+/* The weight that a processor keeps, out of its first histogram's total. It is at least 1, and at most any other total.
+ */
+TS_INLINE uint64_t ts_kept_weight(const ts_logits_processors *processors, ts_weighing weighing, uint64_t total) {
+    uint64_t kept =
+        weighing == TS_BY_COUNT ? (uint64_t)processors->top_k : (uint64_t)ceil((double)total * processors->top_p);
     kept = kept < total ? kept : total;
     return kept > 0 ? kept : 1;
 }
 
-/* Goes into `bin`, the bins above which weigh `above`. After the last digit the search is ready for the next rule. */
+/* Goes into `bin`, the bins above which weigh `above`. After the last digit the search is ready for the next processor.
+ */
 TS_INLINE ts_search ts_search_enter(ts_search search, int bin, uint64_t above, int digit, int id_bits) {
     search.digits = search.digits << TS_DIGIT_BITS | (uint64_t)bin;
     search.wanted -= above;
@@ -182,14 +187,14 @@ TS_INLINE uint64_t ts_draw_key(ts_chooser chooser, ts_cutoff cutoff, float logit
 }
 
 TS_INLINE float ts_raw_logprob(const ts_draw_params *params, int output, int32_t token) {
-    ts_normaliser whole = ts_normaliser_of(params->votes + output, params->ranks, params->vote_step);
+    ts_normaliser whole = ts_normaliser_of(params->partials + output, params->ranks, params->partial_step);
     return ts_logprob(whole, params->logits[(size_t)output * params->rows.vocabulary + token]);
 }
 
-/* `best` is the row's greatest ts_draw_key, or 0 if its rules do not change its choice. */
+/* `best` is the row's greatest ts_draw_key, or 0 if its processors do not change its choice. */
 TS_INLINE ts_choice ts_drawn_choice(const ts_draw_params *params, int output, uint64_t best) {
     ts_chooser chooser = ts_chooser_of_row(&params->rows.batch, params->rows.output_rows[output]);
-    ts_choice choice = ts_count_votes(chooser, params->votes + output, params->ranks, params->vote_step);
+    ts_choice choice = ts_combine_argmax(chooser, params->partials + output, params->ranks, params->partial_step);
     if (choice.token >= 0 && best != 0) {
         choice.token = ts_ranked_id(best);
         choice.logprob = ts_raw_logprob(params, output, choice.token);

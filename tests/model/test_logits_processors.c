@@ -1,4 +1,4 @@
-/* Sampling rules through a whole engine: in trees, in mixed steps, on shared pages and over ranks. */
+/* Sampling parameters through a whole engine: in trees, in mixed steps, on shared pages and over ranks. */
 #include "tests/model/runner.h"
 #include "tests/support/bundle.h"
 #include "tests/support/ranks.h"
@@ -18,7 +18,7 @@ static const ts_logit_bias BIASES[] = {{3, 9}, {50, -100}, {7, 8.5F}};
 
 static const struct {
     float temperature;
-    ts_sampling_rules rules;
+    ts_sampling sampling;
 } CASES[] = {
     {1.5F, {0}}, /* the others at this temperature must differ from it */
     {1.5F, {.top_k = 3}},
@@ -28,7 +28,7 @@ static const struct {
     {0, {.repetition_penalty = 3}},
     {0, {.presence_penalty = 2, .biases = BIASES, .bias_count = 3}},
     {0.3F, {.frequency_penalty = -2}},
-    {0.9F, {40, 0.9F, 0.01F, 1.2F, 0.5F, 0.3F, .biases = BIASES, .bias_count = 3}},
+    {0.9F, {.top_p = 0.9F, 0.01F, 1.2F, 0.5F, 0.3F, .top_k = 40, .biases = BIASES, .bias_count = 3}},
 };
 
 enum {
@@ -45,7 +45,7 @@ typedef struct text {
 
 typedef struct writer {
     ts_kv_sequence *sequence;
-    ts_sampling_rules rules;
+    ts_sampling sampling;
     int which;
     text *out;
 } writer;
@@ -59,15 +59,15 @@ static const int32_t *prompt_tokens(void) {
 }
 
 static writer writer_for(int which, ts_kv_sequence *sequence, text *out) {
-    writer self = {sequence, CASES[which].rules, which, out};
-    self.rules.top_logprobs = TOP;
+    writer self = {sequence, CASES[which].sampling, which, out};
+    self.sampling.top_logprobs = TOP;
     return self;
 }
 
-static ts_step_item with_rules(const writer *self, ts_step_item item) {
-    item.temperature = CASES[self->which].temperature;
-    item.seed = 5;
-    item.rules = &self->rules;
+static ts_step_item with_sampling(const writer *self, ts_step_item item) {
+    item.sampling = self->sampling;
+    item.sampling.temperature = CASES[self->which].temperature;
+    item.sampling.seed = 5;
     item.prompt_length = PROMPT;
     return item;
 }
@@ -75,9 +75,10 @@ static ts_step_item with_rules(const writer *self, ts_step_item item) {
 /* The rest of the prompt, or the last token alone. */
 static ts_step_item plain_item(const writer *self) {
     int length = self->sequence->length;
-    return with_rules(self, length < PROMPT ? (ts_step_item){self->sequence, prompt_tokens() + length,
-                                                             .rows = PROMPT - length, .outputs = 1}
-                                            : single_node(self->sequence, &self->out->tokens[self->out->length - 1]));
+    return with_sampling(
+        self, length < PROMPT
+                  ? (ts_step_item){self->sequence, prompt_tokens() + length, .rows = PROMPT - length, .outputs = 1}
+                  : single_node(self->sequence, &self->out->tokens[self->out->length - 1]));
 }
 
 static void run(ts_engine *engine, const writer *writers, const ts_step_item *items, int count) {
@@ -147,7 +148,7 @@ static void trees_in_a_mixed_step_give_what_each_gives_plainly_and_alone(void **
             items[which] =
                 done == 0 || done == NEW
                     ? plain_item(self)
-                    : with_rules(self, tree_around(&model, self->sequence, expected[which].tokens + done - 1, 4));
+                    : with_sampling(self, tree_around(&model, self->sequence, expected[which].tokens + done - 1, 4));
         }
         run(model.engine, writers, items, COUNT);
     }
@@ -158,7 +159,7 @@ static void trees_in_a_mixed_step_give_what_each_gives_plainly_and_alone(void **
     }
 }
 
-static void a_sequence_without_rules_is_the_same_beside_others(void **state) {
+static void a_sequence_without_processors_is_the_same_beside_others(void **state) {
     (void)state;
     test_engine model = open_engine(bundle_path(MODEL), TS_F32);
     writer writers[3];
@@ -166,7 +167,7 @@ static void a_sequence_without_rules_is_the_same_beside_others(void **state) {
         writers[i] =
             writer_for(i == 2 ? COUNT - 1 : 0, new_sequence(ts_engine_pages(model.engine)), HOST_ARRAY(text, 1));
     }
-    writers[0].rules.top_logprobs = writers[1].rules.top_logprobs = 0;
+    writers[0].sampling.top_logprobs = writers[1].sampling.top_logprobs = 0;
     decode(model.engine, writers, 1);
     decode(model.engine, writers + 1, 2);
     expect_same_text(writers[1].out, writers[0].out);
@@ -178,12 +179,12 @@ static void penalties_count_the_output_and_leave_the_logits_raw(void **state) {
     test_engine model = open_engine(bundle_path(MODEL), TS_F32);
     int vocabulary = model.config->vocabulary;
     const ts_logit_bias lead = {prompt_tokens()[0], 12};
-    ts_sampling_rules rules = {.presence_penalty = 1, .frequency_penalty = 2, .biases = &lead, .bias_count = 1};
+    ts_sampling sampling = {.presence_penalty = 1, .frequency_penalty = 2, .biases = &lead, .bias_count = 1};
     ts_kv_sequence *sequence = new_sequence(ts_engine_pages(model.engine));
     ts_step_item item = {sequence, prompt_tokens(), .rows = PROMPT, .outputs = 1};
     int *counts = HOST_ARRAY(int, vocabulary);
     for (int i = 0; i < NEW; i++) {
-        item.rules = &rules;
+        item.sampling = sampling;
         item.prompt_length = PROMPT;
         stepped *result = run_step(&model, &item, 1);
         int best = 0;
@@ -292,7 +293,7 @@ static void choose_from_wide_rows(void *context, ts_device *device, int rank, in
     ts_batch_builder stage;
     ts_batch_builder_init(&stage, device, arena, &(ts_model_limits){.max_rows = WIDE_ROWS, .max_sequences = 1}, 0,
                           WIDE_ROWS, 1);
-    ts_sampling_builder rules = ts_sampling_builder_create(&stage, arena, WIDE_VOCABULARY);
+    ts_sampling_builder processors = ts_sampling_builder_create(&stage, arena, WIDE_VOCABULARY);
     ts_sampler output = ts_sampler_create(device, arena, &config, WIDE_ROWS, (ts_ranks){rank, ranks, collective});
     ts_range own = ts_target_tokens(&config, rank, ranks);
     for (int row = 0; row < WIDE_ROWS; row++) {
@@ -302,12 +303,11 @@ static void choose_from_wide_rows(void *context, ts_device *device, int rank, in
         }
     }
     ts_step_item item = {&(ts_kv_sequence){.pages = (int32_t[]){0, 1}, .page_count = 2}, .rows = WIDE_ROWS,
-                         .outputs = WIDE_ROWS, .temperature = 1,
-                         .rules = &(ts_sampling_rules){.top_k = 1, .top_logprobs = 1}};
+                         .outputs = WIDE_ROWS, .sampling = {.temperature = 1, .top_k = 1, .top_logprobs = 1}};
     must(ts_batch_build(&stage, &item, 1));
-    must(ts_sampling_build(&rules, &item, 1));
+    must(ts_sampling_build(&processors, &item, 1));
     ts_op_layout(device, &stage.batch);
-    ts_sampler_choose_by_rules(&output, &rules, NULL);
+    ts_sampler_choose_processed(&output, &processors, NULL);
     ts_device_copy(device, out->choices, output.choices, sizeof out->choices);
     ts_device_copy(device, out->alternatives, output.alternatives, sizeof out->alternatives);
     must(ts_device_sync(device));
@@ -331,7 +331,7 @@ static void many_wide_rows_are_taken_in_turns(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(trees_in_a_mixed_step_give_what_each_gives_plainly_and_alone),
-        HARNESS_TEST(a_sequence_without_rules_is_the_same_beside_others),
+        HARNESS_TEST(a_sequence_without_processors_is_the_same_beside_others),
         HARNESS_TEST(penalties_count_the_output_and_leave_the_logits_raw),
         HARNESS_TEST(a_shared_page_carries_its_tokens),
         HARNESS_TEST(ranks_agree_with_each_other_and_with_one),
