@@ -1,10 +1,11 @@
-/* treespec-drafter: its options, its start and its loop. */
+/* treespec-drafter: reads its options, opens its ports, loads its models, and runs the event loop on which the
+ * scheduler lives. On a signal it drains its requests before it exits. */
 #include "common/base/lifetime.h"
 #include "common/base/log.h"
 #include "common/hub/models.h"
-#include "common/rpc/messages/generate_codec.h"
 #include "common/rpc/messages/serving_options.h"
 #include "common/rpc/server.h"
+#include "drafter_svc/api/grpc.h"
 #include "drafter_svc/api/http/port.h"
 #include "drafter_svc/request/request.h"
 #include "drafter_svc/scheduler/scheduler.h"
@@ -23,12 +24,13 @@ typedef struct settings {
     ts_server_options ports;
     ts_access link_access;
     int verifier_wait;
-    const char *model_name; /* --model, as it was typed */
+    const char *model_name; /* --served-model-name, or else --model as it was typed */
 } settings;
 
 typedef struct program {
     ts_loop *loop;
     ts_server *server;
+    ts_grpc_api *grpc;
     ts_http_port *http; /* or NULL */
     ts_models models;
     ts_scheduler *scheduler;
@@ -61,7 +63,7 @@ static bool read_settings(int argc, char **argv, settings *out, int *exit_code) 
     ts_serving_options_add(&options, &out->serving, TS_ROLE_DRAFTER);
     ts_server_options_add(&options, &out->ports, "127.0.0.1:50051");
     bool goes_on = ts_options_read(&options, argc, argv, exit_code);
-    out->model_name = out->engine.model;
+    out->model_name = out->serving.served_model_name != NULL ? out->serving.served_model_name : out->engine.model;
     scheduler->default_budget = out->serving.budget >= 0 ? out->serving.budget : TS_AUTO_BUDGET;
     scheduler->max_queue = out->serving.max_queue;
     scheduler->no_draft_noise = out->serving.no_draft_noise;
@@ -69,7 +71,7 @@ static bool read_settings(int argc, char **argv, settings *out, int *exit_code) 
     return goes_on;
 }
 
-static bool take_turn(program *self) {
+static bool tick(program *self) {
     bool busy = ts_scheduler_tick(self->scheduler);
     bool serving = ts_scheduler_is_serving(self->scheduler);
     ts_server_set_serving(self->server, serving);
@@ -91,18 +93,18 @@ static bool has_drained(program *self, int drain_seconds) {
 }
 
 static void serve(program *self, int drain_seconds) {
-    ts_server_start(self->server, TS_GENERATE_METHOD, ts_scheduler_add, self->scheduler);
+    ts_grpc_api_serve(self->grpc, self->server);
     ts_http_port_announce(self->http);
     bool busy = false;
     while (!has_drained(self, drain_seconds)) {
         /* The event that ends a wait is acted on at once. Those that follow, such as a write to each client, share a
-         * turn. */
+         * tick. */
         if (!busy) {
             ts_loop_wait(self->loop);
-            take_turn(self);
+            tick(self);
         }
         ts_loop_poll(self->loop);
-        busy = take_turn(self);
+        busy = tick(self);
     }
 }
 
@@ -114,10 +116,10 @@ static ts_status run(program *self, settings *chosen) {
     self->loop = ts_loop_create();
     TS_TRY(ts_server_open(self->loop, &chosen->ports, MAX_REQUEST_BYTES, &self->server));
     if (chosen->serving.http != NULL) {
-        TS_TRY(ts_http_port_open(&chosen->serving, chosen->model_name, &chosen->ports.access, &self->http));
+        TS_TRY(ts_http_port_open(&chosen->serving, &chosen->ports.access, &self->http));
         ts_server_warn_if_exposed(chosen->serving.http, &chosen->ports.access);
     }
-    TS_TRY(ts_models_load(&chosen->engine, &self->models));
+    TS_TRY(ts_models_load(&chosen->engine, chosen->model_name, &self->models));
     ts_link_setup links = {.loop = self->loop,
                            .models = &self->models,
                            .timeout = chosen->engine.verifier_timeout,
@@ -127,7 +129,8 @@ static ts_status run(program *self, settings *chosen) {
     ts_lifetime_serving();
     TS_TRY(ts_scheduler_await(self->scheduler, chosen->verifier_wait));
     if (!ts_lifetime_stopping()) {
-        TS_TRY(ts_http_port_start(self->http, &self->models, self->loop, self->scheduler));
+        TS_TRY(ts_grpc_api_create(&self->models.text, self->loop, self->scheduler, &self->grpc));
+        TS_TRY(ts_http_port_start(self->http, &self->models.text, self->loop, self->scheduler));
         serve(self, chosen->serving.drain_seconds);
     }
     return TS_OK;
@@ -151,6 +154,7 @@ int main(int argc, char **argv) {
     ts_scheduler_destroy(self.scheduler);
     ts_http_port_close(self.http);
     ts_server_destroy(self.server);
+    ts_grpc_api_destroy(self.grpc);
     ts_loop_destroy(self.loop);
     ts_models_unload(&self.models);
     ts_access_unload(&chosen.ports.access);

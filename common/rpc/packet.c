@@ -38,6 +38,10 @@ void ts_packet_destroy(ts_packet *packet) {
     gpr_free(packet);
 }
 
+size_t ts_packet_bytes(const ts_packet *packet) {
+    return grpc_byte_buffer_length(packet->buffer);
+}
+
 void *ts_packet_alloc(ts_packet *packet, size_t bytes) {
     block *added = gpr_malloc(sizeof *added + bytes);
     added->next = packet->blocks;

@@ -33,7 +33,7 @@ static ts_status plan_and_load(const ts_engine_options *options, ts_dflash_setup
 
 static ts_status load_drafter(const ts_engine_options *options, ts_checkpoint *target, ts_checkpoint *drafter,
                               ts_models *out) {
-    int named_tokens = out->tokenizer != NULL ? ts_tokenizer_size(out->tokenizer) : 0;
+    int named_tokens = out->text.tokenizer != NULL ? ts_tokenizer_size(out->text.tokenizer) : 0;
     TS_TRY(ts_dflash_config_read(drafter, &out->target, named_tokens, &out->draft));
     out->kind = &TS_DFLASH_DRAFTER;
     ts_device_options device = ts_engine_options_device(options);
@@ -47,15 +47,10 @@ static ts_status load_drafter(const ts_engine_options *options, ts_checkpoint *t
     return status;
 }
 
-static ts_status load_from(const ts_engine_options *options, ts_checkpoint *target, ts_models *out) {
+static ts_status load_from(const ts_engine_options *options, const char *name, ts_checkpoint *target, ts_models *out) {
     TS_TRY(ts_target_config_read(target, &out->target));
     TS_TRY(ts_target_fingerprint(target, &out->target, out->fingerprint));
-    TS_TRY(ts_tokenizer_open_optional(options->model, &out->tokenizer, out->tokenizer_refusal));
-    ts_status opened = out->tokenizer != NULL ? ts_chat_open(options->model, out->tokenizer, &out->chat) : TS_OK;
-    TS_TRY(opened == TS_NOT_FOUND ? TS_OK : opened);
-    if (out->tokenizer_refusal[0] != '\0') {
-        ts_log_info("%s; so this model takes only token ids", out->tokenizer_refusal);
-    }
+    TS_TRY(ts_text_model_open(options->model, name, &out->target, &out->text));
     if (options->drafter == NULL) {
         out->kind = options->looks_up ? &TS_LOOKUP_DRAFTER : NULL;
         return TS_OK;
@@ -67,10 +62,10 @@ static ts_status load_from(const ts_engine_options *options, ts_checkpoint *targ
     return status;
 }
 
-ts_status ts_models_load(const ts_engine_options *options, ts_models *out) {
+ts_status ts_models_load(const ts_engine_options *options, const char *name, ts_models *out) {
     ts_checkpoint *target;
     TS_TRY(ts_checkpoint_open(options->model, &target));
-    ts_status status = load_from(options, target, out);
+    ts_status status = load_from(options, name, target, out);
     ts_checkpoint_close(target);
     return status;
 }
@@ -78,18 +73,5 @@ ts_status ts_models_load(const ts_engine_options *options, ts_models *out) {
 void ts_models_unload(ts_models *models) {
     ts_dflash_destroy(models->dflash);
     ts_device_destroy(models->device);
-    ts_chat_close(models->chat);
-    ts_tokenizer_close(models->tokenizer);
-}
-
-ts_status ts_models_require_tokenizer(const ts_models *models) {
-    if (models->tokenizer != NULL) {
-        return TS_OK;
-    }
-    if (models->tokenizer_refusal[0] != '\0') {
-        return TS_FAIL(TS_INVALID,
-                       "a text prompt needs a tokenizer, and this model's is refused (%.800s); send token ids",
-                       models->tokenizer_refusal);
-    }
-    return TS_FAIL(TS_INVALID, "a text prompt needs a tokenizer, and this model has none; send token ids");
+    ts_text_model_close(&models->text);
 }

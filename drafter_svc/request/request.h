@@ -1,14 +1,15 @@
-/* One call for generation: what it asks for, how far it has come, and the writing of its result. Its tokens are the
- * truth; what either cache holds for it can be dropped at any time and made again from them. */
+/* One request for generation, as a state machine that the scheduler advances. Its tokens are the truth: what either
+ * KV cache holds for it can be dropped at any time and recomputed from them. It knows its API only as a client table.
+ */
 #ifndef TS_DRAFTER_SVC_REQUEST_REQUEST_H
 #define TS_DRAFTER_SVC_REQUEST_REQUEST_H
 
 #include "common/base/buffer.h"
 #include "common/base/identity.h"
-#include "common/rpc/stream.h"
-#include "common/text/commit.h"
+#include "common/cache/pages.h"
 #include "drafter_svc/request/client.h"
-#include "drafter_svc/request/models.h"
+#include "drafter_svc/request/output.h"
+#include "kernels/batch.h"
 
 enum {
     TS_MAX_BUDGET = TS_MAX_TREE_NODES - 1,
@@ -16,17 +17,12 @@ enum {
 };
 
 typedef enum ts_request_phase {
-    TS_REQUEST_ARRIVING, /* a gRPC call whose message has not come yet */
+    TS_REQUEST_ARRIVING, /* its input has not come yet, or its prompt is being built */
     TS_REQUEST_QUEUED,
     TS_REQUEST_PREFILLING,
     TS_REQUEST_READY,     /* for its next round */
     TS_REQUEST_VERIFYING, /* its tree is with the verifier */
 } ts_request_phase;
-
-/* How long the services have waited for their devices: the drafter for all its work, the verifiers for their rounds. */
-typedef struct ts_device_seconds {
-    double drafter, verifier;
-} ts_device_seconds;
 
 /* A request's sequence on a verifier. All zeros while it is queued. */
 typedef struct ts_assignment {
@@ -54,22 +50,6 @@ typedef struct ts_draft_state {
     bool projected;
 } ts_draft_state;
 
-/* The target's choices along one accepted path, or the one after a prompt. It points into the verifier's answer. */
-typedef struct ts_path {
-    int length; /* 0 if the verifier gave `error` instead */
-    const int32_t *tokens;
-    const float *logprobs;
-    const ts_choice *alternatives; /* [length, top_logprobs] */
-    const void *features;          /* NULL if the request skips them */
-    const struct ts_sequence_error *error;
-} ts_path;
-
-/* The tokens that may follow a prompt of some length. It is asked only once a chat's template has given that length. */
-typedef struct ts_answer_room {
-    uint32_t (*after)(const void *context, size_t prompt_tokens);
-    const void *context;
-} ts_answer_room;
-
 typedef struct ts_request {
     struct ts_request *next; /* the scheduler's list */
     ts_request_phase phase;
@@ -80,7 +60,6 @@ typedef struct ts_request {
     ts_buffer tokens; /* int32_t: the prompt, then all that the target has chosen */
     int prompt_length;
     int max_length;       /* of the prompt and the completion together */
-    ts_answer_room room;  /* limits a chat that names no max_tokens */
     ts_sampling sampling; /* its biases are the request's own */
     int budget;           /* or TS_AUTO_BUDGET */
 
@@ -91,28 +70,29 @@ typedef struct ts_request {
     char *loss;                       /* how it lost its last verifier, or NULL; its own */
     int fruitless_moves;              /* failovers since its last token */
 
-    ts_commit *commit;
-    ts_buffer accept_lengths;           /* uint32_t, one a round */
-    ts_buffer top_tokens, top_logprobs; /* of the tokens that have not been written */
-    int written_tokens;
+    ts_request_output *output; /* NULL while it is arriving */
     uint32_t cached_tokens, draft_nodes, preemptions, failovers;
-    double arrival_time, placed_time, first_token_time, last_token_time;
-    ts_device_seconds waited_at_first_token, waited_at_last_token;
+    double arrival_time, placed_time;
 } ts_request;
 
-/* Both take over the client. If that fails, they end the call and return NULL. */
-ts_request *ts_request_create(ts_stream *client);
-ts_request *ts_request_create_for(const ts_client_kind *kind, void *client);
+/* Takes over the client. If that fails, it ends the call and returns NULL. */
+ts_request *ts_request_create(const ts_client_kind *kind, void *client);
 
 /* Its draft cache must have been released. A call that is not over ends as TS_UNAVAILABLE, with the thread's error
  * message. */
 void ts_request_destroy(ts_request *request);
 
-/* Queues a new request with a copy of what it asks for, or fails it if that is unsound. */
-void ts_request_ask(ts_request *request, const ts_generate_request *asked, const ts_models *models, int default_budget);
+/* Fails with TS_INVALID if a sampling parameter or the budget is out of range. Any thread may call it. */
+ts_status ts_request_check_settings(const ts_text_model *model, const ts_generate_request *input);
 
-/* The same for a gRPC call, once its message has come. It also fails one whose message is overdue. */
-void ts_request_read(ts_request *request, const ts_models *models, int default_budget);
+/* Polls the client of an arriving request. Gives its input, or NULL if that has yet to come or the request has failed.
+ */
+const ts_generate_request *ts_request_receive(ts_request *request);
+
+/* Queues the request with a copy of that input, which the client may then free, or fails it if the input is unsound.
+ * `max_tokens` and `budget` replace the input's own, as the scheduler knows their defaults. */
+void ts_request_start(ts_request *request, const ts_text_model *model, const ts_generate_request *input,
+                      uint32_t max_tokens, int budget);
 
 /* Commits the target's next choices: one from the prompt's pass, and then those of a round. They reach the client with
  * the next write. */

@@ -3,6 +3,7 @@
 #ifndef TS_DRAFTER_SVC_SCHEDULER_DRAFTING_H
 #define TS_DRAFTER_SVC_SCHEDULER_DRAFTING_H
 
+#include "drafter_svc/request/models.h"
 #include "drafter_svc/verifiers/tree_batch.h"
 
 typedef struct ts_drafting {

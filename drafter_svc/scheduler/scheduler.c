@@ -66,33 +66,15 @@ static ts_status find_place(ts_scheduler *scheduler, ts_request ***end) {
                : TS_FAIL(TS_EXHAUSTED, "the queue has reached its limit of %d requests", scheduler->options.max_queue);
 }
 
-void ts_scheduler_add(void *scheduler, ts_stream *client) {
-    ts_request **end;
-    ts_status status = find_place(scheduler, &end);
-    if (status == TS_OK) {
-        *end = ts_request_create(client);
-    } else {
-        ts_stream_finish(client, status);
-    }
-}
-
-static uint32_t room_after(const void *scheduler, size_t prompt_tokens) {
-    return ts_scheduler_room_after(scheduler, prompt_tokens);
-}
-
-ts_status ts_scheduler_submit(ts_scheduler *scheduler, const ts_client_kind *kind, void *client,
-                              const ts_generate_request *asked) {
+ts_status ts_scheduler_submit(ts_scheduler *scheduler, const ts_client_kind *kind, void *client) {
     ts_request **end;
     TS_TRY(find_place(scheduler, &end));
-    *end = ts_request_create_for(kind, client);
-    if (*end != NULL) {
-        (*end)->room = (ts_answer_room){room_after, scheduler};
-        ts_request_ask(*end, asked, scheduler->models, scheduler->options.default_budget);
-    }
+    *end = ts_request_create(kind, client);
     return TS_OK;
 }
 
-uint32_t ts_scheduler_room_after(const ts_scheduler *scheduler, size_t prompt_tokens) {
+/* The max_tokens for a request that wants no limit: what every verifier that could hold its prompt has room for. */
+static uint32_t room_after(const ts_scheduler *scheduler, size_t prompt_tokens) {
     uint32_t context = UINT32_MAX;
     for (const ts_replica *replica = scheduler->replicas.first; replica != NULL; replica = replica->next) {
         uint32_t held = replica->link.welcome.max_context;
@@ -102,12 +84,21 @@ uint32_t ts_scheduler_room_after(const ts_scheduler *scheduler, size_t prompt_to
     return context > prompt_tokens ? context - (uint32_t)prompt_tokens : 1;
 }
 
+static void receive_input(const ts_scheduler *scheduler, ts_request *request) {
+    const ts_generate_request *input = ts_request_receive(request);
+    if (input != NULL) {
+        uint32_t max_tokens = input->max_tokens > 0 ? input->max_tokens : room_after(scheduler, input->token_count);
+        int budget = input->has_budget ? (int)input->budget : scheduler->options.default_budget;
+        ts_request_start(request, &scheduler->models->text, input, max_tokens,
+                         scheduler->models->kind != NULL ? budget : 0);
+    }
+}
+
 static void serve_clients(ts_scheduler *scheduler) {
     for (ts_request *request = scheduler->requests; request != NULL; request = request->next) {
         ts_request_write(request);
         if (request->client != NULL && request->phase == TS_REQUEST_ARRIVING) {
-            request->room = (ts_answer_room){room_after, scheduler};
-            ts_request_read(request, scheduler->models, scheduler->options.default_budget);
+            receive_input(scheduler, request);
         }
     }
 }

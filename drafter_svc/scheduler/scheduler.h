@@ -35,16 +35,9 @@ void ts_scheduler_destroy(ts_scheduler *scheduler);
  * refused. */
 ts_status ts_scheduler_await(ts_scheduler *scheduler, int seconds);
 
-/* Takes over a Generate call; a ts_call_handler. */
-void ts_scheduler_add(void *scheduler, ts_stream *client);
-
-/* Takes over any kind of client, with a copy of what it asks for; if that is unsound, the client is told. It fails, and
- * leaves the client alone, only if the queue is full (TS_EXHAUSTED) or the service is draining (TS_UNAVAILABLE). */
-ts_status ts_scheduler_submit(ts_scheduler *scheduler, const ts_client_kind *kind, void *client,
-                              const ts_generate_request *asked);
-
-/* The max_tokens for a request that wants no limit: what every verifier that could hold its prompt has room for. */
-uint32_t ts_scheduler_room_after(const ts_scheduler *scheduler, size_t prompt_tokens);
+/* Takes over a client, which holds its place in the queue while its input arrives. It fails, and leaves the client
+ * alone, only if the queue is full (TS_EXHAUSTED) or the service is draining (TS_UNAVAILABLE). */
+ts_status ts_scheduler_submit(ts_scheduler *scheduler, const ts_client_kind *kind, void *client);
 
 /* Call after each turn of the loop. Returns whether it wants another without waiting for an event. */
 bool ts_scheduler_tick(ts_scheduler *scheduler);

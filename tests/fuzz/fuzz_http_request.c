@@ -13,19 +13,19 @@ enum {
     DEFAULT_SEED = 12345
 };
 
-static const ts_served_model *demo_model(void) {
+static const ts_text_model *demo_model(void) {
     static ts_tokenizer *tokenizer;
     static ts_chat *chat;
-    static ts_served_model model;
+    static ts_text_model model;
     if (tokenizer == NULL) {
         REQUIRE(ts_tokenizer_open("refs/demo/target", &tokenizer) == TS_OK);
         REQUIRE(ts_chat_open("tests/service/chat", tokenizer, &chat) == TS_OK);
-        model = (ts_served_model){"demo", tokenizer, chat, .vocabulary = 4096, .max_context = 512};
+        model = (ts_text_model){"demo", tokenizer, .chat = chat, .vocabulary = 4096, .max_context = 512};
     }
     return &model;
 }
 
-static void check_taken(const ts_served_model *model, const ts_http_request *ask, const json_t *object) {
+static void check_taken(const ts_text_model *model, const ts_http_request *ask, const json_t *object) {
     const ts_generate_request *asked = &ask->generate;
     REQUIRE(ts_prompt_check(asked->token_ids, asked->token_count, model->vocabulary, model->max_context - 1) == TS_OK);
     REQUIRE(ts_tokens_check("", asked->stop_token_ids, asked->stop_token_count, model->vocabulary) == TS_OK);

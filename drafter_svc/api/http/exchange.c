@@ -109,14 +109,15 @@ static void finish(void *client, ts_status status) {
     end_with(client, status == TS_OK ? 0 : ts_status_to_http(status));
 }
 
-static const ts_client_kind HTTP_CLIENT = {send_news, backlog, has_gone, finish, finish};
+static ts_status receive(void *client, const ts_generate_request **input) {
+    *input = &((ts_exchange *)client)->ask.generate;
+    return TS_OK;
+}
+
+static const ts_client_kind HTTP_CLIENT = {receive, NULL, send_news, backlog, has_gone, finish, finish};
 
 static void submit(ts_scheduler *scheduler, ts_exchange *exchange) {
-    ts_generate_request asked = exchange->ask.generate;
-    if (asked.max_tokens == 0) {
-        asked.max_tokens = ts_scheduler_room_after(scheduler, asked.token_count);
-    }
-    ts_status status = ts_scheduler_submit(scheduler, &HTTP_CLIENT, exchange, &asked);
+    ts_status status = ts_scheduler_submit(scheduler, &HTTP_CLIENT, exchange);
     if (status != TS_OK) {
         end_with(exchange, status == TS_EXHAUSTED ? MHD_HTTP_TOO_MANY_REQUESTS : ts_status_to_http(status));
     }

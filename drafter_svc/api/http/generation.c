@@ -150,7 +150,7 @@ enum MHD_Result ts_http_generate(ts_http_server *site, struct MHD_Connection *co
     *self = (generation){.site = site, .connection = connection, .socket = socket};
     ts_status status = ts_exchange_open(site->inbox, ask, &self->exchange);
     if (status == TS_OK) {
-        status = ts_http_response_open(&self->answer, &site->model, ts_exchange_ask(self->exchange), id);
+        status = ts_http_response_open(&self->answer, site->model, ts_exchange_ask(self->exchange), id);
     }
     if (status != TS_OK) {
         destroy(self);

@@ -4,7 +4,6 @@
 #include "drafter_svc/api/http/server.h"
 #include "kernels/base/clock.h"
 
-#include <limits.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -20,7 +19,6 @@ enum {
 struct ts_http_port {
     const ts_serving_options *options;
     ts_http_listener listener;
-    char model_name[PATH_MAX];
     ts_http_server site;
 };
 
@@ -30,15 +28,12 @@ static ts_status explain(const ts_http_port *port, ts_status status) {
                : TS_FAIL(TS_UNAVAILABLE, "cannot serve HTTP on %s: %s", port->options->http, ts_error_message());
 }
 
-ts_status ts_http_port_open(const ts_serving_options *options, const char *model_name, const ts_access *access,
-                            ts_http_port **out) {
+ts_status ts_http_port_open(const ts_serving_options *options, const ts_access *access, ts_http_port **out) {
     ts_http_port *port = *out = calloc(1, sizeof *port);
     if (port == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
     port->options = options;
-    model_name = options->served_model_name != NULL ? options->served_model_name : model_name;
-    port->site.model.name = ts_rpc_text_repair(ts_rpc_text_of(model_name), port->model_name, sizeof port->model_name);
     port->site.access = access;
     port->site.idle_seconds = (unsigned)options->http_idle_seconds;
     sem_init(&port->site.large_readers, 0, LARGE_READERS);
@@ -61,13 +56,12 @@ static int connection_limit(int wanted) {
     return allowed;
 }
 
-ts_status ts_http_port_start(ts_http_port *port, const ts_models *models, ts_loop *loop, ts_scheduler *scheduler) {
+ts_status ts_http_port_start(ts_http_port *port, const ts_text_model *model, ts_loop *loop, ts_scheduler *scheduler) {
     if (port == NULL) {
         return TS_OK;
     }
     ts_http_server *site = &port->site;
-    site->model = (ts_served_model){port->model_name,          models->tokenizer,          models->chat,
-                                    models->target.vocabulary, models->target.max_context, models->tokenizer_refusal};
+    site->model = model;
     site->start_time = time(NULL);
     site->serving = true;
     TS_TRY(ts_inbox_create(loop, scheduler, &site->inbox));

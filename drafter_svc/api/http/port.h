@@ -5,17 +5,17 @@
 #define TS_DRAFTER_SVC_API_HTTP_PORT_H
 
 #include "common/rpc/messages/serving_options.h"
+#include "drafter_svc/request/text_model.h"
 #include "drafter_svc/scheduler/scheduler.h"
 
 typedef struct ts_http_port ts_http_port;
 
-/* Binds options->http, but answers nothing yet. `model_name` is copied, and counts unless the options give another.
- * The other arguments must outlive the port, and `access` is loaded. Even after a failure, *out is to be closed. */
-ts_status ts_http_port_open(const ts_serving_options *options, const char *model_name, const ts_access *access,
-                            ts_http_port **out);
+/* Binds options->http, but answers nothing yet. The arguments must outlive the port, and `access` is loaded. Even after
+ * a failure, *out is to be closed. */
+ts_status ts_http_port_open(const ts_serving_options *options, const ts_access *access, ts_http_port **out);
 
-/* Begins to answer. The loop and the models must outlive the port. */
-ts_status ts_http_port_start(ts_http_port *port, const ts_models *models, ts_loop *loop, ts_scheduler *scheduler);
+/* Begins to answer. The loop and the model must outlive the port. */
+ts_status ts_http_port_start(ts_http_port *port, const ts_text_model *model, ts_loop *loop, ts_scheduler *scheduler);
 
 /* Prints "http on HOST:PORT" on standard output. */
 void ts_http_port_announce(const ts_http_port *port);

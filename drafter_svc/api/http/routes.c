@@ -131,15 +131,15 @@ static enum MHD_Result answer_health(const ts_http_server *site, struct MHD_Conn
 
 /* `name` is NULL for the list. */
 static enum MHD_Result answer_models(const ts_http_server *site, struct MHD_Connection *connection, const char *name) {
-    if (name != NULL && ts_served_model_check(&site->model, ts_rpc_text_of(name)) != TS_OK) {
+    if (name != NULL && ts_text_model_check_name(site->model, ts_rpc_text_of(name)) != TS_OK) {
         return ts_http_refuse(
             connection, (ts_http_error){.status = MHD_HTTP_NOT_FOUND, .code = TS_MODEL_NOT_FOUND, .param = "model"});
     }
     ts_json_writer json = {0};
     ts_json_put(&json, "%s{\"id\":", name == NULL ? "{\"object\":\"list\",\"data\":[" : "");
-    ts_json_put_string(&json, site->model.name);
+    ts_json_put_string(&json, site->model->name);
     ts_json_put(&json, ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"treespec\",\"max_model_len\":%d}%s",
-                site->start_time, site->model.max_context, name == NULL ? "]}" : "");
+                site->start_time, site->model->max_context, name == NULL ? "]}" : "");
     return ts_http_send_json(connection, &json);
 }
 
@@ -150,7 +150,7 @@ static ts_status read_body(ts_http_server *site, visit *self, uint64_t seed, ts_
     }
     ts_status status =
         site->closing ? TS_FAIL(TS_UNAVAILABLE, "the drafter is shutting down")
-                      : ts_http_request_read(&site->model, self->route == CHAT_COMPLETIONS,
+                      : ts_http_request_read(site->model, self->route == CHAT_COMPLETIONS,
                                              self->body.bytes > 0 ? self->body.data : "", self->body.bytes, seed, ask);
     if (is_large) {
         sem_post(&site->large_readers);

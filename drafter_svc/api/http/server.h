@@ -11,7 +11,7 @@
 #include <stdatomic.h>
 
 typedef struct ts_http_server {
-    ts_served_model model;
+    const ts_text_model *model;
     const ts_access *access;
     ts_inbox *inbox;
     unsigned idle_seconds;

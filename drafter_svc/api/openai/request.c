@@ -63,19 +63,11 @@ static bool read_flag(ts_asking *asking, const char *key) {
     return ts_json_bool_or(asking->fields, ts_asking_field(asking, key), false);
 }
 
-ts_status ts_served_model_check(const ts_served_model *model, ts_rpc_text name) {
-    if (name.bytes == strlen(model->name) && memcmp(name.data, model->name, name.bytes) == 0) {
-        return TS_OK;
-    }
-    return TS_FAIL(TS_NOT_FOUND, "the model \"%.*s\" is not served here; the one that is has the name \"%s\"",
-                   (int)(name.bytes < 200 ? name.bytes : 200), name.data, model->name);
-}
-
 static void read_model(ts_asking *asking) {
     const char *name = ts_json_string_or(asking->fields, ts_asking_field(asking, "model"), "");
     size_t bytes = json_string_length(ts_json_get(asking->fields, "model"));
     if (ts_asking_is_sound(asking) && bytes > 0) {
-        ts_asking_note(asking, ts_served_model_check(asking->model, (ts_rpc_text){name, bytes}));
+        ts_asking_note(asking, ts_text_model_check_name(asking->model, (ts_rpc_text){name, bytes}));
         asking->ask->code = ts_asking_is_sound(asking) ? NULL : TS_MODEL_NOT_FOUND;
     }
 }
@@ -228,7 +220,7 @@ static void read_limits(ts_asking *asking) {
     generate->budget = generate->has_budget ? (uint32_t)budget : 0;
 }
 
-ts_status ts_http_request_read(const ts_served_model *model, bool is_chat, const char *body, size_t bytes,
+ts_status ts_http_request_read(const ts_text_model *model, bool is_chat, const char *body, size_t bytes,
                                uint64_t default_seed, ts_http_request *out) {
     *out = (ts_http_request){.generate.sampling.seed = default_seed, .form.is_chat = is_chat};
     json_t *object;

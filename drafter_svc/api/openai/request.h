@@ -4,16 +4,8 @@
 #define TS_DRAFTER_SVC_API_OPENAI_REQUEST_H
 
 #include "common/base/buffer.h"
-#include "common/chat/chat.h"
 #include "common/rpc/messages/generate_messages.h"
-
-typedef struct ts_served_model {
-    const char *name;              /* UTF-8 */
-    const ts_tokenizer *tokenizer; /* either may be NULL */
-    const ts_chat *chat;
-    int vocabulary, max_context;
-    const char *tokenizer_refusal; /* without a tokenizer: why the model's own is not used, or empty if it has none */
-} ts_served_model;
+#include "drafter_svc/request/text_model.h"
 
 /* How the answer is to be given. */
 typedef struct ts_answer_form {
@@ -36,12 +28,9 @@ typedef struct ts_http_request {
 
 /* `default_seed` is for a request that gives none. Fails with TS_NOT_FOUND for another model's name, and with
  * TS_UNSUPPORTED for an option that would otherwise be ignored. Free `out` whatever the outcome. */
-ts_status ts_http_request_read(const ts_served_model *model, bool is_chat, const char *body, size_t bytes,
+ts_status ts_http_request_read(const ts_text_model *model, bool is_chat, const char *body, size_t bytes,
                                uint64_t default_seed, ts_http_request *out);
 void ts_http_request_free(ts_http_request *ask);
-
-/* Fails with TS_NOT_FOUND unless this is the model's name. */
-ts_status ts_served_model_check(const ts_served_model *model, ts_rpc_text name);
 
 #define TS_MODEL_NOT_FOUND "model_not_found"
 

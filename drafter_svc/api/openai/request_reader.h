@@ -8,7 +8,7 @@
 
 /* Only the first failure counts, and it is kept in *fields.status. */
 typedef struct ts_asking {
-    const ts_served_model *model;
+    const ts_text_model *model;
     ts_json_fields fields;
     json_t *unread; /* the members that nothing has asked for yet */
     ts_http_request *ask;

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <time.h>
 
-ts_status ts_http_response_open(ts_http_response *answer, const ts_served_model *model, const ts_http_request *ask,
+ts_status ts_http_response_open(ts_http_response *answer, const ts_text_model *model, const ts_http_request *ask,
                                 uint64_t id) {
     *answer = (ts_http_response){.model = model, .ask = ask, .id = id, .created = time(NULL)};
     const ts_answer_form *form = &ask->form;

@@ -8,7 +8,7 @@
 #include "drafter_svc/api/openai/request.h"
 
 typedef struct ts_http_response {
-    const ts_served_model *model;
+    const ts_text_model *model;
     const ts_http_request *ask;
     uint64_t id;
     long long created; /* Unix time */
@@ -22,7 +22,7 @@ typedef struct ts_http_response {
 } ts_http_response;
 
 /* The model and the ask must outlive it. Close it whatever the outcome. */
-ts_status ts_http_response_open(ts_http_response *answer, const ts_served_model *model, const ts_http_request *ask,
+ts_status ts_http_response_open(ts_http_response *answer, const ts_text_model *model, const ts_http_request *ask,
                                 uint64_t id);
 void ts_http_response_close(ts_http_response *answer);
 

@@ -1,0 +1,218 @@
+#include "drafter_svc/api/grpc.h"
+
+#include "common/chat/edit.h"
+#include "common/rpc/messages/generate_codec.h"
+#include "drafter_svc/api/prompt.h"
+#include "drafter_svc/api/worker.h"
+#include "drafter_svc/request/request.h"
+#include "kernels/base/clock.h"
+
+#include <stdlib.h>
+
+enum {
+    DEFAULT_MAX_TOKENS = 128, /* A chat has no limit by default. */
+    MAX_MESSAGES = 10000,
+    ARRIVAL_SECONDS = 60, /* A call that sends nothing must not keep its place in the queue. */
+};
+
+struct ts_grpc_api {
+    const ts_text_model *model;
+    ts_scheduler *scheduler;
+    ts_worker *small_reader, *large_reader;
+};
+
+/* A call's message, and what a worker makes of it. It outlives a call that ends while the worker is at it. */
+typedef struct call_input {
+    ts_job job;
+    ts_worker *worker;
+    const ts_text_model *model;
+    ts_packet *packet;
+    ts_generate_request request; /* It points into `packet` and `prompt`. */
+    ts_prompt prompt;
+    ts_status status;
+    char message[1024]; /* the cause of a failure */
+} call_input;
+
+typedef struct call {
+    const ts_grpc_api *api;
+    ts_stream *stream;
+    double deadline;   /* for its message to arrive */
+    call_input *input; /* NULL before the message arrives, and once the scheduler has copied it */
+} call;
+
+/* Reading a message, on a worker's thread. */
+
+static ts_status list_messages(const ts_generate_chat *chat, json_t *list) {
+    if (chat->message_count > MAX_MESSAGES) {
+        return TS_FAIL(TS_INVALID, "the chat has %zu messages; the limit is %d", chat->message_count, MAX_MESSAGES);
+    }
+    for (size_t i = 0; i < chat->message_count; i++) {
+        const ts_chat_message *message = &chat->messages[i];
+        TS_TRY(ts_json_push(list, json_pack("{ss% ss%}", "role", message->role.data, message->role.bytes, "content",
+                                            message->content.data, message->content.bytes)));
+    }
+    return TS_OK;
+}
+
+static ts_status build_chat_prompt(const ts_text_model *model, const ts_generate_chat *chat, ts_prompt *out) {
+    json_t *variables = chat->no_thinking ? json_pack("{sb sb}", "enable_thinking", 0, "thinking", 0) : json_object();
+    TS_TRY(ts_json_made(variables));
+    json_t *messages = json_array();
+    ts_status status = list_messages(chat, messages);
+    if (status == TS_OK) {
+        ts_chat_request conversation = {.messages = messages, .variables = variables};
+        status = ts_prompt_build(model, &(ts_prompt_source){.chat = &conversation}, out);
+    }
+    json_decref(messages);
+    json_decref(variables);
+    return status;
+}
+
+static ts_status read_message(call_input *input) {
+    ts_generate_request *request = &input->request;
+    TS_TRY(ts_generate_request_read(input->packet, request));
+    /* A bad setting is refused before the slow work. */
+    TS_TRY(ts_request_check_settings(input->model, request));
+    if (request->chat != NULL) {
+        TS_TRY(build_chat_prompt(input->model, request->chat, &input->prompt));
+    } else {
+        ts_prompt_source source = {.text = request->has_text ? request->text : (ts_rpc_text){0},
+                                   .parse_special = request->parse_special,
+                                   .ids = request->token_ids,
+                                   .id_count = request->token_count};
+        TS_TRY(ts_prompt_build(input->model, &source, &input->prompt));
+        request->max_tokens = request->max_tokens > 0 ? request->max_tokens : DEFAULT_MAX_TOKENS;
+    }
+    request->token_ids = input->prompt.ids;
+    request->token_count = input->prompt.count;
+    return TS_OK;
+}
+
+static void read_input(void *context) {
+    call_input *input = context;
+    input->status = read_message(input);
+    snprintf(input->message, sizeof input->message, "%s", ts_error_message());
+}
+
+static void destroy_input(void *context) {
+    call_input *input = context;
+    ts_packet_destroy(input->packet);
+    free(input->prompt.ids);
+    free(input);
+}
+
+/* The client table, on the scheduler's thread. */
+
+/* Hands the call's message to a worker, if it has arrived. */
+static ts_status take_message(call *self) {
+    ts_packet *packet = ts_stream_take(self->stream);
+    if (packet == NULL) {
+        bool is_overdue = ts_stream_input_ended(self->stream) || ts_clock_seconds() > self->deadline;
+        return is_overdue ? TS_FAIL(TS_INVALID, "the call sent no request") : TS_OK;
+    }
+    call_input *input = self->input = malloc(sizeof *input);
+    if (input == NULL) {
+        ts_packet_destroy(packet);
+        return TS_FAIL(TS_EXHAUSTED, "out of memory for a request");
+    }
+    bool is_large = ts_packet_bytes(packet) > TS_LARGE_REQUEST_BYTES;
+    *input = (call_input){.job = {.run = read_input, .destroy = destroy_input, .context = input},
+                          .worker = is_large ? self->api->large_reader : self->api->small_reader,
+                          .model = self->api->model,
+                          .packet = packet};
+    ts_worker_post(input->worker, &input->job);
+    return TS_OK;
+}
+
+static ts_status receive(void *client, const ts_generate_request **out) {
+    call *self = client;
+    const call_input *input = self->input;
+    *out = NULL;
+    if (input == NULL) {
+        return take_message(self);
+    }
+    if (!ts_worker_is_done(input->worker, &input->job)) {
+        return TS_OK;
+    }
+    if (input->status != TS_OK) {
+        return TS_FAIL(input->status, "%s", input->message);
+    }
+    *out = &input->request;
+    return TS_OK;
+}
+
+static void release_input(void *client) {
+    call *self = client;
+    if (self->input != NULL) {
+        ts_worker_discard(self->input->worker, &self->input->job);
+        self->input = NULL;
+    }
+}
+
+static void send_response(void *client, const ts_generate_response *response) {
+    ts_generate_response_send(((call *)client)->stream, response);
+}
+
+static size_t backlog(void *client) {
+    return ts_stream_backlog(((call *)client)->stream);
+}
+
+static bool has_gone(void *client) {
+    return ts_stream_ended(((call *)client)->stream);
+}
+
+static void finish_call(void *client, ts_status status) {
+    ts_stream_finish(((call *)client)->stream, status);
+    release_input(client);
+    free(client);
+}
+
+static void abort_call(void *client, ts_status status) {
+    ts_stream_abort(((call *)client)->stream, status);
+    release_input(client);
+    free(client);
+}
+
+static const ts_client_kind GRPC_CLIENT = {.receive = receive,
+                                           .release_input = release_input,
+                                           .send = send_response,
+                                           .backlog = backlog,
+                                           .has_gone = has_gone,
+                                           .finish = finish_call,
+                                           .abort = abort_call};
+
+static void on_call(void *context, ts_stream *stream) {
+    const ts_grpc_api *api = context;
+    call *self = malloc(sizeof *self);
+    if (self == NULL) {
+        ts_stream_finish(stream, TS_FAIL(TS_EXHAUSTED, "out of memory for a request"));
+        return;
+    }
+    *self = (call){.api = api, .stream = stream, .deadline = ts_clock_seconds() + ARRIVAL_SECONDS};
+    ts_status status = ts_scheduler_submit(api->scheduler, &GRPC_CLIENT, self);
+    if (status != TS_OK) {
+        finish_call(self, status);
+    }
+}
+
+ts_status ts_grpc_api_create(const ts_text_model *model, ts_loop *loop, ts_scheduler *scheduler, ts_grpc_api **out) {
+    ts_grpc_api *api = *out = malloc(sizeof *api);
+    if (api == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
+    }
+    *api = (ts_grpc_api){.model = model, .scheduler = scheduler};
+    TS_TRY(ts_worker_create(loop, &api->small_reader));
+    return ts_worker_create(loop, &api->large_reader);
+}
+
+void ts_grpc_api_serve(ts_grpc_api *api, ts_server *server) {
+    ts_server_start(server, TS_GENERATE_METHOD, on_call, api);
+}
+
+void ts_grpc_api_destroy(ts_grpc_api *api) {
+    if (api != NULL) {
+        ts_worker_destroy(api->small_reader);
+        ts_worker_destroy(api->large_reader);
+        free(api);
+    }
+}

@@ -1,0 +1,42 @@
+/* Turns text or a conversation into a prompt's token ids, by chat templating and tokenization. Every API builds its
+ * prompts here. A large one takes seconds, so this is for any thread but the scheduler's. */
+#ifndef TS_DRAFTER_SVC_API_PROMPT_H
+#define TS_DRAFTER_SVC_API_PROMPT_H
+
+#include "common/base/buffer.h"
+#include "drafter_svc/request/text_model.h"
+
+enum {
+    /* The APIs let only a few requests larger than this be read at once. That leaves the scheduler a core, bounds the
+     * memory of their parsed forms, and lets small requests pass them. */
+    TS_LARGE_REQUEST_BYTES = 64 << 10
+};
+
+/* The prompt is `chat` unless that is NULL, then `text` unless its data is NULL, and otherwise `ids`. */
+typedef struct ts_prompt_source {
+    const ts_chat_request *chat;
+    ts_rpc_text text;
+    bool parse_special; /* Spellings of special tokens in `text` become those tokens. */
+    const int32_t *ids;
+    size_t id_count;
+} ts_prompt_source;
+
+typedef struct ts_prompt {
+    int32_t *ids; /* from malloc */
+    size_t count;
+    bool in_reasoning; /* The template left a <think> open, so the output starts with reasoning. */
+} ts_prompt;
+
+/* Fails with TS_INVALID if the model has no tokenizer for the source, and with TS_UNSUPPORTED if it has no template.
+ * The caller frees out->ids, whatever the outcome. */
+ts_status ts_prompt_encode(const ts_text_model *model, const ts_prompt_source *source, ts_prompt *out);
+
+/* The same for a prompt to generate from. It also fails if that is empty, too long, or outside the vocabulary. */
+ts_status ts_prompt_build(const ts_text_model *model, const ts_prompt_source *source, ts_prompt *out);
+
+/* Whether it leaves the context no room for a token. */
+static inline bool ts_prompt_is_too_long(const ts_text_model *model, const ts_prompt *prompt) {
+    return prompt->count >= (size_t)model->max_context;
+}
+
+#endif

@@ -1,0 +1,152 @@
+#include "drafter_svc/request/output.h"
+
+#include "common/base/buffer.h"
+#include "common/rpc/messages/request_check.h"
+#include "common/text/commit.h"
+#include "drafter_svc/metrics.h"
+#include "kernels/base/clock.h"
+
+#include <stdlib.h>
+
+struct ts_request_output {
+    ts_commit *commit;
+    uint32_t prompt_tokens;
+    int drained_tokens;
+    size_t top_count;
+    ts_buffer top_tokens, top_logprobs; /* int32_t and float: [tokens not yet drained, top_count] */
+    ts_buffer accept_lengths;           /* uint32_t, one a round */
+    double arrival_time, first_token_time, last_token_time;
+    ts_device_seconds waited_at_first_token, waited_at_last_token;
+};
+
+static ts_status create_commit(const ts_text_model *model, const ts_generate_request *input, int max_tokens,
+                               ts_commit **out) {
+    TS_TRY(ts_tokens_check("stop_token_ids", input->stop_token_ids, input->stop_token_count, model->vocabulary));
+    /* ts_commit_create refuses a count beyond these before it reads any. */
+    const char *stops[TS_MAX_STOP_STRINGS];
+    size_t stop_bytes[TS_MAX_STOP_STRINGS];
+    for (size_t i = 0; i < input->stop_count && i < TS_MAX_STOP_STRINGS; i++) {
+        stops[i] = input->stops[i].data;
+        stop_bytes[i] = input->stops[i].bytes;
+    }
+    ts_commit_rules rules = {.tokenizer = model->tokenizer,
+                             .max_tokens = max_tokens,
+                             .end_tokens = model->end_tokens,
+                             .end_token_count = (size_t)model->end_token_count,
+                             .ignore_end_tokens = input->ignore_end_tokens,
+                             .stop_tokens = input->stop_token_ids,
+                             .stop_token_count = input->stop_token_count,
+                             .stop_strings = stops,
+                             .stop_string_bytes = stop_bytes,
+                             .stop_string_count = input->stop_count};
+    return ts_commit_create(&rules, out);
+}
+
+ts_status ts_request_output_create(const ts_text_model *model, const ts_generate_request *input, int max_tokens,
+                                   double arrival_time, ts_request_output **out) {
+    ts_commit *commit;
+    TS_TRY(create_commit(model, input, max_tokens, &commit));
+    *out = malloc(sizeof **out);
+    if (*out == NULL) {
+        ts_commit_destroy(commit);
+        return TS_FAIL(TS_EXHAUSTED, "out of memory for a request");
+    }
+    **out = (ts_request_output){.commit = commit,
+                                .prompt_tokens = (uint32_t)input->token_count,
+                                .top_count = input->sampling.top_logprobs,
+                                .arrival_time = arrival_time};
+    return TS_OK;
+}
+
+void ts_request_output_destroy(ts_request_output *output) {
+    if (output != NULL) {
+        ts_commit_destroy(output->commit);
+        ts_buffer_free(&output->top_tokens);
+        ts_buffer_free(&output->top_logprobs);
+        ts_buffer_free(&output->accept_lengths);
+        free(output);
+    }
+}
+
+int ts_request_output_count(const ts_request_output *output) {
+    return ts_commit_token_count(output->commit);
+}
+
+bool ts_request_output_is_complete(const ts_request_output *output) {
+    return ts_commit_finish(output->commit) != TS_FINISH_NONE;
+}
+
+static ts_status keep_alternatives(ts_request_output *output, const ts_path *path, int tokens) {
+    for (size_t i = 0; i < tokens * output->top_count; i++) {
+        TS_TRY(ts_buffer_append(&output->top_tokens, &path->alternatives[i].token, sizeof(int32_t)));
+        TS_TRY(ts_buffer_append(&output->top_logprobs, &path->alternatives[i].logprob, sizeof(float)));
+    }
+    return TS_OK;
+}
+
+ts_status ts_request_output_push(ts_request_output *output, const ts_path *path, ts_device_seconds waited) {
+    int before = ts_request_output_count(output);
+    for (int i = 0; i < path->length; i++) {
+        TS_TRY(ts_commit_push(output->commit, path->tokens[i], path->logprobs[i]));
+    }
+    int added = ts_request_output_count(output) - before;
+    TS_TRY(keep_alternatives(output, path, added));
+    const ts_drafter_metrics *metrics = ts_metrics();
+    ts_metric_add(metrics->generation_tokens, added);
+    double now = ts_clock_seconds();
+    if (before == 0) {
+        output->first_token_time = now;
+        output->waited_at_first_token = waited;
+        ts_metric_observe(metrics->first_token_seconds, now - output->arrival_time, 1);
+    } else {
+        ts_metric_observe(metrics->between_seconds, now - output->last_token_time, 1);
+        TS_TRY(ts_buffer_append(&output->accept_lengths, &(uint32_t){(uint32_t)added}, sizeof(uint32_t)));
+    }
+    output->last_token_time = now;
+    output->waited_at_last_token = waited;
+    return TS_OK;
+}
+
+static ts_generate_finish finish_of(const ts_request_output *output) {
+    ts_device_seconds first = output->waited_at_first_token;
+    ts_device_seconds last = output->waited_at_last_token;
+    return (ts_generate_finish){.stopped = ts_commit_finish(output->commit) == TS_FINISH_STOP,
+                                .prompt_tokens = output->prompt_tokens,
+                                .completion_tokens = (uint32_t)ts_request_output_count(output),
+                                .accept_lengths = output->accept_lengths.data,
+                                .rounds = output->accept_lengths.bytes / sizeof(uint32_t),
+                                .prefill_seconds = output->first_token_time - output->arrival_time,
+                                .decode_seconds = output->last_token_time - output->first_token_time,
+                                .drafter_device_seconds = last.drafter - first.drafter,
+                                .verifier_device_seconds = last.verifier - first.verifier};
+}
+
+bool ts_request_output_drain(ts_request_output *output, ts_generate_response *out) {
+    if (ts_request_output_count(output) == output->drained_tokens) {
+        return false;
+    }
+    ts_commit_chunk chunk = ts_commit_drain(output->commit);
+    *out = (ts_generate_response){.prompt_count = output->drained_tokens == 0 ? output->prompt_tokens : 0,
+                                  .token_ids = chunk.tokens,
+                                  .logprobs = chunk.logprobs,
+                                  .token_count = chunk.token_count,
+                                  .text = {chunk.text, chunk.text_bytes},
+                                  .finished = ts_request_output_is_complete(output),
+                                  .finish = finish_of(output),
+                                  .top_token_ids = output->top_tokens.data,
+                                  .top_logprobs = output->top_logprobs.data,
+                                  .top_count = output->top_count};
+    output->drained_tokens += (int)chunk.token_count;
+    output->top_tokens.bytes = output->top_logprobs.bytes = 0;
+    return true;
+}
+
+void ts_request_output_count_success(const ts_request_output *output) {
+    const ts_drafter_metrics *metrics = ts_metrics();
+    ts_generate_finish finish = finish_of(output);
+    ts_metric_observe(metrics->request_seconds, finish.prefill_seconds + finish.decode_seconds, 1);
+    if (finish.completion_tokens > 1) {
+        ts_metric_observe(metrics->per_token_seconds, finish.decode_seconds / (finish.completion_tokens - 1), 1);
+    }
+    ts_metric_add(finish.stopped ? metrics->stopped : metrics->at_length, 1);
+}
