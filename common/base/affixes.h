@@ -1,4 +1,4 @@
-/* Tests of how a terminated string starts or ends. */
+/* Prefix and suffix tests on NUL-terminated strings. */
 #ifndef TS_COMMON_BASE_AFFIXES_H
 #define TS_COMMON_BASE_AFFIXES_H
 

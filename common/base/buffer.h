@@ -1,4 +1,4 @@
-/* Bytes that grow at the end. A zeroed buffer is empty and ready. */
+/* A growable byte buffer, whose capacity doubles. A zeroed buffer is empty and ready. */
 #ifndef TS_COMMON_BASE_BUFFER_H
 #define TS_COMMON_BASE_BUFFER_H
 

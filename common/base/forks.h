@@ -1,4 +1,4 @@
-/* Keeping hold of child processes: the services that treespec starts, and a verifier's other ranks. */
+/* Ties child processes to their parent's life: the services that treespec starts, and a verifier's other ranks. */
 #ifndef TS_COMMON_BASE_FORKS_H
 #define TS_COMMON_BASE_FORKS_H
 

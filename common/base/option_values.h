@@ -1,4 +1,4 @@
-/* One option's value, from text and to text. Only the option table uses this. */
+/* Parses and prints one option's value. Only the option table uses this. */
 #ifndef TS_COMMON_BASE_OPTION_VALUES_H
 #define TS_COMMON_BASE_OPTION_VALUES_H
 

@@ -1,4 +1,4 @@
-/* A request, as clients really send it, becomes the variables that templates are written for. */
+/* Validates and normalises a chat request's messages and tools into the variables that templates expect. */
 #ifndef TS_COMMON_CHAT_CONVERSATION_H
 #define TS_COMMON_CHAT_CONVERSATION_H
 

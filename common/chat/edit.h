@@ -1,4 +1,4 @@
-/* Small steps in building JSON, with a status where Jansson gives NULL or -1. */
+/* Helpers for building JSON, which return a status where Jansson gives NULL or -1. */
 #ifndef TS_COMMON_CHAT_EDIT_H
 #define TS_COMMON_CHAT_EDIT_H
 

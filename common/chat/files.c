@@ -3,6 +3,7 @@
 #include "common/chat/edit.h"
 #include "common/formats/file.h"
 #include "common/formats/json.h"
+#include "common/formats/saved_text.h"
 
 typedef ts_status (*file_reader)(const char *path, json_t **out);
 
@@ -14,11 +15,10 @@ static ts_status read_if_present(const char *folder, const char *name, file_read
 }
 
 static ts_status read_text(const char *path, json_t **out) {
-    ts_mapped_file file;
-    TS_TRY(ts_file_map(path, &file));
-    size_t mark = ts_byte_order_mark_bytes(file.data, file.bytes);
-    *out = json_stringn_nocheck(file.data + mark, file.bytes - mark); /* the parser checks it, and names the line */
-    ts_file_unmap(&file);
+    ts_buffer text = {0};
+    TS_TRY(ts_saved_text_read(path, SIZE_MAX, &text));
+    *out = json_stringn_nocheck(text.data, text.bytes); /* the parser checks it, and names the line */
+    ts_buffer_free(&text);
     return ts_json_made(*out);
 }
 

@@ -1,4 +1,4 @@
-/* One parsed chat template, with what trial conversations show about its habits. */
+/* One parsed chat template, and what it supports, which is found by rendering trial conversations. */
 #ifndef TS_COMMON_CHAT_TEMPLATE_H
 #define TS_COMMON_CHAT_TEMPLATE_H
 

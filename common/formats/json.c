@@ -42,7 +42,7 @@ ts_status ts_json_parse_with(const char *text, size_t bytes, size_t flags, const
 static size_t non_finite_bytes(const char *text, size_t bytes) {
     static const char *const WORDS[] = {"NaN", "Infinity", "-Infinity"};
     for (size_t i = 0; i < sizeof WORDS / sizeof *WORDS; i++) {
-        if (bytes >= strlen(WORDS[i]) && memcmp(text, WORDS[i], strlen(WORDS[i])) == 0) {
+        if (text[0] == WORDS[i][0] && bytes >= strlen(WORDS[i]) && memcmp(text, WORDS[i], strlen(WORDS[i])) == 0) {
             return strlen(WORDS[i]);
         }
     }
@@ -52,43 +52,35 @@ static size_t non_finite_bytes(const char *text, size_t bytes) {
 /* Python writes such numbers, which JSON lacks. As strings they harm no other key, and are refused where a number is
  * read. */
 static ts_status quote_non_finite(const char *text, size_t bytes, ts_buffer *out) {
-    TS_TRY(ts_buffer_reserve(out, 2 * bytes));
-    char *to = out->data;
+    size_t copied = 0;
     bool in_string = false;
-    for (size_t at = 0, step; at < bytes; at += step) {
+    for (size_t at = 0; at < bytes; at++) {
         size_t word = in_string ? 0 : non_finite_bytes(text + at, bytes - at);
-        size_t quotes = word > 0;
-        bool escapes = text[at] == '\\' && at + 1 < bytes;
-        step = word > 0 ? word : 1 + (size_t)escapes;
+        if (word > 0) {
+            TS_TRY(ts_buffer_reserve(out, at - copied + word + 2));
+            char *to = mempcpy((char *)out->data + out->bytes, text + copied, at - copied);
+            to = mempcpy(mempcpy(mempcpy(to, "\"", 1), text + at, word), "\"", 1);
+            out->bytes = (size_t)(to - (char *)out->data);
+            copied = at + word;
+            at = copied - 1;
+        }
         in_string ^= text[at] == '"';
-        to = mempcpy(mempcpy(mempcpy(to, "\"", quotes), text + at, step), "\"", quotes);
+        at += text[at] == '\\';
     }
-    out->bytes = (size_t)(to - (char *)out->data);
-    return TS_OK;
-}
-
-/* A second try, for a file that is not JSON as it stands. */
-static ts_status parse_as_saved(ts_mapped_file file, const char *path, json_t **out) {
-    ts_buffer text = {0};
-    ts_buffer quoted = {0};
-    ts_status status = ts_buffer_append(&text, file.data, file.bytes);
-    status = status == TS_OK ? ts_saved_text_clean(&text, path) : status;
-    status = status == TS_OK ? quote_non_finite(text.data, text.bytes, &quoted) : status;
-    status = status == TS_OK ? ts_json_parse(quoted.data, quoted.bytes, path, out) : status;
-    ts_buffer_free(&quoted);
-    ts_buffer_free(&text);
-    return status;
+    return ts_buffer_append(out, text + copied, bytes - copied);
 }
 
 ts_status ts_json_load(const char *path, json_t **out) {
     *out = NULL;
-    ts_mapped_file file;
-    TS_TRY(ts_file_map(path, &file));
-    ts_status status = ts_json_parse(file.data, file.bytes, path, out);
-    if (status != TS_OK) {
-        status = parse_as_saved(file, path, out);
+    ts_buffer text = {0};
+    ts_buffer quoted = {0};
+    TS_TRY(ts_saved_text_read(path, SIZE_MAX, &text));
+    ts_status status = quote_non_finite(text.data, text.bytes, &quoted);
+    ts_buffer_free(&text);
+    if (status == TS_OK) {
+        status = ts_json_parse(quoted.data, quoted.bytes, path, out);
     }
-    ts_file_unmap(&file);
+    ts_buffer_free(&quoted);
     return status;
 }
 

@@ -8,8 +8,8 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-/* Both give an object, which the caller releases with json_decref. `origin` names the text in errors. A file may also
- * be UTF-16, and its NaN and Infinity read as strings. */
+/* Both give an object, which the caller releases with json_decref. `origin` names the text in errors. A file is read by
+ * ts_saved_text_read, and its NaN and Infinity read as strings. */
 ts_status ts_json_parse(const char *text, size_t bytes, const char *origin, json_t **out);
 ts_status ts_json_load(const char *path, json_t **out);
 

@@ -1,4 +1,5 @@
-/* For JSON whose numbers matter as they were written, which a tree of doubles forgets. */
+/* Parses JSON whose numbers must keep their spelling, such as a seed or the arguments of a tool call. A tree of doubles
+ * would lose it. */
 #ifndef TS_COMMON_FORMATS_JSON_TEXT_H
 #define TS_COMMON_FORMATS_JSON_TEXT_H
 

@@ -1,4 +1,4 @@
-/* A safetensors header as a table of what it claims about each tensor. Judging the claims is for safetensors.c. */
+/* Parses a safetensors header into a table of each tensor's type, shape and offsets. safetensors.c validates them. */
 #ifndef TS_COMMON_FORMATS_SAFETENSORS_HEADER_H
 #define TS_COMMON_FORMATS_SAFETENSORS_HEADER_H
 

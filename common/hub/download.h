@@ -1,4 +1,4 @@
-/* Brings described files into the cache: locked, resumed, retried and checked. */
+/* Downloads files into the cache under a lock. A transfer is resumed and retried, and its result is checked. */
 #ifndef TS_COMMON_HUB_DOWNLOAD_H
 #define TS_COMMON_HUB_DOWNLOAD_H
 

@@ -1,4 +1,4 @@
-/* The names of a hub's models, revisions and files. All of them become paths in the cache, so they are judged here. */
+/* Validates the names of a hub's models, revisions and files, since all of them become paths in the cache. */
 #ifndef TS_COMMON_HUB_NAME_H
 #define TS_COMMON_HUB_NAME_H
 

@@ -85,10 +85,10 @@ static ts_status read_token(ts_hub_settings *out) {
     if (locate(variable_or("HF_TOKEN_PATH", NULL), "token", path) != TS_OK || access(path, R_OK) != 0) {
         return TS_OK;
     }
-    ts_mapped_file file;
-    TS_TRY(ts_file_map(path, &file));
-    ts_status status = take_token(file.data, file.bytes, path, out);
-    ts_file_unmap(&file);
+    ts_buffer text = {0};
+    TS_TRY(ts_saved_text_read(path, SIZE_MAX, &text));
+    ts_status status = take_token(text.data, text.bytes, path, out);
+    ts_buffer_free(&text);
     return status;
 }
 

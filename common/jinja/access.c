@@ -27,19 +27,6 @@ static jinja_value loop_attribute(jinja_value loop, jinja_text name) {
     return neighbour >= 0 && neighbour < length ? loop.loop.items.items[neighbour] : JINJA_UNDEFINED_VALUE;
 }
 
-static jinja_value find_method(jinja_run *run, jinja_value subject, jinja_value name) {
-    const jinja_builtin *table = subject.kind == JINJA_STRING ? JINJA_STRING_METHODS
-                                 : subject.kind == JINJA_DICT ? JINJA_DICT_METHODS
-                                                              : NULL;
-    const jinja_builtin *method = table && name.kind == JINJA_STRING ? jinja_find_builtin(run, table, name.text) : NULL;
-    if (method == NULL) {
-        return JINJA_UNDEFINED_VALUE;
-    }
-    jinja_value *self = jinja_allocate(run, 1, sizeof *self);
-    *self = subject;
-    return (jinja_value){.kind = JINJA_FUNCTION, .function = {method, self}};
-}
-
 static jinja_value find_by_index(jinja_run *run, jinja_value subject, int64_t index) {
     int64_t length = (int64_t)jinja_length(run, subject);
     index += index < 0 ? length : 0;
@@ -51,7 +38,7 @@ static jinja_value find_by_index(jinja_run *run, jinja_value subject, int64_t in
                : subject.list.items[index];
 }
 
-static jinja_value find_item(jinja_run *run, jinja_value subject, jinja_value key) {
+jinja_value jinja_find_item(jinja_run *run, jinja_value subject, jinja_value key) {
     if (subject.kind == JINJA_UNDEFINED) {
         jinja_refuse(run, "look inside", subject);
     }
@@ -66,16 +53,6 @@ static jinja_value find_item(jinja_run *run, jinja_value subject, jinja_value ke
         return find_by_index(run, subject, key.integer);
     }
     return JINJA_UNDEFINED_VALUE;
-}
-
-jinja_value jinja_attribute(jinja_run *run, jinja_value subject, jinja_value name) {
-    jinja_value method = find_method(run, subject, name);
-    return method.kind != JINJA_UNDEFINED ? method : find_item(run, subject, name);
-}
-
-jinja_value jinja_item(jinja_run *run, jinja_value subject, jinja_value key) {
-    jinja_value item = find_item(run, subject, key);
-    return item.kind != JINJA_UNDEFINED ? item : find_method(run, subject, key);
 }
 
 static int64_t clamp(int64_t value, int64_t low, int64_t high) {
@@ -129,14 +106,14 @@ static jinja_value path_key(jinja_text part) {
     return part.length > 0 ? jinja_integer(index) : jinja_string(part);
 }
 
-jinja_value jinja_follow(jinja_run *run, jinja_value subject, jinja_value path) {
+jinja_value jinja_follow(jinja_run *run, jinja_value subject, jinja_value path, jinja_subscript *subscript) {
     if (path.kind != JINJA_STRING) {
-        return jinja_is_given(path) ? jinja_item(run, subject, path) : subject;
+        return jinja_is_given(path) ? subscript(run, subject, path) : subject;
     }
     for (size_t start = 0, end = 0; end < path.text.length; start = end + 1) {
         end = jinja_find(run, path.text, jinja_own_text("."), start);
         end = end == JINJA_NOT_FOUND ? path.text.length : end;
-        subject = jinja_item(run, subject, path_key(jinja_cut(path.text, start, end)));
+        subject = subscript(run, subject, path_key(jinja_cut(path.text, start, end)));
     }
     return subject;
 }

@@ -54,27 +54,6 @@ jinja_value jinja_call_builtin(jinja_run *run, const jinja_builtin *builtin, jin
     return result;
 }
 
-jinja_value jinja_filter(jinja_run *run, jinja_text name, jinja_value self, jinja_arguments arguments) {
-    const jinja_builtin *const tables[] = {JINJA_CONVERSION_FILTERS, JINJA_STRING_FILTERS, JINJA_COLLECTION_FILTERS};
-    for (size_t i = 0; i < sizeof tables / sizeof(tables[0]); i++) {
-        const jinja_builtin *filter = jinja_find_builtin(run, tables[i], name);
-        if (filter != NULL) {
-            bool wants_string = tables[i] == JINJA_STRING_FILTERS;
-            return jinja_call_builtin(run, filter, wants_string ? jinja_string(jinja_to_text(run, self)) : self,
-                                      arguments);
-        }
-    }
-    jinja_fail(run, TS_UNSUPPORTED, "the filter '%.*s' is not supported", (int)name.length, name.bytes);
-}
-
-bool jinja_test(jinja_run *run, jinja_text name, jinja_value self, jinja_arguments arguments) {
-    const jinja_builtin *test = jinja_find_builtin(run, JINJA_TESTS, name);
-    if (test == NULL) {
-        jinja_fail(run, TS_UNSUPPORTED, "the test '%.*s' is not supported", (int)name.length, name.bytes);
-    }
-    return jinja_is_true(jinja_call_builtin(run, test, self, arguments));
-}
-
 jinja_text jinja_join(jinja_run *run, jinja_list items, jinja_text separator) {
     jinja_spend(run, items.count);
     jinja_text whole = jinja_own_text("");

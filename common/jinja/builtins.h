@@ -29,17 +29,16 @@ struct jinja_builtin {
     bool takes_rest;
 };
 
-extern const jinja_builtin JINJA_STRING_METHODS[], JINJA_STRING_FILTERS[];   /* strings.c */
-extern const jinja_builtin JINJA_DICT_METHODS[], JINJA_COLLECTION_FILTERS[]; /* collections.c */
-extern const jinja_builtin JINJA_CONVERSION_FILTERS[];                       /* conversions.c */
-extern const jinja_builtin JINJA_TESTS[];                                    /* predicates.c */
-extern const jinja_builtin JINJA_GLOBALS[];                                  /* globals.c */
+extern const jinja_builtin JINJA_STRING_METHODS[], JINJA_STRING_FILTERS[]; /* strings.c */
+extern const jinja_builtin JINJA_COLLECTION_FILTERS[];                     /* collections.c */
+extern const jinja_builtin JINJA_CONVERSION_FILTERS[];                     /* conversions.c */
+extern const jinja_builtin JINJA_GLOBALS[];                                /* globals.c */
 
 const jinja_builtin *jinja_find_builtin(jinja_run *run, const jinja_builtin *table, jinja_text name); /* or NULL */
 jinja_value jinja_call_builtin(jinja_run *run, const jinja_builtin *builtin, jinja_value self,
                                jinja_arguments arguments);
 
-/* Both fail for a name that they do not know. */
+/* Both fail for a name that they do not know. They are in filters.c and predicates.c. */
 jinja_value jinja_filter(jinja_run *run, jinja_text name, jinja_value self, jinja_arguments arguments);
 bool jinja_test(jinja_run *run, jinja_text name, jinja_value self, jinja_arguments arguments);
 

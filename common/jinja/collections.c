@@ -1,9 +1,10 @@
-/* The methods of dicts, and the filters that work on lists and dicts. */
+/* The filters that work on lists and dicts. */
 #include "common/jinja/access.h"
 #include "common/jinja/arithmetic.h"
 #include "common/jinja/builtins.h"
 #include "common/jinja/compare.h"
 #include "common/jinja/letters.h"
+#include "common/jinja/methods.h"
 #include "common/jinja/print.h"
 
 enum {
@@ -11,16 +12,11 @@ enum {
     LAST,
 };
 
-enum {
-    REJECTS = 1,
-    BY_ATTRIBUTE = 2,
-};
-
 /* The same part of each item; see jinja_follow. */
 static jinja_list parts_of(jinja_run *run, jinja_list items, jinja_value path) {
     jinja_list parts = {0};
     for (size_t i = 0; i < items.count; i++) {
-        jinja_push(run, &parts, jinja_follow(run, items.items[i], path));
+        jinja_push(run, &parts, jinja_follow(run, items.items[i], path, jinja_item));
     }
     return parts;
 }
@@ -43,19 +39,8 @@ static jinja_list pairs_of(const jinja_call *call) {
     return jinja_pairs(call->run, call->self.dict);
 }
 
-static jinja_value get(const jinja_call *call) {
-    const jinja_value *found = jinja_lookup(call->run, call->self.dict, call->at[0]);
-    return found != NULL ? *found : call->rest.positional.count > 0 ? call->rest.positional.items[0] : jinja_none();
-}
-
-/* The variant is the kind of the result. */
 static jinja_value items(const jinja_call *call) {
-    return jinja_sequence((jinja_kind)call->variant,
-                          call->self.kind == JINJA_UNDEFINED ? (jinja_list){0} : pairs_of(call));
-}
-
-static jinja_value values(const jinja_call *call) {
-    return jinja_sequence(JINJA_LIST, parts_of(call->run, pairs_of(call), jinja_integer(1)));
+    return jinja_sequence(JINJA_GENERATOR, call->self.kind == JINJA_UNDEFINED ? (jinja_list){0} : pairs_of(call));
 }
 
 static jinja_value list(const jinja_call *call) {
@@ -123,74 +108,18 @@ static jinja_value unique(const jinja_call *call) {
     return jinja_sequence(JINJA_GENERATOR, parts_of(call->run, jinja_pairs(call->run, firsts), jinja_integer(1)));
 }
 
-/* Jinja's select and map take anything false, even none, as empty. */
-static jinja_list items_if_any(const jinja_call *call) {
-    return jinja_is_true(call->self) ? jinja_items(call->run, call->self) : (jinja_list){0};
-}
-
-static jinja_value select_items(const jinja_call *call) {
-    jinja_run *run = call->run;
-    bool by_attribute = call->variant & BY_ATTRIBUTE;
-    jinja_value test = call->at[by_attribute];
-    jinja_list all = items_if_any(call);
-    jinja_list kept = {0};
-    for (size_t i = 0; i < all.count; i++) {
-        jinja_spend(run, 1);
-        jinja_value subject = by_attribute ? jinja_follow(run, all.items[i], call->at[0]) : all.items[i];
-        bool passes = jinja_is_given(test) ? jinja_test(run, jinja_expect_string(run, test), subject, call->rest)
-                                           : jinja_is_true(subject);
-        if (passes != (call->variant & REJECTS)) {
-            jinja_push(run, &kept, all.items[i]);
-        }
-    }
-    return jinja_sequence(JINJA_GENERATOR, kept);
-}
-
-static jinja_value map_item(const jinja_call *call, jinja_value item) {
-    jinja_run *run = call->run;
-    const jinja_value *path = jinja_lookup(run, call->rest.named, jinja_string(jinja_own_text("attribute")));
-    if (path == NULL || jinja_is_given(call->at[0])) {
-        return jinja_filter(run, jinja_expect_string(run, call->at[0]), item, call->rest);
-    }
-    jinja_value part = jinja_follow(run, item, *path);
-    const jinja_value *fallback = jinja_lookup(run, call->rest.named, jinja_string(jinja_own_text("default")));
-    return part.kind == JINJA_UNDEFINED && fallback != NULL && jinja_is_given(*fallback) ? *fallback : part;
-}
-
-static jinja_value map(const jinja_call *call) {
-    jinja_list all = items_if_any(call);
-    jinja_list mapped = {0};
-    for (size_t i = 0; i < all.count; i++) {
-        jinja_push(call->run, &mapped, map_item(call, all.items[i]));
-    }
-    return jinja_sequence(JINJA_GENERATOR, mapped);
-}
-
-const jinja_builtin JINJA_DICT_METHODS[] = {
-    {"get", get, {"key"}, .takes_rest = true},
-    {"items", items, .variant = JINJA_LIST},
-    {"keys", .function = list},
-    {"values", .function = values},
-    {0},
-};
-
 const jinja_builtin JINJA_COLLECTION_FILTERS[] = {
     {"count", .function = length},
     {"dictsort", sort_pairs, .parameters = {"case_sensitive", "by", "reverse"}},
     {"first", end_item, .variant = FIRST},
-    {"items", items, .variant = JINJA_GENERATOR},
+    {"items", .function = items},
     {"join", join, .parameters = {"d", "attribute"}},
     {"last", end_item, .variant = LAST},
     {"length", .function = length},
     {"list", .function = list},
-    {"map", map, {"filter"}, .takes_rest = true},
     {"max", extreme, {"case_sensitive", "attribute"}, .variant = LAST},
     {"min", extreme, {"case_sensitive", "attribute"}, .variant = FIRST},
-    {"reject", select_items, {"test"}, REJECTS, .takes_rest = true},
-    {"rejectattr", select_items, {"attribute", "test"}, REJECTS | BY_ATTRIBUTE, .takes_rest = true},
     {"reverse", .function = reverse},
-    {"select", select_items, {"test"}, .takes_rest = true},
-    {"selectattr", select_items, {"attribute", "test"}, BY_ATTRIBUTE, .takes_rest = true},
     {"sort", sort, .parameters = {"reverse", "case_sensitive", "attribute"}},
     {"sum", sum, .parameters = {"attribute", "start"}},
     {"unique", unique, .parameters = {"case_sensitive", "attribute"}},

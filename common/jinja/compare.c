@@ -2,28 +2,6 @@
 
 #include <string.h>
 
-/* How many leading items are equal. */
-static size_t common_items(jinja_run *run, jinja_list left, jinja_list right) {
-    jinja_enter(run);
-    size_t count = 0;
-    while (count < left.count && count < right.count && jinja_equal(run, &left.items[count], &right.items[count])) {
-        count++;
-    }
-    jinja_leave(run);
-    return count;
-}
-
-static bool equal_dicts(jinja_run *run, jinja_dict left, jinja_dict right) {
-    jinja_enter(run);
-    bool equal = left.pairs.count == right.pairs.count;
-    for (size_t i = 0; equal && i < left.pairs.count; i += 2) {
-        const jinja_value *other = jinja_lookup(run, right, left.pairs.items[i]);
-        equal = other != NULL && jinja_equal(run, &left.pairs.items[i + 1], other);
-    }
-    jinja_leave(run);
-    return equal;
-}
-
 static int order_texts(jinja_run *run, jinja_text left, jinja_text right) {
     size_t shorter = left.length < right.length ? left.length : right.length;
     jinja_spend_on_bytes(run, shorter);
@@ -31,35 +9,8 @@ static int order_texts(jinja_run *run, jinja_text left, jinja_text right) {
     return order != 0 ? order : (left.length > right.length) - (left.length < right.length);
 }
 
-bool jinja_equal(jinja_run *run, const jinja_value *left, const jinja_value *right) {
-    jinja_spend(run, 1);
-    if (left->kind == JINJA_STRING && right->kind == JINJA_STRING) {
-        return left->text.length == right->text.length && order_texts(run, left->text, right->text) == 0;
-    }
-    if (jinja_is_whole(*left) && jinja_is_whole(*right)) {
-        return left->integer == right->integer;
-    }
-    if (jinja_is_number(*left) && jinja_is_number(*right)) {
-        return jinja_expect_number(run, *left) == jinja_expect_number(run, *right);
-    }
-    if (left->kind != right->kind) {
-        return false;
-    }
-    switch (left->kind) {
-    case JINJA_LIST:
-    case JINJA_TUPLE:
-        return left->list.count == right->list.count && common_items(run, left->list, right->list) == left->list.count;
-    case JINJA_DICT:
-        return equal_dicts(run, left->dict, right->dict);
-    case JINJA_NAMESPACE:
-        return left->fields == right->fields;
-    default:
-        return !jinja_is_given(*left);
-    }
-}
-
 static bool less_lists(jinja_run *run, jinja_list left, jinja_list right) {
-    size_t common = common_items(run, left, right);
+    size_t common = jinja_common_items(run, left, right);
     if (common == left.count || common == right.count) {
         return left.count < right.count;
     }

@@ -1,10 +1,9 @@
-/* Equality, order and membership of values. */
+/* Python's order and membership of values, and a stable merge sort. */
 #ifndef TS_COMMON_JINJA_COMPARE_H
 #define TS_COMMON_JINJA_COMPARE_H
 
 #include "common/jinja/value.h"
 
-bool jinja_equal(jinja_run *run, const jinja_value *left, const jinja_value *right);
 bool jinja_less(jinja_run *run, jinja_value left, jinja_value right); /* fails for kinds that have no order */
 bool jinja_contains(jinja_run *run, jinja_value container, jinja_value item);
 

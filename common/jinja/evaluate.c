@@ -1,9 +1,10 @@
-/* The values of expressions. */
+/* Evaluates expressions by walking the syntax tree. A macro's call recurses into execute.c. */
 #include "common/jinja/interpreter.h"
 
 #include "common/jinja/access.h"
 #include "common/jinja/arithmetic.h"
 #include "common/jinja/compare.h"
+#include "common/jinja/methods.h"
 
 static jinja_value look_up(jinja_run *run, const jinja_scope *scope, jinja_value name) {
     for (; scope != NULL; scope = scope->outer) {

@@ -1,4 +1,4 @@
-/* Running a parsed template. */
+/* The tree-walking interpreter, which runs a parsed template. */
 #ifndef TS_COMMON_JINJA_INTERPRETER_H
 #define TS_COMMON_JINJA_INTERPRETER_H
 

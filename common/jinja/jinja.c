@@ -1,4 +1,4 @@
-/* The entry points, each of which is one run. */
+/* The entry points. Each makes one jinja_run, which holds its memory and catches its failures. */
 #include "common/jinja/jinja.h"
 
 #include "common/jinja/interpreter.h"

@@ -1,4 +1,4 @@
-/* Changing the case of letters, each into one other: ß stays as it is. */
+/* Simple Unicode case mapping, in which each letter becomes one other: ß stays as it is. */
 #ifndef TS_COMMON_JINJA_LETTERS_H
 #define TS_COMMON_JINJA_LETTERS_H
 

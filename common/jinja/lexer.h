@@ -1,4 +1,5 @@
-/* A template's source as tokens. Comments and white space are settled here, with trim_blocks and lstrip_blocks on. */
+/* The lexer, which cuts a template's source into tokens. It drops comments and applies white-space control, with
+ * trim_blocks and lstrip_blocks on. */
 #ifndef TS_COMMON_JINJA_LEXER_H
 #define TS_COMMON_JINJA_LEXER_H
 

@@ -1,4 +1,4 @@
-/* Expressions, from the operators that bind most tightly to those that bind least. */
+/* Parses expressions by recursive descent, from the operators that bind most tightly to those that bind least. */
 #include "common/jinja/parser.h"
 
 /* `words` ends with NULL. */

@@ -1,4 +1,5 @@
-/* Statements. Each one's parser starts after its keyword, and stops before the %} of its last tag. */
+/* Parses statements by recursive descent. Each one's parser starts after its keyword, and stops before the %} of its
+ * last tag. */
 #include "common/jinja/parser.h"
 
 #include <string.h>

@@ -53,7 +53,7 @@ static jinja_value is_divisible(const jinja_call *call) {
     return jinja_boolean(remainder_of(call, call->at[0]) == 0);
 }
 
-const jinja_builtin JINJA_TESTS[] = {
+static const jinja_builtin TESTS[] = {
     {"defined", has_kind, .variant = ~KIND(UNDEFINED)},
     {"undefined", has_kind, .variant = KIND(UNDEFINED)},
     {"none", has_kind, .variant = KIND(NONE)},
@@ -90,3 +90,11 @@ const jinja_builtin JINJA_TESTS[] = {
     {"ge", relates, {"other"}, .variant = AT_LEAST},
     {0},
 };
+
+bool jinja_test(jinja_run *run, jinja_text name, jinja_value self, jinja_arguments arguments) {
+    const jinja_builtin *test = jinja_find_builtin(run, TESTS, name);
+    if (test == NULL) {
+        jinja_fail(run, TS_UNSUPPORTED, "the test '%.*s' is not supported", (int)name.length, name.bytes);
+    }
+    return jinja_is_true(jinja_call_builtin(run, test, self, arguments));
+}

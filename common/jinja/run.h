@@ -1,5 +1,6 @@
-/* One parse or one rendering: its memory, its limits and its way out. Nothing is freed before the run ends, so a
- * failure at any depth jumps straight back to jinja_attempt, and no other function in this folder returns a status. */
+/* The state of one parse or one rendering: an arena for its memory, and limits on its work. Nothing is freed before the
+ * run ends, so a failure at any depth returns to jinja_attempt by longjmp, and no other function in this folder returns
+ * a status. */
 #ifndef TS_COMMON_JINJA_RUN_H
 #define TS_COMMON_JINJA_RUN_H
 

@@ -169,8 +169,8 @@ static jinja_value join(const jinja_call *call) {
 static jinja_value field_value(const jinja_call *call, jinja_text field, int64_t *next_position) {
     bool by_name = field.length > 0 && (field.bytes[0] < '0' || field.bytes[0] > '9');
     jinja_value among = by_name ? jinja_mapping(call->rest.named) : jinja_sequence(JINJA_LIST, call->rest.positional);
-    jinja_value value =
-        jinja_follow(call->run, among, field.length > 0 ? jinja_string(field) : jinja_integer((*next_position)++));
+    jinja_value value = jinja_follow(
+        call->run, among, field.length > 0 ? jinja_string(field) : jinja_integer((*next_position)++), jinja_find_item);
     if (value.kind == JINJA_UNDEFINED) {
         jinja_fail(call->run, TS_UNSUPPORTED, "format supports only {}, {0} and {name}, with an argument for each");
     }

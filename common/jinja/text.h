@@ -1,5 +1,5 @@
-/* Strings that know where each byte came from. The origin follows a byte through every cut and copy, and never affects
- * a comparison or a search. */
+/* Strings with taint tracking: each byte records whether it came from the template or from the request. That origin
+ * follows a byte through every cut and copy, and never affects a comparison or a search. */
 #ifndef TS_COMMON_JINJA_TEXT_H
 #define TS_COMMON_JINJA_TEXT_H
 

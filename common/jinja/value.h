@@ -81,6 +81,9 @@ jinja_value jinja_mapping(jinja_dict dict);
 /* Borrows the strings. They count as data, except for the `own_words`, unless `is_data` is false. */
 jinja_value jinja_from_json(jinja_run *run, const json_t *json, bool is_data, const char *const *own_words);
 
+bool jinja_equal(jinja_run *run, const jinja_value *left, const jinja_value *right);
+size_t jinja_common_items(jinja_run *run, jinja_list left, jinja_list right); /* how many leading ones are equal */
+
 void jinja_push(jinja_run *run, jinja_list *list, jinja_value item);
 jinja_value *jinja_lookup(jinja_run *run, jinja_dict dict, jinja_value key); /* NULL if absent */
 void jinja_assign(jinja_run *run, jinja_dict *dict, jinja_value key, jinja_value value);

@@ -1,6 +1,5 @@
 #include "common/net/access.h"
 
-#include "common/formats/file.h"
 #include "common/formats/saved_text.h"
 
 #include <openssl/err.h>
@@ -46,16 +45,16 @@ void ts_access_add_link_options(ts_options *options, ts_access *access) {
     add_path(options, access->token_option, "send verifiers the bearer token in this file", &access->token_file);
 }
 
-/* Without a byte-order mark or the white space at either end. */
-static ts_status copy_text(const char *path, ts_mapped_file file, char **out) {
-    if (file.bytes > MAX_FILE_BYTES || memchr(file.data, '\0', file.bytes) != NULL) {
-        return TS_FAIL(TS_INVALID, "%s: is not a small file of ASCII text", path);
+/* Leaves out the white space at either end. */
+static ts_status copy_text(const char *path, const char *text, size_t bytes, char **out) {
+    if (memchr(text, '\0', bytes) != NULL) {
+        return TS_FAIL(TS_INVALID, "%s: is not a file of ASCII text", path);
     }
-    ts_saved_text_trim(&file.data, &file.bytes);
-    if (file.bytes == 0) {
+    ts_saved_text_trim(&text, &bytes);
+    if (bytes == 0) {
         return TS_FAIL(TS_INVALID, "%s: is empty", path);
     }
-    *out = strndup(file.data, file.bytes);
+    *out = strndup(text, bytes);
     return *out != NULL ? TS_OK : TS_FAIL(TS_EXHAUSTED, "out of host memory");
 }
 
@@ -63,10 +62,10 @@ static ts_status read_text(const char *path, char **out) {
     if (path == NULL) {
         return TS_OK;
     }
-    ts_mapped_file file;
-    TS_TRY(ts_file_map(path, &file));
-    ts_status status = copy_text(path, file, out);
-    ts_file_unmap(&file);
+    ts_buffer text = {0};
+    TS_TRY(ts_saved_text_read(path, MAX_FILE_BYTES, &text));
+    ts_status status = copy_text(path, text.data, text.bytes, out);
+    ts_buffer_free(&text);
     return status;
 }
 

@@ -1,4 +1,4 @@
-/* What guards a connection: TLS and a bearer token. Both come from files, and no message ever quotes their content. */
+/* TLS and bearer-token authentication for a connection. Both come from files, which no message quotes. */
 #ifndef TS_COMMON_NET_ACCESS_H
 #define TS_COMMON_NET_ACCESS_H
 

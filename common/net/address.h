@@ -1,4 +1,4 @@
-/* Network addresses as options give them. */
+/* HOST:PORT addresses as options give them: checking, resolving and listening. */
 #ifndef TS_COMMON_NET_ADDRESS_H
 #define TS_COMMON_NET_ADDRESS_H
 

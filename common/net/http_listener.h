@@ -1,4 +1,5 @@
-/* What the ports on libmicrohttpd share: the socket, TLS, the token, and answers that are whole. */
+/* What the HTTP servers on libmicrohttpd share: the listening socket, TLS, the bearer token, and responses that are not
+ * streamed. */
 #ifndef TS_COMMON_NET_HTTP_LISTENER_H
 #define TS_COMMON_NET_HTTP_LISTENER_H
 

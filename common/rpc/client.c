@@ -67,10 +67,6 @@ ts_status ts_client_open(ts_loop *loop, const ts_client_target *target, const ch
     return TS_OK;
 }
 
-ts_status ts_client_call(ts_loop *loop, const char *address, const char *method, ts_stream **out) {
-    return ts_client_open(loop, &(ts_client_target){.address = address}, method, out);
-}
-
 struct ts_connection {
     ts_loop *loop;
     const ts_access *access;

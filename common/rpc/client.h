@@ -1,4 +1,4 @@
-/* The client's end of a call. */
+/* Starts gRPC calls as a client, each on a channel of its own or on a shared one. */
 #ifndef TS_COMMON_RPC_CLIENT_H
 #define TS_COMMON_RPC_CLIENT_H
 
@@ -18,9 +18,6 @@ typedef struct ts_client_target {
 /* Starts a call of `method`, a string that is never freed, on a connection of its own, so that no back-off from an
  * earlier failure delays it. Fails only on a malformed address: if nothing answers, the call ends as TS_UNAVAILABLE. */
 ts_status ts_client_open(ts_loop *loop, const ts_client_target *target, const char *method, ts_stream **out);
-
-/* The same in plaintext, with no token and no deadline. */
-ts_status ts_client_call(ts_loop *loop, const char *address, const char *method, ts_stream **out);
 
 /* One connection that many calls share, for a client that makes calls at a high rate. */
 typedef struct ts_connection ts_connection;

@@ -1,4 +1,5 @@
-/* What a client tells its user when a call has failed. gRPC's own words for a failed handshake name no cause. */
+/* Words the error of a failed call for the client's user, since gRPC's own message for a failed handshake names no
+ * cause. */
 #ifndef TS_COMMON_RPC_OUTCOME_H
 #define TS_COMMON_RPC_OUTCOME_H
 

@@ -1,4 +1,4 @@
-/* Calls that a server answers by itself, from within the loop: a bounded set of one kind. */
+/* A bounded set of the calls that a server answers by itself from within the loop: health checks, or reflection. */
 #ifndef TS_COMMON_RPC_OWN_CALLS_H
 #define TS_COMMON_RPC_OWN_CALLS_H
 

@@ -173,11 +173,6 @@ ts_status ts_server_open(ts_loop *loop, const ts_server_options *options, int ma
     return TS_OK;
 }
 
-ts_status ts_server_create(ts_loop *loop, const char *address, int max_message_bytes, ts_server **out) {
-    ts_server_options options = {.listen = address, .keepalive = TS_DEFAULT_KEEPALIVE_SECONDS};
-    return ts_server_open(loop, &options, max_message_bytes, out);
-}
-
 void ts_server_start(ts_server *server, const char *method, ts_call_handler *handler, void *context) {
     server->method = method;
     server->handler = handler;

@@ -17,9 +17,8 @@ typedef void ts_call_handler(void *context, ts_stream *stream);
  * must outlive the server. */
 ts_status ts_server_open(ts_loop *loop, const ts_server_options *options, int max_message_bytes, ts_server **out);
 
-ts_status ts_server_create(ts_loop *loop, const char *address, int max_message_bytes, ts_server **out);
-
-/* That warning, for a port of the owner's. `address` may be NULL. Returns whether it warned. */
+/* Warns if another of the program's ports is beyond loopback and unguarded, and returns whether it did. `address` may
+ * be NULL. */
 bool ts_server_warn_if_exposed(const char *address, const ts_access *access);
 
 /* Serves `method`, which must outlive the server, and prints "listening on HOST:PORT" on standard output, and

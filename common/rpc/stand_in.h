@@ -1,6 +1,6 @@
-/* gRPC reads its sockets only while some thread polls, but its keepalive timers always run. So while a loop's thread is
- * away in a long step, this thread polls in its place: pings are answered and their answers read, and neither end takes
- * the other for dead. It handles no event of the loop's. */
+/* A background polling thread for keepalive. gRPC reads its sockets only while some thread polls, but its keepalive
+ * timers always run. So while a loop's thread is in a long step, this thread polls in its place: pings are answered and
+ * their answers read, and neither end takes the other for dead. It handles no event of the loop's. */
 #ifndef TS_COMMON_RPC_STAND_IN_H
 #define TS_COMMON_RPC_STAND_IN_H
 

@@ -1,4 +1,4 @@
-/* Strings as they travel. Protobuf requires UTF-8, and other languages' clients fail on anything else. */
+/* Makes strings fit for the wire. Protobuf requires UTF-8, and other languages' clients fail on anything else. */
 #ifndef TS_COMMON_RPC_TEXT_H
 #define TS_COMMON_RPC_TEXT_H
 

@@ -1,4 +1,4 @@
-/* Lets another thread end the loop's wait. It costs the loop nothing until it is rung. */
+/* Lets another thread wake the event loop, as a self-pipe would. It costs the loop nothing until it is rung. */
 #ifndef TS_COMMON_RPC_WAKER_H
 #define TS_COMMON_RPC_WAKER_H
 

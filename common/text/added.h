@@ -1,4 +1,4 @@
-/* Finds the added tokens that a text spells, by the rules of their flags. */
+/* Finds a tokenizer's added and special tokens in a text, before BPE, as the flags of each one direct. */
 #ifndef TS_COMMON_TEXT_ADDED_H
 #define TS_COMMON_TEXT_ADDED_H
 

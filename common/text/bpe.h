@@ -1,4 +1,4 @@
-/* Byte-pair encoding of one piece of text. */
+/* Byte-level byte-pair encoding (BPE) of one pre-tokenized piece of text. */
 #ifndef TS_COMMON_TEXT_BPE_H
 #define TS_COMMON_TEXT_BPE_H
 

@@ -1,6 +1,7 @@
-/* The one place where accepted tokens become a request's result. It takes them one at a time, and owns end tokens, stop
- * tokens, stop strings, the token limit, the count of tokens, their log-probabilities and their text. So the result
- * cannot depend on how many tokens a round accepted. For one thread at a time. */
+/* Incremental detokenization and stop conditions: the one place where accepted tokens become a request's result. It
+ * takes them one at a time, and owns end tokens, stop tokens, stop strings, the token limit, the count of tokens, their
+ * log-probabilities and their text. So the result cannot depend on how many tokens a round accepted. For one thread at
+ * a time. */
 #ifndef TS_COMMON_TEXT_COMMIT_H
 #define TS_COMMON_TEXT_COMMIT_H
 

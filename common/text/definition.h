@@ -1,4 +1,4 @@
-/* What a tokenizer's files say, in a form that knows no format. */
+/* A tokenizer's vocabulary, merges and settings, in one form for both file formats. */
 #ifndef TS_COMMON_TEXT_DEFINITION_H
 #define TS_COMMON_TEXT_DEFINITION_H
 

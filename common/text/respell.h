@@ -1,4 +1,5 @@
-/* Respells a pattern of tokenizer.json, which is written for Oniguruma or fancy-regex, so that PCRE2 reads it alike. */
+/* Translates a regular expression of tokenizer.json, which is written for Oniguruma or fancy-regex, into one that means
+ * the same to PCRE2. */
 #ifndef TS_COMMON_TEXT_RESPELL_H
 #define TS_COMMON_TEXT_RESPELL_H
 

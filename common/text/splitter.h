@@ -1,5 +1,5 @@
-/* Cuts text into pieces with regular expressions, on PCRE2. Each pattern cuts the pieces of the one before it, at both
- * ends of every match. */
+/* The pre-tokenizer, which cuts text into pieces with regular expressions, on PCRE2. Each pattern cuts the pieces of
+ * the one before it, at both ends of every match. */
 #ifndef TS_COMMON_TEXT_SPLITTER_H
 #define TS_COMMON_TEXT_SPLITTER_H
 

@@ -6,6 +6,7 @@
 #include "common/formats/json.h"
 #include "common/formats/saved_text.h"
 
+#include <openssl/evp.h>
 #include <string.h>
 
 enum {
@@ -57,24 +58,14 @@ static bool next_line(line_reader *lines, const char **line, size_t *bytes) {
 
 /* `out` has room for `bytes`. Returns how many it wrote, or 0 if the text is not base64. */
 static size_t decode_base64(const char *text, size_t bytes, char *out) {
-    static const char DIGITS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    if (bytes == 0 || bytes % 4 != 0) {
+    if (bytes == 0 || bytes % 4 != 0 || bytes > INT_MAX) {
         return 0;
     }
-    size_t digits = bytes - (text[bytes - 1] != '=' ? 0 : text[bytes - 2] != '=' ? 1 : 2);
-    size_t written = 0;
-    unsigned bits = 0;
-    for (size_t i = 0; i < digits; i++) {
-        const char *digit = memchr(DIGITS, text[i], sizeof DIGITS - 1);
-        if (digit == NULL) {
-            return 0;
-        }
-        bits = bits << 6 | (unsigned)(digit - DIGITS);
-        if (i % 4 != 0) {
-            out[written++] = (char)(bits >> (6 - 2 * (i % 4)) & 0xff);
-        }
-    }
-    return written;
+    /* libcrypto takes '=' anywhere as a digit of zero, and counts the padding's bytes. */
+    size_t padding = text[bytes - 1] != '=' ? 0 : text[bytes - 2] != '=' ? 1 : 2;
+    int written = EVP_DecodeBlock((unsigned char *)out, (const unsigned char *)text, (int)bytes);
+    bool is_base64 = written == (int)(bytes / 4 * 3) && memchr(text, '=', bytes - padding) == NULL;
+    return is_base64 ? (size_t)written - padding : 0;
 }
 
 /* Each line is a token's bytes in base64, a space, and its rank. */
@@ -103,8 +94,8 @@ static ts_status add_ranks(line_reader lines, int ranks, const char *path, ts_bu
     return TS_OK;
 }
 
-static ts_status read_ranks(ts_mapped_file file, const char *path, ts_vocabulary **out) {
-    line_reader lines = {file.data, file.data + file.bytes, 0};
+static ts_status read_ranks(ts_buffer text, const char *path, ts_vocabulary **out) {
+    line_reader lines = {text.data, (const char *)text.data + text.bytes, 0};
     int ranks = 0;
     const char *line;
     size_t bytes;
@@ -165,10 +156,10 @@ static ts_status read_config(const json_t *object, const char *path, ts_tokenize
 }
 
 static ts_status read_files(const char *ranks_path, const char *config_path, ts_tokenizer_definition *definition) {
-    ts_mapped_file file;
-    TS_TRY(ts_file_map(ranks_path, &file));
-    ts_status status = read_ranks(file, ranks_path, &definition->bpe.vocabulary);
-    ts_file_unmap(&file);
+    ts_buffer text = {0};
+    TS_TRY(ts_saved_text_read(ranks_path, SIZE_MAX, &text));
+    ts_status status = read_ranks(text, ranks_path, &definition->bpe.vocabulary);
+    ts_buffer_free(&text);
     TS_TRY(status);
     json_t *config;
     TS_TRY(ts_json_load(config_path, &config));

@@ -25,9 +25,10 @@ def test_the_files_in_their_order_of_precedence(ask, folder):
     assert ask(model=folder, messages=[user("Q")])["text"] == "config"
     (folder / "chat_template.json").write_text('{"chat_template": "json"}')
     assert ask(model=folder, messages=[user("Q")])["text"] == "json"
-    (folder / "blob").write_bytes("\ufeff{% if true %}\r\njinja\r\n{% endif %}\r\n".encode())
     (folder / "chat_template.jinja").symlink_to("blob")
-    assert ask(model=folder, messages=[user("Q")])["text"] == "jinja\n"
+    for encoding in "utf-8", "utf-16-le", "utf-16-be":
+        (folder / "blob").write_bytes("\ufeff{% if true %}\r\njinja\r\n{% endif %}\r\n".encode(encoding))
+        assert ask(model=folder, messages=[user("Q")])["text"] == "jinja\n"
 
 
 def test_requests_with_tools_get_the_template_for_tools(ask, folder):

@@ -162,7 +162,7 @@ def test_bad_files_are_named_at_start(tiny_pair, secrets, strangers, tmp_path, r
     assert_never_starts(["--token-file", tmp_path / "missing"], tmp_path / "missing")
     assert_never_starts(["--token-file", holding(b" \r\n")], "empty")
     assert_never_starts(["--token-file", holding(f"{TOKEN}\n{TOKEN}\n".encode())], "one word")
-    assert_never_starts(["--token-file", holding(TOKEN.encode("utf-16"))], "ASCII")
+    assert_never_starts(["--token-file", holding(TOKEN.encode("utf-16-le"))], "ASCII")  # with no mark
 
 
 @pytest.mark.parametrize(

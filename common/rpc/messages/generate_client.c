@@ -58,8 +58,3 @@ ts_status ts_generate_call_target(const ts_client_target *target, const ts_gener
     ts_loop_destroy(self.loop);
     return status;
 }
-
-ts_status ts_generate_call(const char *address, const ts_generate_request *request,
-                           const ts_generate_listener *listener) {
-    return ts_generate_call_target(&(ts_client_target){.address = address}, request, listener);
-}

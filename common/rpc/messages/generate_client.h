@@ -20,17 +20,13 @@ typedef struct ts_generate_listener {
     void *watched;
 } ts_generate_listener;
 
-/* Connects to the drafter at `address`, HOST:PORT, and runs one request. Succeeds only after a message with
+/* Connects to the drafter at `target`, and runs one request. Succeeds only after a message with
  * `finished`. Fails with the service's own status and message, or with TS_UNAVAILABLE, naming the address, if nothing
  * answers there. gRPC's threads run from the first call on, so fork before it. */
-ts_status ts_generate_call(const char *address, const ts_generate_request *request,
-                           const ts_generate_listener *listener);
-
-/* The same with TLS, a token or a timeout. */
 ts_status ts_generate_call_target(const ts_client_target *target, const ts_generate_request *request,
                                   const ts_generate_listener *listener);
 
-/* For a caller that runs the loop itself: how a call that has ended went, as ts_generate_call would report it.
+/* For a caller that runs the loop itself: how a call that has ended went, as the function above would report it.
  * `finished` is that of its last message. */
 ts_status ts_generate_outcome(const ts_stream *stream, const char *address, bool finished);
 
