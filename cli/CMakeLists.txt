@@ -5,5 +5,5 @@ file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
 add_executable(treespec ${bench_sources}
     child.c commands.c generate.c health.c ids.c json_output.c local_engine.c main.c plan.c plan_report.c planning.c
     process.c report.c sampling_options.c serve.c server_choice.c tokenize.c)
-target_link_libraries(treespec PRIVATE ts_drafter_service ts_engine ts_hub ts_placement ts_messages ts_text)
+target_link_libraries(treespec PRIVATE ts_drafters ts_engine ts_hub ts_placement ts_messages ts_text)
 add_dependencies(treespec treespec-drafter treespec-verifier)

@@ -1,6 +1,6 @@
 #include "cli/planning.h"
 
-#include "drafter_svc/drafters/dflash/dflash.h"
+#include "drafter_svc/drafters/registry.h"
 #include "kernels/base/arithmetic.h"
 #include "verifier_svc/engine/engine.h"
 
@@ -37,17 +37,19 @@ ts_status ts_plan_verifier(const ts_planner *planner, int ranks, int max_sequenc
     return TS_OK;
 }
 
+ts_drafter_setup ts_planner_drafter_setup(const ts_planner *planner) {
+    return (ts_drafter_setup){.target_config = &planner->config,
+                              .target = planner->target,
+                              .drafter = planner->drafter,
+                              .dtype = planner->dtype,
+                              .weight_bits = ts_engine_options_drafter_bits(planner->settings, planner->dtype)};
+}
+
 ts_status ts_plan_drafter(const ts_planner *planner, int named_tokens, ts_service_plan *out) {
     *out = (ts_service_plan){.count = 1};
-    ts_dflash_config config;
-    TS_TRY(ts_dflash_config_read(planner->drafter, &planner->config, named_tokens, &config));
-    ts_dflash_setup setup = {.drafter = planner->drafter,
-                             .config = &config,
-                             .target = planner->target,
-                             .target_config = &planner->config,
-                             .limits = ts_dflash_limits(planner->dtype),
-                             .weight_bits = ts_engine_options_drafter_bits(planner->settings, planner->dtype)};
-    return ts_dflash_plan(&planner->device, &setup, &out->devices[0].model);
+    ts_drafter_setup setup = ts_planner_drafter_setup(planner);
+    setup.named_tokens = named_tokens;
+    return ts_drafter_for(planner->drafter)->plan(&planner->device, &setup, &out->devices[0].model);
 }
 
 void ts_plan_fit(const ts_planner *planner, size_t device_bytes, ts_service_plan *plan) {

@@ -4,7 +4,7 @@
 
 #include "common/base/engine_options.h"
 #include "common/cache/memory.h"
-#include "common/decoder/config.h"
+#include "drafter_svc/drafters/drafter.h"
 #include "kernels/collective.h"
 
 /* One device, in bytes but for the tokens. */
@@ -38,7 +38,10 @@ ts_status ts_planner_open(ts_planner *planner, const ts_engine_options *settings
                           bool config_only);
 void ts_planner_close(ts_planner *planner);
 
-/* Both fill the count and each device's `model`, and zero the rest. `named_tokens` is as for ts_dflash_config_read. */
+/* The setup for the planner's drafter, with no device and no cache. */
+ts_drafter_setup ts_planner_drafter_setup(const ts_planner *planner);
+
+/* Both fill the count and each device's `model`, and zero the rest. `named_tokens` is as in ts_drafter_setup. */
 ts_status ts_plan_verifier(const ts_planner *planner, int ranks, int max_sequences, ts_service_plan *out);
 ts_status ts_plan_drafter(const ts_planner *planner, int named_tokens, ts_service_plan *out);
 

@@ -1,8 +1,12 @@
+# Each kind of drafter is a folder below this one.
+file(GLOB_RECURSE drafter_sources CONFIGURE_DEPENDS drafters/*.c)
+add_library(ts_drafters STATIC ${drafter_sources})
+target_link_libraries(ts_drafters PUBLIC ts_decoder)
 treespec_library(ts_budget budget ts_kernels)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS api/*.c drafters/*.c request/*.c scheduler/*.c verifiers/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS api/*.c request/*.c scheduler/*.c verifiers/*.c)
 add_library(ts_drafter_service STATIC metrics.c ${sources})
-target_link_libraries(ts_drafter_service PUBLIC ts_budget ts_chat ts_decoder ts_messages PkgConfig::MICROHTTPD)
+target_link_libraries(ts_drafter_service PUBLIC ts_budget ts_chat ts_drafters ts_messages PkgConfig::MICROHTTPD)
 
 add_executable(treespec-drafter main.c)
 target_link_libraries(treespec-drafter PRIVATE ts_hub ts_drafter_service)

@@ -67,7 +67,6 @@ static bool read_settings(int argc, char **argv, settings *out, int *exit_code) 
     scheduler->default_budget = out->serving.budget >= 0 ? out->serving.budget : TS_AUTO_BUDGET;
     scheduler->max_queue = out->serving.max_queue;
     scheduler->no_draft_noise = out->serving.no_draft_noise;
-    scheduler->no_prefix_cache = out->serving.no_prefix_cache;
     return goes_on;
 }
 
@@ -119,7 +118,7 @@ static ts_status run(program *self, settings *chosen) {
         TS_TRY(ts_http_port_open(&chosen->serving, &chosen->ports.access, &self->http));
         ts_server_warn_if_exposed(chosen->serving.http, &chosen->ports.access);
     }
-    TS_TRY(ts_models_load(&chosen->engine, chosen->model_name, &self->models));
+    TS_TRY(ts_models_load(&chosen->engine, chosen->model_name, !chosen->serving.no_prefix_cache, &self->models));
     ts_link_setup links = {.loop = self->loop,
                            .models = &self->models,
                            .timeout = chosen->engine.verifier_timeout,

@@ -6,7 +6,7 @@
 #ifndef TS_KERNELS_COLLECTIVE_H
 #define TS_KERNELS_COLLECTIVE_H
 
-#include "kernels/device.h"
+#include "kernels/ops.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -61,6 +61,10 @@ typedef struct ts_sum_params {
 } ts_sum_params;
 size_t ts_sum_scratch_bytes(int ranks, int max_count, ts_dtype wire);
 void ts_collective_all_reduce(ts_collective *collective, const ts_sum_params *params);
+
+/* The all-reduce, and then a norm whose input or addend is the sum's `values`. A transport may do both in one kernel,
+ * with the same bits; it need not then leave the sum in an addend. */
+void ts_op_all_reduce_norm(ts_collective *collective, const ts_sum_params *sum, const ts_norm_params *norm);
 
 /* Times sums of two sizes and checks their results, which also makes every connection that a step will use. */
 typedef struct ts_collective_timing {

@@ -37,7 +37,7 @@ typedef struct ts_device_info {
     /* Products and attention calls so far, by the kind of kernel that served them. A replay does not count. */
     long tuned_calls;
     long general_calls;
-    long graph_replays;
+    long graph_replays, graph_recordings;
     bool hopper_paths; /* wgmma, and more shared memory than sm_120 has, are in use */
 } ts_device_info;
 
@@ -79,6 +79,8 @@ ts_status ts_arena_create(ts_device *device, ts_arena **out);
 void ts_arena_destroy(ts_arena *arena);                   /* NULL is allowed */
 void *ts_arena_alloc(ts_arena *arena, size_t bytes);      /* zeroed device memory, aligned to 16 bytes or more */
 void *ts_arena_alloc_host(ts_arena *arena, size_t bytes); /* host memory that kernels can reach too */
+/* Zeroed host memory that is freed with the arena and that kernels never see. */
+void *ts_arena_alloc_record(ts_arena *arena, size_t bytes);
 ts_view ts_arena_view(ts_arena *arena, ts_dtype dtype, size_t rows, int width);
 size_t ts_arena_device_bytes(const ts_arena *arena);   /* asked for */
 size_t ts_arena_rounding_bytes(const ts_arena *arena); /* what the device's allocator adds to that */

@@ -5,6 +5,7 @@
 #include "cli/json_output.h"
 #include "cli/process.h"
 #include "common/hub/models.h"
+#include "drafter_svc/drafters/registry.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/profile/measure.h"
 #include "verifier_svc/engine/engine.h"
@@ -46,7 +47,7 @@ static void declare_options(step_options *to) {
     const ts_option own[] = {
         {"model", "PATH", "the target: a hub name, a folder, a KDTR model bundle or a config's JSON file",
          TS_OPTION_STRING, .to.string = &settings->engine.model},
-        {"drafter", "PATH|none", "the same for a DFlash drafter, whose taps the target then projects", TS_OPTION_STRING,
+        {"drafter", "PATH|none", "the same for a drafter, whose taps the target then projects", TS_OPTION_STRING,
          .to.string = &settings->engine.drafter},
         {"rank", "N", "which of --ranks to be; 0 has the most heads", TS_OPTION_INT, .to.integer = &settings->rank,
          .min = 0, .max = TS_MAX_RANKS - 1},
@@ -102,11 +103,12 @@ static ts_status open_models(ts_step_run *run) {
     const ts_step_settings *settings = run->settings;
     TS_TRY(ts_planner_open(&run->models, &settings->engine, ts_device_describe(run->device)->kind, true));
     const ts_target_config *config = &run->models.config;
-    if (settings->layers > config->layers) {
-        return TS_FAIL(TS_INVALID, "--layers is %d, but the model has %d", settings->layers, config->layers);
+    if (settings->layers > config->decoder.layers) {
+        return TS_FAIL(TS_INVALID, "--layers is %d, but the model has %d", settings->layers, config->decoder.layers);
     }
-    run->layers = settings->layers > 0 ? settings->layers : config->layers;
-    return run->models.drafter != NULL ? ts_dflash_config_read(run->models.drafter, config, 0, &run->draft) : TS_OK;
+    run->layers = settings->layers > 0 ? settings->layers : config->decoder.layers;
+    ts_drafter_setup setup = ts_planner_drafter_setup(&run->models);
+    return setup.drafter != NULL ? ts_drafter_for(setup.drafter)->describe(&setup, &run->draft) : TS_OK;
 }
 
 static ts_status run_parts(ts_step_run *run) {

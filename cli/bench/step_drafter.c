@@ -1,6 +1,6 @@
 /* The drafter's cases: a round, from the accepted features to the finished tree. */
 #include "cli/bench/step_report.h"
-#include "drafter_svc/drafters/dflash/dflash.h"
+#include "drafter_svc/drafters/registry.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/math/noise.h"
 
@@ -12,11 +12,14 @@ enum {
 
 typedef struct drafter_bench {
     ts_step_run *run;
-    ts_dflash *dflash;
-    ts_kv_sequence sequence;
+    const ts_drafter_kind *kind;
+    ts_drafter *drafter;
+    ts_draft_seq *seq;
+    int32_t root;
+    ts_buffer text; /* of only the root, which it borrows */
     int accepted;
     void *features; /* [accepted, hidden], in the type that a verifier would send */
-    float *logits;  /* [block - 1, vocabulary] */
+    float *logits;  /* [max_depth, vocabulary] */
     int context;    /* of the case in hand, before the accepted rows */
     int nodes;      /* of the last tree */
 } drafter_bench;
@@ -24,31 +27,31 @@ typedef struct drafter_bench {
 static ts_status run_round(void *context, int repeat, int piece) {
     drafter_bench *bench = context;
     const ts_step_run *run = bench->run;
-    bench->sequence.length = bench->context;
-    ts_context_item accepted = {&bench->sequence, bench->features, run->models.dtype, bench->accepted,
-                                .projected = true};
-    TS_TRY(ts_dflash_extend(bench->dflash, &accepted, 1));
-    int32_t anchor = (int32_t)(ts_noise_key(repeat, piece) % run->models.config.vocabulary);
+    int flushed;
+    TS_TRY(bench->kind->pretend(bench->drafter, bench->seq, bench->context));
+    TS_TRY(bench->kind->append(bench->drafter, bench->seq, bench->features, bench->accepted));
+    TS_TRY(bench->kind->flush(bench->drafter, &bench->seq, 1, &flushed));
+    bench->root = (int32_t)(ts_noise_key(repeat, piece) % run->models.config.vocabulary);
     ts_draft_tree tree;
-    TS_TRY(ts_dflash_draft(bench->dflash, &(ts_draft_item){&bench->sequence, anchor, .budget = run->settings->budget},
-                           1, &tree));
+    TS_TRY(
+        bench->kind->propose(bench->drafter, &(ts_draft_query){bench->seq, .budget = run->settings->budget}, 1, &tree));
     bench->nodes = tree.nodes;
     return TS_OK;
 }
 
 static size_t logit_count(const ts_step_run *run) {
-    return (size_t)(run->draft.block - 1) * run->models.config.vocabulary;
+    return (size_t)run->draft.max_depth * run->models.config.vocabulary;
 }
 
 static ts_status check_logits(void *context) {
     const drafter_bench *bench = context;
-    TS_TRY(ts_dflash_read_logits(bench->dflash, 0, bench->logits));
+    TS_TRY(bench->kind->read_logits(bench->drafter, bench->logits));
     return ts_step_check_finite("drafter", bench->logits, logit_count(bench->run));
 }
 
 static ts_status allocate_buffers(drafter_bench *bench) {
     const ts_step_run *run = bench->run;
-    size_t count = (size_t)bench->accepted * run->draft.hidden;
+    size_t count = (size_t)bench->accepted * run->models.config.decoder.hidden;
     size_t element = ts_dtype_size(run->models.dtype);
     bench->features = malloc(count * element);
     bench->logits = malloc(logit_count(run) * sizeof *bench->logits);
@@ -64,21 +67,24 @@ static ts_status allocate_buffers(drafter_bench *bench) {
 
 static ts_status load(drafter_bench *bench, int bits) {
     const ts_step_run *run = bench->run;
-    ts_dflash_setup setup = {.drafter = run->models.drafter,
-                             .config = &run->draft,
-                             .target = run->models.target,
-                             .target_config = &run->models.config,
-                             .limits = ts_dflash_limits(run->models.dtype),
-                             .weight_bits = bits};
+    ts_drafter_setup setup = ts_planner_drafter_setup(&run->models);
+    setup.device = run->device;
+    setup.weight_bits = bits;
     ts_memory_plan plan;
-    TS_TRY(ts_dflash_plan(&run->models.device, &setup, &plan));
-    int tokens = run->settings->contexts.largest + bench->accepted + run->draft.block;
-    if (ts_step_fit(run, &plan, tokens, &setup.limits) != TS_OK) {
+    TS_TRY(bench->kind->plan(&run->models.device, &setup, &plan));
+    int context = run->settings->contexts.largest + bench->accepted;
+    if (ts_step_fit(run, &plan, context + run->draft.max_depth + 1, &setup.cache_tokens) != TS_OK) {
         return TS_FAIL(TS_EXHAUSTED, "for the drafter, %s", ts_error_message());
     }
-    TS_TRY(ts_dflash_create(run->device, &setup, &bench->dflash));
-    ts_dflash_fill_cache(bench->dflash, 1);
-    TS_TRY(ts_page_pool_reserve(ts_dflash_pages(bench->dflash), &bench->sequence, tokens));
+    TS_TRY(bench->kind->create(&setup, &bench->drafter));
+    bench->kind->fill_cache(bench->drafter);
+
+    bench->text = (ts_buffer){.data = &bench->root, .bytes = sizeof bench->root};
+    size_t row_bytes = run->models.config.decoder.hidden * ts_dtype_size(setup.dtype);
+    ts_draft_seq form = {&bench->text, TS_MAX_CONTEXT, {setup.dtype, row_bytes, .projected = true}};
+    int cached;
+    TS_TRY(bench->kind->open(bench->drafter, &form, 0, &bench->seq, &cached));
+    TS_TRY(bench->kind->pretend(bench->drafter, bench->seq, context));
     return allocate_buffers(bench);
 }
 
@@ -96,15 +102,22 @@ static ts_status time_cases(drafter_bench *bench, int bits) {
 }
 
 static ts_status time_with_bits(ts_step_run *run, int bits) {
-    drafter_bench bench = {.run = run, .accepted = ts_min(ACCEPTED_ROWS, run->draft.block)};
+    drafter_bench bench = {.run = run,
+                           .kind = ts_drafter_for(run->models.drafter),
+                           .accepted = ts_min(ACCEPTED_ROWS, run->draft.max_depth + 1)};
+    if (bench.kind->pretend == NULL) {
+        return TS_FAIL(TS_UNSUPPORTED, "this kind of drafter cannot be timed without a service; use --only target");
+    }
     ts_status status = load(&bench, bits);
     status = status == TS_OK ? time_cases(&bench, bits) : status;
-    if (bench.dflash != NULL) {
-        ts_page_pool_release(ts_dflash_pages(bench.dflash), &bench.sequence);
+    if (bench.seq != NULL) {
+        bench.kind->close(bench.drafter, bench.seq);
+    }
+    if (bench.drafter != NULL) {
+        bench.kind->destroy(bench.drafter);
     }
     free(bench.features);
     free(bench.logits);
-    ts_dflash_destroy(bench.dflash);
     return status;
 }
 

@@ -43,13 +43,14 @@ ts_status ts_step_report_start(ts_step_run *run) {
 ts_status ts_step_report_target(ts_step_run *run, size_t weight_bytes, const char *kernels, int taps) {
     const ts_step_settings *settings = run->settings;
     const ts_target_config *config = &run->models.config;
-    json_t *target = json_pack("{si si si si si sI ss si}", "rank", settings->rank, "ranks", settings->engine.ranks,
-                               "layers", run->layers, "model_layers", config->layers, "experts", config->experts,
-                               "weight_bytes", (json_int_t)weight_bytes, "kernels", kernels, "projected_taps", taps);
+    json_t *target =
+        json_pack("{si si si si si sI ss si}", "rank", settings->rank, "ranks", settings->engine.ranks, "layers",
+                  run->layers, "model_layers", config->decoder.layers, "experts", config->decoder.moe.experts,
+                  "weight_bytes", (json_int_t)weight_bytes, "kernels", kernels, "projected_taps", taps);
     TS_TRY(stored(json_object_set_new(run->report, "target", target)));
     return say(run, "Target: rank %d of %d, %s%d of %d layers, %.3g GB of weights, %s kernels, %d projected taps\n",
-               settings->rank, settings->engine.ranks, run->layers < config->layers ? "cut to " : "", run->layers,
-               config->layers, (double)weight_bytes / 1e9, kernels, taps);
+               settings->rank, settings->engine.ranks, run->layers < config->decoder.layers ? "cut to " : "",
+               run->layers, config->decoder.layers, (double)weight_bytes / 1e9, kernels, taps);
 }
 
 /* One operation's part in one run. */

@@ -4,7 +4,6 @@
 
 #include "cli/bench/number_list.h"
 #include "cli/planning.h"
-#include "drafter_svc/drafters/dflash/config.h"
 #include "kernels/profile/trace.h"
 
 typedef struct ts_step_settings {
@@ -24,9 +23,9 @@ typedef struct ts_step_run {
     ts_device *device;
     ts_trace *trace;
     ts_planner models;
-    ts_dflash_config draft; /* if there is a drafter */
-    int layers;             /* of the target, as it is run */
-    double bandwidth;       /* bytes a second */
+    ts_drafter_info draft; /* if there is a drafter */
+    int layers;            /* of the target, as it is run */
+    double bandwidth;      /* bytes a second */
     json_t *report;
 } ts_step_run;
 
@@ -49,8 +48,8 @@ typedef struct ts_step_measurement {
 
 ts_status ts_step_measure(const ts_step_run *run, const ts_step_work *work, ts_step_measurement *out);
 
-/* Sets limits->cache_tokens to hold `tokens`, or fails, with all the figures, if the plan then does not fit. */
-ts_status ts_step_fit(const ts_step_run *run, const ts_memory_plan *plan, int tokens, ts_model_limits *limits);
+/* Sets *cache_tokens to hold `tokens`, or fails, with all the figures, if the plan then does not fit. */
+ts_status ts_step_fit(const ts_step_run *run, const ts_memory_plan *plan, int tokens, int *cache_tokens);
 
 ts_status ts_step_check_finite(const char *whose, const float *logits, size_t count);
 

@@ -3,7 +3,7 @@
 #include "kernels/base/arithmetic.h"
 #include "kernels/math/noise.h"
 #include "verifier_svc/engine/engine.h"
-#include "verifier_svc/engine/target_weights.h"
+#include "verifier_svc/engine/target.h"
 
 #include <stdlib.h>
 
@@ -116,7 +116,7 @@ static ts_status choose_taps(const ts_step_run *run, ts_taps *taps) {
     if (taps->count > run->layers) {
         return TS_FAIL(TS_INVALID, "--layers is %d, but the drafter taps %d layers", run->layers, taps->count);
     }
-    for (int tap = 0; run->layers < run->models.config.layers && tap < taps->count; tap++) {
+    for (int tap = 0; run->layers < run->models.config.decoder.layers && tap < taps->count; tap++) {
         taps->layers[tap] = run->layers - taps->count + tap;
     }
     return TS_OK;
@@ -138,7 +138,7 @@ static ts_status load(target_bench *bench) {
     ts_memory_plan plan;
     TS_TRY(ts_engine_plan(&run->models.device, &setup, &plan));
     int tokens = ts_max(settings->contexts.largest + settings->rows.largest, settings->prefill);
-    if (ts_step_fit(run, &plan, tokens, &setup.limits) != TS_OK) {
+    if (ts_step_fit(run, &plan, tokens, &setup.limits.cache_tokens) != TS_OK) {
         return TS_FAIL(TS_EXHAUSTED, "%s; try more --ranks, fewer --layers or a shorter --context", ts_error_message());
     }
     TS_TRY(ts_engine_create(run->device, &setup, &bench->engine));

@@ -97,7 +97,7 @@ ts_status ts_engine_options_check(ts_engine_options *engine) {
         return TS_FAIL(TS_INVALID, "--model is required; see --help");
     }
     if (engine->drafter != NULL && strcmp(engine->drafter, LOOKUP_DRAFTER) == 0) {
-        engine->looks_up = true;
+        engine->drafter_word = LOOKUP_DRAFTER;
         engine->drafter = NULL;
     } else if (engine->drafter != NULL && strcmp(engine->drafter, NO_DRAFTER) == 0) {
         engine->drafter = NULL;

@@ -9,8 +9,8 @@
 
 typedef struct ts_engine_options {
     const char *model;
-    const char *drafter; /* once checked, NULL means no draft model */
-    bool looks_up;       /* once checked: the drafter is lookup */
+    const char *drafter;      /* once checked, NULL means no draft model */
+    const char *drafter_word; /* once checked: the name of a drafter that has no checkpoint, or NULL */
     int ranks;
     int rank_timeout;     /* seconds */
     int verifier_timeout; /* seconds */

@@ -92,11 +92,11 @@ static void require_full_attention(ts_json_fields text, family kind) {
     }
 }
 
-static void read_grouped_attention(ts_json_fields text, family kind, ts_target_config *config) {
+static void read_grouped_attention(ts_json_fields text, family kind, ts_decoder_config *config) {
     require_full_attention(text, kind);
-    config->kv_heads = ts_config_kv_heads(text, config->heads);
-    config->normed_heads = kind != LLAMA;
-    ts_require_bool(text, "use_qk_norm", config->normed_heads);
+    config->gqa.kv_heads = ts_config_kv_heads(text, config->heads);
+    config->gqa.qk_norm = kind != LLAMA;
+    ts_require_bool(text, "use_qk_norm", config->gqa.qk_norm);
     int width =
         ts_json_int_or(text, "head_dim", 2, TS_MAX_HEAD_WIDTH, kind == QWEN3 ? 128 : config->hidden / config->heads);
     if (width < 2 || width > TS_MAX_HEAD_WIDTH) {
@@ -107,20 +107,19 @@ static void read_grouped_attention(ts_json_fields text, family kind, ts_target_c
     config->rope = ts_rope_config_read(text, width, false);
 }
 
-static void read_latent_attention(ts_json_fields text, ts_target_config *config) {
-    config->query_rank = ts_json_int_or(text, "q_lora_rank", 0, TS_MAX_WIDTH, 0);
-    config->latent_rank = ts_json_int(text, "kv_lora_rank", 1, TS_MAX_HEAD_WIDTH - 2);
-    config->plain_width = ts_json_int(text, "qk_nope_head_dim", 1, TS_MAX_HEAD_WIDTH);
-    config->value_width = ts_json_int(text, "v_head_dim", 1, TS_MAX_HEAD_WIDTH);
-    int rotary_width = ts_json_int(text, "qk_rope_head_dim", 2, TS_MAX_HEAD_WIDTH - config->latent_rank);
+static void read_latent_attention(ts_json_fields text, ts_decoder_config *config) {
+    config->mla.query_rank = ts_json_int_or(text, "q_lora_rank", 0, TS_MAX_WIDTH, 0);
+    config->mla.latent_rank = ts_json_int(text, "kv_lora_rank", 1, TS_MAX_HEAD_WIDTH - 2);
+    config->mla.nope_width = ts_json_int(text, "qk_nope_head_dim", 1, TS_MAX_HEAD_WIDTH);
+    config->mla.value_width = ts_json_int(text, "v_head_dim", 1, TS_MAX_HEAD_WIDTH);
+    int rotary_width = ts_json_int(text, "qk_rope_head_dim", 2, TS_MAX_HEAD_WIDTH - config->mla.latent_rank);
     config->rope = ts_rope_config_read(text, rotary_width, ts_json_bool_or(text, "rope_interleave", true));
-    config->attention_scale = (float)(config->rope.score_scale / sqrt(config->plain_width + rotary_width));
+    config->mla.softmax_scale = (float)(config->rope.score_scale / sqrt(config->mla.nope_width + rotary_width));
     /* Moonshot's code and transformers leave these two norms at their class's default, whatever rms_norm_eps is. */
-    config->latent_norm_epsilon = 1e-6F;
+    config->mla.norm_epsilon = 1e-6F;
 }
 
-/* Which layers have experts. A model that has none is all dense. */
-static void read_layer_kinds(ts_json_fields text, family kind, ts_target_config *config) {
+static void read_layer_kinds(ts_json_fields text, family kind, ts_decoder_config *config) {
     int first = kind == DEEPSEEK_V3 ? ts_json_int_or(text, "first_k_dense_replace", 0, INT32_MAX, 0) : config->layers;
     int step = 1;
     int listed_dense[TS_MAX_LAYERS];
@@ -131,17 +130,17 @@ static void read_layer_kinds(ts_json_fields text, family kind, ts_target_config 
         listed = ts_json_ints(text, "mlp_only_layers", 0, TS_MAX_LAYERS - 1, listed_dense, TS_MAX_LAYERS);
     }
     for (int layer = first; layer < config->layers; layer += step) {
-        config->has_experts[layer] = true;
+        config->layer[layer].ffn = TS_FFN_MOE;
     }
     for (int i = 0; i < listed; i++) {
-        config->has_experts[listed_dense[i]] = false;
+        config->layer[listed_dense[i]].ffn = TS_FFN_DENSE;
     }
     for (int layer = 0; layer < config->layers; layer++) {
-        config->dense_layers += !config->has_experts[layer];
+        config->layer[layer].mixer = kind == DEEPSEEK_V3 ? TS_MIXER_MLA : TS_MIXER_GQA;
     }
 }
 
-static void read_softmax_routing(ts_json_fields text, ts_target_config *config) {
+static void read_softmax_routing(ts_json_fields text, ts_moe_config *config) {
     ts_require_number(text, "shared_expert_intermediate_size", 0);
     /* transformers 5 saves the count under a new name. */
     bool is_renamed = ts_json_get(text, "num_experts") == NULL && ts_json_get(text, "num_local_experts") != NULL;
@@ -152,7 +151,7 @@ static void read_softmax_routing(ts_json_fields text, ts_target_config *config) 
     config->routing_scale = 1.0F;
 }
 
-static void read_sigmoid_routing(ts_json_fields text, ts_target_config *config) {
+static void read_sigmoid_routing(ts_json_fields text, ts_moe_config *config) {
     ts_require_number(text, "moe_layer_freq", 1);
     ts_require_string(text, "scoring_func", "sigmoid");
     ts_require_string(text, "topk_method", "noaux_tc");
@@ -165,7 +164,7 @@ static void read_sigmoid_routing(ts_json_fields text, ts_target_config *config) 
     config->routing_scale = (float)ts_json_number_or(text, "routed_scaling_factor", 0.0, 1e6, 1.0);
 }
 
-static void read_experts(ts_json_fields text, family kind, ts_target_config *config) {
+static void read_experts(ts_json_fields text, family kind, ts_moe_config *config) {
     config->experts_per_token = ts_json_int(text, "num_experts_per_tok", 1, TS_MAX_EXPERTS_PER_ROW);
     config->expert_width = ts_json_int(text, "moe_intermediate_size", 1, TS_MAX_WIDTH);
     if (kind == QWEN3_MOE) {
@@ -181,6 +180,23 @@ static void read_experts(ts_json_fields text, family kind, ts_target_config *con
     if (config->kept_groups * group_size < config->experts_per_token) {
         ts_json_refuse(text, TS_INVALID, "num_experts_per_tok %d exceeds the %d experts that a token can reach",
                        config->experts_per_token, config->kept_groups * group_size);
+    }
+}
+
+static void read_sublayers(ts_json_fields text, family kind, ts_decoder_config *out) {
+    out->heads = ts_json_int(text, "num_attention_heads", 1, TS_MAX_HEADS);
+    if (kind == DEEPSEEK_V3) {
+        read_latent_attention(text, out);
+    } else {
+        read_grouped_attention(text, kind, out);
+    }
+
+    read_layer_kinds(text, kind, out);
+    if (ts_dense_layers(out) > 0) {
+        out->dense_width = ts_json_int(text, "intermediate_size", 1, TS_MAX_WIDTH);
+    }
+    if (ts_dense_layers(out) < out->layers) {
+        read_experts(text, kind, &out->moe);
     }
 }
 
@@ -212,29 +228,16 @@ ts_status ts_target_config_read(const ts_checkpoint *checkpoint, ts_target_confi
 
     *out = (ts_target_config){0};
     out->vocabulary = ts_json_int(text, "vocab_size", 1, TS_MAX_VOCABULARY);
-    out->hidden = ts_json_int(text, "hidden_size", 1, TS_MAX_WIDTH);
-    out->layers = ts_json_int(text, "num_hidden_layers", 1, TS_MAX_LAYERS);
+    out->decoder.hidden = ts_json_int(text, "hidden_size", 1, TS_MAX_WIDTH);
+    out->decoder.layers = ts_json_int(text, "num_hidden_layers", 1, TS_MAX_LAYERS);
     out->extra_layers = ts_json_int_or(text, "num_nextn_predict_layers", 0, TS_MAX_LAYERS, 0);
     out->max_context = ts_min(ts_json_int_or(text, "max_position_embeddings", 2, INT32_MAX, 4096), TS_MAX_CONTEXT);
-    out->norm_epsilon = (float)ts_json_number_or(text, "rms_norm_eps", 0.0, 1.0, 1e-6);
+    out->decoder.norm_epsilon = (float)ts_json_number_or(text, "rms_norm_eps", 0.0, 1.0, 1e-6);
     out->tied_head = ts_json_bool_or(text, "tie_word_embeddings", ts_json_bool_or(top, "tie_word_embeddings", false));
     bool is_prefixed = ts_checkpoint_has(checkpoint, "language_model.model.embed_tokens.weight") ||
                        (nested.object != NULL && !ts_checkpoint_has(checkpoint, "model.embed_tokens.weight"));
     out->tensor_prefix = is_prefixed ? "language_model." : "";
-    out->heads = ts_json_int(text, "num_attention_heads", 1, TS_MAX_HEADS);
-    if (kind == DEEPSEEK_V3) {
-        read_latent_attention(text, out);
-    } else {
-        read_grouped_attention(text, kind, out);
-    }
-
-    read_layer_kinds(text, kind, out);
-    if (out->dense_layers > 0) {
-        out->dense_width = ts_json_int(text, "intermediate_size", 1, TS_MAX_WIDTH);
-    }
-    if (out->dense_layers < out->layers) {
-        read_experts(text, kind, out);
-    }
+    read_sublayers(text, kind, &out->decoder);
     add_end_tokens(top, out);
     add_end_tokens(nested, out);
     add_end_tokens(ts_checkpoint_generation_config(checkpoint, &status), out);

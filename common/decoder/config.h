@@ -2,13 +2,11 @@
 #ifndef TS_COMMON_DECODER_CONFIG_H
 #define TS_COMMON_DECODER_CONFIG_H
 
-#include "common/decoder/rope.h"
+#include "common/decoder/layers.h"
 #include "common/formats/checkpoint.h"
 #include "common/weights/weight.h"
 
 enum {
-    TS_MAX_LAYERS = 1024,
-    TS_MAX_HEADS = 1024,
     TS_MAX_VOCABULARY = 1 << 22,
     TS_MAX_CONTEXT = 1 << 24,
     TS_MAX_END_TOKENS = 16,
@@ -32,33 +30,11 @@ static inline int ts_feature_width(const ts_taps *taps, int hidden) {
 ts_status ts_taps_check(const ts_taps *taps, int layers);
 
 typedef struct ts_target_config {
-    int vocabulary, hidden, layers, max_context;
+    ts_decoder_config decoder;
+    int vocabulary, max_context;
     int extra_layers; /* multi-token prediction modules, stored after the layers and not used */
-    float norm_epsilon;
     bool tied_head;
     const char *tensor_prefix; /* "language_model." or "" */
-
-    int heads;
-    /* Grouped-query attention, if kv_heads is not 0. Its heads are rope.width wide. */
-    int kv_heads;
-    bool normed_heads;
-    /* Otherwise MLA. */
-    int query_rank; /* 0 if queries are projected in one step */
-    int latent_rank;
-    int plain_width, value_width; /* of a head; its rotary part is rope.width */
-    float latent_norm_epsilon;
-    float attention_scale;
-    ts_rope_config rope;
-
-    bool has_experts[TS_MAX_LAYERS];
-    int dense_layers; /* how many have none */
-    int dense_width;
-    int experts, experts_per_token, expert_width, shared_width;
-    int expert_groups, kept_groups;
-    bool softmax_routing; /* otherwise sigmoid, with a bias */
-    bool normalize_routing;
-    float routing_scale;
-
     int end_token_count;
     int end_tokens[TS_MAX_END_TOKENS]; /* from config.json and generation_config.json */
 } ts_target_config;

@@ -9,7 +9,7 @@
 
 static ts_weight find_embedding(ts_loader *loader, const ts_target_config *config) {
     ts_loader_scope(loader, "%s", config->tensor_prefix);
-    ts_weight embedding = ts_find_weight(loader, "model.embed_tokens", config->vocabulary, config->hidden);
+    ts_weight embedding = ts_find_weight(loader, "model.embed_tokens", config->vocabulary, config->decoder.hidden);
     ts_require_unpacked(loader, &embedding);
     return embedding;
 }
@@ -17,7 +17,7 @@ static ts_weight find_embedding(ts_loader *loader, const ts_target_config *confi
 ts_embedding ts_embedding_load(ts_loader *loader, const ts_target_config *config, ts_range tokens) {
     ts_weight embedding = find_embedding(loader, config);
     ts_weight head =
-        config->tied_head ? embedding : ts_find_weight(loader, "lm_head", config->vocabulary, config->hidden);
+        config->tied_head ? embedding : ts_find_weight(loader, "lm_head", config->vocabulary, config->decoder.hidden);
     embedding = ts_weight_rows(embedding, tokens);
     head = ts_weight_rows(head, tokens);
     ts_embedding vocabulary = {.tokens = tokens, .embedding = ts_load_table(loader, &embedding)};
@@ -58,8 +58,8 @@ ts_status ts_target_fingerprint(ts_checkpoint *checkpoint, const ts_target_confi
     ts_weight embedding = find_embedding(&loader, config);
     TS_TRY(loader.status);
 
-    uint64_t hash = ts_mix64(ts_mix64(ts_mix64(config->vocabulary) ^ config->hidden) ^ config->layers);
-    int columns = ts_min(SAMPLE, config->hidden);
+    uint64_t hash = ts_mix64(ts_mix64(ts_mix64(config->vocabulary) ^ config->decoder.hidden) ^ config->decoder.layers);
+    int columns = ts_min(SAMPLE, config->decoder.hidden);
     for (int sample = 0; sample < SAMPLE; sample++) {
         /* Rounded to BF16, so that a copy saved in another type is still the same model. */
         uint16_t values[SAMPLE];

@@ -2,49 +2,62 @@
 
 #include <math.h>
 
-ts_head_share ts_share_heads(const ts_gqa_heads *heads, int rank, int ranks) {
-    int group = heads->queries / heads->kv;
-    if (ranks <= heads->kv) {
-        ts_range kv = ts_shard(heads->kv, 1, rank, ranks);
+ts_head_share ts_gqa_share(const ts_decoder_config *config, ts_ranks ranks) {
+    int kv_heads = config->gqa.kv_heads;
+    int group = config->heads / kv_heads;
+    if (ranks.count <= kv_heads) {
+        ts_range kv = ts_shard(kv_heads, 1, ranks.rank, ranks.count);
         return (ts_head_share){ts_range_times(kv, group), kv};
     }
-    /* KV head k is held by the ranks from k * ranks / kv on. */
-    int kv = ((rank + 1) * heads->kv - 1) / ranks;
-    int first_rank = kv * ranks / heads->kv;
-    ts_range queries = ts_shard(group, 1, rank - first_rank, (kv + 1) * ranks / heads->kv - first_rank);
+    /* KV head k is held by the ranks from k * ranks / kv_heads on. */
+    int kv = ((ranks.rank + 1) * kv_heads - 1) / ranks.count;
+    int first_rank = kv * ranks.count / kv_heads;
+    ts_range queries = ts_shard(group, 1, ranks.rank - first_rank, (kv + 1) * ranks.count / kv_heads - first_rank);
     queries.first += kv * group;
     return (ts_head_share){queries, {kv, 1}};
 }
 
-static ts_weight find_heads(ts_loader *loader, const char *module, int count, ts_range own, int width, int hidden) {
-    return ts_weight_rows(ts_find_weight(loader, module, count * width, hidden), ts_range_times(own, width));
+int ts_gqa_cache_width(const ts_decoder_config *config, ts_ranks ranks) {
+    return 2 * ts_gqa_share(config, ranks).kv.count * config->rope.width;
 }
 
-ts_gqa_weights ts_gqa_load(ts_loader *loader, const ts_gqa_heads *heads, ts_head_share share, int hidden,
-                           ts_weight key_value[2]) {
+static ts_weight find_heads(ts_loader *loader, const ts_decoder_config *config, const char *module, int count,
+                            ts_range own) {
+    int width = config->rope.width;
+    return ts_weight_rows(ts_find_weight(loader, module, count * width, config->hidden), ts_range_times(own, width));
+}
+
+void ts_gqa_find_key_value(ts_loader *loader, const ts_decoder_config *config, ts_ranks ranks, ts_weight out[2]) {
+    ts_range own = ts_gqa_share(config, ranks).kv;
+    out[0] = find_heads(loader, config, "self_attn.k_proj", config->gqa.kv_heads, own);
+    out[1] = find_heads(loader, config, "self_attn.v_proj", config->gqa.kv_heads, own);
+}
+
+ts_gqa_weights ts_gqa_load(ts_loader *loader, const ts_decoder_config *config, ts_ranks ranks) {
     ts_gqa_weights weights = {0};
-    int width = heads->width;
-    if (heads->normed) {
+    ts_range queries = ts_gqa_share(config, ranks).queries;
+    int width = config->rope.width;
+    if (queries.count == 0) {
+        return weights;
+    }
+    if (config->gqa.qk_norm) {
         weights.query_norm = ts_load_vector(loader, "self_attn.q_norm.weight", width);
         weights.key_norm = ts_load_vector(loader, "self_attn.k_norm.weight", width);
     }
     ts_weight parts[3];
-    parts[0] = find_heads(loader, "self_attn.k_proj", heads->kv, share.kv, width, hidden);
-    parts[1] = find_heads(loader, "self_attn.v_proj", heads->kv, share.kv, width, hidden);
-    parts[2] = find_heads(loader, "self_attn.q_proj", heads->queries, share.queries, width, hidden);
+    ts_gqa_find_key_value(loader, config, ranks, parts);
+    parts[2] = find_heads(loader, config, "self_attn.q_proj", config->heads, queries);
     weights.heads = ts_load_matrix(loader, parts, 3);
-    if (key_value != NULL) {
-        key_value[0] = parts[0];
-        key_value[1] = parts[1];
-    }
-    ts_weight output = ts_find_weight(loader, "self_attn.o_proj", hidden, heads->queries * width);
-    output = ts_weight_columns(loader, output, ts_range_times(share.queries, width));
+    ts_weight output = ts_find_weight(loader, "self_attn.o_proj", config->hidden, config->heads * width);
+    output = ts_weight_columns(loader, output, ts_range_times(queries, width));
     weights.output = ts_load_matrix(loader, &output, 1);
     return weights;
 }
 
-ts_gqa ts_gqa_create(ts_arena *arena, const ts_residual *residual, ts_head_share share, int head_width, ts_rope rope,
+ts_gqa ts_gqa_create(ts_arena *arena, const ts_decoder_config *config, const ts_residual *residual, ts_rope rope,
                      int max_rows) {
+    ts_head_share share = ts_gqa_share(config, residual->ranks);
+    int head_width = config->rope.width;
     ts_gqa attention = {.residual = *residual,
                         .shape = {.heads = share.queries.count,
                                   .kv_heads = share.kv.count,
@@ -55,7 +68,7 @@ ts_gqa ts_gqa_create(ts_arena *arena, const ts_residual *residual, ts_head_share
     ts_dtype dtype = residual->normed.dtype;
     int query_width = share.queries.count * head_width;
     attention.raw_heads =
-        ts_arena_view(arena, dtype, max_rows, ts_gqa_cache_width(share.kv.count, head_width) + query_width);
+        ts_arena_view(arena, dtype, max_rows, ts_gqa_cache_width(config, residual->ranks) + query_width);
     attention.query = ts_arena_view(arena, dtype, max_rows, query_width);
     attention.attended = ts_arena_view(arena, dtype, max_rows, query_width);
     attention.scratch_bytes = ts_attention_scratch_bytes(residual->device, &attention.shape, max_rows);
@@ -80,7 +93,7 @@ static void rope_store(const ts_gqa *attention, const ts_gqa_weights *weights, c
     keys.norm = weights->key_norm;
     keys.rotate = true;
     ts_head_group queries = {.out = attention->query,
-                             .in = ts_view_from_column(raw_heads, ts_gqa_cache_width(shape->kv_heads, width)),
+                             .in = ts_view_from_column(raw_heads, 2 * shape->kv_heads * width),
                              .heads = shape->heads,
                              .width = width,
                              .in_step = width,
@@ -100,9 +113,13 @@ void ts_gqa_store(const ts_gqa *attention, const ts_gqa_weights *weights, const 
     rope_store(attention, weights, batch, raw_heads, cache, false);
 }
 
-void ts_gqa_run(const ts_gqa *attention, const ts_gqa_weights *weights, const ts_batch *batch, ts_view cache,
-                ts_gqa_visibility visibility) {
+void ts_gqa_run(const ts_gqa *attention, const ts_gqa_weights *weights, const ts_layer_spec *spec,
+                const ts_batch *batch, ts_view cache) {
     const ts_residual *residual = &attention->residual;
+    if (weights->heads == NULL) {
+        ts_residual_clear_update(residual, batch->row_count);
+        return;
+    }
     ts_project(residual->device, attention->raw_heads, residual->normed, weights->heads, batch->row_count);
     rope_store(attention, weights, batch, attention->raw_heads, cache, true);
     ts_op_attention(residual->device, &(ts_attention_params){.out = attention->attended,
@@ -111,8 +128,8 @@ void ts_gqa_run(const ts_gqa *attention, const ts_gqa_weights *weights, const ts
                                                              .shape = attention->shape,
                                                              .batch = *batch,
                                                              .scale = 1.0F / sqrtf((float)attention->shape.key_width),
-                                                             .bidirectional = visibility.bidirectional,
-                                                             .window = visibility.window,
+                                                             .bidirectional = spec->bidirectional,
+                                                             .window = spec->window,
                                                              .scratch = attention->scratch,
                                                              .scratch_bytes = attention->scratch_bytes});
     ts_project(residual->device, residual->update, attention->attended, weights->output, batch->row_count);

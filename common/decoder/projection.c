@@ -78,20 +78,20 @@ ts_taps ts_projection_read_taps(ts_json_fields top, int target_layers) {
 ts_status ts_projection_taps(ts_checkpoint *drafter, const ts_target_config *target, int *taps) {
     ts_tensor fc;
     if (!ts_checkpoint_is_config_only(drafter)) {
-        return find_fc(drafter, target->hidden, &fc, taps);
+        return find_fc(drafter, target->decoder.hidden, &fc, taps);
     }
     ts_status status = TS_OK;
-    *taps = ts_projection_read_taps(ts_checkpoint_config(drafter, &status), target->layers).count;
+    *taps = ts_projection_read_taps(ts_checkpoint_config(drafter, &status), target->decoder.layers).count;
     return status;
 }
 
 ts_status ts_projection_identify(ts_checkpoint *drafter, const ts_target_config *target, bool sampled,
                                  ts_projection_identity *out) {
     ts_tensor fc;
-    TS_TRY(find_fc(drafter, target->hidden, &fc, &out->taps));
+    TS_TRY(find_fc(drafter, target->decoder.hidden, &fc, &out->taps));
     unsigned char digest[EVP_MAX_MD_SIZE];
     EVP_MD_CTX *hash = EVP_MD_CTX_new();
-    bool hashed = hash_rows(hash, &fc, sampled ? ts_ceil_div(target->hidden, SAMPLED_ROWS) : 1, digest);
+    bool hashed = hash_rows(hash, &fc, sampled ? ts_ceil_div(target->decoder.hidden, SAMPLED_ROWS) : 1, digest);
     EVP_MD_CTX_free(hash);
     if (!hashed) {
         return TS_FAIL(TS_INTERNAL, "OpenSSL cannot compute SHA-256");

@@ -1,11 +1,14 @@
 #include "common/decoder/residual.h"
 
-ts_residual ts_residual_create(ts_device *device, ts_arena *arena, ts_dtype activations, int max_rows, int hidden,
-                               float epsilon) {
-    ts_residual residual = {.device = device, .epsilon = epsilon};
+ts_residual ts_residual_create(ts_device *device, ts_arena *arena, ts_ranks ranks, ts_dtype activations, int max_rows,
+                               int hidden, float epsilon) {
+    ts_residual residual = {.device = device, .ranks = ranks, .epsilon = epsilon};
     residual.stream = ts_arena_view(arena, TS_F32, max_rows, hidden);
     residual.update = ts_arena_view(arena, TS_F32, max_rows, hidden);
     residual.normed = ts_arena_view(arena, activations, max_rows, hidden);
+    if (ranks.count > 1) {
+        residual.sum_scratch = ts_arena_alloc(arena, ts_sum_scratch_bytes(ranks.count, max_rows * hidden, activations));
+    }
     return residual;
 }
 
@@ -18,16 +21,44 @@ static ts_norm_params norm_of_stream(const ts_residual *residual, int rows, cons
                             .width = residual->stream.stride};
 }
 
+/* Ranks exchange their parts in the activations' type. */
+static ts_sum_params sum_of(const ts_residual *residual, ts_view part, int rows) {
+    return (ts_sum_params){.values = part.data,
+                           .count = rows * part.stride,
+                           .wire = residual->normed.dtype,
+                           .scratch = residual->sum_scratch};
+}
+
+static void sum_and_norm(const ts_residual *residual, ts_view part, const ts_norm_params *norm) {
+    if (residual->ranks.count > 1) {
+        ts_sum_params sum = sum_of(residual, part, norm->rows);
+        ts_op_all_reduce_norm(residual->ranks.collective, &sum, norm);
+    } else {
+        ts_op_norm(residual->device, norm);
+    }
+}
+
 void ts_residual_start(const ts_residual *residual, int rows, const float *norm) {
     ts_norm_params params = norm_of_stream(residual, rows, norm);
-    ts_op_norm(residual->device, &params);
+    sum_and_norm(residual, residual->stream, &params);
 }
 
 void ts_residual_advance(const ts_residual *residual, int rows, const float *norm, ts_view copy) {
     ts_norm_params params = norm_of_stream(residual, rows, norm);
     params.addend = residual->update.data;
     params.copy = copy;
-    ts_op_norm(residual->device, &params);
+    sum_and_norm(residual, residual->update, &params);
+}
+
+void ts_residual_clear_update(const ts_residual *residual, int rows) {
+    /* A sum of no rows is zero. */
+    ts_op_add_rows(residual->device,
+                   &(ts_add_rows_params){.out = residual->update, .width = rows * residual->update.stride});
+}
+
+void ts_residual_sum_update(const ts_residual *residual, int rows) {
+    ts_sum_params sum = sum_of(residual, residual->update, rows);
+    ts_collective_all_reduce(residual->ranks.collective, &sum);
 }
 
 void ts_project(ts_device *device, ts_view out, ts_view in, const ts_matrix *matrix, int rows) {

@@ -1,25 +1,37 @@
-/* The residual stream of a pre-norm transformer, which both the target and the drafter are. It is kept in float32. */
+/* The residual stream of a pre-norm transformer, kept in float32. Under tensor parallelism each rank's sublayer gives a
+ * partial update, and the all-reduce of those is part of the norm that follows. */
 #ifndef TS_COMMON_DECODER_RESIDUAL_H
 #define TS_COMMON_DECODER_RESIDUAL_H
 
+#include "common/decoder/ranks.h"
 #include "kernels/ops.h"
 
 typedef struct ts_residual {
     ts_device *device;
+    ts_ranks ranks;
     float epsilon;
     ts_view stream; /* float32 [max rows, hidden] */
-    ts_view update; /* float32 [max rows, hidden]: each sublayer leaves its output here */
+    ts_view update; /* float32 [max rows, hidden]: each sublayer leaves this rank's part of its output here */
     ts_view normed; /* [max rows, hidden]: each sublayer's input */
+    void *sum_scratch;
 } ts_residual;
 
-ts_residual ts_residual_create(ts_device *device, ts_arena *arena, ts_dtype activations, int max_rows, int hidden,
-                               float epsilon);
+ts_residual ts_residual_create(ts_device *device, ts_arena *arena, ts_ranks ranks, ts_dtype activations, int max_rows,
+                               int hidden, float epsilon);
 
-/* Norms the stream, which holds the embedded tokens, for the first sublayer. */
+/* The stream holds this rank's part of the embedded tokens. Sums it over the ranks, and norms it for the first
+ * sublayer. */
 void ts_residual_start(const ts_residual *residual, int rows, const float *norm);
 
-/* Adds the update to the stream and norms it for the next sublayer. `copy`, unless its data is NULL, gets the sum. */
+/* Sums the update over the ranks, adds it to the stream, and norms that for the next sublayer. `copy` gets the new
+ * stream, unless its data is NULL. */
 void ts_residual_advance(const ts_residual *residual, int rows, const float *norm, ts_view copy);
+
+/* Zeroes the update, on a rank that holds no part of a sublayer. */
+void ts_residual_clear_update(const ts_residual *residual, int rows);
+
+/* Sums the update over several ranks, and leaves the stream alone. */
+void ts_residual_sum_update(const ts_residual *residual, int rows);
 
 /* out = matrix in, for a stack of one. */
 void ts_project(ts_device *device, ts_view out, ts_view in, const ts_matrix *matrix, int rows);

@@ -37,7 +37,8 @@ static bool is_read(const reader *who, const char *tensor) {
         return (who->role & TS_ROLE_VERIFIER) || who->has_drafter;
     }
     if (who->role & TS_ROLE_VERIFIER) {
-        return !ts_starts_with(tensor, LAYERS) || strtol(tensor + strlen(LAYERS), NULL, 10) < who->target.layers;
+        return !ts_starts_with(tensor, LAYERS) ||
+               strtol(tensor + strlen(LAYERS), NULL, 10) < who->target.decoder.layers;
     }
     return ts_starts_with(tensor, "model.embed_tokens."); /* which the fingerprint needs, even without a drafter */
 }

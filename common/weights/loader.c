@@ -45,10 +45,6 @@ ts_loader ts_loader_create(ts_checkpoint *checkpoint, ts_device *device, ts_aren
     return loader;
 }
 
-bool ts_loader_assumes(const ts_loader *loader) {
-    return loader->planning && ts_checkpoint_is_config_only(loader->checkpoint);
-}
-
 void ts_loader_scope(ts_loader *loader, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

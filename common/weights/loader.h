@@ -36,7 +36,9 @@ ts_loader ts_loader_create(ts_checkpoint *checkpoint, ts_device *device, ts_aren
                            ts_read_ahead *reading);
 
 /* Whether the checkpoint is only a config, so that there is no tensor to check or read. */
-bool ts_loader_assumes(const ts_loader *loader);
+static inline bool ts_loader_assumes(const ts_loader *loader) {
+    return loader->planning && ts_checkpoint_is_config_only(loader->checkpoint);
+}
 
 void ts_loader_scope(ts_loader *loader, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

@@ -11,14 +11,20 @@ static ts_status require_tokenizer(const ts_text_model *model) {
                        "a text prompt needs a tokenizer, and this model's is refused (%.800s); send token ids",
                        model->tokenizer_refusal);
     }
-    return TS_FAIL(TS_INVALID, "a text prompt needs a tokenizer, and this model has none; send token ids");
+    return TS_FAIL(TS_INVALID,
+                   "this model has no tokenizer, which a text prompt needs; send a plain prompt of token ids");
 }
 
-static ts_status encode_chat(const ts_text_model *model, const ts_chat_request *chat, ts_prompt *out) {
+ts_status ts_prompt_require_chat(const ts_text_model *model) {
     TS_TRY(require_tokenizer(model));
     if (model->chat == NULL) {
         return TS_FAIL(TS_UNSUPPORTED, "this model has no chat template, so it takes only a plain prompt");
     }
+    return TS_OK;
+}
+
+static ts_status encode_chat(const ts_text_model *model, const ts_chat_request *chat, ts_prompt *out) {
+    TS_TRY(ts_prompt_require_chat(model));
     ts_chat_prompt encoded;
     TS_TRY(ts_chat_encode(model->chat, chat, &encoded));
     *out = (ts_prompt){encoded.ids, encoded.count, encoded.in_reasoning};

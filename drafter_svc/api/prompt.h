@@ -34,6 +34,9 @@ ts_status ts_prompt_encode(const ts_text_model *model, const ts_prompt_source *s
 /* The same for a prompt to generate from. It also fails if that is empty, too long, or outside the vocabulary. */
 ts_status ts_prompt_build(const ts_text_model *model, const ts_prompt_source *source, ts_prompt *out);
 
+/* Fails as ts_prompt_encode would for any conversation, if the model can take none. */
+ts_status ts_prompt_require_chat(const ts_text_model *model);
+
 /* Whether it leaves the context no room for a token. */
 static inline bool ts_prompt_is_too_long(const ts_text_model *model, const ts_prompt *prompt) {
     return prompt->count >= (size_t)model->max_context;

@@ -1,32 +1,127 @@
-/* What a kind of drafter gives drafting.c. Each function does the work of its namesake in drafting.h. */
+/* The interface of a drafter: whatever guesses trees of tokens for the target to verify. Each kind implements it in a
+ * folder of its own, and has one line in registry.c. A drafter knows no request, verifier or wire, and is for one
+ * thread. */
 #ifndef TS_DRAFTER_SVC_DRAFTERS_DRAFTER_H
 #define TS_DRAFTER_SVC_DRAFTERS_DRAFTER_H
 
-#include "drafter_svc/metrics.h"
-#include "drafter_svc/scheduler/drafting.h"
+#include "common/base/buffer.h"
+#include "common/batch/sampling.h"
+#include "common/cache/memory.h"
+#include "common/cache/pages.h"
+#include "common/decoder/projection.h"
+#include "common/weights/read_ahead.h"
 
-typedef struct ts_drafter_kind {
-    bool is_free;
-    int (*longest_path)(const ts_drafting *drafting);
-    ts_page_pool *(*pages)(const ts_drafting *drafting); /* may be NULL */
+enum {
+    TS_DRAFT_CALL_SEQUENCES = 64 /* the most that one flush or one proposal takes */
+};
 
-    /* The request's budget is not 0. Sets request->draft, unless it is to go plainly. */
-    bool (*start)(const ts_drafting *drafting, ts_request *request, const ts_welcome *welcome);
+/* A draft tree in best-first order, so that any prefix is the best tree of its size. The arrays are [nodes], and
+ * borrowed. */
+typedef struct ts_draft_tree {
+    int nodes; /* root included */
+    const int32_t *tokens;
+    const int32_t *parents; /* earlier nodes, and -1 for the root */
+    const double *scores;   /* each node's log-probability of being reached */
+} ts_draft_tree;
 
-    /* For a request whose draft is active. `stop` only frees, and `make_room` may be NULL. */
-    void (*stop)(const ts_drafting *drafting, ts_request *request);
-    bool (*make_room)(const ts_drafting *drafting, ts_request *request);
-    bool (*is_behind)(const ts_drafting *drafting, const ts_request *request);
+/* What a drafter is made from. A kind that has no checkpoint gets only the target's config. */
+typedef struct ts_drafter_setup {
+    const ts_target_config *target_config;
+    ts_checkpoint *target, *drafter; /* from ts_checkpoint_open_config, they give random weights */
+    int named_tokens;                /* the ids that the target's tokenizer names; 0 if it has none */
+    ts_device *device;               /* It must outlive the drafter; nothing else here needs to. */
+    ts_dtype dtype;                  /* of activations and the cache */
+    int weight_bits;                 /* 16, 8 or 4 */
+    int cache_tokens;
+    bool caches_prefixes;
+    ts_read_ahead *reading; /* or NULL; the plan fills it, and the load that follows uses it */
+} ts_drafter_setup;
 
-    /* Some of the requests may have fallen back. */
-    int (*catch_up)(const ts_drafting *drafting, ts_request *const *requests, int count);
-    ts_status (*add_trees)(const ts_drafting *drafting, ts_request *const *requests, const int *budgets, int count,
-                           ts_round_batch *batch);
-} ts_drafter_kind;
+/* What a drafter's config says of it. */
+typedef struct ts_drafter_info {
+    ts_taps taps;  /* the target's layers whose features it takes, which may be none */
+    int max_depth; /* of its trees */
+    bool is_cheap; /* Its drafts cost nothing beside a step, so no round is better off without them. */
+} ts_drafter_info;
 
-extern const ts_drafter_kind TS_DFLASH_DRAFTER, TS_LOOKUP_DRAFTER;
+typedef struct ts_drafter_kind ts_drafter_kind;
 
-/* The request goes on plainly. */
-void ts_drafting_fall_back(const ts_drafting *drafting, ts_request *request, ts_fallback reason);
+/* The first member of each kind's own struct. */
+typedef struct ts_drafter {
+    const ts_drafter_kind *kind;
+    ts_drafter_info info;
+    ts_device *device;         /* or NULL */
+    const ts_page_pool *pages; /* of its paged cache, or NULL */
+} ts_drafter;
+
+/* How the target's features arrive, a row for each committed token. */
+typedef struct ts_feature_format {
+    ts_dtype dtype;
+    size_t row_bytes; /* 0 if there are no taps */
+    bool projected;   /* The verifier has applied the drafter's `fc`. */
+} ts_feature_format;
+
+/* One text that is being drafted for. It is the first member of each kind's own struct. */
+typedef struct ts_draft_seq {
+    const ts_buffer *text; /* int32_t: its tokens, which only grow. The caller owns them, and the last is the root. */
+    int max_length;        /* that the text may reach */
+    ts_feature_format features;
+} ts_draft_seq;
+
+static inline int ts_draft_seq_length(const ts_draft_seq *seq) {
+    return (int)(seq->text->bytes / sizeof(int32_t));
+}
+
+/* Where a sequence stands when its drafter is asked whether it is behind. */
+typedef enum ts_draft_moment {
+    TS_DRAFT_IN_PROMPT,
+    TS_DRAFT_AT_AN_END, /* of its prompt, of its output, or of its drafting */
+    TS_DRAFT_IN_OUTPUT,
+} ts_draft_moment;
+
+typedef struct ts_draft_query {
+    ts_draft_seq *seq;
+    int budget;           /* nodes besides the root: from 1 to TS_MAX_TREE_NODES - 1 */
+    ts_sampling sampling; /* how the target will choose, so that a drafter can guess with its noise */
+} ts_draft_query;
+
+struct ts_drafter_kind {
+    /* A kind is chosen either by a word, as in `--drafter lookup`, or by a checkpoint that it recognises. */
+    const char *word;
+    bool (*recognises)(const ts_checkpoint *checkpoint);
+
+    /* Reads only configs. Refuses a drafter that was made for another target. */
+    ts_status (*describe)(const ts_drafter_setup *setup, ts_drafter_info *out);
+    /* For a kind that has a checkpoint: what `create` would allocate on such a device, which this machine need not
+     * have. It reads no weights, and uses neither the setup's device nor its cache_tokens. */
+    ts_status (*plan)(const ts_device_options *device, const ts_drafter_setup *setup, ts_memory_plan *out);
+    ts_status (*create)(const ts_drafter_setup *setup, ts_drafter **out);
+    void (*destroy)(ts_drafter *drafter); /* after its sequences are closed */
+
+    /* Starts a sequence like `form`. Of the text's first `context` tokens, *cached need no features, since the prefix
+     * cache has them. */
+    ts_status (*open)(ts_drafter *drafter, const ts_draft_seq *form, int context, ts_draft_seq **out, int *cached);
+    /* Returns how many of its tokens stay in the prefix cache. */
+    int (*close)(ts_drafter *drafter, ts_draft_seq *seq);
+
+    /* Keeps the features of the next committed tokens. It is NULL in a kind that has no taps. */
+    ts_status (*append)(ts_drafter *drafter, ts_draft_seq *seq, const void *features, int rows);
+    /* Sets cache aside for a draft after `context` tokens. Fails with TS_EXHAUSTED while others hold it, and with
+     * TS_UNSUPPORTED if the context is too long for this drafter. It may be NULL. */
+    ts_status (*reserve)(ts_drafter *drafter, ts_draft_seq *seq, int context);
+    /* Whether the sequence should be flushed now, without waiting for a round. */
+    bool (*is_behind)(const ts_drafter *drafter, const ts_draft_seq *seq, ts_draft_moment moment);
+    /* Takes in what the sequences have gained, and gives the most tokens that one had. */
+    ts_status (*flush)(ts_drafter *drafter, ts_draft_seq *const *seqs, int count, int *most_tokens);
+    /* Gives a tree for each flushed sequence, valid until the next proposal. */
+    ts_status (*propose)(ts_drafter *drafter, const ts_draft_query *queries, int count, ts_draft_tree *trees);
+
+    /* `bench step` times only a kind that has these. `pretend` makes a sequence hold `context` tokens of a
+     * cache that `fill_cache` has made random, with room for a draft. `read_logits` copies those of the last proposal's
+     * first tree: [max_depth, the target's vocabulary]. */
+    void (*fill_cache)(ts_drafter *drafter);
+    ts_status (*pretend)(ts_drafter *drafter, ts_draft_seq *seq, int context);
+    ts_status (*read_logits)(ts_drafter *drafter, float *out);
+};
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/progress.h"
-#include "drafter_svc/drafters/drafter.h"
+#include "drafter_svc/drafters/registry.h"
 
 static const char *describe_bits(int bits) {
     if (bits == 16) {
@@ -12,66 +12,72 @@ static const char *describe_bits(int bits) {
 }
 
 /* Plans first, so that what cannot fit is refused before any weight is read. */
-static ts_status plan_and_load(const ts_engine_options *options, ts_dflash_setup *setup, ts_progress *progress,
-                               ts_models *out) {
-    const ts_device_info *info = ts_device_describe(out->device);
+static ts_status plan_and_load(const ts_engine_options *options, const ts_drafter_kind *kind, ts_drafter_setup *setup,
+                               ts_progress *progress, ts_drafter **out) {
+    const ts_device_info *info = ts_device_describe(setup->device);
     ts_device_options device = ts_engine_options_device(options);
     device.kind = info->kind;
-    setup->limits = ts_dflash_limits(ts_engine_options_dtype(options, info->natural_dtype));
-    setup->weight_bits = ts_engine_options_drafter_bits(options, setup->limits.dtype);
+    setup->dtype = ts_engine_options_dtype(options, info->natural_dtype);
+    setup->weight_bits = ts_engine_options_drafter_bits(options, setup->dtype);
     ts_memory_plan plan;
-    TS_TRY(ts_dflash_plan(&device, setup, &plan));
+    TS_TRY(kind->plan(&device, setup, &plan));
     size_t runtime = ts_runtime_bytes(info->kind, 1);
-    size_t available = ts_engine_options_available(options, ts_device_free_bytes(out->device), runtime);
-    TS_TRY(ts_memory_choose_cache(&plan, available, options->cache_tokens, &setup->limits.cache_tokens));
+    size_t available = ts_engine_options_available(options, ts_device_free_bytes(setup->device), runtime);
+    TS_TRY(ts_memory_choose_cache(&plan, available, options->cache_tokens, &setup->cache_tokens));
     *progress = ts_progress_start();
-    TS_TRY(ts_dflash_create(out->device, setup, &out->dflash));
+    TS_TRY(kind->create(setup, out));
     ts_log_info("%s on %s in %s, with weights %s and a cache of %d tokens", options->drafter, info->name,
-                ts_dtype_name(setup->limits.dtype), describe_bits(setup->weight_bits), setup->limits.cache_tokens);
-    return ts_projection_identify(setup->drafter, &out->target, false, &out->projection);
+                ts_dtype_name(setup->dtype), describe_bits(setup->weight_bits), setup->cache_tokens);
+    return TS_OK;
 }
 
-static ts_status load_drafter(const ts_engine_options *options, ts_checkpoint *target, ts_checkpoint *drafter,
-                              ts_models *out) {
-    int named_tokens = out->text.tokenizer != NULL ? ts_tokenizer_size(out->text.tokenizer) : 0;
-    TS_TRY(ts_dflash_config_read(drafter, &out->target, named_tokens, &out->draft));
-    out->kind = &TS_DFLASH_DRAFTER;
+static ts_status load_checkpoint(const ts_engine_options *options, ts_drafter_setup *setup, ts_models *out) {
+    const ts_drafter_kind *kind = ts_drafter_for(setup->drafter);
+    setup->named_tokens = out->text.tokenizer != NULL ? ts_tokenizer_size(out->text.tokenizer) : 0;
+    TS_TRY(kind->describe(setup, &out->draft));
     ts_device_options device = ts_engine_options_device(options);
     TS_TRY(ts_device_create(&device, &out->device));
-    ts_dflash_setup setup = {
-        .drafter = drafter, .config = &out->draft, .target = target, .target_config = &out->target};
+    setup->device = out->device;
     ts_progress progress = {0};
-    TS_TRY(ts_read_ahead_create(ts_progress_update, &progress, &setup.reading));
-    ts_status status = plan_and_load(options, &setup, &progress, out);
-    ts_read_ahead_destroy(setup.reading);
-    return status;
+    TS_TRY(ts_read_ahead_create(ts_progress_update, &progress, &setup->reading));
+    ts_status status = plan_and_load(options, kind, setup, &progress, &out->drafter);
+    ts_read_ahead_destroy(setup->reading);
+    TS_TRY(status);
+    return out->draft.taps.count > 0 ? ts_projection_identify(setup->drafter, &out->target, false, &out->projection)
+                                     : TS_OK;
 }
 
-static ts_status load_from(const ts_engine_options *options, const char *name, ts_checkpoint *target, ts_models *out) {
-    TS_TRY(ts_target_config_read(target, &out->target));
-    TS_TRY(ts_target_fingerprint(target, &out->target, out->fingerprint));
+static ts_status load_from(const ts_engine_options *options, const char *name, ts_drafter_setup *setup,
+                           ts_models *out) {
+    TS_TRY(ts_target_config_read(setup->target, &out->target));
+    TS_TRY(ts_target_fingerprint(setup->target, &out->target, out->fingerprint));
     TS_TRY(ts_text_model_open(options->model, name, &out->target, &out->text));
+    if (options->drafter_word != NULL) {
+        const ts_drafter_kind *kind = ts_drafter_named(options->drafter_word);
+        TS_TRY(kind->describe(setup, &out->draft));
+        return kind->create(setup, &out->drafter);
+    }
     if (options->drafter == NULL) {
-        out->kind = options->looks_up ? &TS_LOOKUP_DRAFTER : NULL;
         return TS_OK;
     }
-    ts_checkpoint *drafter;
-    TS_TRY(ts_checkpoint_open(options->drafter, &drafter));
-    ts_status status = load_drafter(options, target, drafter, out);
-    ts_checkpoint_close(drafter);
+    TS_TRY(ts_checkpoint_open(options->drafter, &setup->drafter));
+    ts_status status = load_checkpoint(options, setup, out);
+    ts_checkpoint_close(setup->drafter);
     return status;
 }
 
-ts_status ts_models_load(const ts_engine_options *options, const char *name, ts_models *out) {
-    ts_checkpoint *target;
-    TS_TRY(ts_checkpoint_open(options->model, &target));
-    ts_status status = load_from(options, name, target, out);
-    ts_checkpoint_close(target);
+ts_status ts_models_load(const ts_engine_options *options, const char *name, bool caches_prefixes, ts_models *out) {
+    ts_drafter_setup setup = {.target_config = &out->target, .caches_prefixes = caches_prefixes};
+    TS_TRY(ts_checkpoint_open(options->model, &setup.target));
+    ts_status status = load_from(options, name, &setup, out);
+    ts_checkpoint_close(setup.target);
     return status;
 }
 
 void ts_models_unload(ts_models *models) {
-    ts_dflash_destroy(models->dflash);
+    if (models->drafter != NULL) {
+        models->drafter->kind->destroy(models->drafter);
+    }
     ts_device_destroy(models->device);
     ts_text_model_close(&models->text);
 }

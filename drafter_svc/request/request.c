@@ -100,7 +100,6 @@ void ts_request_accept(ts_request *request, const ts_path *path, ts_device_secon
     if (status != TS_OK) {
         /* No cache may be filed under tokens that the request does not have. */
         request->placement.length = 0;
-        request->draft.backlog.bytes = 0;
     } else if (request->client != NULL) {
         status = commit_path(request, path, waited);
     }

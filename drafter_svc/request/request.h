@@ -6,7 +6,6 @@
 
 #include "common/base/buffer.h"
 #include "common/base/identity.h"
-#include "common/cache/pages.h"
 #include "drafter_svc/request/client.h"
 #include "drafter_svc/request/output.h"
 #include "kernels/batch.h"
@@ -39,17 +38,6 @@ typedef struct ts_assignment {
     bool released;        /* the verifier has been told to close it, but still owes an answer */
 } ts_assignment;
 
-/* A request's sequence on the drafter. All zeros while it goes plainly. */
-typedef struct ts_draft_state {
-    bool active;
-    struct ts_lookup *lookup; /* the lookup drafter has only this, and DFlash the rest */
-    ts_kv_sequence cache;
-    ts_buffer backlog; /* the features of the committed tokens after the cache's */
-    size_t row_bytes;  /* of those */
-    ts_dtype dtype;
-    bool projected;
-} ts_draft_state;
-
 typedef struct ts_request {
     struct ts_request *next; /* the scheduler's list */
     ts_request_phase phase;
@@ -64,7 +52,7 @@ typedef struct ts_request {
     int budget;           /* or TS_AUTO_BUDGET */
 
     ts_assignment placement;
-    ts_draft_state draft;
+    struct ts_draft_seq *draft;       /* NULL while it goes plainly; only scheduler/drafting.c changes it */
     char numerics[TS_IDENTITY_BYTES]; /* of the verifier that gave its first token */
     double stranded_since;            /* while no verifier could take it; otherwise 0 */
     char *loss;                       /* how it lost its last verifier, or NULL; its own */

@@ -69,8 +69,8 @@ static offer find_offer(const ts_scheduler *scheduler, const ts_request *request
     int context = ts_request_context(request);
     int64_t lowest = INT64_MAX;
     uint64_t turn = scheduler->last_sequence_id;
-    for (ts_replica *replica = scheduler->replicas.first; replica != NULL; replica = replica->next) {
-        if (!ts_replica_is_usable(&scheduler->replicas, replica)) {
+    for (ts_replica *replica = scheduler->pool.first; replica != NULL; replica = replica->next) {
+        if (!ts_replica_is_usable(&scheduler->pool, replica)) {
             continue;
         }
         found.usable++;
@@ -103,17 +103,19 @@ static void count_prompt(const ts_assignment *placement, int sign) {
     state->long_prompt_cost += placement->prefill_cost > SHORT_PROMPT_TOKENS ? sign * placement->prefill_cost : 0;
 }
 
-static void place(ts_scheduler *scheduler, ts_request *request, const offer *chosen, double now) {
+/* `drafter_cached` is how many of its tokens need no features. */
+static void place(ts_scheduler *scheduler, ts_request *request, const offer *chosen, int drafter_cached, double now) {
     ts_replica *replica = chosen->best;
     const ts_welcome *welcome = &replica->link.welcome;
     int context = ts_request_context(request);
-    bool takes_features = request->draft.row_bytes > 0;
+    size_t feature_bytes = request->draft != NULL ? request->draft->features.row_bytes : 0;
+    bool takes_features = feature_bytes > 0;
     request->placement = (ts_assignment){.replica = replica,
                                          .id = ++scheduler->last_sequence_id,
                                          .prefill_length = context,
                                          .prefill_cost = chosen->cost,
-                                         .feature_bytes = request->draft.row_bytes,
-                                         .features_from = takes_features ? request->draft.cache.length : context};
+                                         .feature_bytes = feature_bytes,
+                                         .features_from = takes_features ? drafter_cached : context};
     request->phase = TS_REQUEST_PREFILLING;
     request->placed_time = now;
     /* The first round is sure to fit, so every placement yields a token; each other sequence is left a page. */
@@ -122,7 +124,7 @@ static void place(ts_scheduler *scheduler, ts_request *request, const offer *cho
                           .tokens = {request->tokens.data, context * sizeof(int32_t)},
                           .sampling = request->sampling,
                           .skip_features = !takes_features,
-                          .features_from = (uint32_t)request->draft.cache.length,
+                          .features_from = (uint32_t)drafter_cached,
                           .reserve_tokens = (uint32_t)(context + 1 + ts_tree_budget_most_nodes(request, welcome)),
                           .generated_tokens = (uint32_t)(context - request->prompt_length),
                           .headroom_tokens = (uint32_t)sequences * TS_PAGE_TOKENS};
@@ -142,17 +144,17 @@ static void strand(ts_scheduler *scheduler, ts_request *request, const offer *fo
     request->stranded_since = request->stranded_since > 0 ? request->stranded_since : now;
     int patience = scheduler->options.failover_wait;
     if (now >= request->stranded_since + patience) {
-        const char *loss = request->loss != NULL ? request->loss : scheduler->replicas.last_failure;
+        const char *loss = request->loss != NULL ? request->loss : scheduler->pool.last_failure;
         const char *cause = found->usable > 0 ? ts_error_message() : loss;
         ts_request_fail(request, TS_FAIL(TS_UNAVAILABLE, "%s; no other verifier came within %d s (--failover-wait)",
                                          cause, patience));
     }
 }
 
-/* The place is taken in the next turn, after the verifier has been told to free it. */
+/* The place is taken in the next tick, after the verifier has been told to free it. */
 static void free_a_place(ts_scheduler *scheduler) {
-    for (ts_replica *replica = scheduler->replicas.first; replica != NULL; replica = replica->next) {
-        if (ts_replica_is_usable(&scheduler->replicas, replica) && is_full(replica) &&
+    for (ts_replica *replica = scheduler->pool.first; replica != NULL; replica = replica->next) {
+        if (ts_replica_is_usable(&scheduler->pool, replica) && is_full(replica) &&
             ts_preempt_paused(scheduler, replica)) {
             return;
         }
@@ -182,9 +184,10 @@ void ts_admit(ts_scheduler *scheduler) {
         if (found.best == NULL) {
             continue;
         }
-        may_place = ts_drafting_start(&scheduler->drafting, request, &found.best->link.welcome);
+        int drafter_cached;
+        may_place = ts_drafting_start(&scheduler->drafting, request, &found.best->link.welcome, &drafter_cached);
         if (may_place) {
-            place(scheduler, request, &found, now);
+            place(scheduler, request, &found, drafter_cached, now);
         } else if (!ts_preempt_paused(scheduler, NULL)) {
             scheduler->draft_retry_time = now + DRAFT_RETRY_SECONDS;
         }
@@ -216,7 +219,7 @@ void ts_unplace(ts_scheduler *scheduler, ts_request *request, bool release) {
 static ts_request *choose_victim(const ts_scheduler *scheduler, const ts_replica *replica) {
     ts_request *victim = NULL;
     for (ts_request *request = scheduler->requests; request != NULL; request = request->next) {
-        bool holds = replica != NULL ? request->placement.replica == replica : request->draft.active;
+        bool holds = replica != NULL ? request->placement.replica == replica : request->draft != NULL;
         if (request->phase == TS_REQUEST_READY && holds && ts_request_wants_tokens(request) &&
             (victim == NULL || ts_request_is_backed_up(request) || !ts_request_is_backed_up(victim))) {
             victim = request;
@@ -257,12 +260,12 @@ static void count_failover(ts_request *request, const char *loss) {
 }
 
 void ts_fail_over(ts_scheduler *scheduler, ts_replica *replica, ts_status failure) {
-    ts_verifier_pool_drop(&scheduler->replicas, replica, failure);
+    ts_verifier_pool_drop(&scheduler->pool, replica, failure);
     for (ts_request *request = scheduler->requests; request != NULL; request = request->next) {
         if (request->placement.replica == replica) {
             ts_unplace(scheduler, request, false);
             if (ts_request_wants_tokens(request)) {
-                count_failover(request, scheduler->replicas.last_failure);
+                count_failover(request, scheduler->pool.last_failure);
             }
         }
     }

@@ -1,65 +1,147 @@
 #include "drafter_svc/scheduler/drafting.h"
 
-#include "drafter_svc/drafters/drafter.h"
+#include "common/base/log.h"
+#include "drafter_svc/metrics.h"
+#include "kernels/base/arithmetic.h"
 
-/* With no drafter every request's budget is 0, so lookup, which stands in, gets none. */
-static const ts_drafter_kind *kind_of(const ts_drafting *drafting) {
-    return drafting->models->kind != NULL ? drafting->models->kind : &TS_LOOKUP_DRAFTER;
+int ts_drafting_stop(const ts_drafting *drafting, ts_request *request) {
+    ts_draft_seq *seq = request->draft;
+    request->draft = NULL;
+    return seq != NULL ? drafting->drafter->kind->close(drafting->drafter, seq) : 0;
 }
 
-bool ts_drafting_is_free(const ts_drafting *drafting) {
-    return kind_of(drafting)->is_free;
-}
-
-int ts_drafting_longest_path(const ts_drafting *drafting) {
-    return kind_of(drafting)->longest_path(drafting);
-}
-
-const ts_page_pool *ts_drafting_pages(const ts_drafting *drafting) {
-    const ts_drafter_kind *kind = kind_of(drafting);
-    return kind->pages != NULL ? kind->pages(drafting) : NULL;
-}
-
-bool ts_drafting_start(const ts_drafting *drafting, ts_request *request, const ts_welcome *welcome) {
-    return request->budget == 0 || kind_of(drafting)->start(drafting, request, welcome);
-}
-
-void ts_drafting_stop(const ts_drafting *drafting, ts_request *request) {
-    if (request->draft.active) {
-        kind_of(drafting)->stop(drafting, request);
-        ts_buffer_free(&request->draft.backlog);
-        request->draft = (ts_draft_state){0};
-    }
-}
-
-void ts_drafting_fall_back(const ts_drafting *drafting, ts_request *request, ts_fallback reason) {
-    ts_metric_add(ts_metrics()->fallbacks[reason], request->draft.active);
+static void fall_back(const ts_drafting *drafting, ts_request *request, ts_fallback reason) {
+    ts_metric_add(ts_metrics()->fallbacks[reason], request->draft != NULL);
     ts_drafting_stop(drafting, request);
 }
 
-void ts_drafting_keep(const ts_drafting *drafting, ts_request *request, const void *features, int rows) {
-    if (request->draft.row_bytes > 0 &&
-        ts_buffer_append(&request->draft.backlog, features, rows * request->draft.row_bytes) != TS_OK) {
-        ts_drafting_fall_back(drafting, request, TS_FALLBACK_ERROR);
+static void give_up(const ts_drafting *drafting, ts_request *const *requests, int count) {
+    ts_log_error("drafting failed, so %d requests go on plainly: %s", count, ts_error_message());
+    for (int i = 0; i < count; i++) {
+        fall_back(drafting, requests[i], TS_FALLBACK_ERROR);
     }
 }
 
 bool ts_drafting_make_room(const ts_drafting *drafting, ts_request *request) {
-    const ts_drafter_kind *kind = kind_of(drafting);
-    return !request->draft.active || kind->make_room == NULL || kind->make_room(drafting, request);
+    ts_drafter *drafter = drafting->drafter;
+    if (request->draft == NULL || drafter->kind->reserve == NULL) {
+        return true;
+    }
+    ts_status status = drafter->kind->reserve(drafter, request->draft, ts_request_context(request));
+    if (status == TS_EXHAUSTED && request->budget != TS_AUTO_BUDGET) {
+        return false;
+    }
+    if (status != TS_OK) {
+        /* Under `auto`, waiting for the drafter's cache would be slower than plain decoding. */
+        fall_back(drafting, request, status == TS_EXHAUSTED ? TS_FALLBACK_DRAFT_CACHE : TS_FALLBACK_CONTEXT);
+    }
+    return true;
+}
+
+bool ts_drafting_start(const ts_drafting *drafting, ts_request *request, const ts_welcome *welcome, int *cached) {
+    ts_drafter *drafter = drafting->drafter;
+    *cached = 0;
+    if (request->budget == 0) {
+        return true;
+    }
+    size_t row_bytes = welcome->feature_width * ts_dtype_size(welcome->feature_dtype);
+    ts_draft_seq form = {
+        &request->tokens, request->max_length, {welcome->feature_dtype, row_bytes, welcome->projected}};
+    int context = ts_request_context(request);
+    int found;
+    if (drafter->kind->open(drafter, &form, context, &request->draft, &found) != TS_OK) {
+        ts_metric_add(ts_metrics()->fallbacks[TS_FALLBACK_ERROR], 1);
+        return true;
+    }
+    if (!ts_drafting_make_room(drafting, request)) {
+        ts_drafting_stop(drafting, request);
+        return false;
+    }
+    if (request->draft != NULL && drafter->pages != NULL) {
+        *cached = found;
+        ts_metric_add(ts_metrics()->cache.queries, context);
+        ts_metric_add(ts_metrics()->cache.hits, found);
+    }
+    return true;
+}
+
+void ts_drafting_keep(const ts_drafting *drafting, ts_request *request, const void *features, int rows) {
+    ts_draft_seq *seq = request->draft;
+    if (seq != NULL && seq->features.row_bytes > 0 &&
+        drafting->drafter->kind->append(drafting->drafter, seq, features, rows) != TS_OK) {
+        fall_back(drafting, request, TS_FALLBACK_ERROR);
+    }
+}
+
+static ts_draft_moment moment_of(const ts_request *request) {
+    if (request->phase == TS_REQUEST_PREFILLING) {
+        return TS_DRAFT_IN_PROMPT;
+    }
+    bool is_at_an_end = request->placement.rounds == 0 || request->placement.asleep || request->client == NULL;
+    return is_at_an_end ? TS_DRAFT_AT_AN_END : TS_DRAFT_IN_OUTPUT;
 }
 
 bool ts_drafting_is_behind(const ts_drafting *drafting, const ts_request *request) {
-    return request->draft.active && kind_of(drafting)->is_behind(drafting, request);
+    return request->draft != NULL &&
+           drafting->drafter->kind->is_behind(drafting->drafter, request->draft, moment_of(request));
+}
+
+/* For at most TS_DRAFT_CALL_SEQUENCES requests, of which some may have fallen back. */
+static int flush(const ts_drafting *drafting, ts_request *const *requests, int count) {
+    ts_draft_seq *seqs[TS_DRAFT_CALL_SEQUENCES];
+    int active = 0;
+    for (int i = 0; i < count; i++) {
+        if (requests[i]->draft != NULL) {
+            seqs[active++] = requests[i]->draft;
+        }
+    }
+    int most_tokens = 0;
+    if (active > 0 && drafting->drafter->kind->flush(drafting->drafter, seqs, active, &most_tokens) != TS_OK) {
+        give_up(drafting, requests, count);
+    }
+    return most_tokens;
 }
 
 int ts_drafting_catch_up(const ts_drafting *drafting, ts_request *const *requests, int count) {
-    return kind_of(drafting)->catch_up(drafting, requests, count);
+    int most_tokens = 0;
+    for (int first = 0; first < count; first += TS_DRAFT_CALL_SEQUENCES) {
+        int tokens = flush(drafting, requests + first, ts_min(count - first, TS_DRAFT_CALL_SEQUENCES));
+        most_tokens = ts_max(most_tokens, tokens);
+    }
+    return most_tokens;
+}
+
+/* For the same. */
+static ts_status propose(const ts_drafting *drafting, ts_request *const *requests, const int *budgets, int count,
+                         ts_round_batch *batch) {
+    ts_draft_query queries[TS_DRAFT_CALL_SEQUENCES];
+    int active = 0;
+    for (int i = 0; i < count; i++) {
+        if (requests[i]->draft != NULL) {
+            ts_draft_query *query = &queries[active++];
+            *query = (ts_draft_query){requests[i]->draft, budgets[i], requests[i]->sampling};
+            query->sampling.temperature = drafting->uses_noise ? query->sampling.temperature : 0;
+        }
+    }
+    ts_draft_tree trees[TS_DRAFT_CALL_SEQUENCES];
+    if (active > 0 && drafting->drafter->kind->propose(drafting->drafter, queries, active, trees) != TS_OK) {
+        give_up(drafting, requests, count);
+    }
+    const ts_draft_tree *next = trees;
+    for (int i = 0; i < count; i++) {
+        TS_TRY(requests[i]->draft != NULL ? ts_round_batch_add(batch, requests[i], next++)
+                                          : ts_drafting_add_root(requests[i], batch));
+    }
+    return TS_OK;
 }
 
 ts_status ts_drafting_add_trees(const ts_drafting *drafting, ts_request *const *requests, const int *budgets, int count,
                                 ts_round_batch *batch) {
-    return kind_of(drafting)->add_trees(drafting, requests, budgets, count, batch);
+    for (int first = 0; first < count; first += TS_DRAFT_CALL_SEQUENCES) {
+        TS_TRY(propose(drafting, requests + first, budgets + first, ts_min(count - first, TS_DRAFT_CALL_SEQUENCES),
+                       batch));
+    }
+    return TS_OK;
 }
 
 ts_status ts_drafting_add_root(ts_request *request, ts_round_batch *batch) {

@@ -1,5 +1,5 @@
-/* What the scheduler's files share: scheduler.c has the turn and the clients, admission.c puts requests on verifiers
- * and takes them off, prompts.c follows their prompts, and rounds.c their rounds. */
+/* What the scheduler's files share: scheduler.c has the tick and the clients, admission.c puts requests on verifiers
+ * and takes them off, prefill.c follows their prompts, and rounds.c their rounds. */
 #ifndef TS_DRAFTER_SVC_SCHEDULER_INTERNAL_H
 #define TS_DRAFTER_SVC_SCHEDULER_INTERNAL_H
 
@@ -11,9 +11,9 @@
 struct ts_scheduler {
     const ts_models *models;
     ts_scheduler_options options;
-    ts_verifier_pool replicas;
+    ts_verifier_pool pool;
     ts_drafting drafting;
-    ts_tree_budget sizing;
+    ts_tree_budget budgets;
     char device_id[TS_IDENTITY_BYTES];
 
     ts_request *requests; /* a list, in order of arrival */
@@ -21,7 +21,7 @@ struct ts_scheduler {
     double draft_retry_time; /* before which the queue waits for the drafter's cache, unless some is freed */
     bool draining;
     bool has_stranded;                    /* a request is waiting for any verifier that could take it */
-    int usable;                           /* verifiers, as of this turn */
+    int usable;                           /* verifiers, as of this tick */
     uint32_t last_context;                /* of the verifier last seen ready */
     const double *drafter_device_seconds; /* NULL without a draft model */
     double verifier_device_seconds;
@@ -31,7 +31,11 @@ struct ts_scheduler {
     ts_path paths[TS_MAX_BATCH_TREES];
 };
 
-ts_device_seconds ts_scheduler_waited(const ts_scheduler *scheduler);
+/* The time that each device has been waited for so far. */
+static inline ts_device_seconds ts_scheduler_waited(const ts_scheduler *scheduler) {
+    const double *drafter = scheduler->drafter_device_seconds;
+    return (ts_device_seconds){drafter != NULL ? *drafter : 0, scheduler->verifier_device_seconds};
+}
 
 /* admission.c */
 
@@ -57,7 +61,7 @@ void ts_fail_over(ts_scheduler *scheduler, ts_replica *replica, ts_status failur
 
 /* These fail if the link must be closed. */
 
-/* prompts.c */
+/* prefill.c */
 ts_status ts_take_chunk(ts_scheduler *scheduler, ts_replica *replica, const ts_prefill_chunk *chunk);
 
 /* rounds.c */

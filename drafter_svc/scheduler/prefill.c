@@ -27,7 +27,7 @@ static void take_refusal(ts_scheduler *scheduler, ts_request *request, const ts_
         replica->state.retry_time = ts_clock_seconds() + ADMISSION_RETRY_SECONDS;
         ts_preempt_paused(scheduler, replica);
     } else if (error->status == TS_UNAVAILABLE) {
-        ts_verifier_pool_note_draining(&scheduler->replicas, replica);
+        ts_verifier_pool_note_draining(&scheduler->pool, replica);
     } else {
         ts_request_fail(request, TS_FAIL(error->status, "%s", error->message));
     }

@@ -17,7 +17,7 @@ static bool is_ready(const ts_request *request, const ts_replica *replica) {
 
 static int busy_verifiers(const ts_scheduler *scheduler) {
     int count = 0;
-    for (const ts_replica *replica = scheduler->replicas.first; replica != NULL; replica = replica->next) {
+    for (const ts_replica *replica = scheduler->pool.first; replica != NULL; replica = replica->next) {
         count += replica->state.sequences > 0;
     }
     return count;
@@ -27,9 +27,9 @@ static bool should_overlap(const ts_scheduler *scheduler, const ts_replica *repl
     if (scheduler->options.overlap != TS_OVERLAP_AUTO) {
         return scheduler->options.overlap == TS_OVERLAP_ON;
     }
-    return !ts_drafting_is_free(&scheduler->drafting) &&
+    return !ts_drafting_is_cheap(&scheduler->drafting) &&
            strcmp(scheduler->device_id, replica->link.welcome.device_id) != 0 &&
-           ts_budget_overlap_pays(&scheduler->sizing.budget, &replica->state.costs, whole);
+           ts_budget_overlap_pays(&scheduler->budgets.budget, &replica->state.costs, whole);
 }
 
 /* How many requests the next batch may have, which is 0 if it is not time for one. Sets how many batches take turns. */
@@ -78,11 +78,11 @@ static void choose_requests(ts_scheduler *scheduler, const ts_replica *replica, 
 
 /* They are placed again in this turn, and the prefix caches hold them up to where they fell asleep. */
 static void wake_requests(ts_scheduler *scheduler, ts_replica *replica) {
-    if (replica->state.tight || !ts_replica_is_usable(&scheduler->replicas, replica)) {
+    if (replica->state.tight || !ts_replica_is_usable(&scheduler->pool, replica)) {
         return; /* it might not take them back */
     }
     for (ts_request *request = scheduler->requests; request != NULL; request = request->next) {
-        if (is_ready(request, replica) && ts_tree_budget_wakes(&scheduler->sizing, &replica->state.costs, request)) {
+        if (is_ready(request, replica) && ts_tree_budget_wakes(&scheduler->budgets, &replica->state.costs, request)) {
             ts_unplace(scheduler, request, true);
             ts_metric_add(ts_metrics()->wakings, 1);
         }
@@ -106,7 +106,7 @@ ts_status ts_start_round(ts_scheduler *scheduler, ts_replica *replica, bool *sta
     }
     ts_round_batch *batch = &replica->batches[(state->oldest_batch + state->batches_in_flight) % TS_BATCHES_IN_FLIGHT];
     ts_verify_request trees = {.kind = TS_VERIFY_TREES};
-    TS_TRY(ts_tree_budget_add_trees(&scheduler->sizing, &round, batch));
+    TS_TRY(ts_tree_budget_add_trees(&scheduler->budgets, &round, batch));
     TS_TRY(ts_round_batch_pack(batch, &trees.trees));
     batch->waited = round.load.batches > 1 || state->prompts > 0;
     batch->send_time = ts_clock_seconds();
@@ -121,7 +121,7 @@ static void take_path(ts_scheduler *scheduler, const ts_round_batch *batch, int 
     const ts_batch_entry *entry = ts_round_batch_entry(batch, index);
     const ts_path *path = &scheduler->paths[index];
     ts_request *request = entry->request;
-    ts_tree_budget_learn(&scheduler->sizing, batch, index, path);
+    ts_tree_budget_learn(&scheduler->budgets, batch, index, path);
     ts_metrics_count_tree(entry->sent - 1, path->length - 1);
     request->placement.rounds++;
     request->placement.length += path->length;

@@ -1,4 +1,4 @@
-/* The scheduler's turn, and its dealings with clients. */
+/* The scheduler's tick, which is one pass of continuous batching, and its dealings with clients. */
 #include "common/base/lifetime.h"
 #include "common/base/log.h"
 #include "drafter_svc/metrics.h"
@@ -15,13 +15,13 @@ ts_status ts_scheduler_create(const ts_link_setup *links, const ts_scheduler_opt
     }
     scheduler->models = links->models;
     scheduler->options = *options;
-    scheduler->drafting = (ts_drafting){links->models, !options->no_prefix_cache, !options->no_draft_noise};
+    scheduler->drafting = (ts_drafting){links->models->drafter, !options->no_draft_noise};
     ts_device *device = links->models->device;
     if (device != NULL) {
         ts_device_identity(ts_device_describe(device), scheduler->device_id);
         TS_TRY(ts_stopwatch_start(device, &scheduler->drafter_device_seconds));
     }
-    return ts_verifier_pool_open(&scheduler->replicas, links, options->verifiers, options->resolve_interval);
+    return ts_verifier_pool_open(&scheduler->pool, links, options->verifiers, options->resolve_interval);
 }
 
 /* Takes the request at *place off the list. */
@@ -40,13 +40,8 @@ void ts_scheduler_destroy(ts_scheduler *scheduler) {
     while (scheduler->requests != NULL) {
         remove_request(scheduler, &scheduler->requests);
     }
-    ts_verifier_pool_close(&scheduler->replicas);
+    ts_verifier_pool_close(&scheduler->pool);
     free(scheduler);
-}
-
-ts_device_seconds ts_scheduler_waited(const ts_scheduler *scheduler) {
-    const double *drafter = scheduler->drafter_device_seconds;
-    return (ts_device_seconds){drafter != NULL ? *drafter : 0, scheduler->verifier_device_seconds};
 }
 
 /* Clients. */
@@ -76,7 +71,7 @@ ts_status ts_scheduler_submit(ts_scheduler *scheduler, const ts_client_kind *kin
 /* The max_tokens for a request that wants no limit: what every verifier that could hold its prompt has room for. */
 static uint32_t room_after(const ts_scheduler *scheduler, size_t prompt_tokens) {
     uint32_t context = UINT32_MAX;
-    for (const ts_replica *replica = scheduler->replicas.first; replica != NULL; replica = replica->next) {
+    for (const ts_replica *replica = scheduler->pool.first; replica != NULL; replica = replica->next) {
         uint32_t held = replica->link.welcome.max_context;
         context = held > prompt_tokens && held < context ? held : context;
     }
@@ -90,7 +85,7 @@ static void receive_input(const ts_scheduler *scheduler, ts_request *request) {
         uint32_t max_tokens = input->max_tokens > 0 ? input->max_tokens : room_after(scheduler, input->token_count);
         int budget = input->has_budget ? (int)input->budget : scheduler->options.default_budget;
         ts_request_start(request, &scheduler->models->text, input, max_tokens,
-                         scheduler->models->kind != NULL ? budget : 0);
+                         scheduler->models->drafter != NULL ? budget : 0);
     }
 }
 
@@ -108,15 +103,14 @@ static void catch_up(ts_scheduler *scheduler) {
     int count = 0;
     for (ts_request *request = scheduler->requests; request != NULL && count < TS_MAX_BATCH_TREES;
          request = request->next) {
-        if (request->draft.active && ts_drafting_is_behind(&scheduler->drafting, request)) {
+        if (ts_drafting_is_behind(&scheduler->drafting, request)) {
             scheduler->chosen[count++] = request;
         }
     }
     ts_drafting_catch_up(&scheduler->drafting, scheduler->chosen, count);
     for (ts_request *request = scheduler->requests; request != NULL; request = request->next) {
-        if (request->draft.active && request->placement.asleep) {
-            request->placement.features_from = request->draft.cache.published * TS_PAGE_TOKENS;
-            ts_drafting_stop(&scheduler->drafting, request);
+        if (request->draft != NULL && request->placement.asleep) {
+            request->placement.features_from = ts_drafting_stop(&scheduler->drafting, request);
         }
     }
 }
@@ -163,7 +157,7 @@ static ts_status take_answer(ts_scheduler *scheduler, ts_replica *replica) {
     if (received) {
         note_load(replica, answer.released.open_sequences);
         if (answer.released.draining) {
-            ts_verifier_pool_note_draining(&scheduler->replicas, replica);
+            ts_verifier_pool_note_draining(&scheduler->pool, replica);
         }
     }
     return TS_OK;
@@ -173,7 +167,7 @@ static ts_status take_answer(ts_scheduler *scheduler, ts_replica *replica) {
 static bool serve_verifiers(ts_scheduler *scheduler) {
     bool started = false;
     bool any_on_gpu = false;
-    for (ts_replica *replica = scheduler->replicas.first; replica != NULL; replica = replica->next) {
+    for (ts_replica *replica = scheduler->pool.first; replica != NULL; replica = replica->next) {
         ts_status status = replica->link.stream != NULL ? take_answer(scheduler, replica) : TS_OK;
         if (status == TS_OK && replica->link.ready) {
             scheduler->last_context = replica->link.welcome.max_context;
@@ -184,7 +178,7 @@ static bool serve_verifiers(ts_scheduler *scheduler) {
         }
         any_on_gpu = any_on_gpu || (replica->state.sequences > 0 && replica->link.welcome.on_gpu);
     }
-    ts_loop_set_spinning(scheduler->replicas.setup.loop, any_on_gpu);
+    ts_loop_set_spinning(scheduler->pool.setup.loop, any_on_gpu);
     return started;
 }
 
@@ -199,9 +193,9 @@ static void update_gauges(const ts_scheduler *scheduler) {
     ts_metric_set(metrics->running, running);
     ts_metric_set(metrics->waiting, waiting);
     ts_metric_set(metrics->verifiers, scheduler->usable);
-    const ts_page_pool *pages = ts_drafting_pages(&scheduler->drafting);
-    if (pages != NULL) {
-        ts_cache_metrics_update(&metrics->cache, pages);
+    const ts_drafter *drafter = scheduler->drafting.drafter;
+    if (drafter != NULL && drafter->pages != NULL) {
+        ts_cache_metrics_update(&metrics->cache, drafter->pages);
     }
 }
 
@@ -211,11 +205,11 @@ bool ts_scheduler_tick(ts_scheduler *scheduler) {
     serve_clients(scheduler);
     catch_up(scheduler);
     clear_away(scheduler);
-    for (ts_replica *replica = scheduler->replicas.first; replica != NULL; replica = replica->next) {
+    for (ts_replica *replica = scheduler->pool.first; replica != NULL; replica = replica->next) {
         ts_replica_send_releases(replica);
     }
-    ts_verifier_pool_update(&scheduler->replicas, scheduler->has_stranded);
-    scheduler->usable = ts_verifier_pool_usable(&scheduler->replicas);
+    ts_verifier_pool_update(&scheduler->pool, scheduler->has_stranded);
+    scheduler->usable = ts_verifier_pool_usable(&scheduler->pool);
     ts_admit(scheduler);
     update_gauges(scheduler);
     return started;
@@ -223,22 +217,22 @@ bool ts_scheduler_tick(ts_scheduler *scheduler) {
 
 ts_status ts_scheduler_await(ts_scheduler *scheduler, int seconds) {
     double start = ts_clock_seconds();
-    scheduler->replicas.starting = true;
+    scheduler->pool.starting = true;
     ts_scheduler_tick(scheduler);
     for (bool told = false; scheduler->usable == 0 && !ts_lifetime_stopping();) {
-        TS_TRY(ts_verifier_pool_check_refusals(&scheduler->replicas));
+        TS_TRY(ts_verifier_pool_check_refusals(&scheduler->pool));
         if (ts_clock_seconds() > start + seconds) {
             return TS_FAIL(TS_UNAVAILABLE, "no verifier answered at %s within %d s: %s", scheduler->options.verifiers,
-                           seconds, scheduler->replicas.last_failure);
+                           seconds, scheduler->pool.last_failure);
         }
         if (!told && ts_clock_seconds() > start + 0.2) {
             ts_log_info("waiting up to %d s for the verifier at %s", seconds, scheduler->options.verifiers);
             told = true;
         }
-        ts_loop_wait(scheduler->replicas.setup.loop);
+        ts_loop_wait(scheduler->pool.setup.loop);
         ts_scheduler_tick(scheduler);
     }
-    scheduler->replicas.starting = false;
+    scheduler->pool.starting = false;
     return TS_OK;
 }
 

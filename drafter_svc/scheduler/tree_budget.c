@@ -11,7 +11,7 @@ enum {
 };
 
 int ts_tree_budget_most_nodes(const ts_request *request, const ts_welcome *limits) {
-    if (!request->draft.active) {
+    if (request->draft == NULL) {
         return 0;
     }
     int budget = request->budget == TS_AUTO_BUDGET ? TS_MAX_AUTO_NODES : request->budget;
@@ -37,28 +37,28 @@ void ts_tree_budget_count(ts_round_load *load, const ts_request *request, const 
     load->fixed_nodes += fixed_nodes(request, limits);
 }
 
-static ts_calibration *calibration_for(ts_tree_budget *sizing, const ts_request *request) {
-    return request->sampling.temperature > 0 ? &sizing->sampled : &sizing->greedy;
+static ts_calibration *calibration_for(ts_tree_budget *budgets, const ts_request *request) {
+    return request->sampling.temperature > 0 ? &budgets->sampled : &budgets->greedy;
 }
 
 /* Lists the requests to draft for, the automatic ones first, and gives the others their roots. */
-static ts_status sort_requests(ts_tree_budget *sizing, const ts_tree_budget_round *round, const ts_draft_plan *plan,
+static ts_status sort_requests(ts_tree_budget *budgets, const ts_tree_budget_round *round, const ts_draft_plan *plan,
                                ts_round_batch *batch) {
     int automatic = 0;
     int fixed = 0;
-    int first = plan->is_probe ? (int)(sizing->probes++ * plan->drafts % round->load.sequences) : 0;
+    int first = plan->is_probe ? (int)(budgets->probes++ * plan->drafts % round->load.sequences) : 0;
     for (int i = 0; i < round->load.sequences; i++) {
         ts_request *request = round->requests[(first + i) % round->load.sequences];
         int place = -1;
         if (fixed_nodes(request, round->limits) > 0) {
             place = plan->drafts + fixed++;
-            sizing->sizes[place] = fixed_nodes(request, round->limits);
+            budgets->sizes[place] = fixed_nodes(request, round->limits);
         } else if (automatic < plan->drafts && is_automatic(request, round->limits)) {
             place = automatic++;
-            sizing->sizes[place] = ts_min(plan->nodes, ts_tree_budget_most_nodes(request, round->limits));
+            budgets->sizes[place] = ts_min(plan->nodes, ts_tree_budget_most_nodes(request, round->limits));
         }
         if (place >= 0) {
-            sizing->drafted[place] = request;
+            budgets->drafted[place] = request;
         } else {
             TS_TRY(ts_drafting_add_root(request, batch));
         }
@@ -69,73 +69,71 @@ static ts_status sort_requests(ts_tree_budget *sizing, const ts_tree_budget_roun
 }
 
 /* The automatic trees lie in the batch from `first` on. */
-static void cut_trees(ts_tree_budget *sizing, const ts_tree_budget_round *round, const ts_draft_plan *plan,
+static void cut_trees(ts_tree_budget *budgets, const ts_tree_budget_round *round, const ts_draft_plan *plan,
                       const ts_round_batch *batch, int first) {
     for (int i = 0; i < plan->drafts; i++) {
         ts_draft_tree tree = ts_round_batch_draft(batch, first + i);
-        const ts_calibration *calibration = calibration_for(sizing, sizing->drafted[i]);
+        const ts_calibration *calibration = calibration_for(budgets, budgets->drafted[i]);
         /* A tree can be cut only at its end, so no node may count for more than the one before it. */
         double chance = 1;
         for (int node = 1; node <= plan->nodes; node++) {
             chance = node < tree.nodes ? fmin(chance, ts_calibration_chance(calibration, tree.scores[node])) : 0;
-            sizing->chances[i * plan->nodes + node - 1] = (float)chance;
+            budgets->chances[i * plan->nodes + node - 1] = (float)chance;
         }
     }
-    ts_budget_cut(&sizing->budget, round->costs, &round->load, plan, sizing->chances, sizing->sizes);
+    ts_budget_cut(&budgets->budget, round->costs, &round->load, plan, budgets->chances, budgets->sizes);
     for (int i = 0; i < plan->drafts; i++) {
-        ts_round_batch_entry(batch, first + i)->sent = 1 + sizing->sizes[i];
+        ts_round_batch_entry(batch, first + i)->sent = 1 + budgets->sizes[i];
     }
 }
 
-/* On a GPU, the products that were launched one by one or recorded. It stands still while graphs are replayed. */
-static long products_outside_graphs(const ts_models *models) {
-    const ts_device_info *device = models->device != NULL ? ts_device_describe(models->device) : NULL;
-    return device != NULL && device->kind == TS_DEVICE_CUDA ? device->tuned_calls + device->general_calls : 0;
+static long graph_recordings(const ts_drafter *drafter) {
+    return drafter->device != NULL ? ts_device_describe(drafter->device)->graph_recordings : 0;
 }
 
-/* Free drafts are made even if the typical tree does not pay, since the next may be a long repeat. The cut decides. */
-static ts_draft_plan plan_round(ts_tree_budget *sizing, const ts_tree_budget_round *round) {
-    ts_draft_plan plan = ts_budget_plan(&sizing->budget, round->costs, &round->load);
-    return ts_drafting_is_free(round->drafting) ? (ts_draft_plan){round->load.automatic, TS_MAX_AUTO_NODES, false}
-                                                : plan;
+/* Cheap drafts are made even if the typical tree does not pay, since the next may be a long repeat. The cut decides. */
+static ts_draft_plan plan_round(ts_tree_budget *budgets, const ts_tree_budget_round *round) {
+    ts_draft_plan plan = ts_budget_plan(&budgets->budget, round->costs, &round->load);
+    return ts_drafting_is_cheap(round->drafting) ? (ts_draft_plan){round->load.automatic, TS_MAX_AUTO_NODES, false}
+                                                 : plan;
 }
 
-static ts_status add_trees(ts_tree_budget *sizing, const ts_tree_budget_round *round, ts_round_batch *batch) {
-    ts_draft_plan plan = plan_round(sizing, round);
-    TS_TRY(sort_requests(sizing, round, &plan, batch));
+static ts_status add_trees(ts_tree_budget *budgets, const ts_tree_budget_round *round, ts_round_batch *batch) {
+    ts_draft_plan plan = plan_round(budgets, round);
+    TS_TRY(sort_requests(budgets, round, &plan, batch));
     int first = batch->count;
     int count = plan.drafts + round->load.fixed_drafts;
     if (count == 0) {
         return TS_OK;
     }
-    const ts_models *models = round->drafting->models;
-    long products = products_outside_graphs(models);
+    long recordings = graph_recordings(round->drafting->drafter);
     double start = ts_clock_seconds();
-    int most_rows = ts_drafting_catch_up(round->drafting, sizing->drafted, count);
-    TS_TRY(ts_drafting_add_trees(round->drafting, sizing->drafted, sizing->sizes, count, batch));
+    int most_rows = ts_drafting_catch_up(round->drafting, budgets->drafted, count);
+    TS_TRY(ts_drafting_add_trees(round->drafting, budgets->drafted, budgets->sizes, count, batch));
     double seconds = ts_clock_seconds() - start;
     ts_metric_observe(ts_metrics()->draft_seconds, seconds, 1);
-    bool is_typical =
-        most_rows <= count * ts_drafting_longest_path(round->drafting) && products == products_outside_graphs(models);
-    ts_budget_add_draft(&sizing->budget, &plan, count, seconds, is_typical);
+    bool is_typical = most_rows <= count * ts_drafting_longest_path(round->drafting) &&
+                      recordings == graph_recordings(round->drafting->drafter);
+    ts_budget_add_draft(&budgets->budget, &plan, count, seconds, is_typical);
     if (plan.is_probe) {
-        ts_calibration_fade(&sizing->greedy);
-        ts_calibration_fade(&sizing->sampled);
+        ts_calibration_fade(&budgets->greedy);
+        ts_calibration_fade(&budgets->sampled);
     }
     if (plan.drafts > 0) {
-        cut_trees(sizing, round, &plan, batch, first);
+        cut_trees(budgets, round, &plan, batch, first);
     }
     return TS_OK;
 }
 
-ts_status ts_tree_budget_add_trees(ts_tree_budget *sizing, const ts_tree_budget_round *round, ts_round_batch *batch) {
-    TS_TRY(add_trees(sizing, round, batch));
-    if (ts_drafting_is_free(round->drafting) || !round->limits->drops_features || !ts_budget_is_dormant(round->costs)) {
+ts_status ts_tree_budget_add_trees(ts_tree_budget *budgets, const ts_tree_budget_round *round, ts_round_batch *batch) {
+    TS_TRY(add_trees(budgets, round, batch));
+    if (ts_drafting_is_cheap(round->drafting) || !round->limits->drops_features ||
+        !ts_budget_is_dormant(round->costs)) {
         return TS_OK;
     }
     for (int i = 0; i < round->load.sequences; i++) {
         ts_request *request = round->requests[i];
-        if (request->budget == TS_AUTO_BUDGET && request->draft.active) {
+        if (request->budget == TS_AUTO_BUDGET && request->draft != NULL) {
             TS_TRY(ts_buffer_append(&batch->sleepers, &request->placement.id, sizeof request->placement.id));
             request->placement.asleep = true;
             request->placement.feature_bytes = 0;
@@ -144,7 +142,7 @@ ts_status ts_tree_budget_add_trees(ts_tree_budget *sizing, const ts_tree_budget_
     return TS_OK;
 }
 
-bool ts_tree_budget_wakes(ts_tree_budget *sizing, const ts_round_costs *costs, const ts_request *request) {
+bool ts_tree_budget_wakes(ts_tree_budget *budgets, const ts_round_costs *costs, const ts_request *request) {
     if (!request->placement.asleep) {
         return false;
     }
@@ -152,15 +150,15 @@ bool ts_tree_budget_wakes(ts_tree_budget *sizing, const ts_round_costs *costs, c
     int context = ts_request_context(request);
     int remaining =
         ts_min(request->max_length - context, ts_max(context - request->prompt_length, TYPICAL_OUTPUT_TOKENS));
-    return ts_budget_wakes(&sizing->budget, costs, context - request->placement.features_from, remaining);
+    return ts_budget_wakes(&budgets->budget, costs, context - request->placement.features_from, remaining);
 }
 
 /* The target's choice is known after every node that was sent. So each child of one shows whether it was right, whether
  * or not it was sent itself, and the drafter is judged even when only roots go out. */
-void ts_tree_budget_learn(ts_tree_budget *sizing, const ts_round_batch *batch, int index, const ts_path *path) {
+void ts_tree_budget_learn(ts_tree_budget *budgets, const ts_round_batch *batch, int index, const ts_path *path) {
     const ts_batch_entry *entry = ts_round_batch_entry(batch, index);
     ts_draft_tree tree = ts_round_batch_draft(batch, index);
-    ts_calibration *calibration = calibration_for(sizing, entry->request);
+    ts_calibration *calibration = calibration_for(budgets, entry->request);
     int reached = 0;
     int depth = 0;
     for (int node = 1; node < tree.nodes; node++) {

@@ -34,12 +34,12 @@ int ts_tree_budget_most_nodes(const ts_request *request, const ts_welcome *limit
 void ts_tree_budget_count(ts_round_load *load, const ts_request *request, const ts_welcome *limits);
 
 /* Whether a request that is between rounds should start afresh, to get its features again. */
-bool ts_tree_budget_wakes(ts_tree_budget *sizing, const ts_round_costs *costs, const ts_request *request);
+bool ts_tree_budget_wakes(ts_tree_budget *budgets, const ts_round_costs *costs, const ts_request *request);
 
 /* Fills an empty batch, and may put its requests to sleep. Fails only if memory runs out. */
-ts_status ts_tree_budget_add_trees(ts_tree_budget *sizing, const ts_tree_budget_round *round, ts_round_batch *batch);
+ts_status ts_tree_budget_add_trees(ts_tree_budget *budgets, const ts_tree_budget_round *round, ts_round_batch *batch);
 
 /* Learns from the path that one tree of a batch got. */
-void ts_tree_budget_learn(ts_tree_budget *sizing, const ts_round_batch *batch, int index, const ts_path *path);
+void ts_tree_budget_learn(ts_tree_budget *budgets, const ts_round_batch *batch, int index, const ts_path *path);
 
 #endif

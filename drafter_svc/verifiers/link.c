@@ -68,7 +68,7 @@ static void log_connection(const ts_link *link, const ts_welcome *welcome) {
     const char *features = "";
     if (welcome->projected) {
         features = "; it holds this drafter's fc, and sends projected features";
-    } else if (link->setup->models->dflash != NULL) {
+    } else if (link->setup->models->draft.taps.count > 0) {
         features = welcome->projection_fingerprint[0] != '\0' ? "; it holds another drafter's fc, so it sends raw taps"
                                                               : "; it holds no drafter's fc, so it sends raw taps";
     }
@@ -84,7 +84,7 @@ static ts_status take_welcome(ts_link *link, ts_welcome welcome) {
         return TS_FAIL(TS_MISMATCH, "it projects features with another fc than the drafter's");
     }
     ts_taps taps = {.count = link->setup->models->draft.taps.count, .projected = welcome.projected};
-    uint32_t width = (uint32_t)ts_feature_width(&taps, link->setup->models->target.hidden);
+    uint32_t width = (uint32_t)ts_feature_width(&taps, link->setup->models->target.decoder.hidden);
     if (welcome.feature_width != width) {
         return TS_FAIL(TS_MISMATCH, "its features have %u elements, but the drafter needs %u", welcome.feature_width,
                        width);

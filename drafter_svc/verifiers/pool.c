@@ -9,11 +9,11 @@
 static const double RECONNECT_SECONDS = 1;
 static const double URGENT_RECONNECT_SECONDS = 0.1;
 
-ts_status ts_verifier_pool_open(ts_verifier_pool *replicas, const ts_link_setup *setup, const char *names,
+ts_status ts_verifier_pool_open(ts_verifier_pool *pool, const ts_link_setup *setup, const char *names,
                                 int resolve_seconds) {
-    replicas->setup = *setup;
-    snprintf(replicas->last_failure, sizeof replicas->last_failure, "it did not answer Hello");
-    return ts_resolver_create(names, resolve_seconds, &replicas->resolver);
+    pool->setup = *setup;
+    snprintf(pool->last_failure, sizeof pool->last_failure, "it did not answer Hello");
+    return ts_resolver_create(names, resolve_seconds, &pool->resolver);
 }
 
 static void remove_replica(ts_replica **place) {
@@ -27,16 +27,16 @@ static void remove_replica(ts_replica **place) {
     free(replica);
 }
 
-void ts_verifier_pool_close(ts_verifier_pool *replicas) {
+void ts_verifier_pool_close(ts_verifier_pool *pool) {
     ts_error_set("the drafter is shutting down");
-    while (replicas->first != NULL) {
-        remove_replica(&replicas->first);
+    while (pool->first != NULL) {
+        remove_replica(&pool->first);
     }
-    ts_resolver_destroy(replicas->resolver);
+    ts_resolver_destroy(pool->resolver);
 }
 
-static void list_endpoint(ts_verifier_pool *replicas, const ts_endpoint *endpoint) {
-    ts_replica **place = &replicas->first;
+static void list_endpoint(ts_verifier_pool *pool, const ts_endpoint *endpoint) {
+    ts_replica **place = &pool->first;
     while (*place != NULL && strcmp((*place)->endpoint.address, endpoint->address) != 0) {
         place = &(*place)->next;
     }
@@ -46,24 +46,24 @@ static void list_endpoint(ts_verifier_pool *replicas, const ts_endpoint *endpoin
             return; /* until the names are next resolved */
         }
         (*place)->endpoint = *endpoint;
-        (*place)->link = (ts_link){
-            .setup = &replicas->setup, .address = (*place)->endpoint.address, .name = (*place)->endpoint.name};
+        (*place)->link =
+            (ts_link){.setup = &pool->setup, .address = (*place)->endpoint.address, .name = (*place)->endpoint.name};
     }
     (*place)->listed = true;
 }
 
-static void follow_names(ts_verifier_pool *replicas) {
+static void follow_names(ts_verifier_pool *pool) {
     ts_buffer news = {0};
-    if (ts_resolver_take(replicas->resolver, &news)) {
-        for (ts_replica *replica = replicas->first; replica != NULL; replica = replica->next) {
+    if (ts_resolver_take(pool->resolver, &news)) {
+        for (ts_replica *replica = pool->first; replica != NULL; replica = replica->next) {
             replica->listed = false;
         }
         const ts_endpoint *endpoints = news.data;
         for (size_t i = 0; i < news.bytes / sizeof *endpoints; i++) {
             if (endpoints[i].address[0] != '\0') {
-                list_endpoint(replicas, &endpoints[i]);
+                list_endpoint(pool, &endpoints[i]);
             } else {
-                snprintf(replicas->last_failure, sizeof replicas->last_failure, "the name %s does not resolve",
+                snprintf(pool->last_failure, sizeof pool->last_failure, "the name %s does not resolve",
                          endpoints[i].name);
             }
         }
@@ -71,10 +71,10 @@ static void follow_names(ts_verifier_pool *replicas) {
     ts_buffer_free(&news);
 }
 
-void ts_verifier_pool_update(ts_verifier_pool *replicas, bool urgent) {
-    follow_names(replicas);
+void ts_verifier_pool_update(ts_verifier_pool *pool, bool urgent) {
+    follow_names(pool);
     double now = ts_clock_seconds();
-    for (ts_replica **place = &replicas->first; *place != NULL;) {
+    for (ts_replica **place = &pool->first; *place != NULL;) {
         ts_replica *replica = *place;
         if (!replica->listed && replica->state.sequences == 0) {
             ts_log_info("%s no longer resolves to %s", replica->endpoint.name, replica->endpoint.address);
@@ -82,34 +82,34 @@ void ts_verifier_pool_update(ts_verifier_pool *replicas, bool urgent) {
             continue;
         }
         if (replica->link.stream == NULL &&
-            now >= replica->link.open_time +
-                       (urgent || replicas->starting ? URGENT_RECONNECT_SECONDS : RECONNECT_SECONDS)) {
+            now >=
+                replica->link.open_time + (urgent || pool->starting ? URGENT_RECONNECT_SECONDS : RECONNECT_SECONDS)) {
             ts_status status = ts_link_open(&replica->link);
             if (status != TS_OK) {
-                ts_verifier_pool_drop(replicas, replica, status);
+                ts_verifier_pool_drop(pool, replica, status);
             }
         }
         place = &replica->next;
     }
 }
 
-void ts_verifier_pool_drop(ts_verifier_pool *replicas, ts_replica *replica, ts_status failure) {
+void ts_verifier_pool_drop(ts_verifier_pool *pool, ts_replica *replica, ts_status failure) {
     ts_link *link = &replica->link;
     const char *what = failure == TS_UNAVAILABLE ? "cannot reach" : "cannot use";
     ts_error_set("%s the verifier at %s: %s", link->ready ? "lost" : what, link->address, ts_error_message());
     /* Tries that keep failing in the same way are logged once. */
     bool is_news = link->ready || failure != replica->failure;
-    if (is_news && !replicas->starting) {
+    if (is_news && !pool->starting) {
         ts_log_error("%s", ts_error_message());
     }
-    snprintf(replicas->last_failure, sizeof replicas->last_failure, "%s", ts_error_message());
+    snprintf(pool->last_failure, sizeof pool->last_failure, "%s", ts_error_message());
     replica->failure = link->ready ? TS_UNAVAILABLE : failure;
     ts_link_close(link);
 }
 
-void ts_verifier_pool_note_draining(ts_verifier_pool *replicas, ts_replica *replica) {
+void ts_verifier_pool_note_draining(ts_verifier_pool *pool, ts_replica *replica) {
     replica->state.draining = true;
-    snprintf(replicas->last_failure, sizeof replicas->last_failure, "the verifier at %s is shutting down",
+    snprintf(pool->last_failure, sizeof pool->last_failure, "the verifier at %s is shutting down",
              replica->link.address);
 }
 
@@ -125,9 +125,9 @@ static bool takes_requests(const ts_replica *replica) {
     return replica->link.ready && replica->listed && !replica->state.draining;
 }
 
-bool ts_replica_is_usable(const ts_verifier_pool *replicas, const ts_replica *replica) {
+bool ts_replica_is_usable(const ts_verifier_pool *pool, const ts_replica *replica) {
     uint64_t instance = replica->link.welcome.instance_id;
-    for (const ts_replica *earlier = replicas->first; earlier != replica && instance != 0; earlier = earlier->next) {
+    for (const ts_replica *earlier = pool->first; earlier != replica && instance != 0; earlier = earlier->next) {
         if (earlier->link.welcome.instance_id == instance && takes_requests(earlier)) {
             return false;
         }
@@ -135,21 +135,21 @@ bool ts_replica_is_usable(const ts_verifier_pool *replicas, const ts_replica *re
     return takes_requests(replica);
 }
 
-int ts_verifier_pool_usable(const ts_verifier_pool *replicas) {
+int ts_verifier_pool_usable(const ts_verifier_pool *pool) {
     int count = 0;
-    for (const ts_replica *replica = replicas->first; replica != NULL; replica = replica->next) {
-        count += ts_replica_is_usable(replicas, replica);
+    for (const ts_replica *replica = pool->first; replica != NULL; replica = replica->next) {
+        count += ts_replica_is_usable(pool, replica);
     }
     return count;
 }
 
-ts_status ts_verifier_pool_check_refusals(const ts_verifier_pool *replicas) {
-    for (const ts_replica *replica = replicas->first; replica != NULL; replica = replica->next) {
+ts_status ts_verifier_pool_check_refusals(const ts_verifier_pool *pool) {
+    for (const ts_replica *replica = pool->first; replica != NULL; replica = replica->next) {
         if (replica->failure == TS_OK || replica->failure == TS_UNAVAILABLE) {
             return TS_OK;
         }
     }
-    return replicas->first == NULL ? TS_OK : TS_FAIL(replicas->first->failure, "%s", replicas->last_failure);
+    return pool->first == NULL ? TS_OK : TS_FAIL(pool->first->failure, "%s", pool->last_failure);
 }
 
 static void send_release(ts_replica *replica, const uint64_t *ids, size_t count) {

@@ -47,29 +47,29 @@ typedef struct ts_verifier_pool {
     char last_failure[TS_FAILURE_BYTES]; /* of any of them, for the requests that find none */
 } ts_verifier_pool;
 
-/* `replicas` starts as all zeros, and must be closed whether or not this succeeds. */
-ts_status ts_verifier_pool_open(ts_verifier_pool *replicas, const ts_link_setup *setup, const char *names,
+/* `pool` starts as all zeros, and must be closed whether or not this succeeds. */
+ts_status ts_verifier_pool_open(ts_verifier_pool *pool, const ts_link_setup *setup, const char *names,
                                 int resolve_seconds);
-void ts_verifier_pool_close(ts_verifier_pool *replicas);
+void ts_verifier_pool_close(ts_verifier_pool *pool);
 
 /* Follows the names, and connects to those that are not connected: now and then, or often if `urgent`. */
-void ts_verifier_pool_update(ts_verifier_pool *replicas, bool urgent);
+void ts_verifier_pool_update(ts_verifier_pool *pool, bool urgent);
 
 /* Closes the link after a failure whose cause is the thread's error message, which goes into `last_failure`. */
-void ts_verifier_pool_drop(ts_verifier_pool *replicas, ts_replica *replica, ts_status failure);
+void ts_verifier_pool_drop(ts_verifier_pool *pool, ts_replica *replica, ts_status failure);
 
 /* It finishes the requests that it has, and takes no more. */
-void ts_verifier_pool_note_draining(ts_verifier_pool *replicas, ts_replica *replica);
+void ts_verifier_pool_note_draining(ts_verifier_pool *pool, ts_replica *replica);
 
 /* Call once the requests of a dropped one have been taken off it. */
 void ts_replica_forget(ts_replica *replica);
 
 /* It may be given new requests. Of several addresses of one verifier, only one is. */
-bool ts_replica_is_usable(const ts_verifier_pool *replicas, const ts_replica *replica);
-int ts_verifier_pool_usable(const ts_verifier_pool *replicas);
+bool ts_replica_is_usable(const ts_verifier_pool *pool, const ts_replica *replica);
+int ts_verifier_pool_usable(const ts_verifier_pool *pool);
 
 /* If every one has refused this drafter, fails with the last cause. */
-ts_status ts_verifier_pool_check_refusals(const ts_verifier_pool *replicas);
+ts_status ts_verifier_pool_check_refusals(const ts_verifier_pool *pool);
 
 /* The next Release will close the sequence. */
 void ts_replica_release(ts_replica *replica, uint64_t id);

@@ -3,7 +3,7 @@
 #define TS_DRAFTER_SVC_VERIFIERS_TREE_BATCH_H
 
 #include "common/rpc/messages/verify_messages.h"
-#include "drafter_svc/drafters/tree.h"
+#include "drafter_svc/drafters/drafter.h"
 #include "drafter_svc/request/request.h"
 
 typedef struct ts_batch_entry {

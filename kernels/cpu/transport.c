@@ -138,4 +138,4 @@ static void exchange(ts_collective *collective, char *out, const char *in, size_
     }
 }
 
-const ts_transport TS_SHARED_MEMORY_TRANSPORT = {invite, join, destroy, exchange};
+const ts_transport TS_SHARED_MEMORY_TRANSPORT = {invite, join, destroy, exchange, .all_reduce_norm = NULL};

@@ -96,8 +96,6 @@ void ts_device_fail(ts_device *device, ts_status status, const char *format, ...
 bool ts_device_is_abandoned(ts_device *device);
 
 ts_device *ts_arena_device(ts_arena *arena);
-/* Zeroed host memory that is freed with the arena and that kernels never see. */
-void *ts_arena_alloc_record(ts_arena *arena, size_t bytes);
 
 #ifdef __cplusplus
 }

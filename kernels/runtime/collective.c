@@ -130,6 +130,17 @@ void ts_collective_all_reduce(ts_collective *collective, const ts_sum_params *pa
     ts_op_add_rows(device, &(ts_add_rows_params){values, whole, 1, params->count, params->wire});
 }
 
+void ts_op_all_reduce_norm(ts_collective *collective, const ts_sum_params *sum, const ts_norm_params *norm) {
+    ts_device *device = collective->device;
+    const ts_transport *transport = device->backend->transport;
+    bool may_fuse =
+        !collective->membership.others_absent && device->failure == TS_OK && transport->all_reduce_norm != NULL;
+    if (!may_fuse || !transport->all_reduce_norm(collective, sum, norm)) {
+        ts_collective_all_reduce(collective, sum);
+        ts_op_norm(device, norm);
+    }
+}
+
 void ts_collective_advice(ts_device_kind kind, int ranks, char out[TS_ADVICE_BYTES]) {
     /* NCCL takes tens of megabytes there for each rank, and the CPU's transport under one. */
     double ample = (kind == TS_DEVICE_CUDA ? 256e6 : 1e6) * ranks;

@@ -17,6 +17,8 @@ struct ts_transport {
     void (*destroy)(ts_collective *collective);
     /* Sends each rank r the `bytes` at in + r * in_step, and puts what it sends at out + r * bytes. */
     void (*exchange)(ts_collective *collective, char *out, const char *in, size_t in_step, size_t bytes);
+    /* May be NULL. Returns false, having queued nothing, for a case that it leaves to the separate operations. */
+    bool (*all_reduce_norm)(ts_collective *collective, const ts_sum_params *sum, const ts_norm_params *norm);
 };
 
 /* Adds ts_collective_advice to the message of a failure, and returns `status`. */

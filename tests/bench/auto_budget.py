@@ -106,9 +106,10 @@ def main():
         recording = stage.folder / "tokens.json"
         record(stage, requests, distinct, recording)
         # Each has a process of its own, so that what `auto` learns of one does not carry over to the other.
-        acceptance = {"useless": "useless", "good": "good" if options.kimi else "real"}
         drafters = {
-            name: stage.drafter("--acceptance", acceptance[name], "--true-tokens", recording)
+            name: stage.scripted_drafter(recording, right=name == "good")
+            if options.kimi or name == "useless"
+            else stage.drafter()
             for name in ([options.only] if options.only else TARGETS)
         }
         assert all(service.address for service in drafters.values())  # none is still loading while another is timed

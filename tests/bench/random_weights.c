@@ -1,8 +1,15 @@
-/* With --weights random, a service reads only the models' configs, and makes their weights on the device. */
+/* Linked into a service, this adds the option --weights. With `random`, the service reads only the models' configs, and
+ * makes their weights on the device. */
+#include "common/base/options.h"
 #include "common/decoder/projection.h"
-#include "tests/bench/wrap.h"
 
 #include <stdio.h>
+
+/* Opens the function that the linker's --wrap=name puts in the place of `name`, which stays callable as __real_name. */
+#define WRAP(type, name, ...)                                                                                          \
+    type __real_##name(__VA_ARGS__);                                                                                   \
+    type __wrap_##name(__VA_ARGS__);                                                                                   \
+    type __wrap_##name(__VA_ARGS__)
 
 enum {
     STORED,
@@ -14,9 +21,10 @@ static const char FINGERPRINT[TS_FINGERPRINT_BYTES] = "0000000000000000";
 
 static int source = STORED;
 
-void ts_random_weights_options_add(ts_options *options) {
+WRAP(bool, ts_options_read, ts_options *options, int argc, char *const *argv, int *exit_code) {
     ts_options_add(options, (ts_option){"weights", NULL, "random needs only config.json", TS_OPTION_CHOICE,
                                         .to.integer = &source, .choices = SOURCES});
+    return __real_ts_options_read(options, argc, argv, exit_code);
 }
 
 WRAP(ts_status, ts_checkpoint_open, const char *path, ts_checkpoint **out) {

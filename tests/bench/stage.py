@@ -57,7 +57,7 @@ class Service:
     """A service that is starting or running. Its errors go to standard error."""
 
     def __init__(self, role, *words):
-        command = [BUILD_DIR / "tests" / f"scripted_{role}", "--listen=127.0.0.1:0", "--quiet", *map(str, words)]
+        command = [BUILD_DIR / "tests" / f"bench_{role}", "--listen=127.0.0.1:0", "--quiet", *map(str, words)]
         self._role = role
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         self._address = None
@@ -112,6 +112,16 @@ class Stage:
     def drafter(self, *words):
         """Starts one more drafter on the verifier. It runs until the stage is left."""
         return self._start("drafter", "--verifier", self._verifier.address, *self._options.drafter_option, *words)
+
+    def scripted_drafter(self, recording, right):
+        """Starts one whose trees hold the recording's tokens at known ranks, or nowhere unless `right`."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        for file in (self.models / "drafter").glob("*.safetensors"):
+            (folder / file.name).symlink_to(file)
+        config = json.loads((self.models / "drafter/config.json").read_text())
+        config["scripted_acceptance"] = {"right": right, "requests": json.loads(recording.read_text())["requests"]}
+        (folder / "config.json").write_text(json.dumps(config))
+        return self.drafter("--drafter", folder)
 
     def save(self, results):
         if self._options.json:

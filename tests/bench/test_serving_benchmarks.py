@@ -44,7 +44,7 @@ def test_scripted_trees_are_accepted_as_their_scores_say(small):
     with stage.staged(stage.parser("").parse_args(small)) as staged:
         tokens = staged.folder / "tokens.json"
         bench(staged.drafter("--drafter=none"), "--budgets=0", "--save-tokens", tokens)
-        good, useless = (staged.drafter("--acceptance", name, "--true-tokens", tokens) for name in ("good", "useless"))
+        good, useless = (staged.scripted_drafter(tokens, right) for right in (True, False))
         # The sums of the trees' probabilities. The ranks are a fixed sample of 1,600 draws.
         assert bench(good, "--budgets=0,1,7,15") == pytest.approx([1, 1.74, 3.50, 3.99], rel=0.08)
         assert bench(useless, "--budgets=0,7") == [1, 1]

@@ -2,7 +2,7 @@
 #include "common/formats/json_text.h"
 #include "common/rpc/messages/request_check.h"
 #include "common/text/utf8.h"
-#include "drafter_svc/api/openai/request.h"
+#include "drafter_svc/api/openai/endpoints.h"
 #include "kernels/batch.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -30,7 +30,7 @@ static void check_taken(const ts_text_model *model, const ts_http_request *ask, 
     REQUIRE(ts_prompt_check(asked->token_ids, asked->token_count, model->vocabulary, model->max_context - 1) == TS_OK);
     REQUIRE(ts_tokens_check("", asked->stop_token_ids, asked->stop_token_count, model->vocabulary) == TS_OK);
     REQUIRE(ts_sampling_check(&asked->sampling, model->vocabulary) == TS_OK);
-    REQUIRE(asked->budget < TS_MAX_TREE_NODES && (asked->max_tokens > 0 || ask->form.is_chat));
+    REQUIRE(asked->budget < TS_MAX_TREE_NODES);
     for (const ts_rpc_text *stop = asked->stops; stop != NULL && stop < asked->stops + asked->stop_count; stop++) {
         REQUIRE(fuzz_lies_within(stop->data, stop->bytes, ask->stop_text.data, ask->stop_text.bytes));
         REQUIRE(stop->bytes > 0 && ts_utf8_valid_bytes(stop->data, stop->bytes) == stop->bytes);
@@ -68,9 +68,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (int is_chat = 0; is_chat < 2; is_chat++) {
         ts_http_request ask;
         ts_error_set("%s", "");
-        ts_status status = ts_http_request_read(demo_model(), is_chat, text, size, DEFAULT_SEED, &ask);
+        ts_status status = (is_chat ? TS_OPENAI_CHAT : TS_OPENAI_COMPLETIONS)
+                               .parse(demo_model(), (ts_rpc_text){text, size}, DEFAULT_SEED, &ask);
         if (status == TS_OK) {
             check_taken(demo_model(), &ask, object);
+            REQUIRE(is_chat || ask.generate.max_tokens > 0);
             taken = true;
         } else {
             REQUIRE(status == TS_INVALID || status == TS_UNSUPPORTED || status == TS_NOT_FOUND);

@@ -1,5 +1,5 @@
 add_library(ts_test_models STATIC runner.c pair.c configs.c)
-target_link_libraries(ts_test_models PUBLIC ts_test_support ts_engine ts_drafter_service)
+target_link_libraries(ts_test_models PUBLIC ts_test_support ts_engine ts_drafters)
 
 foreach(name golden targets exactness logits_processors dflash speculators conformance loaded_weights)
     treespec_c_test(${name} PER_DEVICE ts_test_models)

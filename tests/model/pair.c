@@ -34,7 +34,7 @@ ts_context_item context_item(const test_pair *pair, ts_kv_sequence *sequence, co
 }
 
 float *read_context(const test_pair *pair, int rows) {
-    float *context = HOST_ARRAY(float, (size_t)rows * pair->config.hidden);
+    float *context = HOST_ARRAY(float, (size_t)rows * pair->config.decoder.hidden);
     EXPECT_OK(ts_dflash_read_context(pair->drafter, rows, context));
     return context;
 }

@@ -85,7 +85,7 @@ static stepped keep_result(const test_engine *model, const ts_step_item *item, i
     size_t path_bytes = result.length * sizeof *result.path;
     stepped out = {.length = result.length, .path = memcpy(host_alloc(path_bytes, 1), result.path, path_bytes)};
     if (model->taps.count > 0) {
-        size_t count = (size_t)result.length * model->taps.count * model->config->hidden;
+        size_t count = (size_t)result.length * model->taps.count * model->config->decoder.hidden;
         out.features = to_floats(result.features, model->dtype, count);
     }
     int outputs = item->parents ? item->rows : item->outputs;

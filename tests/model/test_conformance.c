@@ -33,11 +33,11 @@ static void the_first_round_matches(void **state) {
                          .outputs = rows};
     const stepped *prefill = run_step(&pair.target, &item, 1);
     expect_tensor(tensors, "target_logits", prefill->logits, rows, vocabulary);
-    expect_tensor(tensors, "taps", prefill->features, rows, pair.config.taps.count * pair.config.hidden);
+    expect_tensor(tensors, "taps", prefill->features, rows, pair.config.taps.count * pair.config.decoder.hidden);
 
     ts_context_item context = context_item(&pair, new_sequence(ts_dflash_pages(pair.drafter)), prefill->features, rows);
     EXPECT_OK(ts_dflash_extend(pair.drafter, &context, 1));
-    expect_tensor(tensors, "context", read_context(&pair, rows), rows, pair.config.hidden);
+    expect_tensor(tensors, "context", read_context(&pair, rows), rows, pair.config.decoder.hidden);
 
     ts_draft_item draft = {context.sequence, prefill->path[rows - 1].next.token, 31};
     ts_draft_tree tree;

@@ -15,13 +15,13 @@ static void for_each_pair(void (*check)(const test_pair *, const bundle *)) {
             test_pair pair = open_pair(format_text("%starget", folder), format_text("%sdrafter", folder), dtypes[i]);
             ts_device_info before = *ts_device_describe(test_device());
             check(&pair, &cases);
-            expect_kernels_since(&before, dtypes[i] == TS_BF16 && pair.config.head_width == 128);
+            expect_kernels_since(&before, dtypes[i] == TS_BF16 && pair.config.decoder.rope.width == 128);
         }
     }
 }
 
 static int feature_width(const test_pair *pair) {
-    return pair->config.taps.count * pair->config.hidden;
+    return pair->config.taps.count * pair->config.decoder.hidden;
 }
 
 static void check_target(const test_pair *pair, const bundle *source) {
@@ -30,7 +30,7 @@ static void check_target(const test_pair *pair, const bundle *source) {
                          .outputs = rows};
     const stepped *result = run_step(&pair->target, &item, 1);
     /* Rounding sends some tokens to other experts. */
-    int strays = pair->target.config->dense_layers < pair->target.config->layers ? rows / 4 : 0;
+    int strays = ts_dense_layers(&pair->target.config->decoder) < pair->target.config->decoder.layers ? rows / 4 : 0;
     expect_rows("taps", &pair->target, result->features, float_field(source, "taps"), rows, feature_width(pair),
                 strays);
     expect_rows("logits", &pair->target, result->logits, float_field(source, "target_logits"), rows,
@@ -55,7 +55,7 @@ static void check_context(const test_pair *pair, const bundle *source) {
     EXPECT_OK(ts_dflash_extend(pair->drafter, &item, 1));
     EXPECT_EQUAL(item.sequence->length, rows);
     expect_rows("context", &pair->target, read_context(pair, rows), float_field(source, "context"), rows,
-                pair->config.hidden, 0);
+                pair->config.decoder.hidden, 0);
 }
 
 static void context_rows_match_the_reference(void **state) {

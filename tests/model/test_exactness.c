@@ -12,7 +12,7 @@ static const char *given_model;
 static test_engine open_tapped(const char *path, ts_dtype dtype) {
     name_case("%s in %s", path, ts_dtype_name(dtype));
     test_engine model = open_engine(path, dtype);
-    model.taps = (ts_taps){ts_min(model.config->layers, 2), {0, model.config->layers - 1}};
+    model.taps = (ts_taps){ts_min(model.config->decoder.layers, 2), {0, model.config->decoder.layers - 1}};
     return model;
 }
 
@@ -20,7 +20,8 @@ static void check_model(void (*check)(const test_engine *), const char *path, ts
     test_engine model = open_tapped(path, dtype);
     ts_device_info before = *ts_device_describe(test_device());
     check(&model);
-    expect_kernels_since(&before, dtype == TS_BF16 && (model.config->latent_rank == 512 || model.config->kv_heads > 0));
+    expect_kernels_since(&before, dtype == TS_BF16 && (model.config->decoder.mla.latent_rank == 512 ||
+                                                       model.config->decoder.gqa.kv_heads > 0));
     end_case();
 }
 
@@ -53,7 +54,7 @@ static void expect_same_logits(const test_engine *model, const stepped *a, int a
 }
 
 static void expect_same_step(const test_engine *model, const stepped *a, int a_step, const stepped *b, int b_step) {
-    size_t width = (size_t)model->taps.count * model->config->hidden;
+    size_t width = (size_t)model->taps.count * model->config->decoder.hidden;
     expect_same_logits(model, a, a->path[a_step].node, b, b->path[b_step].node);
     expect_same_bits("features", a->features + a_step * width, b->features + b_step * width, width);
     EXPECT_EQUAL(a->path[a_step].next.token, b->path[b_step].next.token);
@@ -61,7 +62,7 @@ static void expect_same_step(const test_engine *model, const stepped *a, int a_s
 }
 
 static void expect_same_cache(const test_engine *model, const ts_kv_sequence *a, const ts_kv_sequence *b) {
-    size_t count = (size_t)model->config->layers * ts_engine_cache_width(model->engine);
+    size_t count = (size_t)model->config->decoder.layers * ts_engine_cache_width(model->engine);
     void *a_rows = host_alloc(count, ts_dtype_size(model->dtype));
     void *b_rows = host_alloc(count, ts_dtype_size(model->dtype));
     EXPECT_EQUAL(a->length, b->length);

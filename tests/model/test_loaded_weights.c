@@ -24,7 +24,8 @@ static int logit_count(const test_pair *pair) {
 /* After the same random context for every pair of one size. */
 static float *draft_logits(const test_pair *pair) {
     restart_random();
-    const float *features = random_floats((size_t)CONTEXT_ROWS * pair->config.taps.count * pair->config.hidden, 1);
+    const float *features =
+        random_floats((size_t)CONTEXT_ROWS * pair->config.taps.count * pair->config.decoder.hidden, 1);
     ts_context_item context = context_item(pair, new_sequence(ts_dflash_pages(pair->drafter)), features, CONTEXT_ROWS);
     ts_draft_tree tree;
     EXPECT_OK(ts_dflash_extend(pair->drafter, &context, 1));

@@ -92,9 +92,9 @@ static void other_spellings_of_a_target_read_the_same(void **state) {
         "'rope_parameters':"
         " {'rope_type': 'yarn', 'rope_theta': 500, 'factor': 8, 'original_max_position_embeddings': 256, 'mscale': 1,"
         " 'mscale_all_dim': 1}}");
-    EXPECT_EQUAL(resaved.hidden, 64);
-    EXPECT_TRUE(old.rope.theta == 500 && old.rope.factor == 8);
-    expect_same_rope(&resaved.rope, &old.rope);
+    EXPECT_EQUAL(resaved.decoder.hidden, 64);
+    EXPECT_TRUE(old.decoder.rope.theta == 500 && old.decoder.rope.factor == 8);
+    expect_same_rope(&resaved.decoder.rope, &old.decoder.rope);
 }
 
 static void end_tokens_come_from_both_levels_once_each(void **state) {
@@ -152,12 +152,15 @@ static void absent_keys_of_grouped_targets_mean_what_they_do_in_transformers(voi
         read_grouped("{'head_dim': null, 'num_key_value_heads': null, 'norm_topk_prob': null, 'num_experts': null,"
                      " 'num_local_experts': 6.0, 'mlp_only_layers': null, 'decoder_sparse_step': null}",
                      &config));
-    EXPECT_TRUE(config.rope.width == 16 && config.kv_heads == 8 && config.normed_heads);
-    EXPECT_TRUE(config.experts == 6 && config.dense_layers == 0 && !config.normalize_routing);
+    EXPECT_TRUE(config.decoder.rope.width == 16 && config.decoder.gqa.kv_heads == 8 && config.decoder.gqa.qk_norm);
+    EXPECT_TRUE(config.decoder.moe.experts == 6 && ts_dense_layers(&config.decoder) == 0 &&
+                !config.decoder.moe.normalize_routing);
     EXPECT_OK(read_grouped("{'architectures': null, 'model_type': 'qwen3', 'head_dim': null}", &config));
-    EXPECT_TRUE(config.rope.width == 128 && config.dense_layers == 3 && config.normed_heads);
+    EXPECT_TRUE(config.decoder.rope.width == 128 && ts_dense_layers(&config.decoder) == 3 &&
+                config.decoder.gqa.qk_norm);
     EXPECT_OK(read_grouped(AS_LLAMA "'head_dim': null}", &config));
-    EXPECT_TRUE(config.rope.width == 16 && config.dense_layers == 3 && !config.normed_heads);
+    EXPECT_TRUE(config.decoder.rope.width == 16 && ts_dense_layers(&config.decoder) == 3 &&
+                !config.decoder.gqa.qk_norm);
 }
 
 static void int4_modules_follow_the_targets_and_the_ignore_list(void **state) {
@@ -283,7 +286,10 @@ static void windows_and_causality_follow_the_layer_types_unless_overridden(void 
     (void)state;
     static const struct {
         const char *patch;
-        ts_dflash_layer_config layers[2];
+        struct {
+            int window;
+            bool causal;
+        } layers[2];
     } cases[] = {
         {"{'sliding_window': 9}", {{0, false}, {0, false}}},
         {MIXED_LAYERS "}", {{9, true}, {0, false}}},
@@ -295,8 +301,8 @@ static void windows_and_causality_follow_the_layer_types_unless_overridden(void 
     for (int i = 0; i < COUNT_OF(cases); i++) {
         ts_dflash_config config = drafter_with(cases[i].patch, "{}");
         for (int layer = 0; layer < 2; layer++) {
-            EXPECT_EQUAL(config.layer[layer].window, cases[i].layers[layer].window);
-            EXPECT_EQUAL(config.layer[layer].causal, cases[i].layers[layer].causal);
+            EXPECT_EQUAL(config.decoder.layer[layer].window, cases[i].layers[layer].window);
+            EXPECT_EQUAL(!config.decoder.layer[layer].bidirectional, cases[i].layers[layer].causal);
         }
     }
 }
@@ -305,7 +311,7 @@ static void keys_inside_dflash_config_win_and_neutral_values_pass(void **state) 
     (void)state;
     EXPECT_EQUAL(drafter_with("{'dflash_config': {'block_size': 16}}", "{}").block, 16);
     EXPECT_EQUAL(drafter_with("{'mask_token_id': 3, 'dflash_config': {'mask_token_id': null}}", "{}").mask_token, 3);
-    EXPECT_TRUE(drafter_with("{'is_neox_style': false}", "{}").rope.interleaved);
+    EXPECT_TRUE(drafter_with("{'is_neox_style': false}", "{}").decoder.rope.interleaved);
     const char *neutral = "{'output_multiplier': 1.0, 'final_logit_softcapping': null, 'attention_mode': 'gqa'}";
     EXPECT_EQUAL(drafter_with(neutral, "{}").block, 8);
 }
@@ -331,11 +337,11 @@ static void missing_taps_are_spread_as_in_the_published_drafters(void **state) {
 
 static void yarn_of_kimis_drafter_has_the_published_ramp_and_amplitude(void **state) {
     (void)state;
-    ts_rope_config rope = drafter_with(KIMI_DRAFTER_ROPE "}}", "{}").rope;
+    ts_rope_config rope = drafter_with(KIMI_DRAFTER_ROPE "}}", "{}").decoder.rope;
     EXPECT_TRUE(rope.ramp_start == 17 && rope.ramp_end == 39 && rope.amplitude == 1 && !rope.interleaved);
-    rope = drafter_with(KIMI_DRAFTER_ROPE ", 'mscale': null, 'mscale_all_dim': null}}", "{}").rope;
+    rope = drafter_with(KIMI_DRAFTER_ROPE ", 'mscale': null, 'mscale_all_dim': null}}", "{}").decoder.rope;
     EXPECT_TRUE(rope.amplitude > 1.415888 && rope.amplitude < 1.415889);
-    EXPECT_TRUE(drafter_with(KIMI_DRAFTER_ROPE ", 'attention_factor': 1.25}}", "{}").rope.amplitude == 1.25);
+    EXPECT_TRUE(drafter_with(KIMI_DRAFTER_ROPE ", 'attention_factor': 1.25}}", "{}").decoder.rope.amplitude == 1.25);
 }
 
 int main(void) {

@@ -14,13 +14,18 @@ static void kimi_reads_as_published(void **state) {
     (void)state;
     ts_target_config kimi;
     EXPECT_OK(read_published("moonshotai--Kimi-K2.5", "{}", &kimi));
-    EXPECT_TRUE(kimi.vocabulary == 163840 && kimi.hidden == 7168 && kimi.layers == 61 && kimi.max_context == 262144);
-    EXPECT_TRUE(kimi.heads == 64 && kimi.query_rank == 1536 && kimi.latent_rank == 512);
-    EXPECT_TRUE(kimi.plain_width == 128 && kimi.value_width == 128 && kimi.rope.width == 64 && kimi.rope.interleaved);
-    EXPECT_TRUE(kimi.dense_layers == 1 && kimi.dense_width == 18432 && kimi.shared_width == 2048);
-    EXPECT_TRUE(kimi.experts == 384 && kimi.experts_per_token == 8 && kimi.expert_width == 2048);
-    EXPECT_TRUE(kimi.expert_groups == 1 && kimi.normalize_routing && kimi.routing_scale == 2.827F);
-    EXPECT_TRUE(kimi.norm_epsilon == 1e-5F && kimi.latent_norm_epsilon == 1e-6F && !kimi.tied_head);
+    EXPECT_TRUE(kimi.vocabulary == 163840 && kimi.decoder.hidden == 7168 && kimi.decoder.layers == 61 &&
+                kimi.max_context == 262144);
+    EXPECT_TRUE(kimi.decoder.heads == 64 && kimi.decoder.mla.query_rank == 1536 && kimi.decoder.mla.latent_rank == 512);
+    EXPECT_TRUE(kimi.decoder.mla.nope_width == 128 && kimi.decoder.mla.value_width == 128 &&
+                kimi.decoder.rope.width == 64 && kimi.decoder.rope.interleaved);
+    EXPECT_TRUE(ts_dense_layers(&kimi.decoder) == 1 && kimi.decoder.dense_width == 18432 &&
+                kimi.decoder.moe.shared_width == 2048);
+    EXPECT_TRUE(kimi.decoder.moe.experts == 384 && kimi.decoder.moe.experts_per_token == 8 &&
+                kimi.decoder.moe.expert_width == 2048);
+    EXPECT_TRUE(kimi.decoder.moe.expert_groups == 1 && kimi.decoder.moe.normalize_routing &&
+                kimi.decoder.moe.routing_scale == 2.827F);
+    EXPECT_TRUE(kimi.decoder.norm_epsilon == 1e-5F && kimi.decoder.mla.norm_epsilon == 1e-6F && !kimi.tied_head);
     EXPECT_TRUE(kimi.end_token_count == 1 && kimi.end_tokens[0] == 163585);
     EXPECT_TRUE(strcmp(kimi.tensor_prefix, "language_model.") == 0);
 }
@@ -38,13 +43,13 @@ static void yarn_gives_the_known_values(void **state) {
     for (int i = 0; i < COUNT_OF(models); i++) {
         ts_target_config config;
         EXPECT_OK(read_published(models[i].model, "{}", &config));
-        EXPECT_EQUAL(config.rope.width, 64);
+        EXPECT_EQUAL(config.decoder.rope.width, 64);
         float frequencies[32];
-        ts_rope_frequencies(&config.rope, frequencies);
-        const float actual[] = {(float)config.rope.ramp_start,
-                                (float)config.rope.ramp_end,
-                                (float)config.rope.amplitude,
-                                config.attention_scale,
+        ts_rope_frequencies(&config.decoder.rope, frequencies);
+        const float actual[] = {(float)config.decoder.rope.ramp_start,
+                                (float)config.decoder.rope.ramp_end,
+                                (float)config.decoder.rope.amplitude,
+                                config.decoder.mla.softmax_scale,
                                 frequencies[1],
                                 frequencies[14],
                                 frequencies[31]};
@@ -56,15 +61,18 @@ static void qwen3_and_llama_read_as_published(void **state) {
     (void)state;
     ts_target_config model;
     EXPECT_OK(read_published("Qwen--Qwen3-0.6B", "{}", &model));
-    EXPECT_TRUE(model.hidden == 1024 && model.heads == 16 && model.kv_heads == 8 && model.rope.width == 128);
-    EXPECT_TRUE(model.tied_head && model.normed_heads && model.dense_layers == 28 && model.dense_width == 3072);
-    EXPECT_TRUE(model.rope.theta == 1e6 && model.rope.factor == 1 && !model.rope.interleaved);
+    EXPECT_TRUE(model.decoder.hidden == 1024 && model.decoder.heads == 16 && model.decoder.gqa.kv_heads == 8 &&
+                model.decoder.rope.width == 128);
+    EXPECT_TRUE(model.tied_head && model.decoder.gqa.qk_norm && ts_dense_layers(&model.decoder) == 28 &&
+                model.decoder.dense_width == 3072);
+    EXPECT_TRUE(model.decoder.rope.theta == 1e6 && model.decoder.rope.factor == 1 && !model.decoder.rope.interleaved);
 
     EXPECT_OK(read_published("meta-llama--Meta-Llama-3.1-8B", "{}", &model));
-    EXPECT_TRUE(model.heads == 32 && model.kv_heads == 8 && !model.tied_head && !model.normed_heads);
-    EXPECT_EQUAL(model.rope.width, 128);
+    EXPECT_TRUE(model.decoder.heads == 32 && model.decoder.gqa.kv_heads == 8 && !model.tied_head &&
+                !model.decoder.gqa.qk_norm);
+    EXPECT_EQUAL(model.decoder.rope.width, 128);
     float all[64];
-    ts_rope_frequencies(&model.rope, all);
+    ts_rope_frequencies(&model.decoder.rope, all);
     const float actual[] = {all[28], all[31], all[35]}; /* before, on and after the ramp */
     static const float from_transformers[] = {3.2114461e-03F, 8.5675146e-04F, 9.5562122e-05F};
     expect_close("frequencies", actual, from_transformers, COUNT_OF(actual), (tolerance){0, 1e-6F});

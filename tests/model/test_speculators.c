@@ -30,7 +30,7 @@ static drafts draft_with(const char *pair_name, const char *form, bool bans) {
     const char *folder = bundle_path(pair_name);
     drafts out = {open_pair(format_text("%s/target", folder), format_text("%s/%s", folder, form), TS_F32)};
     const test_pair *pair = &out.pair;
-    size_t width = (size_t)pair->config.taps.count * pair->config.hidden;
+    size_t width = (size_t)pair->config.taps.count * pair->config.decoder.hidden;
     float *features = HOST_ARRAY(float, CONTEXT_ROWS *width);
     for (size_t i = 0; i < CONTEXT_ROWS * width; i++) {
         features[i] = sinf((float)(i * i % 1009));

@@ -123,12 +123,12 @@ static void any_number_of_ranks_matches_it_and_stays_exact(void **state) {
     }
 }
 
-static void check_shares(const ts_gqa_heads *heads, int ranks) {
-    int group = heads->queries / heads->kv;
-    ts_head_share most = ts_share_heads(heads, 0, ranks);
+static void check_shares(const ts_decoder_config *config, int ranks) {
+    int group = config->heads / config->gqa.kv_heads;
+    ts_head_share most = ts_gqa_share(config, (ts_ranks){0, ranks});
     int next = 0;
     for (int rank = 0; rank < ranks; rank++) {
-        ts_head_share own = ts_share_heads(heads, rank, ranks);
+        ts_head_share own = ts_gqa_share(config, (ts_ranks){rank, ranks});
         EXPECT_EQUAL(own.queries.first, next);
         EXPECT_TRUE(own.kv.count >= 1 && own.kv.count <= most.kv.count && own.queries.count <= most.queries.count);
         EXPECT_EQUAL(own.queries.count % own.kv.count, 0);
@@ -137,7 +137,7 @@ static void check_shares(const ts_gqa_heads *heads, int ranks) {
         }
         next += own.queries.count;
     }
-    EXPECT_EQUAL(next, heads->queries);
+    EXPECT_EQUAL(next, config->heads);
 }
 
 static void every_query_head_has_one_rank_which_holds_its_kv_head(void **state) {
@@ -146,7 +146,7 @@ static void every_query_head_has_one_rank_which_holds_its_kv_head(void **state) 
         for (int group = 1; group <= 8; group++) {
             for (int ranks = 1; ranks <= TS_MAX_RANKS; ranks++) {
                 name_case("%d groups of %d on %d ranks", kv, group, ranks);
-                check_shares(&(ts_gqa_heads){kv * group, kv}, ranks);
+                check_shares(&(ts_decoder_config){.heads = kv * group, .gqa.kv_heads = kv}, ranks);
             }
         }
     }

@@ -14,7 +14,7 @@ enum {
     VOCABULARY = 100
 };
 
-static const ts_target_config CONFIG = {.vocabulary = VOCABULARY, .layers = 4, .max_context = 200};
+static const ts_target_config CONFIG = {.vocabulary = VOCABULARY, .decoder.layers = 4, .max_context = 200};
 static const ts_model_limits LIMITS = {.max_rows = 16, .max_sequences = 4, .cache_tokens = PAGES * TS_PAGE_TOKENS};
 static const ts_taps TAPS = {.count = 2, .layers = {3, 0}, .projected = true};
 
@@ -77,7 +77,7 @@ static void is_the_sample(void) {
 }
 
 static void is_safe_to_run(void) {
-    assert_int_equal(ts_taps_check(&step.taps, CONFIG.layers), TS_OK);
+    assert_int_equal(ts_taps_check(&step.taps, CONFIG.decoder.layers), TS_OK);
     for (const ts_step_item *item = step.items; item < step.items + step.count; item++) {
         assert_in_range(item->sequence->length, 0, item->sequence->page_count * TS_PAGE_TOKENS - item->rows);
         assert_in_range(item->outputs, 0, item->rows);

@@ -166,7 +166,7 @@ static void engine_options_become_device_settings(void **state) {
     assert_ok(PARSE(&options, "--model", "."));
     assert_ok(ts_engine_options_check(&engine));
     assert_null(engine.drafter);
-    assert_true(engine.looks_up);
+    assert_true((engine.drafter_word != NULL));
     assert_int_equal(ts_engine_options_device(&engine).kind, TS_DEVICE_AUTO);
     assert_int_equal(ts_engine_options_dtype(&engine, TS_BF16), TS_BF16);
     assert_ok(PARSE(&options, "--device=cuda", "--dtype=f32", "--gpu=2", "--threads=3", "--portable-kernels"));

@@ -16,19 +16,16 @@ static ts_status load_weights(ts_engine *engine, const ts_engine_setup *setup) {
     TS_TRY(ts_target_config_read(setup->target, &whole));
     engine->config = whole;
     if (setup->layers > 0) {
-        engine->config.layers = ts_min(setup->layers, whole.layers);
-        for (int layer = engine->config.layers; layer < whole.layers; layer++) {
-            engine->config.dense_layers -= !whole.has_experts[layer];
-        }
+        engine->config.decoder.layers = ts_min(setup->layers, whole.decoder.layers);
     }
     ts_loader loader =
         ts_loader_create(setup->target, engine->device, engine->arena, setup->limits.dtype, setup->reading);
-    TS_TRY(ts_target_weights_load(&loader, &engine->config, setup->ranks, &engine->weights));
+    TS_TRY(ts_target_load(&loader, &engine->config, setup->ranks, &engine->target));
     if (setup->drafter == NULL) {
         return TS_OK;
     }
     loader = ts_loader_create(setup->drafter, engine->device, engine->arena, setup->limits.dtype, setup->reading);
-    return ts_target_projection_load(&loader, &whole, setup->ranks, &engine->weights);
+    return ts_target_load_projection(&loader, &whole, setup->ranks, &engine->target);
 }
 
 static void allocate_results(ts_engine *engine, const ts_model_limits *limits) {
@@ -36,10 +33,11 @@ static void allocate_results(ts_engine *engine, const ts_model_limits *limits) {
     ts_arena *arena = engine->arena;
     size_t rows = limits->max_rows;
     bool reports = engine->ranks.rank == 0;
-    int widest = (reports ? ts_min(config->layers, TS_MAX_TAPS) : engine->weights.projected_taps) * config->hidden;
+    int widest = (reports ? ts_min(config->decoder.layers, TS_MAX_TAPS) : engine->target.projected_taps) *
+                 config->decoder.hidden;
     engine->tapped = engine->features = ts_arena_view(arena, limits->dtype, rows, widest);
     engine->projected =
-        ts_arena_view(arena, limits->dtype, engine->weights.projected_taps > 0 ? rows : 0, config->hidden);
+        ts_arena_view(arena, limits->dtype, engine->target.projected_taps > 0 ? rows : 0, config->decoder.hidden);
     engine->features.data = ts_arena_alloc_host(arena, reports ? rows * widest * ts_dtype_size(limits->dtype) : 0);
     engine->paths = ts_arena_alloc(arena, ts_paths_bytes(limits->max_sequences, limits->max_rows));
     engine->host_paths = ts_arena_alloc_host(arena, ts_paths_bytes(limits->max_sequences, limits->max_rows));
@@ -56,10 +54,10 @@ static ts_status load(ts_engine *engine, const ts_engine_setup *setup) {
     TS_TRY(load_weights(engine, setup));
     size_t weight_bytes = ts_arena_device_bytes(engine->arena);
 
-    TS_TRY(ts_target_create(device, engine->arena, config, &engine->weights, limits, setup->ranks, &engine->target));
+    ts_decoder_allocate(engine->target.decoder, engine->arena, limits->dtype, limits->max_rows);
     allocate_results(engine, limits);
-    TS_TRY(
-        ts_cache_create(device, engine->arena, limits, config->layers, ts_engine_cache_width(engine), &engine->cache));
+    TS_TRY(ts_cache_create(device, engine->arena, limits, config->decoder.layers, ts_engine_cache_width(engine),
+                           &engine->cache));
     ts_batch_builder_init(&engine->stage, device, engine->arena, limits, engine->cache.slots, config->max_context, 1);
     engine->processors = ts_sampling_builder_create(&engine->stage, engine->arena, config->vocabulary);
     size_t history_bytes = engine->cache.slots * sizeof *engine->history;
@@ -104,7 +102,6 @@ ts_status ts_engine_plan(const ts_device_options *device, const ts_engine_setup 
 void ts_engine_destroy(ts_engine *engine) {
     if (engine != NULL) {
         ts_page_pool_destroy(engine->cache.pool);
-        ts_target_destroy(engine->target);
         ts_arena_destroy(engine->arena);
         free(engine);
     }
@@ -115,7 +112,7 @@ const ts_target_config *ts_engine_config(const ts_engine *engine) {
 }
 
 int ts_engine_cache_width(const ts_engine *engine) {
-    return ts_target_cache_width(&engine->config, &engine->weights);
+    return ts_decoder_cache_width(&engine->config.decoder, engine->ranks);
 }
 
 ts_page_pool *ts_engine_pages(ts_engine *engine) {

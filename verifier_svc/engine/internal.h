@@ -1,4 +1,4 @@
-/* The inside of a ts_engine: engine.c loads it and allocates its buffers, and engine_step.c runs it. */
+/* The inside of a ts_engine: engine.c loads it and allocates its buffers, and step.c runs it. */
 #ifndef TS_VERIFIER_SVC_ENGINE_INTERNAL_H
 #define TS_VERIFIER_SVC_ENGINE_INTERNAL_H
 
@@ -11,7 +11,7 @@ struct ts_engine {
     ts_arena *arena;
     ts_target_config config;
     ts_ranks ranks;
-    ts_target *target;
+    ts_target target;
     ts_cache cache;
     int32_t *history; /* [cache.slots]: the token in each slot, for the penalties; shared pages carry theirs */
     ts_batch_builder stage;
@@ -27,8 +27,6 @@ struct ts_engine {
     int32_t *paths, *host_paths;
     /* In host memory, [max_rows, TS_MAX_TOP_LOGPROBS]: as the outputs have them, and along the accepted paths. */
     ts_choice *output_alternatives, *path_alternatives;
-
-    ts_target_weights weights;
 };
 
 static inline size_t ts_paths_bytes(int spans, int rows) {

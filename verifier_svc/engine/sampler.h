@@ -3,7 +3,7 @@
 #define TS_VERIFIER_SVC_ENGINE_SAMPLER_H
 
 #include "common/batch/sampling_builder.h"
-#include "verifier_svc/engine/target_weights.h"
+#include "verifier_svc/engine/target.h"
 
 /* Where a rank applies sampling parameters to the rows that it owns, `rows` of them at a time. */
 typedef struct ts_processor_buffers {

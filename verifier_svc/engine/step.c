@@ -11,12 +11,12 @@ static void enqueue_forward(void *context) {
     const ts_engine *engine = context;
     const ts_batch_builder *stage = &engine->stage;
     ts_op_layout(engine->device, &stage->batch);
-    ts_target_forward(engine->target, &(ts_target_pass){.stage = stage,
-                                                        .cache = &engine->cache,
-                                                        .taps = &engine->taps,
-                                                        .tapped = engine->tapped,
-                                                        .projected = engine->projected,
-                                                        .logits = engine->output.logits});
+    ts_target_forward(&engine->target, &(ts_target_pass){.stage = stage,
+                                                         .cache = &engine->cache,
+                                                         .taps = &engine->taps,
+                                                         .tapped = engine->tapped,
+                                                         .projected = engine->projected,
+                                                         .logits = engine->output.logits});
 }
 
 /* All that follows the logits. */
@@ -99,9 +99,9 @@ static void launch_step(ts_engine *engine, const ts_step_item *items, int count)
 }
 
 static ts_status set_taps(ts_engine *engine, const ts_taps *taps) {
-    TS_TRY(ts_taps_check(taps, engine->config.layers));
-    if (taps->projected && (taps->count == 0 || taps->count != engine->weights.projected_taps)) {
-        return TS_FAIL(TS_INVALID, "the verifier can project %d taps, not %d", engine->weights.projected_taps,
+    TS_TRY(ts_taps_check(taps, engine->config.decoder.layers));
+    if (taps->projected && (taps->count == 0 || taps->count != engine->target.projected_taps)) {
+        return TS_FAIL(TS_INVALID, "the verifier can project %d taps, not %d", engine->target.projected_taps,
                        taps->count);
     }
     bool reports = engine->ranks.rank == 0;
@@ -109,8 +109,8 @@ static ts_status set_taps(ts_engine *engine, const ts_taps *taps) {
     engine->taps.count = reports || taps->projected ? taps->count : 0;
     engine->taps.projected = taps->projected;
     memcpy(engine->taps.layers, taps->layers, engine->taps.count * sizeof *taps->layers);
-    engine->tapped.stride = taps->count * engine->config.hidden;
-    engine->features.stride = reports ? ts_feature_width(taps, engine->config.hidden) : 0;
+    engine->tapped.stride = taps->count * engine->config.decoder.hidden;
+    engine->features.stride = reports ? ts_feature_width(taps, engine->config.decoder.hidden) : 0;
     return TS_OK;
 }
 

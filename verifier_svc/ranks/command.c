@@ -165,7 +165,7 @@ static ts_status read_item(const wire_item *sent, values *left, const ts_target_
 
 ts_status ts_command_read_step(const ts_command_header *header, void *body, const ts_target_config *config,
                                const ts_model_limits *limits, ts_step_command *out) {
-    TS_TRY(read_taps(body, config->layers, &out->taps));
+    TS_TRY(read_taps(body, config->decoder.layers, &out->taps));
     wire_item *sent = (wire_item *)((wire_taps *)body + 1);
     out->count = header->argument;
     int64_t array_bytes = (int64_t)header->body_bytes - bytes_before_arrays(out->count);

@@ -27,8 +27,8 @@ typedef struct ts_model_identity {
 } ts_model_identity;
 
 static inline ts_model_identity ts_model_identity_of(const ts_target_config *config, const char *fingerprint) {
-    return (ts_model_identity){(uint32_t)config->vocabulary, (uint32_t)config->hidden, (uint32_t)config->layers,
-                               fingerprint};
+    return (ts_model_identity){(uint32_t)config->vocabulary, (uint32_t)config->decoder.hidden,
+                               (uint32_t)config->decoder.layers, fingerprint};
 }
 
 typedef struct ts_hello {

@@ -17,7 +17,7 @@
 #define SHUTTING_DOWN "the drafter is shutting down"
 
 enum {
-    /* Taking more news than this may have let a paused request go on, which an idle scheduler would not notice. */
+    /* Taking more output than this may have let a paused request go on, which an idle scheduler would not notice. */
     NOTABLE_BACKLOG_BYTES = 4 << 10
 };
 
@@ -33,14 +33,14 @@ struct ts_inbox {
 struct ts_exchange {
     ts_exchange *next; /* in the inbox */
     ts_inbox *inbox;
-    ts_http_request ask;
+    ts_http_request request;
     int bell;          /* an eventfd, which the connection waits on */
     atomic_int owners; /* the connection, and the scheduler's side until the request is over */
-    atomic_bool gone;  /* the connection has closed it, or its news did not fit in memory */
+    atomic_bool gone;  /* the connection has closed it, or its output did not fit in memory */
     atomic_size_t backlog;
     pthread_mutex_t lock; /* guards what follows */
-    ts_output_delta news;
-    bool lost_news;
+    ts_output_delta delta;
+    bool lost_delta;
     char message[1024];
 };
 
@@ -48,37 +48,37 @@ static void release(ts_exchange *exchange) {
     if (--exchange->owners == 0) {
         close(exchange->bell);
         pthread_mutex_destroy(&exchange->lock);
-        ts_output_delta_free(&exchange->news);
-        ts_http_request_free(&exchange->ask);
+        ts_output_delta_free(&exchange->delta);
+        ts_http_request_free(&exchange->request);
         free(exchange);
     }
 }
 
 /* The scheduler's side. */
 
-static ts_status add_news(ts_output_delta *news, const ts_generate_response *response) {
+static ts_status add_delta(ts_output_delta *delta, const ts_generate_response *response) {
     size_t count = response->token_count;
     size_t top_count = count * response->top_count;
-    news->stopped = response->finish.stopped;
-    news->completion_tokens = response->finish.completion_tokens;
-    news->cached_tokens = response->finish.cached_tokens;
-    TS_TRY(ts_buffer_append(&news->top_tokens, response->top_token_ids, top_count * sizeof(int32_t)));
-    TS_TRY(ts_buffer_append(&news->top_logprobs, response->top_logprobs, top_count * sizeof(float)));
-    TS_TRY(ts_buffer_append(&news->logprobs, response->logprobs, count * sizeof(float)));
-    TS_TRY(ts_buffer_append(&news->tokens, response->token_ids, count * sizeof(int32_t)));
-    return ts_buffer_append(&news->text, response->text.data, response->text.bytes);
+    delta->stopped = response->finish.stopped;
+    delta->completion_tokens = response->finish.completion_tokens;
+    delta->cached_tokens = response->finish.cached_tokens;
+    TS_TRY(ts_buffer_append(&delta->top_tokens, response->top_token_ids, top_count * sizeof(int32_t)));
+    TS_TRY(ts_buffer_append(&delta->top_logprobs, response->top_logprobs, top_count * sizeof(float)));
+    TS_TRY(ts_buffer_append(&delta->logprobs, response->logprobs, count * sizeof(float)));
+    TS_TRY(ts_buffer_append(&delta->tokens, response->token_ids, count * sizeof(int32_t)));
+    return ts_buffer_append(&delta->text, response->text.data, response->text.bytes);
 }
 
-static void send_news(void *client, const ts_generate_response *response) {
+static void send_delta(void *client, const ts_generate_response *response) {
     ts_exchange *exchange = client;
-    ts_output_delta *news = &exchange->news;
-    bool streams = exchange->ask.form.streams;
+    ts_output_delta *delta = &exchange->delta;
+    bool streams = exchange->request.form.streams;
     pthread_mutex_lock(&exchange->lock);
-    if (add_news(news, response) != TS_OK) {
-        ts_output_delta_free(news);
-        exchange->gone = exchange->lost_news = true;
+    if (add_delta(delta, response) != TS_OK) {
+        ts_output_delta_free(delta);
+        exchange->gone = exchange->lost_delta = true;
     }
-    exchange->backlog = streams ? 2 * (news->tokens.bytes + news->top_tokens.bytes) + news->text.bytes : 0;
+    exchange->backlog = streams ? 2 * (delta->tokens.bytes + delta->top_tokens.bytes) + delta->text.bytes : 0;
     pthread_mutex_unlock(&exchange->lock);
     if (streams && !response->finished) {
         eventfd_write(exchange->bell, 1);
@@ -96,10 +96,10 @@ static bool has_gone(void *client) {
 /* `failure` is an HTTP status, or 0. */
 static void end_with(ts_exchange *exchange, unsigned failure) {
     pthread_mutex_lock(&exchange->lock);
-    exchange->news.last = true;
-    exchange->news.failure = exchange->lost_news ? MHD_HTTP_INTERNAL_SERVER_ERROR : failure;
+    exchange->delta.last = true;
+    exchange->delta.failure = exchange->lost_delta ? MHD_HTTP_INTERNAL_SERVER_ERROR : failure;
     snprintf(exchange->message, sizeof exchange->message, "%s",
-             exchange->lost_news ? "out of memory for the answer" : ts_error_message());
+             exchange->lost_delta ? "out of memory for the answer" : ts_error_message());
     pthread_mutex_unlock(&exchange->lock);
     eventfd_write(exchange->bell, 1);
     release(exchange);
@@ -110,11 +110,11 @@ static void finish(void *client, ts_status status) {
 }
 
 static ts_status receive(void *client, const ts_generate_request **input) {
-    *input = &((ts_exchange *)client)->ask.generate;
+    *input = &((ts_exchange *)client)->request.generate;
     return TS_OK;
 }
 
-static const ts_client_kind HTTP_CLIENT = {receive, NULL, send_news, backlog, has_gone, finish, finish};
+static const ts_client_kind HTTP_CLIENT = {receive, NULL, send_delta, backlog, has_gone, finish, finish};
 
 static void submit(ts_scheduler *scheduler, ts_exchange *exchange) {
     ts_status status = ts_scheduler_submit(scheduler, &HTTP_CLIENT, exchange);
@@ -192,17 +192,17 @@ static void post(ts_inbox *inbox, ts_exchange *exchange) {
     }
 }
 
-ts_status ts_exchange_open(ts_inbox *inbox, ts_http_request *ask, ts_exchange **out) {
+ts_status ts_exchange_open(ts_inbox *inbox, ts_http_request *request, ts_exchange **out) {
     *out = NULL;
     ts_exchange *exchange = malloc(sizeof *exchange);
     int bell = exchange != NULL ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
     if (bell < 0) {
         ts_error_set("cannot take another request: %s", strerror(errno));
         free(exchange);
-        ts_http_request_free(ask);
+        ts_http_request_free(request);
         return TS_UNAVAILABLE;
     }
-    *exchange = (ts_exchange){.inbox = inbox, .ask = *ask, .bell = bell, .owners = 2};
+    *exchange = (ts_exchange){.inbox = inbox, .request = *request, .bell = bell, .owners = 2};
     pthread_mutex_init(&exchange->lock, NULL);
     *out = exchange;
     post(inbox, exchange);
@@ -220,8 +220,8 @@ void ts_exchange_close(ts_exchange *exchange) {
     release(exchange);
 }
 
-const ts_http_request *ts_exchange_ask(const ts_exchange *exchange) {
-    return &exchange->ask;
+const ts_http_request *ts_exchange_request(const ts_exchange *exchange) {
+    return &exchange->request;
 }
 
 bool ts_exchange_wait(ts_exchange *exchange, int socket, int seconds) {
@@ -232,21 +232,22 @@ bool ts_exchange_wait(ts_exchange *exchange, int socket, int seconds) {
 }
 
 ts_output_delta ts_exchange_take(ts_exchange *exchange) {
-    ts_output_delta news = {0};
+    ts_output_delta delta = {0};
     size_t taken = 0;
     pthread_mutex_lock(&exchange->lock);
-    if (exchange->ask.form.streams || exchange->news.last) {
-        news = exchange->news;
-        exchange->news = (ts_output_delta){
-            .stopped = news.stopped, .completion_tokens = news.completion_tokens, .cached_tokens = news.cached_tokens};
+    if (exchange->request.form.streams || exchange->delta.last) {
+        delta = exchange->delta;
+        exchange->delta = (ts_output_delta){.stopped = delta.stopped,
+                                            .completion_tokens = delta.completion_tokens,
+                                            .cached_tokens = delta.cached_tokens};
         taken = atomic_exchange(&exchange->backlog, 0);
     }
-    if (news.failure != 0) {
+    if (delta.failure != 0) {
         ts_error_set("%s", exchange->message);
     }
     pthread_mutex_unlock(&exchange->lock);
     if (taken > NOTABLE_BACKLOG_BYTES) {
         ts_waker_ring(exchange->inbox->waker);
     }
-    return news;
+    return delta;
 }

@@ -1,10 +1,10 @@
 /* How a connection's thread and the scheduler's deal with each other: an inbox of new requests, and for each request an
- * exchange through which its news comes back. The scheduler's side only ever copies bytes under a short lock. */
+ * exchange through which its output comes back. The scheduler's side only ever copies bytes under a short lock. */
 #ifndef TS_DRAFTER_SVC_API_HTTP_EXCHANGE_H
 #define TS_DRAFTER_SVC_API_HTTP_EXCHANGE_H
 
+#include "drafter_svc/api/http/api.h"
 #include "drafter_svc/api/http/output.h"
-#include "drafter_svc/api/openai/request.h"
 #include "drafter_svc/scheduler/scheduler.h"
 
 typedef struct ts_inbox ts_inbox;
@@ -25,16 +25,16 @@ void ts_inbox_destroy(ts_inbox *inbox);
 /* Adds to the metric a request that never reached the scheduler. */
 void ts_inbox_count_refusal(ts_inbox *inbox);
 
-/* Takes over the ask, even if it fails, and sends it to the scheduler. */
-ts_status ts_exchange_open(ts_inbox *inbox, ts_http_request *ask, ts_exchange **out);
+/* Takes over the request, even if it fails, and sends it to the scheduler. */
+ts_status ts_exchange_open(ts_inbox *inbox, ts_http_request *request, ts_exchange **out);
 
 /* Cancels the request unless it is over. NULL is allowed. */
 void ts_exchange_close(ts_exchange *exchange);
 
-const ts_http_request *ts_exchange_ask(const ts_exchange *exchange);
+const ts_http_request *ts_exchange_request(const ts_exchange *exchange);
 
-/* Waits until there is news, or for `seconds`. An answer that does not stream has none until it is over. Returns false
- * if the peer of `socket` has hung up. */
+/* Waits until there is output, or for `seconds`. An answer that does not stream has none until it is over. Returns
+ * false if the peer of `socket` has hung up. */
 bool ts_exchange_wait(ts_exchange *exchange, int socket, int seconds);
 
 /* What has come, which may be nothing. The caller frees it. A failure's cause becomes the thread's error message. */

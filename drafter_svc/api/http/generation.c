@@ -1,7 +1,6 @@
-/* One request for a completion, from its ask to the last byte of its answer. */
+/* One request for a completion, from its request to the last byte of its answer. */
+#include "drafter_svc/api/http/replies.h"
 #include "drafter_svc/api/http/server.h"
-#include "drafter_svc/api/openai/errors.h"
-#include "drafter_svc/api/openai/response.h"
 #include "kernels/base/clock.h"
 
 #include <netinet/in.h>
@@ -17,11 +16,12 @@ enum {
 };
 
 typedef struct generation {
-    const ts_http_server *site;
+    const ts_http_server *server;
     struct MHD_Connection *connection;
     int socket;
     ts_exchange *exchange;
-    ts_http_response answer;
+    const ts_http_api *api;
+    void *response; /* the API's own */
     ts_json_writer out;
     size_t sent_bytes; /* of `out` */
     bool over;
@@ -29,45 +29,43 @@ typedef struct generation {
 
 static void destroy(void *context) {
     generation *self = context;
-    ts_http_response_close(&self->answer);
+    self->api->close(self->response);
     ts_exchange_close(self->exchange);
     ts_buffer_free(&self->out.text);
     free(self);
 }
 
-/* Returns false if the client has hung up. Otherwise the caller frees the news, which may be empty. */
-static bool await_news(generation *self, ts_output_delta *news) {
+/* Returns false if the client has hung up. Otherwise the caller frees the output, which may be empty. */
+static bool await_delta(generation *self, ts_output_delta *delta) {
     if (!ts_exchange_wait(self->exchange, self->socket, QUIET_SECONDS)) {
         return false;
     }
-    *news = ts_exchange_take(self->exchange);
+    *delta = ts_exchange_take(self->exchange);
     return true;
 }
 
-/* Frees the news. */
-static void put_news(generation *self, ts_output_delta *news) {
+/* Frees the output. */
+static void put_delta(generation *self, ts_output_delta *delta) {
     char cause[1024]; /* a malformed tool call would replace the thread's message */
-    snprintf(cause, sizeof cause, "%s", news->failure != 0 ? ts_error_message() : "");
-    ts_http_response_put(&self->answer, news, &self->out);
-    if (news->failure != 0) {
+    snprintf(cause, sizeof cause, "%s", delta->failure != 0 ? ts_error_message() : "");
+    self->api->write(self->response, delta, &self->out);
+    if (delta->failure != 0) {
         ts_error_set("%s", cause);
-        ts_json_put(&self->out, "data: ");
-        ts_http_error_put(&self->out, (ts_http_error){.status = news->failure});
-        ts_json_put(&self->out, "\n\n");
+        self->api->write_error(&self->out, (ts_http_error){.status = delta->failure}, true);
     }
-    self->over = news->last;
-    ts_output_delta_free(news);
+    self->over = delta->last;
+    ts_output_delta_free(delta);
 }
 
 static bool await_events(generation *self) {
     self->out.text.bytes = self->sent_bytes = 0;
     double start = ts_clock_seconds();
     while (self->out.text.bytes == 0 && !self->out.failed) {
-        ts_output_delta news;
-        if (!await_news(self, &news)) {
+        ts_output_delta delta;
+        if (!await_delta(self, &delta)) {
             return false;
         }
-        put_news(self, &news);
+        put_delta(self, &delta);
         if (self->out.text.bytes == 0 && ts_clock_seconds() >= start + QUIET_SECONDS) {
             ts_json_put(&self->out, ": working\n\n");
         }
@@ -75,8 +73,8 @@ static bool await_events(generation *self) {
     return true;
 }
 
-/* The library calls it only once the socket has taken the last block, so a client that stops reading leaves the news in
- * the exchange, where it counts as backlog. */
+/* The library calls it only once the socket has taken the last block, so a client that stops reading leaves the output
+ * in the exchange, where it counts as backlog. */
 static ssize_t read_stream(void *context, uint64_t position, char *block, size_t capacity) {
     (void)position;
     generation *self = context;
@@ -84,7 +82,7 @@ static ssize_t read_stream(void *context, uint64_t position, char *block, size_t
     if (self->sent_bytes == self->out.text.bytes && !self->over) {
         ts_http_set_idle_limit(self->connection, 0);
         connected = await_events(self);
-        ts_http_set_idle_limit(self->connection, self->site->idle_seconds);
+        ts_http_set_idle_limit(self->connection, self->server->idle_seconds);
     }
     if (!connected || self->out.failed) {
         return MHD_CONTENT_READER_END_WITH_ERROR;
@@ -115,21 +113,21 @@ static enum MHD_Result begin_stream(generation *self) {
 
 /* Takes over `self`. Even a stream's headers wait for its first token, so that an early failure gets its own status. */
 static enum MHD_Result respond(generation *self) {
-    ts_output_delta news = {0};
-    while (!news.last && news.tokens.bytes == 0) {
-        ts_output_delta_free(&news);
-        if (!await_news(self, &news)) {
+    ts_output_delta delta = {0};
+    while (!delta.last && delta.tokens.bytes == 0) {
+        ts_output_delta_free(&delta);
+        if (!await_delta(self, &delta)) {
             destroy(self);
             return MHD_NO;
         }
     }
-    bool streams = self->answer.ask->form.streams;
+    bool streams = ts_exchange_request(self->exchange)->form.streams;
     enum MHD_Result result;
-    if (news.failure != 0 && (!streams || news.tokens.bytes == 0)) {
-        result = ts_http_refuse(self->connection, (ts_http_error){.status = news.failure});
-        ts_output_delta_free(&news);
+    if (delta.failure != 0 && (!streams || delta.tokens.bytes == 0)) {
+        result = ts_http_refuse(self->connection, self->api, (ts_http_error){.status = delta.failure});
+        ts_output_delta_free(&delta);
     } else {
-        put_news(self, &news);
+        put_delta(self, &delta);
         if (streams) {
             return begin_stream(self);
         }
@@ -139,22 +137,22 @@ static enum MHD_Result respond(generation *self) {
     return result;
 }
 
-enum MHD_Result ts_http_generate(ts_http_server *site, struct MHD_Connection *connection, ts_http_request *ask,
-                                 uint64_t id) {
+enum MHD_Result ts_http_generate(ts_http_server *server, struct MHD_Connection *connection, const ts_http_api *api,
+                                 ts_http_request *request, uint64_t id) {
     generation *self = malloc(sizeof *self);
     if (self == NULL) {
-        ts_http_request_free(ask);
+        ts_http_request_free(request);
         return MHD_NO;
     }
     int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    *self = (generation){.site = site, .connection = connection, .socket = socket};
-    ts_status status = ts_exchange_open(site->inbox, ask, &self->exchange);
+    *self = (generation){.server = server, .connection = connection, .socket = socket, .api = api};
+    ts_status status = ts_exchange_open(server->inbox, request, &self->exchange);
     if (status == TS_OK) {
-        status = ts_http_response_open(&self->answer, site->model, ts_exchange_ask(self->exchange), id);
+        status = api->open(server->model, ts_exchange_request(self->exchange), id, &self->response);
     }
     if (status != TS_OK) {
         destroy(self);
-        return ts_http_refuse(connection, (ts_http_error){.status = MHD_HTTP_SERVICE_UNAVAILABLE});
+        return ts_http_refuse(connection, api, (ts_http_error){.status = MHD_HTTP_SERVICE_UNAVAILABLE});
     }
     return respond(self);
 }

@@ -18,16 +18,16 @@ typedef struct ts_output_delta {
     uint32_t completion_tokens, cached_tokens;
 } ts_output_delta;
 
-static inline size_t ts_output_delta_count(const ts_output_delta *news) {
-    return news->tokens.bytes / sizeof(int32_t);
+static inline size_t ts_output_delta_count(const ts_output_delta *delta) {
+    return delta->tokens.bytes / sizeof(int32_t);
 }
 
-static inline void ts_output_delta_free(ts_output_delta *news) {
-    ts_buffer_free(&news->tokens);
-    ts_buffer_free(&news->logprobs);
-    ts_buffer_free(&news->top_tokens);
-    ts_buffer_free(&news->top_logprobs);
-    ts_buffer_free(&news->text);
+static inline void ts_output_delta_free(ts_output_delta *delta) {
+    ts_buffer_free(&delta->tokens);
+    ts_buffer_free(&delta->logprobs);
+    ts_buffer_free(&delta->top_tokens);
+    ts_buffer_free(&delta->top_logprobs);
+    ts_buffer_free(&delta->text);
 }
 
 #endif

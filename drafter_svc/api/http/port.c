@@ -19,7 +19,7 @@ enum {
 struct ts_http_port {
     const ts_serving_options *options;
     ts_http_listener listener;
-    ts_http_server site;
+    ts_http_server server;
 };
 
 static ts_status explain(const ts_http_port *port, ts_status status) {
@@ -34,9 +34,9 @@ ts_status ts_http_port_open(const ts_serving_options *options, const ts_access *
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
     port->options = options;
-    port->site.access = access;
-    port->site.idle_seconds = (unsigned)options->http_idle_seconds;
-    sem_init(&port->site.large_readers, 0, LARGE_READERS);
+    port->server.access = access;
+    port->server.idle_seconds = (unsigned)options->http_idle_seconds;
+    sem_init(&port->server.large_readers, 0, LARGE_READERS);
     return explain(port, ts_http_listener_bind(options->http, &port->listener));
 }
 
@@ -60,19 +60,19 @@ ts_status ts_http_port_start(ts_http_port *port, const ts_text_model *model, ts_
     if (port == NULL) {
         return TS_OK;
     }
-    ts_http_server *site = &port->site;
-    site->model = model;
-    site->start_time = time(NULL);
-    site->serving = true;
-    TS_TRY(ts_inbox_create(loop, scheduler, &site->inbox));
+    ts_http_server *server = &port->server;
+    server->model = model;
+    server->start_time = time(NULL);
+    server->serving = true;
+    TS_TRY(ts_inbox_create(loop, scheduler, &server->inbox));
     struct MHD_OptionItem settings[] = {
         {MHD_OPTION_CONNECTION_LIMIT, connection_limit(port->options->http_connections), NULL},
-        {MHD_OPTION_CONNECTION_TIMEOUT, site->idle_seconds, NULL},
-        {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)ts_http_on_completed, site},
+        {MHD_OPTION_CONNECTION_TIMEOUT, server->idle_seconds, NULL},
+        {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)ts_http_on_completed, server},
         {MHD_OPTION_END, 0, NULL},
     };
-    return explain(port, ts_http_listener_start(&port->listener, site->access, MHD_USE_THREAD_PER_CONNECTION, settings,
-                                                ts_http_on_request, site));
+    return explain(port, ts_http_listener_start(&port->listener, server->access, MHD_USE_THREAD_PER_CONNECTION,
+                                                settings, ts_http_on_request, server));
 }
 
 void ts_http_port_announce(const ts_http_port *port) {
@@ -84,7 +84,7 @@ void ts_http_port_announce(const ts_http_port *port) {
 
 void ts_http_port_set_serving(ts_http_port *port, bool serving) {
     if (port != NULL) {
-        atomic_store_explicit(&port->site.serving, serving, memory_order_relaxed);
+        atomic_store_explicit(&port->server.serving, serving, memory_order_relaxed);
     }
 }
 
@@ -92,18 +92,18 @@ void ts_http_port_close(ts_http_port *port) {
     if (port == NULL) {
         return;
     }
-    ts_http_server *site = &port->site;
-    site->serving = false;
-    site->closing = true;
-    if (site->inbox != NULL) {
-        ts_inbox_close(site->inbox);
+    ts_http_server *server = &port->server;
+    server->serving = false;
+    server->closing = true;
+    if (server->inbox != NULL) {
+        ts_inbox_close(server->inbox);
     }
     double deadline = ts_clock_seconds() + FLUSH_SECONDS;
-    while (site->open_requests > 0 && ts_clock_seconds() < deadline) {
+    while (server->open_requests > 0 && ts_clock_seconds() < deadline) {
         poll(NULL, 0, FLUSH_POLL_MILLISECONDS);
     }
     ts_http_listener_close(&port->listener);
-    ts_inbox_destroy(site->inbox);
-    sem_destroy(&site->large_readers);
+    ts_inbox_destroy(server->inbox);
+    sem_destroy(&server->large_readers);
     free(port);
 }

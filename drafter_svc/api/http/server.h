@@ -23,16 +23,16 @@ typedef struct ts_http_server {
     sem_t large_readers;      /* turns to parse, render and tokenise a large body */
 } ts_http_server;
 
-/* routes.c: the library's two callbacks, whose context is the site. */
+/* routes.c: the library's two callbacks, whose context is the server. */
 enum MHD_Result ts_http_on_request(void *context, struct MHD_Connection *connection, const char *path,
                                    const char *method, const char *version, const char *piece, size_t *piece_bytes,
                                    void **state);
 void ts_http_on_completed(void *context, struct MHD_Connection *connection, void **state,
                           enum MHD_RequestTerminationCode reason);
 
-/* generation.c: takes over the ask, and returns once the answer is queued, or its stream has begun. */
-enum MHD_Result ts_http_generate(ts_http_server *site, struct MHD_Connection *connection, ts_http_request *ask,
-                                 uint64_t id);
+/* generation.c: takes over the request, and returns once the answer is queued, or its stream has begun. */
+enum MHD_Result ts_http_generate(ts_http_server *server, struct MHD_Connection *connection, const ts_http_api *api,
+                                 ts_http_request *request, uint64_t id);
 
 /* The library's clock for an idle client must not run while it is the service that keeps the client waiting. */
 static inline void ts_http_set_idle_limit(struct MHD_Connection *connection, unsigned seconds) {

@@ -2,6 +2,8 @@
 
 #include "common/rpc/text.h"
 
+#include <microhttpd.h>
+
 static const char *type_of(unsigned status) {
     switch (status) {
     case MHD_HTTP_UNAUTHORIZED:
@@ -23,32 +25,13 @@ static void put_member(ts_json_writer *out, const char *key, const char *string)
     }
 }
 
-void ts_http_error_put(ts_json_writer *out, ts_http_error error) {
+void ts_openai_write_error(ts_json_writer *out, ts_http_error error, bool in_stream) {
     char message[1024];
     ts_rpc_text_repair(ts_rpc_text_of(ts_error_message()), message, sizeof message);
-    ts_json_put(out, "{\"error\":{");
+    ts_json_put(out, "%s{\"error\":{", in_stream ? "data: " : "");
     put_member(out, "message", message);
     put_member(out, "type", type_of(error.status));
     put_member(out, "param", error.param);
     put_member(out, "code", error.code);
-    ts_json_put(out, "}}");
-}
-
-static enum MHD_Result send_with(struct MHD_Connection *connection, unsigned status, const char *methods,
-                                 ts_json_writer *json) {
-    enum MHD_Result result = json->failed ? MHD_NO
-                                          : ts_http_respond(connection, status, "application/json", methods,
-                                                            json->text.data, json->text.bytes);
-    ts_buffer_free(&json->text);
-    return result;
-}
-
-enum MHD_Result ts_http_refuse(struct MHD_Connection *connection, ts_http_error error) {
-    ts_json_writer json = {0};
-    ts_http_error_put(&json, error);
-    return send_with(connection, error.status, error.methods, &json);
-}
-
-enum MHD_Result ts_http_send_json(struct MHD_Connection *connection, ts_json_writer *json) {
-    return send_with(connection, MHD_HTTP_OK, NULL, json);
+    ts_json_put(out, "}}%s", in_stream ? "\n\n" : "");
 }

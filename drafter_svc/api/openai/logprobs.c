@@ -15,13 +15,13 @@ typedef struct position {
     const float *top_logprobs;
 } position;
 
-static position position_at(const ts_output_delta *news, size_t index) {
-    position at = {.token = ((const int32_t *)news->tokens.data)[index],
-                   .logprob = ((const float *)news->logprobs.data)[index],
-                   .top_count = news->top_tokens.bytes / news->tokens.bytes};
+static position position_at(const ts_output_delta *delta, size_t index) {
+    position at = {.token = ((const int32_t *)delta->tokens.data)[index],
+                   .logprob = ((const float *)delta->logprobs.data)[index],
+                   .top_count = delta->top_tokens.bytes / delta->tokens.bytes};
     if (at.top_count > 0) {
-        at.top_tokens = (const int32_t *)news->top_tokens.data + index * at.top_count;
-        at.top_logprobs = (const float *)news->top_logprobs.data + index * at.top_count;
+        at.top_tokens = (const int32_t *)delta->top_tokens.data + index * at.top_count;
+        at.top_logprobs = (const float *)delta->top_logprobs.data + index * at.top_count;
     }
     return at;
 }
@@ -64,10 +64,10 @@ static void begin_entry(ts_json_writer *out, const ts_tokenizer *tokenizer, int3
     ts_json_put(out, "]");
 }
 
-void ts_logprobs_put_for_chat(ts_json_writer *out, const ts_tokenizer *tokenizer, const ts_output_delta *news) {
+void ts_logprobs_put_for_chat(ts_json_writer *out, const ts_tokenizer *tokenizer, const ts_output_delta *delta) {
     ts_json_put(out, "{\"refusal\":null,\"content\":[");
-    for (size_t i = 0; i < ts_output_delta_count(news); i++) {
-        position at = position_at(news, i);
+    for (size_t i = 0; i < ts_output_delta_count(delta); i++) {
+        position at = position_at(delta, i);
         begin_entry(out, tokenizer, at.token, at.logprob);
         ts_json_put(out, ",\"top_logprobs\":[");
         for (size_t rank = 0; rank < at.top_count; rank++) {
@@ -100,23 +100,23 @@ static void put_alternatives(ts_json_writer *out, const ts_tokenizer *tokenizer,
     ts_json_put(out, "}");
 }
 
-void ts_logprobs_put_for_completion(ts_json_writer *out, const ts_tokenizer *tokenizer, const ts_output_delta *news,
+void ts_logprobs_put_for_completion(ts_json_writer *out, const ts_tokenizer *tokenizer, const ts_output_delta *delta,
                                     const size_t *offsets) {
-    size_t count = ts_output_delta_count(news);
+    size_t count = ts_output_delta_count(delta);
     ts_json_put(out, "{\"tokens\":[");
     for (size_t i = 0; i < count; i++) {
         ts_json_put_comma(out);
-        put_token(out, tokenizer, position_at(news, i).token);
+        put_token(out, tokenizer, position_at(delta, i).token);
     }
     ts_json_put(out, "],\"token_logprobs\":[");
     for (size_t i = 0; i < count; i++) {
         ts_json_put_comma(out);
-        put_logprob(out, position_at(news, i).logprob);
+        put_logprob(out, position_at(delta, i).logprob);
     }
     ts_json_put(out, "],\"top_logprobs\":[");
     for (size_t i = 0; i < count; i++) {
         ts_json_put_comma(out);
-        put_alternatives(out, tokenizer, position_at(news, i));
+        put_alternatives(out, tokenizer, position_at(delta, i));
     }
     ts_json_put(out, "],\"text_offset\":[");
     for (size_t i = 0; i < count; i++) {

@@ -6,10 +6,10 @@
 #include "drafter_svc/api/http/json_writer.h"
 #include "drafter_svc/api/http/output.h"
 
-void ts_logprobs_put_for_chat(ts_json_writer *out, const ts_tokenizer *tokenizer, const ts_output_delta *news);
+void ts_logprobs_put_for_chat(ts_json_writer *out, const ts_tokenizer *tokenizer, const ts_output_delta *delta);
 
 /* The tokenizer may be NULL. `offsets` has the characters of the completion that come before each token. */
-void ts_logprobs_put_for_completion(ts_json_writer *out, const ts_tokenizer *tokenizer, const ts_output_delta *news,
+void ts_logprobs_put_for_completion(ts_json_writer *out, const ts_tokenizer *tokenizer, const ts_output_delta *delta,
                                     const size_t *offsets);
 
 #endif

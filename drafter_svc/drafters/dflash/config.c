@@ -108,9 +108,9 @@ static void match_target(sections config, const ts_target_config *target, int na
     if (abs(vocabulary - target->vocabulary) >= MAX_VOCABULARY_PADDING || vocabulary < named_tokens) {
         require_match(config.backbone, "vocab_size", target->vocabulary);
     }
-    require_match(config.backbone, "hidden_size", target->hidden);
-    require_match(holder(config, "target_hidden_size"), "target_hidden_size", target->hidden);
-    require_match(holder(config, "num_target_layers"), "num_target_layers", target->layers);
+    require_match(config.backbone, "hidden_size", target->decoder.hidden);
+    require_match(holder(config, "target_hidden_size"), "target_hidden_size", target->decoder.hidden);
+    require_match(holder(config, "num_target_layers"), "num_target_layers", target->decoder.layers);
 }
 
 /* A full-sized head in the checkpoint is a frozen copy of the target's, as any embedding there is. */
@@ -147,17 +147,17 @@ static void read_visibility(sections config, ts_dflash_config *out) {
     window = ts_json_int_or(holder(config, "swa_window_size"), "swa_window_size", 0, TS_MAX_CONTEXT, window);
     bool all_slide = ts_json_bool_or(holder(config, "use_swa"), "use_swa", false);
     bool slides_both_ways = ts_json_bool_or(config.own, "sliding_window_non_causal", false);
-    for (int layer = 0; layer < out->layers; layer++) {
-        all_slide = all_slide && !slides_by_type(config, layer, out->layers);
+    for (int layer = 0; layer < out->decoder.layers; layer++) {
+        all_slide = all_slide && !slides_by_type(config, layer, out->decoder.layers);
     }
-    for (int layer = 0; layer < out->layers; layer++) {
-        bool slides = slides_by_type(config, layer, out->layers);
+    for (int layer = 0; layer < out->decoder.layers; layer++) {
+        bool slides = slides_by_type(config, layer, out->decoder.layers);
         if ((slides || all_slide) && window == 0) {
             ts_json_refuse(config.backbone, TS_INVALID, "layer %d slides, but no sliding_window is given", layer);
         }
         bool causal = ts_json_bool_or(holder(config, "causal"), "causal", slides && !slides_both_ways);
-        out->layer[layer].causal = ts_json_bool_or(holder(config, "is_causal"), "is_causal", causal);
-        out->layer[layer].window = slides || all_slide ? window : 0;
+        out->decoder.layer[layer].bidirectional = !ts_json_bool_or(holder(config, "is_causal"), "is_causal", causal);
+        out->decoder.layer[layer].window = slides || all_slide ? window : 0;
     }
 }
 
@@ -170,20 +170,20 @@ ts_status ts_dflash_config_read(const ts_checkpoint *checkpoint, const ts_target
     refuse_variants(config);
     match_target(config, target, named_tokens);
 
-    *out = (ts_dflash_config){.hidden = target->hidden};
-    out->mlp_width = ts_json_int(backbone, "intermediate_size", 1, TS_MAX_WIDTH);
-    out->layers = ts_json_int(backbone, "num_hidden_layers", 1, TS_MAX_DRAFTER_LAYERS);
-    out->heads = ts_json_int(backbone, "num_attention_heads", 1, TS_MAX_HEADS);
-    out->kv_heads = ts_config_kv_heads(backbone, out->heads);
-    out->head_width = ts_json_int_or(backbone, "head_dim", 2, TS_MAX_HEAD_WIDTH, 128); /* Qwen3's default */
+    *out = (ts_dflash_config){.decoder = {.hidden = target->decoder.hidden, .gqa.qk_norm = true}};
+    out->decoder.dense_width = ts_json_int(backbone, "intermediate_size", 1, TS_MAX_WIDTH);
+    out->decoder.layers = ts_json_int(backbone, "num_hidden_layers", 1, TS_MAX_DRAFTER_LAYERS);
+    out->decoder.heads = ts_json_int(backbone, "num_attention_heads", 1, TS_MAX_HEADS);
+    out->decoder.gqa.kv_heads = ts_config_kv_heads(backbone, out->decoder.heads);
+    int head_width = ts_json_int_or(backbone, "head_dim", 2, TS_MAX_HEAD_WIDTH, 128); /* Qwen3's default */
     out->block = ts_json_int(holder(config, "block_size"), "block_size", 2, TS_MAX_BLOCK);
     out->mask_token = ts_json_int(holder(config, "mask_token_id"), "mask_token_id", 0, target->vocabulary - 1);
     out->max_context = ts_min(ts_json_int_or(backbone, "max_position_embeddings", 1, INT32_MAX, 32768), TS_MAX_CONTEXT);
-    out->norm_epsilon = (float)ts_json_number_or(backbone, "rms_norm_eps", 0.0, 1.0, 1e-6);
+    out->decoder.norm_epsilon = (float)ts_json_number_or(backbone, "rms_norm_eps", 0.0, 1.0, 1e-6);
     bool is_neox = ts_json_bool_or(holder(config, "is_neox_style"), "is_neox_style", true);
-    out->rope = ts_rope_config_read(backbone, out->head_width, !is_neox);
+    out->decoder.rope = ts_rope_config_read(backbone, head_width, !is_neox);
     out->draft_vocabulary = read_draft_vocabulary(config, checkpoint, target->vocabulary);
-    out->taps = ts_projection_read_taps(top, target->layers);
+    out->taps = ts_projection_read_taps(top, target->decoder.layers);
     read_visibility(config, out);
     return status;
 }

@@ -9,20 +9,12 @@ enum {
     TS_MAX_BLOCK = 64
 };
 
-typedef struct ts_dflash_layer_config {
-    int window; /* 0 for full attention */
-    bool causal;
-} ts_dflash_layer_config;
-
 typedef struct ts_dflash_config {
-    int hidden, mlp_width, layers, heads, kv_heads, head_width;
+    ts_decoder_config decoder;
     int block; /* rows of a draft pass: the anchor, then a mask for each depth of the tree */
     int mask_token;
     int max_context;
-    float norm_epsilon;
-    ts_rope_config rope;
     ts_taps taps;
-    ts_dflash_layer_config layer[TS_MAX_DRAFTER_LAYERS];
     int draft_vocabulary; /* the outputs of its own head, or 0 if it uses the target's */
 } ts_dflash_config;
 

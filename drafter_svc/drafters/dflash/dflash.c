@@ -13,12 +13,12 @@ static void allocate_buffers(ts_dflash *dflash, const ts_model_limits *block_lim
     const ts_model_limits *limits = &dflash->limits;
     ts_arena *arena = dflash->arena;
     size_t sequences = limits->max_sequences;
-    int width = dflash->config.taps.count * dflash->config.hidden;
+    int width = dflash->config.taps.count * dflash->config.decoder.hidden;
     dflash->items = ts_arena_alloc_host(arena, sequences * sizeof *dflash->items);
     dflash->features = dflash->host_features = ts_arena_view(arena, limits->dtype, limits->max_rows, width);
     dflash->host_features.data =
         ts_arena_alloc_host(arena, (size_t)limits->max_rows * width * ts_dtype_size(limits->dtype));
-    dflash->context = ts_arena_view(arena, limits->dtype, limits->max_rows, dflash->config.hidden);
+    dflash->context = ts_arena_view(arena, limits->dtype, limits->max_rows, dflash->config.decoder.hidden);
 
     size_t block_rows = block_limits->max_rows;
     size_t tree_bytes = sizeof(ts_span) + TS_MAX_TREE_NODES * (2 * sizeof(int32_t) + sizeof(double));
@@ -55,7 +55,7 @@ static ts_status load_weights(ts_dflash *dflash, const ts_dflash_setup *setup) {
     loader = loader_of(dflash, setup, setup->drafter);
     dflash->vocabulary = (ts_draft_vocabulary){.size = target->vocabulary, .target_size = target->vocabulary};
     if (reduced > 0) {
-        vocabulary.head = ts_load_linear(&loader, "lm_head", reduced, target->hidden);
+        vocabulary.head = ts_load_linear(&loader, "lm_head", reduced, target->decoder.hidden);
         dflash->vocabulary =
             ts_draft_vocabulary_load(&loader, reduced, target->vocabulary, setup->limits.max_sequences);
     }
@@ -72,11 +72,11 @@ static ts_status load(ts_dflash *dflash, const ts_dflash_setup *setup) {
 
     ts_model_limits block_limits = *limits;
     block_limits.max_rows = limits->max_sequences * config->block;
-    ts_dflash_model_allocate(dflash->model, dflash->arena, limits->dtype,
+    ts_dflash_model_allocate(&dflash->model, dflash->arena, limits->dtype,
                              ts_max(limits->max_rows, block_limits.max_rows));
     allocate_buffers(dflash, &block_limits);
-    TS_TRY(
-        ts_cache_create(device, dflash->arena, limits, config->layers, ts_dflash_cache_width(config), &dflash->cache));
+    TS_TRY(ts_cache_create(device, dflash->arena, limits, config->decoder.layers,
+                           ts_decoder_cache_width(&config->decoder, TS_SINGLE_RANK), &dflash->cache));
     ts_batch_builder_init(&dflash->context_stage, device, dflash->arena, limits, dflash->cache.slots,
                           config->max_context, MIN_CONTEXT_ROWS);
     ts_batch_builder_init(&dflash->block_stage, device, dflash->arena, &block_limits, dflash->cache.slots,
@@ -119,7 +119,6 @@ ts_status ts_dflash_plan(const ts_device_options *device, const ts_dflash_setup 
 void ts_dflash_destroy(ts_dflash *dflash) {
     if (dflash != NULL) {
         ts_page_pool_destroy(dflash->cache.pool);
-        ts_dflash_model_destroy(dflash->model);
         ts_arena_destroy(dflash->arena);
         free(dflash);
     }
@@ -134,7 +133,7 @@ void ts_dflash_fill_cache(ts_dflash *dflash, uint64_t seed) {
 }
 
 ts_status ts_dflash_read_context(ts_dflash *dflash, int rows, float *out) {
-    size_t count = (size_t)rows * dflash->config.hidden;
+    size_t count = (size_t)rows * dflash->config.decoder.hidden;
     ts_view landing = dflash->host_features; /* at least as wide as the context, and free once the copy has run */
     ts_device_copy(dflash->device, landing.data, dflash->context.data, count * ts_dtype_size(landing.dtype));
     TS_TRY(ts_device_sync(dflash->device));

@@ -8,8 +8,10 @@
 #include "common/cache/pages.h"
 #include "common/weights/read_ahead.h"
 #include "drafter_svc/drafters/dflash/config.h"
-#include "drafter_svc/drafters/tree.h"
+#include "drafter_svc/drafters/drafter.h"
 #include "kernels/device.h"
+
+extern const ts_drafter_kind TS_DFLASH_DRAFTER;
 
 typedef struct ts_dflash ts_dflash;
 
@@ -42,9 +44,6 @@ typedef struct ts_dflash_setup {
 } ts_dflash_setup;
 
 /* The limits that the service runs with, so that `treespec plan` can use the same. */
-enum {
-    TS_DRAFT_CALL_SEQUENCES = 64
-};
 ts_model_limits ts_dflash_limits(ts_dtype dtype);
 
 /* What ts_dflash_create would allocate on such a device, which this machine need not have. It reads no weights and does

@@ -1,4 +1,4 @@
-/* The inside of a ts_dflash: dflash.c loads it and allocates its buffers, and dflash_passes.c runs it. */
+/* The inside of a ts_dflash: dflash.c loads it and allocates its buffers, and passes.c runs it. */
 #ifndef TS_DRAFTER_SVC_DRAFTERS_DFLASH_INTERNAL_H
 #define TS_DRAFTER_SVC_DRAFTERS_DFLASH_INTERNAL_H
 
@@ -13,7 +13,7 @@ struct ts_dflash {
     ts_dflash_config config;
     ts_model_limits limits;
     ts_draft_vocabulary vocabulary;
-    ts_dflash_model *model;
+    ts_dflash_model model;
     ts_cache cache;
     ts_memory_plan plan;
     ts_step_item *items; /* [max_sequences], for either pass */

@@ -1,164 +1,220 @@
-/* DFlash as a kind of drafter: the requests' pages in its cache, and the features that fill them.
+/* DFlash as a kind of drafter: the sequences' pages in its cache, and the features that fill them.
  *
  * Features wait in host memory until a tree needs them. So a round that is not drafted for costs the device nothing.
  */
-#include "common/base/log.h"
-#include "drafter_svc/drafters/drafter.h"
+#include "drafter_svc/drafters/dflash/dflash.h"
 #include "kernels/base/arithmetic.h"
+
+#include <stdlib.h>
 
 enum {
     MAX_BACKLOG_BYTES = 2 << 20,
     WORTH_CACHING_TOKENS = 4 * TS_PAGE_TOKENS,
 };
 
-static ts_page_pool *pool_of(const ts_drafting *drafting) {
-    return ts_dflash_pages(drafting->models->dflash);
+typedef struct dflash_drafter {
+    ts_drafter base;
+    ts_dflash *dflash;
+    int max_context;
+    bool caches_prefixes;
+} dflash_drafter;
+
+typedef struct dflash_seq {
+    ts_draft_seq base;
+    ts_kv_sequence cache;
+    ts_buffer backlog; /* the features of the committed tokens after the cache's */
+} dflash_seq;
+
+static ts_dflash *model_of(ts_drafter *drafter) {
+    return ((dflash_drafter *)drafter)->dflash;
 }
 
-static int longest_path(const ts_drafting *drafting) {
-    return drafting->models->draft.block;
+static ts_page_pool *pool_of(ts_drafter *drafter) {
+    return ts_dflash_pages(model_of(drafter));
 }
 
-static void stop(const ts_drafting *drafting, ts_request *request) {
-    ts_page_pool_release(pool_of(drafting), &request->draft.cache);
+static ts_drafter_info info_of(const ts_dflash_config *config) {
+    return (ts_drafter_info){.taps = config->taps, .max_depth = config->block - 1};
 }
 
-static bool make_room(const ts_drafting *drafting, ts_request *request) {
-    const ts_dflash_config *config = &drafting->models->draft;
-    int needed = ts_request_context(request) + config->block;
-    if (needed > ts_min(config->max_context, ts_page_pool_total_tokens(pool_of(drafting)))) {
-        ts_drafting_fall_back(drafting, request, TS_FALLBACK_CONTEXT);
-    } else if (ts_page_pool_reserve(pool_of(drafting), &request->draft.cache, needed) != TS_OK) {
-        /* Waiting for the drafter's cache would be slower than plain decoding. */
-        if (request->budget != TS_AUTO_BUDGET) {
-            return false;
-        }
-        ts_drafting_fall_back(drafting, request, TS_FALLBACK_DRAFT_CACHE);
+/* `out` points to `config`. */
+static ts_status read_setup(const ts_drafter_setup *setup, ts_dflash_config *config, ts_dflash_setup *out) {
+    *out = (ts_dflash_setup){.drafter = setup->drafter,
+                             .config = config,
+                             .target = setup->target,
+                             .target_config = setup->target_config,
+                             .limits = ts_dflash_limits(setup->dtype),
+                             .reading = setup->reading,
+                             .weight_bits = setup->weight_bits};
+    out->limits.cache_tokens = setup->cache_tokens;
+    return ts_dflash_config_read(setup->drafter, setup->target_config, setup->named_tokens, config);
+}
+
+static ts_status describe(const ts_drafter_setup *setup, ts_drafter_info *out) {
+    ts_dflash_config config;
+    TS_TRY(ts_dflash_config_read(setup->drafter, setup->target_config, setup->named_tokens, &config));
+    *out = info_of(&config);
+    return TS_OK;
+}
+
+static ts_status plan(const ts_device_options *device, const ts_drafter_setup *setup, ts_memory_plan *out) {
+    ts_dflash_config config;
+    ts_dflash_setup own;
+    TS_TRY(read_setup(setup, &config, &own));
+    return ts_dflash_plan(device, &own, out);
+}
+
+static ts_status create(const ts_drafter_setup *setup, ts_drafter **out) {
+    ts_dflash_config config;
+    ts_dflash_setup own;
+    ts_dflash *dflash;
+    TS_TRY(read_setup(setup, &config, &own));
+    TS_TRY(ts_dflash_create(setup->device, &own, &dflash));
+    dflash_drafter *self = malloc(sizeof *self);
+    if (self == NULL) {
+        ts_dflash_destroy(dflash);
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
-    return true;
+    *self = (dflash_drafter){.base = {&TS_DFLASH_DRAFTER, info_of(&config), setup->device, ts_dflash_pages(dflash)},
+                             .dflash = dflash,
+                             .max_context = config.max_context,
+                             .caches_prefixes = setup->caches_prefixes};
+    *out = &self->base;
+    return TS_OK;
 }
 
-static bool start(const ts_drafting *drafting, ts_request *request, const ts_welcome *welcome) {
-    ts_draft_state *draft = &request->draft;
-    *draft = (ts_draft_state){.active = true,
-                              .row_bytes = welcome->feature_width * ts_dtype_size(welcome->feature_dtype),
-                              .dtype = welcome->feature_dtype,
-                              .projected = welcome->projected};
-    ts_page_pool_attach(pool_of(drafting), &draft->cache, request->tokens.data, ts_request_context(request));
-    if (!make_room(drafting, request)) {
-        ts_drafting_stop(drafting, request);
-        return false;
+static void destroy(ts_drafter *drafter) {
+    ts_dflash_destroy(model_of(drafter));
+    free(drafter);
+}
+
+static ts_status open_seq(ts_drafter *drafter, const ts_draft_seq *form, int context, ts_draft_seq **out, int *cached) {
+    dflash_seq *self = malloc(sizeof *self);
+    if (self == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
-    ts_metric_add(ts_metrics()->cache.queries, draft->active ? ts_request_context(request) : 0);
-    ts_metric_add(ts_metrics()->cache.hits, draft->cache.length);
-    return true;
+    *self = (dflash_seq){.base = *form};
+    ts_page_pool_attach(pool_of(drafter), &self->cache, form->text->data, context);
+    *cached = self->cache.length;
+    *out = &self->base;
+    return TS_OK;
 }
 
-static int backlog_rows(const ts_request *request) {
-    return request->draft.active ? (int)(request->draft.backlog.bytes / request->draft.row_bytes) : 0;
+static int close_seq(ts_drafter *drafter, ts_draft_seq *seq) {
+    dflash_seq *self = (dflash_seq *)seq;
+    int published = self->cache.published * TS_PAGE_TOKENS;
+    ts_page_pool_release(pool_of(drafter), &self->cache);
+    ts_buffer_free(&self->backlog);
+    free(self);
+    return published;
 }
 
-static bool is_behind(const ts_drafting *drafting, const ts_request *request) {
-    bool is_at_an_end = request->placement.rounds == 0 || request->placement.asleep || request->client == NULL;
-    return request->draft.backlog.bytes >= MAX_BACKLOG_BYTES ||
-           (drafting->caches_prefixes && is_at_an_end && backlog_rows(request) >= WORTH_CACHING_TOKENS);
+static ts_status append(ts_drafter *drafter, ts_draft_seq *seq, const void *features, int rows) {
+    (void)drafter;
+    return ts_buffer_append(&((dflash_seq *)seq)->backlog, features, rows * seq->features.row_bytes);
 }
 
-static void give_up(const ts_drafting *drafting, ts_request *const *requests, int count) {
-    ts_log_error("drafting failed, so %d requests go on plainly: %s", count, ts_error_message());
-    for (int i = 0; i < count; i++) {
-        ts_drafting_fall_back(drafting, requests[i], TS_FALLBACK_ERROR);
+static ts_status reserve(ts_drafter *drafter, ts_draft_seq *seq, int context) {
+    int needed = context + drafter->info.max_depth + 1;
+    int most = ts_min(((dflash_drafter *)drafter)->max_context, ts_page_pool_total_tokens(drafter->pages));
+    if (needed > most) {
+        return TS_FAIL(TS_UNSUPPORTED, "a draft needs %d tokens of context, and the drafter holds %d", needed, most);
+    }
+    return ts_page_pool_reserve(pool_of(drafter), &((dflash_seq *)seq)->cache, needed);
+}
+
+static int backlog_rows(const dflash_seq *self) {
+    return (int)(self->backlog.bytes / self->base.features.row_bytes);
+}
+
+/* The kept features are large, or they end a prompt or an output and are worth having in the prefix cache. */
+static bool is_behind(const ts_drafter *drafter, const ts_draft_seq *seq, ts_draft_moment moment) {
+    const dflash_seq *self = (const dflash_seq *)seq;
+    return self->backlog.bytes >= MAX_BACKLOG_BYTES ||
+           (((const dflash_drafter *)drafter)->caches_prefixes && moment != TS_DRAFT_IN_OUTPUT &&
+            backlog_rows(self) >= WORTH_CACHING_TOKENS);
+}
+
+static void finish_flush(ts_drafter *drafter, dflash_seq *self) {
+    self->backlog.bytes = 0;
+    if (self->backlog.capacity >= MAX_BACKLOG_BYTES) {
+        ts_buffer_free(&self->backlog);
+    }
+    /* A text whose owner ran out of memory may lack the last tokens, and no page may be filed under those. */
+    if (((dflash_drafter *)drafter)->caches_prefixes && self->cache.length <= ts_draft_seq_length(&self->base)) {
+        ts_page_pool_publish(pool_of(drafter), &self->cache, self->base.text->data);
     }
 }
 
-static void extend(const ts_drafting *drafting, ts_request *const *requests, int count) {
+/* One pass takes features that are all projected, or all not. */
+static ts_status flush_alike(ts_drafter *drafter, ts_draft_seq *const *seqs, int count, bool projected,
+                             int *most_tokens) {
     ts_context_item items[TS_DRAFT_CALL_SEQUENCES] = {0};
+    dflash_seq *taken[TS_DRAFT_CALL_SEQUENCES];
+    int taken_count = 0;
     for (int i = 0; i < count; i++) {
-        ts_draft_state *draft = &requests[i]->draft;
-        items[i] = (ts_context_item){&draft->cache, draft->backlog.data, draft->dtype, backlog_rows(requests[i]),
-                                     draft->projected};
-    }
-    if (ts_dflash_extend(drafting->models->dflash, items, count) != TS_OK) {
-        give_up(drafting, requests, count);
-        return;
-    }
-    for (int i = 0; i < count; i++) {
-        ts_draft_state *draft = &requests[i]->draft;
-        draft->backlog.bytes = 0;
-        if (draft->backlog.capacity >= MAX_BACKLOG_BYTES) {
-            ts_buffer_free(&draft->backlog);
-        }
-        if (drafting->caches_prefixes) {
-            ts_page_pool_publish(pool_of(drafting), &draft->cache, requests[i]->tokens.data);
+        dflash_seq *self = (dflash_seq *)seqs[i];
+        int rows = backlog_rows(self);
+        if (rows > 0 && self->base.features.projected == projected &&
+            ts_page_pool_reserve(pool_of(drafter), &self->cache, self->cache.length + rows) == TS_OK) {
+            items[taken_count] =
+                (ts_context_item){&self->cache, self->backlog.data, self->base.features.dtype, rows, projected};
+            taken[taken_count++] = self;
+            *most_tokens = ts_max(*most_tokens, rows);
         }
     }
-}
-
-static int catch_up(const ts_drafting *drafting, ts_request *const *requests, int count) {
-    ts_request *call[TS_DRAFT_CALL_SEQUENCES];
-    int taken = 0;
-    int most_rows = 0;
-    for (int i = 0; i < count; i++) {
-        int rows = backlog_rows(requests[i]);
-        if (rows == 0 || ts_page_pool_reserve(pool_of(drafting), &requests[i]->draft.cache,
-                                              requests[i]->draft.cache.length + rows) != TS_OK) {
-            continue;
-        }
-        if (taken == TS_DRAFT_CALL_SEQUENCES ||
-            (taken > 0 && call[0]->draft.projected != requests[i]->draft.projected)) {
-            extend(drafting, call, taken);
-            taken = 0;
-        }
-        call[taken++] = requests[i];
-        most_rows = ts_max(most_rows, rows);
-    }
-    if (taken > 0) {
-        extend(drafting, call, taken);
-    }
-    return most_rows;
-}
-
-/* At most TS_DRAFT_CALL_SEQUENCES. */
-static ts_status add_drafts(const ts_drafting *drafting, ts_request *const *requests, const int *budgets, int count,
-                            ts_round_batch *batch) {
-    ts_draft_item items[TS_DRAFT_CALL_SEQUENCES];
-    int active = 0;
-    for (int i = 0; i < count; i++) {
-        ts_request *request = requests[i];
-        if (request->draft.active) {
-            items[active++] = (ts_draft_item){.sequence = &request->draft.cache,
-                                              .anchor = *ts_request_root(request),
-                                              .budget = budgets[i],
-                                              .sampling = request->sampling};
-            items[active - 1].sampling.temperature = drafting->uses_noise ? request->sampling.temperature : 0;
-        }
-    }
-    ts_draft_tree trees[TS_DRAFT_CALL_SEQUENCES];
-    if (active > 0 && ts_dflash_draft(drafting->models->dflash, items, active, trees) != TS_OK) {
-        give_up(drafting, requests, count);
-    }
-    const ts_draft_tree *next = trees;
-    for (int i = 0; i < count; i++) {
-        TS_TRY(requests[i]->draft.active ? ts_round_batch_add(batch, requests[i], next++)
-                                         : ts_drafting_add_root(requests[i], batch));
+    TS_TRY(taken_count > 0 ? ts_dflash_extend(model_of(drafter), items, taken_count) : TS_OK);
+    for (int i = 0; i < taken_count; i++) {
+        finish_flush(drafter, taken[i]);
     }
     return TS_OK;
 }
 
-static ts_status add_trees(const ts_drafting *drafting, ts_request *const *requests, const int *budgets, int count,
-                           ts_round_batch *batch) {
-    for (int first = 0; first < count; first += TS_DRAFT_CALL_SEQUENCES) {
-        TS_TRY(add_drafts(drafting, requests + first, budgets + first, ts_min(count - first, TS_DRAFT_CALL_SEQUENCES),
-                          batch));
+static ts_status flush(ts_drafter *drafter, ts_draft_seq *const *seqs, int count, int *most_tokens) {
+    *most_tokens = 0;
+    TS_TRY(flush_alike(drafter, seqs, count, false, most_tokens));
+    return flush_alike(drafter, seqs, count, true, most_tokens);
+}
+
+static ts_status propose(ts_drafter *drafter, const ts_draft_query *queries, int count, ts_draft_tree *trees) {
+    ts_draft_item items[TS_DRAFT_CALL_SEQUENCES] = {0};
+    for (int i = 0; i < count; i++) {
+        dflash_seq *self = (dflash_seq *)queries[i].seq;
+        const int32_t *text = self->base.text->data;
+        items[i] = (ts_draft_item){.sequence = &self->cache,
+                                   .anchor = text[ts_draft_seq_length(&self->base) - 1],
+                                   .budget = queries[i].budget,
+                                   .sampling = queries[i].sampling};
     }
+    return ts_dflash_draft(model_of(drafter), items, count, trees);
+}
+
+static void fill_cache(ts_drafter *drafter) {
+    ts_dflash_fill_cache(model_of(drafter), 1);
+}
+
+static ts_status pretend(ts_drafter *drafter, ts_draft_seq *seq, int context) {
+    ts_kv_sequence *cache = &((dflash_seq *)seq)->cache;
+    TS_TRY(ts_page_pool_reserve(pool_of(drafter), cache, context + drafter->info.max_depth + 1));
+    cache->length = context;
     return TS_OK;
 }
 
-const ts_drafter_kind TS_DFLASH_DRAFTER = {.longest_path = longest_path,
-                                           .pages = pool_of,
-                                           .start = start,
-                                           .stop = stop,
-                                           .make_room = make_room,
+static ts_status read_logits(ts_drafter *drafter, float *out) {
+    return ts_dflash_read_logits(model_of(drafter), 0, out);
+}
+
+const ts_drafter_kind TS_DFLASH_DRAFTER = {.describe = describe,
+                                           .plan = plan,
+                                           .create = create,
+                                           .destroy = destroy,
+                                           .open = open_seq,
+                                           .close = close_seq,
+                                           .append = append,
+                                           .reserve = reserve,
                                            .is_behind = is_behind,
-                                           .catch_up = catch_up,
-                                           .add_trees = add_trees};
+                                           .flush = flush,
+                                           .propose = propose,
+                                           .fill_cache = fill_cache,
+                                           .pretend = pretend,
+                                           .read_logits = read_logits};

@@ -36,7 +36,8 @@ static void enqueue_context(void *context) {
     const ts_dflash *dflash = context;
     const ts_batch *batch = &dflash->context_stage.batch;
     ts_op_layout(dflash->device, batch);
-    ts_dflash_store_context(dflash->model, batch, &dflash->cache, dflash->features, dflash->projected, dflash->context);
+    ts_dflash_store_context(&dflash->model, batch, &dflash->cache, dflash->features, dflash->projected,
+                            dflash->context);
 }
 
 /* How far an extend has come: `row` rows into item `item`. */
@@ -92,7 +93,7 @@ ts_status ts_dflash_extend(ts_dflash *dflash, const ts_context_item *items, int 
     TS_TRY(check_count(dflash, count));
     ts_taps taps = dflash->config.taps;
     dflash->projected = taps.projected = count > 0 && items->projected;
-    dflash->features.stride = dflash->host_features.stride = ts_feature_width(&taps, dflash->config.hidden);
+    dflash->features.stride = dflash->host_features.stride = ts_feature_width(&taps, dflash->config.decoder.hidden);
     for (progress done = {0, 0}; done.item < count;) {
         TS_TRY(extend_once(dflash, items, count, &done));
     }
@@ -122,7 +123,7 @@ static void enqueue_draft(void *context) {
 
     ts_device_copy(device, dflash->trees, dflash->host_trees, trees.input_bytes);
     ts_op_layout(device, &dflash->block_stage.batch);
-    ts_dflash_predict(dflash->model, &dflash->block_stage, &dflash->cache, dflash->logits);
+    ts_dflash_predict(&dflash->model, &dflash->block_stage, &dflash->cache, dflash->logits);
     anticipate_sampling(dflash, dflash->tree_count * depths);
     ts_op_top_k(device, &(ts_top_k_params){.tokens = dflash->candidate_tokens,
                                            .logprobs = dflash->candidate_logprobs,

@@ -1,8 +1,10 @@
-/* `--drafter lookup` as a kind of drafter. A request's index is made from its tokens alone, so it needs nothing from a
- * verifier, and one that was preempted or moved simply gets a new one. */
+/* Prompt lookup (n-gram drafting) as a kind of drafter. A sequence's index is made from its tokens alone, so it needs
+ * nothing from a verifier, and one that was preempted or moved simply gets a new one. */
 #include "drafter_svc/drafters/drafter.h"
 #include "drafter_svc/drafters/lookup/lookup.h"
 #include "kernels/base/arithmetic.h"
+
+#include <stdlib.h>
 
 enum {
     EXPECTED_OUTPUT_TOKENS = 8192, /* at most; few outputs reach a higher limit */
@@ -10,77 +12,108 @@ enum {
     PIECE_TOKENS = 8192,
 };
 
-static int longest_path(const ts_drafting *drafting) {
-    (void)drafting;
-    return TS_MAX_TREE_NODES;
+extern const ts_drafter_kind TS_LOOKUP_DRAFTER;
+
+typedef struct lookup_drafter {
+    ts_drafter base;
+    /* The trees of the last proposal. */
+    int32_t tokens[TS_DRAFT_CALL_SEQUENCES][TS_MAX_TREE_NODES];
+    int32_t parents[TS_DRAFT_CALL_SEQUENCES][TS_MAX_TREE_NODES];
+    double scores[TS_DRAFT_CALL_SEQUENCES][TS_MAX_TREE_NODES];
+} lookup_drafter;
+
+typedef struct lookup_seq {
+    ts_draft_seq base;
+    ts_lookup *index;
+} lookup_seq;
+
+static ts_lookup *index_of(const ts_draft_seq *seq) {
+    return ((const lookup_seq *)seq)->index;
 }
 
-static int token_count(const ts_request *request) {
-    return (int)(request->tokens.bytes / sizeof(int32_t));
+static ts_status describe(const ts_drafter_setup *setup, ts_drafter_info *out) {
+    (void)setup;
+    *out = (ts_drafter_info){.max_depth = TS_MAX_TREE_NODES - 1, .is_cheap = true};
+    return TS_OK;
 }
 
-static bool start(const ts_drafting *drafting, ts_request *request, const ts_welcome *welcome) {
-    (void)welcome;
-    request->draft = (ts_draft_state){.active = true};
-    int expected = ts_min(request->max_length, token_count(request) + EXPECTED_OUTPUT_TOKENS);
-    if (ts_lookup_create(expected, &request->draft.lookup) != TS_OK) {
-        ts_drafting_fall_back(drafting, request, TS_FALLBACK_ERROR);
+static ts_status create(const ts_drafter_setup *setup, ts_drafter **out) {
+    lookup_drafter *self = calloc(1, sizeof *self);
+    if (self == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
-    return true;
+    self->base.kind = &TS_LOOKUP_DRAFTER;
+    *out = &self->base;
+    return describe(setup, &self->base.info);
 }
 
-static void stop(const ts_drafting *drafting, ts_request *request) {
-    (void)drafting;
-    ts_lookup_destroy(request->draft.lookup);
+static void destroy(ts_drafter *drafter) {
+    free(drafter);
 }
 
-static int unindexed(const ts_request *request) {
-    return request->draft.active ? token_count(request) - ts_lookup_indexed(request->draft.lookup) : 0;
-}
-
-static bool is_behind(const ts_drafting *drafting, const ts_request *request) {
-    (void)drafting;
-    return request->phase == TS_REQUEST_PREFILLING && unindexed(request) > 0;
-}
-
-static int catch_up(const ts_drafting *drafting, ts_request *const *requests, int count) {
-    int most_tokens = 0;
-    for (int i = 0; i < count; i++) {
-        ts_lookup *lookup = requests[i]->draft.lookup;
-        int tokens = ts_min(unindexed(requests[i]), PIECE_TOKENS);
-        if (tokens > 0 &&
-            ts_lookup_extend(lookup, requests[i]->tokens.data, ts_lookup_indexed(lookup) + tokens) != TS_OK) {
-            ts_drafting_fall_back(drafting, requests[i], TS_FALLBACK_ERROR);
-        }
-        most_tokens = ts_max(most_tokens, tokens);
+static ts_status open_seq(ts_drafter *drafter, const ts_draft_seq *form, int context, ts_draft_seq **out, int *cached) {
+    (void)drafter, (void)context;
+    ts_lookup *index;
+    TS_TRY(ts_lookup_create(ts_min(form->max_length, ts_draft_seq_length(form) + EXPECTED_OUTPUT_TOKENS), &index));
+    lookup_seq *self = malloc(sizeof *self);
+    if (self == NULL) {
+        ts_lookup_destroy(index);
+        return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
-    return most_tokens;
+    *self = (lookup_seq){*form, index};
+    *out = &self->base;
+    *cached = 0;
+    return TS_OK;
 }
 
-static ts_status add_tree(ts_request *request, int budget, ts_round_batch *batch) {
-    int32_t tokens[TS_MAX_TREE_NODES];
-    int32_t parents[TS_MAX_TREE_NODES];
-    double scores[TS_MAX_TREE_NODES];
-    /* The target adds a token of its own to any path. */
-    ts_lookup_tree tree = {budget + 1, request->max_length - token_count(request) - 1, tokens, parents, scores};
-    int nodes = ts_lookup_draft(request->draft.lookup, request->tokens.data, token_count(request), &tree);
-    return ts_round_batch_add(batch, request, &(ts_draft_tree){nodes, tokens, parents, scores});
+static int close_seq(ts_drafter *drafter, ts_draft_seq *seq) {
+    (void)drafter;
+    ts_lookup_destroy(index_of(seq));
+    free(seq);
+    return 0;
 }
 
-static ts_status add_trees(const ts_drafting *drafting, ts_request *const *requests, const int *budgets, int count,
-                           ts_round_batch *batch) {
-    (void)drafting;
+static int unindexed(const ts_draft_seq *seq) {
+    return ts_draft_seq_length(seq) - ts_lookup_indexed(index_of(seq));
+}
+
+static bool is_behind(const ts_drafter *drafter, const ts_draft_seq *seq, ts_draft_moment moment) {
+    (void)drafter;
+    return moment == TS_DRAFT_IN_PROMPT && unindexed(seq) > 0;
+}
+
+static ts_status flush(ts_drafter *drafter, ts_draft_seq *const *seqs, int count, int *most_tokens) {
+    (void)drafter;
+    *most_tokens = 0;
     for (int i = 0; i < count; i++) {
-        TS_TRY(requests[i]->draft.active ? add_tree(requests[i], budgets[i], batch)
-                                         : ts_drafting_add_root(requests[i], batch));
+        ts_lookup *index = index_of(seqs[i]);
+        int tokens = ts_min(unindexed(seqs[i]), PIECE_TOKENS);
+        TS_TRY(tokens > 0 ? ts_lookup_extend(index, seqs[i]->text->data, ts_lookup_indexed(index) + tokens) : TS_OK);
+        *most_tokens = ts_max(*most_tokens, tokens);
     }
     return TS_OK;
 }
 
-const ts_drafter_kind TS_LOOKUP_DRAFTER = {.is_free = true,
-                                           .longest_path = longest_path,
-                                           .start = start,
-                                           .stop = stop,
+static ts_status propose(ts_drafter *drafter, const ts_draft_query *queries, int count, ts_draft_tree *trees) {
+    lookup_drafter *self = (lookup_drafter *)drafter;
+    for (int i = 0; i < count; i++) {
+        const ts_draft_seq *seq = queries[i].seq;
+        int length = ts_draft_seq_length(seq);
+        /* The target adds a token of its own to any path. */
+        ts_lookup_tree tree = {queries[i].budget + 1, seq->max_length - length - 1, self->tokens[i], self->parents[i],
+                               self->scores[i]};
+        int nodes = ts_lookup_draft(index_of(seq), seq->text->data, length, &tree);
+        trees[i] = (ts_draft_tree){nodes, tree.tokens, tree.parents, tree.scores};
+    }
+    return TS_OK;
+}
+
+const ts_drafter_kind TS_LOOKUP_DRAFTER = {.word = "lookup",
+                                           .describe = describe,
+                                           .create = create,
+                                           .destroy = destroy,
+                                           .open = open_seq,
+                                           .close = close_seq,
                                            .is_behind = is_behind,
-                                           .catch_up = catch_up,
-                                           .add_trees = add_trees};
+                                           .flush = flush,
+                                           .propose = propose};

@@ -102,6 +102,7 @@ void replay(ts_device *device, const void *key, size_t key_bytes, void (*enqueue
     graph_cache::entry &entry = entry_for(*self->graphs, key, key_bytes);
     if (entry.graph == nullptr) {
         entry.graph = record(self, enqueue, context);
+        device->info.graph_recordings++;
     }
     if (entry.graph != nullptr) {
         entry.last_use = ++device->info.graph_replays;

@@ -1,4 +1,4 @@
-#include "tests/bench/script.h"
+#include "drafter_svc/drafters/scripted/script.h"
 
 #include "kernels/base/arithmetic.h"
 #include "kernels/math/noise.h"
@@ -51,50 +51,46 @@ static void shape_tree(ts_script *script) {
     }
 }
 
-ts_status ts_script_load(ts_script *script, const char *path, int depths, int vocabulary) {
-    *script = (ts_script){.vocabulary = vocabulary, .depths = depths};
+void ts_script_init(ts_script *script, json_t *requests, int depths, int vocabulary) {
+    *script = (ts_script){.requests = json_incref(requests), .vocabulary = vocabulary, .depths = depths};
     shape_tree(script);
-    TS_TRY(ts_json_load(path, &script->recording));
-    if (json_array_size(json_object_get(script->recording, "requests")) == 0) {
-        return TS_FAIL(TS_INVALID, "%s: has no requests", path);
-    }
-    return TS_OK;
 }
 
-/* The recorded tokens from the anchor on: [depths + 1], with NO_TOKEN where the recording has none. */
-static void look_up(const ts_script *script, const ts_draft_item *item, int32_t *truth) {
-    const json_t *request = json_array_get(json_object_get(script->recording, "requests"), item->sampling.seed);
+/* The recorded tokens from the root on: [depths + 1], with NO_TOKEN where the recording has none. */
+static void look_up(const ts_script *script, const ts_draft_query *query, int32_t *truth) {
+    const json_t *request = json_array_get(script->requests, query->sampling.seed);
     const json_t *recorded = json_object_get(request, "token_ids");
-    int first = item->sequence->length - (int)json_number_value(json_object_get(request, "prompt_tokens"));
+    int first = ts_draft_seq_length(query->seq) - 1 - (int)json_number_value(json_object_get(request, "prompt_tokens"));
     for (int depth = 0; depth <= script->depths; depth++) {
         const json_t *token = first >= 0 ? json_array_get(recorded, first + depth) : NULL;
         truth[depth] = token != NULL ? (int32_t)json_number_value(token) : NO_TOKEN;
     }
 }
 
-ts_status ts_script_tree(const ts_script *script, const ts_draft_item *item, bool right, int32_t *tokens,
+ts_status ts_script_tree(const ts_script *script, const ts_draft_query *query, bool right, int32_t *tokens,
                          ts_draft_tree *out) {
-    int position = item->sequence->length;
-    int32_t truth[TS_MAX_BLOCK] = {0};
-    look_up(script, item, truth);
-    if (truth[0] != item->anchor) {
+    int position = ts_draft_seq_length(query->seq) - 1;
+    int32_t root = ((const int32_t *)query->seq->text->data)[position];
+    int32_t truth[TS_MAX_TREE_NODES] = {0};
+    look_up(script, query, truth);
+    if (truth[0] != root) {
         return TS_FAIL(TS_MISMATCH, "the recording of seed %" PRIu64 " lacks this request's token at position %d",
-                       item->sampling.seed, position);
+                       query->sampling.seed, position);
     }
-    *out = (ts_draft_tree){.nodes = ts_min(item->budget + 1, script->nodes),
+    *out = (ts_draft_tree){.nodes = ts_min(query->budget + 1, script->nodes),
                            .tokens = tokens,
                            .parents = script->parents,
                            .scores = script->scores};
     /* Node n holds the n-th token after a random one. That one itself is spare, for a node that would be right by
      * chance. */
-    int32_t spare = (int32_t)(ts_mix64(ts_noise_key(item->sampling.seed, position) ^ TOKEN_SALT) % script->vocabulary);
+    int32_t spare = (int32_t)(ts_mix64(ts_noise_key(query->sampling.seed, position) ^ TOKEN_SALT) % script->vocabulary);
     int path_end = 0; /* the deepest node so far that the target will accept */
-    tokens[0] = item->anchor;
+    tokens[0] = root;
     for (int node = 1; node < out->nodes; node++) {
         int depth = script->node_depths[node];
         int32_t filler = (spare + node) % script->vocabulary;
         if (right && script->parents[node] == path_end && truth[depth] != NO_TOKEN &&
-            script->ranks[node] == draw_rank(item->sampling.seed, position + depth)) {
+            script->ranks[node] == draw_rank(query->sampling.seed, position + depth)) {
             tokens[node] = truth[depth];
             path_end = node;
         } else {

@@ -1,5 +1,5 @@
 /* The fields that clients send and that nothing here acts on. */
-#include "drafter_svc/api/openai/request_reader.h"
+#include "drafter_svc/api/openai/reader.h"
 
 #include <string.h>
 
@@ -46,7 +46,7 @@ static bool equals(const json_t *value, const char *text) {
     return same;
 }
 
-static void judge(ts_asking *asking, const char *key, const json_t *value) {
+static void judge(ts_request_reader *reader, const char *noun, const char *key, const json_t *value) {
     for (size_t i = 0; i < sizeof LABELS / sizeof *LABELS; i++) {
         if (strcmp(key, LABELS[i]) == 0) {
             return;
@@ -62,19 +62,18 @@ static void judge(ts_asking *asking, const char *key, const json_t *value) {
         }
     }
     if (neutral != NULL) {
-        ts_json_refuse(asking->fields, TS_UNSUPPORTED, "%s is not supported; leave it out, or send %s", key, neutral);
+        ts_json_refuse(reader->fields, TS_UNSUPPORTED, "%s is not supported; leave it out, or send %s", key, neutral);
     } else {
-        ts_json_refuse(asking->fields, TS_UNSUPPORTED, "%.80s is not a supported field of a %s", key,
-                       asking->ask->form.is_chat ? "chat completion" : "completion");
+        ts_json_refuse(reader->fields, TS_UNSUPPORTED, "%.80s is not a supported field of a %s", key, noun);
     }
 }
 
-void ts_asking_read_others(ts_asking *asking) {
+void ts_reader_refuse_unread(ts_request_reader *reader, const char *noun) {
     const char *key;
     json_t *value;
-    json_object_foreach((json_t *)asking->fields.object, key, value) {
-        if (json_object_get(asking->unread, key) != NULL && ts_asking_value(asking, key) != NULL) {
-            judge(asking, key, value);
+    json_object_foreach((json_t *)reader->fields.object, key, value) {
+        if (json_object_get(reader->unread, key) != NULL && ts_reader_value(reader, key) != NULL) {
+            judge(reader, noun, key, value);
         }
     }
 }

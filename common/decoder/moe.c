@@ -1,0 +1,67 @@
+#include "common/decoder/moe.h"
+
+ts_moe_weights ts_moe_load(ts_loader *loader, const ts_decoder_config *config, ts_ranks ranks) {
+    const ts_moe_config *moe = &config->moe;
+    ts_mlp_shape shape = {config->hidden, moe->shared_width, ranks.rank, ranks.count};
+    ts_moe_weights weights = {.shared = ts_mlp_load(loader, "mlp.shared_experts", &shape)};
+    weights.router = ts_load_linear(loader, "mlp.gate", moe->experts, config->hidden);
+    if (!moe->softmax_routing) {
+        weights.routing_bias = ts_load_vector(loader, "mlp.gate.e_score_correction_bias", moe->experts);
+    }
+    shape.width = moe->expert_width;
+    weights.experts = ts_mlp_load_experts(loader, "mlp.experts", moe->experts, &shape);
+    return weights;
+}
+
+ts_moe ts_moe_create(ts_arena *arena, const ts_moe_config *config, const ts_residual *residual, ts_view shared_inner,
+                     int max_rows) {
+    size_t picks = (size_t)max_rows * config->experts_per_token;
+    ts_moe moe = {.config = config,
+                  .residual = *residual,
+                  .shared_inner = shared_inner,
+                  .routing = {.expert_count = config->experts, .top_k = config->experts_per_token}};
+    moe.logits = ts_arena_view(arena, TS_F32, max_rows, config->experts);
+    moe.routing.experts = ts_arena_alloc(arena, picks * sizeof(int32_t));
+    moe.routing.weights = ts_arena_alloc(arena, picks * sizeof(float));
+    moe.routing.plan =
+        ts_arena_alloc(arena, ts_routing_plan_bytes(max_rows, config->experts, config->experts_per_token));
+    moe.inner = ts_arena_view(arena, residual->normed.dtype, picks,
+                              ts_mlp_widest_slice(config->expert_width, residual->ranks.count));
+    moe.outputs = ts_arena_view(arena, residual->normed.dtype, picks, residual->normed.stride);
+    return moe;
+}
+
+/* The shared experts, if the layer has them, run beside the router and the routed experts. */
+void ts_moe_run(const ts_moe *moe, const ts_moe_weights *weights, const ts_batch *batch) {
+    const ts_moe_config *config = moe->config;
+    const ts_residual *residual = &moe->residual;
+    ts_device *device = residual->device;
+    ts_routing routing = moe->routing;
+    routing.rows = batch->row_count;
+    int shared_rows = weights->shared.down != NULL ? routing.rows : 0;
+
+    const ts_matmul_params inward[] = {
+        {moe->logits, residual->normed, weights->router, .rows = routing.rows},
+        {moe->shared_inner, residual->normed, weights->shared.gate_up, .rows = shared_rows}};
+    ts_op_matmul_pair(device, inward);
+    ts_op_route(device, &(ts_route_params){.routing = routing,
+                                           .logits = moe->logits.data,
+                                           .bias = weights->routing_bias,
+                                           .row_info = batch->rows,
+                                           .groups = config->expert_groups,
+                                           .kept_groups = config->kept_groups,
+                                           .normalize = config->normalize_routing,
+                                           .scale = config->routing_scale,
+                                           .softmax = config->softmax_routing});
+    ts_op_expert_matmul(
+        device, &(ts_expert_matmul_params){moe->inner, residual->normed, weights->experts.gate_up, .routing = routing});
+    ts_op_matmul(device, &(ts_matmul_params){residual->update, moe->shared_inner, weights->shared.down,
+                                             .rows = shared_rows, .beside_previous = true});
+    ts_op_expert_matmul(device, &(ts_expert_matmul_params){moe->outputs, moe->inner, weights->experts.down, routing,
+                                                           .in_by_pick = true});
+    ts_op_mix_experts(device, &(ts_mix_experts_params){.out = residual->update.data,
+                                                       .picks = moe->outputs,
+                                                       .routing = routing,
+                                                       .width = residual->update.stride,
+                                                       .accumulate = weights->shared.down != NULL});
+}

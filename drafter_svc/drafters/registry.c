@@ -1,0 +1,33 @@
+#include "drafter_svc/drafters/registry.h"
+
+#include <string.h>
+
+/* The first that recognises a checkpoint gets it. DFlash takes any that is left, and refuses by name an architecture
+ * that is not its own. */
+#define EACH_KIND(KIND)                                                                                                \
+    KIND(TS_LOOKUP_DRAFTER)                                                                                            \
+    KIND(TS_SCRIPTED_DRAFTER)                                                                                          \
+    KIND(TS_DFLASH_DRAFTER)
+
+#define DECLARE(kind) extern const ts_drafter_kind kind;
+#define LIST(kind) &(kind),
+
+EACH_KIND(DECLARE)
+
+static const ts_drafter_kind *const KINDS[] = {EACH_KIND(LIST) NULL};
+
+const ts_drafter_kind *ts_drafter_named(const char *word) {
+    const ts_drafter_kind *const *kind = KINDS;
+    while (*kind != NULL && ((*kind)->word == NULL || strcmp((*kind)->word, word) != 0)) {
+        kind++;
+    }
+    return *kind;
+}
+
+const ts_drafter_kind *ts_drafter_for(const ts_checkpoint *checkpoint) {
+    const ts_drafter_kind *const *kind = KINDS;
+    while (kind[1] != NULL && ((*kind)->recognises == NULL || !(*kind)->recognises(checkpoint))) {
+        kind++;
+    }
+    return *kind;
+}
