@@ -1,4 +1,4 @@
-/* The treespec process's own ends: its signals, its standard input and output, and its exit code. */
+/* The signals, standard streams and exit code of the treespec process. */
 #ifndef TS_CLI_PROCESS_H
 #define TS_CLI_PROCESS_H
 

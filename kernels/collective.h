@@ -1,5 +1,5 @@
-/* Moving data among the ranks that share one model, each with a device of its own: NCCL between GPUs, shared memory
- * between CPU processes of one host.
+/* Collectives for tensor parallelism. They move data among the ranks that share one model, each with a device of its
+ * own: NCCL between GPUs, shared memory between CPU processes of one host.
  *
  * Every rank makes the same calls in the same order. They queue on the device like any operation, and can be part of a
  * replayed graph. None has a deadline of its own: whoever keeps the time calls ts_device_abandon. */

@@ -34,7 +34,7 @@ typedef struct ts_device_info {
     char uuid[33];          /* a GPU's, in hexadecimal; empty for a CPU */
     ts_dtype natural_dtype; /* the activation type that `--dtype auto` means here */
     bool only_counts;       /* it is from ts_device_create_counting */
-    /* Products and attention calls so far, by the kind of kernel that served them. A replay does not count. */
+    /* GEMMs and attention calls so far, by the kind of kernel that served them. A replay does not count. */
     long tuned_calls;
     long general_calls;
     long graph_replays, graph_recordings;

@@ -55,7 +55,7 @@ typedef struct ts_uneven_shards {
 
 typedef struct ts_matrix_shape {
     int count;   /* members of the stack: 1, or one for each head or expert of a grouped GEMM */
-    int outputs; /* width of the product */
+    int outputs; /* width of the GEMM */
     int inputs;
     bool gated; /* SwiGLU: output r is silu(row r . x) * (row outputs + r . x), so there are twice the rows */
     ts_weight_format format; /* as the weights are given; if they are quantised, `inputs` makes whole groups */

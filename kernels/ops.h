@@ -51,7 +51,7 @@ typedef struct ts_add_rows_params {
 } ts_add_rows_params;
 void ts_op_add_rows(ts_device *device, const ts_add_rows_params *params);
 
-/* ---- Products ---- */
+/* ---- GEMMs ---- */
 
 /* out[r] = W in[r]. Member m of a stack reads from column m * in_step and writes from column m * out_step. */
 typedef struct ts_matmul_params {
@@ -65,7 +65,7 @@ typedef struct ts_matmul_params {
     bool beside_previous;
 } ts_matmul_params;
 void ts_op_matmul(ts_device *device, const ts_matmul_params *params);
-/* Two products, neither of which uses what the other writes. A GPU runs small ones in one launch. */
+/* Two GEMMs, neither of which uses what the other writes. A GPU runs small ones in one launch. */
 void ts_op_matmul_pair(ts_device *device, const ts_matmul_params pair[2]);
 
 enum {
@@ -185,7 +185,7 @@ typedef struct ts_top_k_params {
 } ts_top_k_params;
 void ts_op_top_k(ts_device *device, const ts_top_k_params *params);
 
-/* DDTree's best-first build; docs/architecture.md gives the order and its ties. A depth's candidates end at the first
+/* DDTree's best-first build; docs/speculation.md gives the order and its ties. A depth's candidates end at the first
  * whose log-probability is not finite. On entry spans[t].rows is the most nodes that tree t may have, root included,
  * and tokens[first_row] is its root; on exit `rows` and `outputs` are the number built. The arrays are then a batch's.
  */

@@ -1,6 +1,6 @@
 /* The operations that put a request's sampling parameters into effect. They bind like those of ops.h.
  *
- * They work on whole rows of logits. Ranks that hold slices of the vocabulary first deal the rows out among
+ * They work on whole rows of logits. Ranks that hold slices of the vocabulary first shard the rows among
  * themselves, so that each row has one owner. */
 #ifndef TS_KERNELS_SAMPLING_H
 #define TS_KERNELS_SAMPLING_H

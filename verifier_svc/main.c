@@ -12,14 +12,14 @@
 
 typedef struct settings {
     ts_engine_options engine;
-    ts_tp_group_options team;
+    ts_tp_group_options group;
     ts_serving_options serving;
     ts_server_options ports;
     int max_message_mib;
 } settings;
 
 typedef struct program {
-    ts_tp_group *team;
+    ts_tp_group *group;
     ts_loop *loop; /* this and the server are rank 0's */
     ts_server *server;
 } program;
@@ -34,7 +34,7 @@ static bool read_settings(int argc, char **argv, settings *out, int *exit_code) 
     ts_server_options_add(&options, &out->ports, "127.0.0.1:50052");
     ts_options_add(&options, (ts_option){"max-message-mib", "N", "the largest message taken or sent, in MiB",
                                          TS_OPTION_INT, .to.integer = &out->max_message_mib, .min = 4, .max = 1024});
-    ts_tp_group_options_add(&options, &out->team);
+    ts_tp_group_options_add(&options, &out->group);
     return ts_options_read(&options, argc, argv, exit_code);
 }
 
@@ -61,11 +61,11 @@ static ts_status lead(program *self, const settings *chosen) {
     self->loop = ts_loop_create();
     TS_TRY(ts_server_open(self->loop, &chosen->ports, chosen->max_message_mib << 20, &self->server));
     const ts_tp_group_model *model;
-    TS_TRY(ts_tp_group_start(self->team, chosen->serving.max_sequences, &model));
+    TS_TRY(ts_tp_group_start(self->group, chosen->serving.max_sequences, &model));
     ts_log_info("%s on %d x %s in %s, with %s kernels and a cache of %d tokens", chosen->engine.model,
                 chosen->engine.ranks, model->device->name, ts_dtype_name(model->limits.dtype), model->kernels,
                 model->limits.cache_tokens);
-    ts_verifier verifier = {.team = self->team,
+    ts_verifier verifier = {.group = self->group,
                             .engine = model->engine,
                             .limits = model->limits,
                             .welcome = describe(model, chosen),
@@ -86,18 +86,18 @@ static ts_status lead(program *self, const settings *chosen) {
     return ts_verifier_serve(&verifier, self->loop, self->server);
 }
 
-static ts_status follow(ts_tp_group *team, const settings *chosen) {
+static ts_status follow(ts_tp_group *group, const settings *chosen) {
     const ts_tp_group_model *model;
-    TS_TRY(ts_tp_group_start(team, chosen->serving.max_sequences, &model));
-    if (ts_tp_group_speaks(team)) {
-        ts_log_info("following rank 0 with %d x %s", chosen->team.local_ranks, model->device->name);
+    TS_TRY(ts_tp_group_start(group, chosen->serving.max_sequences, &model));
+    if (ts_tp_group_speaks(group)) {
+        ts_log_info("following rank 0 with %d x %s", chosen->group.local_ranks, model->device->name);
     }
-    return ts_tp_group_follow(team);
+    return ts_tp_group_follow(group);
 }
 
 static ts_status run(program *self, const settings *chosen) {
-    TS_TRY(ts_tp_group_form(&chosen->engine, &chosen->team, &self->team));
-    return ts_tp_group_leads(self->team) ? lead(self, chosen) : follow(self->team, chosen);
+    TS_TRY(ts_tp_group_form(&chosen->engine, &chosen->group, &self->group));
+    return ts_tp_group_leads(self->group) ? lead(self, chosen) : follow(self->group, chosen);
 }
 
 int main(int argc, char **argv) {
@@ -109,20 +109,20 @@ int main(int argc, char **argv) {
         return exit_code;
     }
     ts_log_setup("treespec-verifier", chosen.engine.quiet);
-    if (ts_tp_group_options_check(&chosen.team, chosen.engine.ranks) != TS_OK ||
+    if (ts_tp_group_options_check(&chosen.group, chosen.engine.ranks) != TS_OK ||
         ts_access_load(&chosen.ports.access) != TS_OK ||
         ts_hub_resolve_models(&chosen.engine, TS_ROLE_VERIFIER) != TS_OK) {
         ts_log_error("%s", ts_error_message());
         ts_access_unload(&chosen.ports.access);
         return EXIT_FAILURE;
     }
-    chosen.team.token = chosen.ports.access.token;
+    chosen.group.token = chosen.ports.access.token;
 
     program self = {0};
     ts_status status = run(&self, &chosen);
-    ts_tp_group_conclude(self.team, status);
+    ts_tp_group_conclude(self.group, status);
     ts_server_destroy(self.server);
     ts_loop_destroy(self.loop);
     ts_access_unload(&chosen.ports.access);
-    return ts_tp_group_leave(self.team);
+    return ts_tp_group_leave(self.group);
 }

@@ -41,7 +41,7 @@ static void run_cases(ts_suite *suite) {
     ts_tree_cases(suite);
     ts_path_cases(suite);
     ts_sample_cases(suite);
-    ts_product_cases(suite);
+    ts_gemm_cases(suite);
     ts_expert_cases(suite);
     ts_attention_cases(suite);
 }

@@ -1,4 +1,4 @@
-/* Checking a product whose weights were made on the device: a sample of its outputs get weights that the host knows,
+/* Checking a GEMM whose weights were made on the device: a sample of its outputs get weights that the host knows,
  * and are then computed again in double precision. */
 #ifndef TS_CLI_BENCH_PLANTED_H
 #define TS_CLI_BENCH_PLANTED_H
@@ -23,7 +23,7 @@ float ts_planted_deviation(int inputs);
 void ts_plant_in_matrix(ts_device *device, ts_matrix *matrix, int member, const ts_planted *planted);
 void ts_plant_in_view(ts_device *device, ts_view weights, const ts_planted *planted); /* 16 bits, and not gated */
 
-/* One row of a product, as BF16 on the host. */
+/* One row of a GEMM, as BF16 on the host. */
 typedef struct ts_product_row {
     const uint16_t *in, *out;
 } ts_product_row;

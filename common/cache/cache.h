@@ -1,4 +1,4 @@
-/* A paged cache on a device, and the pool that hands out its pages. */
+/* A paged KV cache on a device, and the pool that hands out its pages. */
 #ifndef TS_COMMON_CACHE_CACHE_H
 #define TS_COMMON_CACHE_CACHE_H
 

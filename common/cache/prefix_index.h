@@ -1,4 +1,5 @@
-/* Finds a page by the tokens from position 0 to its end. A match is exact: hashes only choose where to look. */
+/* The prefix cache's hash index, which finds a page by the tokens from position 0 to its end. A match is exact: hashes
+ * only choose where to look. */
 #ifndef TS_COMMON_CACHE_PREFIX_INDEX_H
 #define TS_COMMON_CACHE_PREFIX_INDEX_H
 

@@ -1,4 +1,4 @@
-/* The loader's first half: finding tensors, and checking them against the config. */
+/* Finds tensors by name, and checks their shapes and types against the config. loader.c moves them to the device. */
 #include "common/weights/loader.h"
 
 #include <inttypes.h>

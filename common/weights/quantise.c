@@ -1,5 +1,6 @@
-/* Groups are worked on side by side, one in each lane, and compared as integers. So every inner loop is the same
- * branchless work for all lanes, which compilers vectorise, and no value can make a conversion undefined. */
+/* Round-to-nearest quantisation with a search for each scale. Groups are worked on side by side, one in each lane, and
+ * compared as integers. So every inner loop is the same branchless work for all lanes, which compilers vectorise, and
+ * no value can make a conversion undefined. */
 #include "common/weights/quantise.h"
 
 #include "kernels/base/host.h"

@@ -1,4 +1,4 @@
-/* Dealing a width out among ranks. */
+/* Tensor-parallel sharding of a width among the ranks. */
 #ifndef TS_COMMON_WEIGHTS_SHARD_H
 #define TS_COMMON_WEIGHTS_SHARD_H
 

@@ -1,4 +1,5 @@
-/* Puts requests on verifiers, by load and by cached prefix, and takes them off again. */
+/* Admission control and preemption: puts requests on verifiers, by load and by cached prefix, and takes them off again.
+ */
 #include "drafter_svc/metrics.h"
 #include "drafter_svc/scheduler/internal.h"
 #include "kernels/base/arithmetic.h"

@@ -1,4 +1,4 @@
-/* Follows a request's prompt on its verifier, from the first chunk to the first token. */
+/* Follows a request's chunked prefill on its verifier, from the first chunk to the first token. */
 #include "common/rpc/messages/request_check.h"
 #include "drafter_svc/metrics.h"
 #include "drafter_svc/scheduler/internal.h"

@@ -1,4 +1,4 @@
-/* The rounds of one verifier's requests: which of them form a batch, and what comes of its answer. */
+/* The speculative rounds of one verifier's requests: which of them form a batch, and what comes of its answer. */
 #include "drafter_svc/metrics.h"
 #include "drafter_svc/scheduler/internal.h"
 #include "kernels/base/arithmetic.h"

@@ -53,13 +53,13 @@ static void list_endpoint(ts_verifier_pool *pool, const ts_endpoint *endpoint) {
 }
 
 static void follow_names(ts_verifier_pool *pool) {
-    ts_buffer news = {0};
-    if (ts_resolver_take(pool->resolver, &news)) {
+    ts_buffer update = {0};
+    if (ts_resolver_take(pool->resolver, &update)) {
         for (ts_replica *replica = pool->first; replica != NULL; replica = replica->next) {
             replica->listed = false;
         }
-        const ts_endpoint *endpoints = news.data;
-        for (size_t i = 0; i < news.bytes / sizeof *endpoints; i++) {
+        const ts_endpoint *endpoints = update.data;
+        for (size_t i = 0; i < update.bytes / sizeof *endpoints; i++) {
             if (endpoints[i].address[0] != '\0') {
                 list_endpoint(pool, &endpoints[i]);
             } else {
@@ -68,7 +68,7 @@ static void follow_names(ts_verifier_pool *pool) {
             }
         }
     }
-    ts_buffer_free(&news);
+    ts_buffer_free(&update);
 }
 
 void ts_verifier_pool_update(ts_verifier_pool *pool, bool urgent) {

@@ -18,8 +18,8 @@ struct ts_resolver {
     pthread_mutex_t lock; /* for the rest */
     pthread_cond_t wake;
     bool stopping;
-    ts_buffer news;
-    atomic_bool has_news;
+    ts_buffer update;
+    atomic_bool has_update;
 };
 
 /* Reads the name at *cursor, without the spaces around it, and moves on. NULL follows the last. */
@@ -91,8 +91,8 @@ static void resolve_all(ts_resolver *self) {
     ts_buffer_free(&self->known);
     self->known = found;
     pthread_mutex_lock(&self->lock);
-    self->news.bytes = 0;
-    self->has_news = ts_buffer_append(&self->news, found.data, found.bytes) == TS_OK;
+    self->update.bytes = 0;
+    self->has_update = ts_buffer_append(&self->update, found.data, found.bytes) == TS_OK;
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -116,7 +116,7 @@ static void release(ts_resolver *self) {
     pthread_cond_destroy(&self->wake);
     pthread_mutex_destroy(&self->lock);
     ts_buffer_free(&self->known);
-    ts_buffer_free(&self->news);
+    ts_buffer_free(&self->update);
     free(self);
 }
 
@@ -154,14 +154,14 @@ void ts_resolver_destroy(ts_resolver *resolver) {
 }
 
 bool ts_resolver_take(ts_resolver *resolver, ts_buffer *endpoints) {
-    if (!resolver->has_news) {
+    if (!resolver->has_update) {
         return false;
     }
     pthread_mutex_lock(&resolver->lock);
-    bool taken = resolver->has_news;
-    *endpoints = resolver->news;
-    resolver->news = (ts_buffer){0};
-    resolver->has_news = false;
+    bool taken = resolver->has_update;
+    *endpoints = resolver->update;
+    resolver->update = (ts_buffer){0};
+    resolver->has_update = false;
     pthread_mutex_unlock(&resolver->lock);
     return taken;
 }

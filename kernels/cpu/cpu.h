@@ -10,7 +10,7 @@ typedef struct ts_cpu_device {
     ts_device base;
     ts_threads *threads;
     const ts_cpu_loops *loops;
-    float *widened; /* BF16 inputs of a product as floats; grows to the largest seen */
+    float *widened; /* BF16 inputs of a GEMM as floats; grows to the largest seen */
     size_t widened_count;
 } ts_cpu_device;
 
@@ -18,7 +18,7 @@ static inline ts_cpu_device *ts_cpu(ts_device *device) {
     return (ts_cpu_device *)device;
 }
 
-/* Counts a product or an attention call in the device's info. */
+/* Counts a GEMM or an attention call in the device's info. */
 void ts_cpu_count_call(ts_device *device);
 
 /* A routing plan on the CPU: every pick, grouped by expert, and where each expert's picks start. */

@@ -1,4 +1,4 @@
-/* From rows of logits to tokens: the drafter's best k, and the target's choice. */
+/* Top-k for the drafter, and argmax or Gumbel-max sampling for the target. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/math/formulas.h"
 #include "kernels/math/ranking.h"

@@ -1,4 +1,4 @@
-/* The two inner loops that products and attention are made of, in a portable and an AVX2 version. Within a version,
+/* The two inner loops that GEMMs and attention are made of, in a portable and an AVX2 version. Within a version,
  * each result is summed in an order that depends only on its length. */
 #ifndef TS_KERNELS_CPU_LOOPS_H
 #define TS_KERNELS_CPU_LOOPS_H

@@ -1,4 +1,4 @@
-/* Dense, per-head and expert products. Each output is one dot product over the whole input, so neither the number of
+/* Dense and grouped GEMMs. Each output is one dot product over the whole input, so neither the number of
  * rows nor the division into tasks can change it. */
 #include "kernels/base/arithmetic.h"
 #include "kernels/cpu/cpu.h"
@@ -11,7 +11,7 @@ enum {
     CACHED_INPUTS = 8 * TS_DOT_INPUTS /* rows of input that a task's weights pass over together */
 };
 
-typedef struct product {
+typedef struct gemm {
     const ts_cpu_loops *loops;
     const ts_matrix *matrix;
     ts_view out, in;
@@ -21,20 +21,20 @@ typedef struct product {
     ts_cpu_plan plan;       /* experts: each member multiplies its own picks */
     int picks_per_input;
     float *widened; /* if the input is BF16: a float copy of what each (member, row) or pick reads */
-} product;
+} gemm;
 
 /* One input row under one member of the stack. */
 typedef struct operand {
     const void *in;
     size_t out_row;
-    size_t serial; /* numbers the operands of the whole product */
+    size_t serial; /* numbers the operands of the whole GEMM */
 } operand;
 
-static int operand_count(const product *job, int member) {
+static int operand_count(const gemm *job, int member) {
     return job->plan.picks != NULL ? job->plan.starts[member + 1] - job->plan.starts[member] : job->rows;
 }
 
-static operand operand_of(const product *job, int member, int index) {
+static operand operand_of(const gemm *job, int member, int index) {
     if (job->plan.picks != NULL) {
         int pick = job->plan.picks[job->plan.starts[member] + index];
         return (operand){ts_element(job->in, pick / job->picks_per_input, 0), pick, pick};
@@ -61,7 +61,7 @@ static ts_dot_rows weight_rows(const ts_matrix *matrix, const ts_member *held, i
     return rows;
 }
 
-static void multiply_block(const product *job, int member, int first_output, int first_operand, int operands) {
+static void multiply_block(const gemm *job, int member, int first_output, int first_operand, int operands) {
     const ts_matrix_shape *shape = &job->matrix->shape;
     const float *inputs[CACHED_INPUTS];
     void *outputs[CACHED_INPUTS];
@@ -89,7 +89,7 @@ static void multiply_block(const product *job, int member, int first_output, int
 }
 
 static void multiply_task(const void *context, int task) {
-    const product *job = context;
+    const gemm *job = context;
     int tasks_per_member = ts_ceil_div(job->matrix->shape.outputs, TASK_OUTPUTS);
     int member = task / tasks_per_member;
     int operands = operand_count(job, member);
@@ -99,7 +99,7 @@ static void multiply_task(const void *context, int task) {
     }
 }
 
-static bool widen_inputs(ts_cpu_device *cpu, product *job, size_t operands) {
+static bool widen_inputs(ts_cpu_device *cpu, gemm *job, size_t operands) {
     const ts_matrix_shape *shape = &job->matrix->shape;
     size_t count = operands * shape->inputs;
     if (count > cpu->widened_count) {
@@ -108,7 +108,7 @@ static bool widen_inputs(ts_cpu_device *cpu, product *job, size_t operands) {
         cpu->widened_count = cpu->widened != NULL ? count : 0;
     }
     if (cpu->widened == NULL) {
-        ts_device_fail(&cpu->base, TS_EXHAUSTED, "out of host memory for a product's inputs");
+        ts_device_fail(&cpu->base, TS_EXHAUSTED, "out of host memory for a GEMM's inputs");
         return false;
     }
     job->widened = cpu->widened;
@@ -121,7 +121,7 @@ static bool widen_inputs(ts_cpu_device *cpu, product *job, size_t operands) {
     return true;
 }
 
-static void multiply(ts_device *device, product *job, size_t operands) {
+static void multiply(ts_device *device, gemm *job, size_t operands) {
     ts_cpu_device *cpu = ts_cpu(device);
     const ts_matrix_shape *shape = &job->matrix->shape;
     ts_cpu_count_call(device);
@@ -133,21 +133,21 @@ static void multiply(ts_device *device, product *job, size_t operands) {
 }
 
 void ts_cpu_matmul(ts_device *device, const ts_matmul_params *params) {
-    product job = {.matrix = params->matrix,
-                   .out = params->out,
-                   .in = params->in,
-                   .in_step = params->in_step,
-                   .out_step = params->out_step,
-                   .rows = params->rows,
-                   .in_rows = params->in_rows};
+    gemm job = {.matrix = params->matrix,
+                .out = params->out,
+                .in = params->in,
+                .in_step = params->in_step,
+                .out_step = params->out_step,
+                .rows = params->rows,
+                .in_rows = params->in_rows};
     multiply(device, &job, (size_t)params->rows * params->matrix->shape.count);
 }
 
 void ts_cpu_expert_matmul(ts_device *device, const ts_expert_matmul_params *params) {
-    product job = {.matrix = params->matrix,
-                   .out = params->out,
-                   .in = params->in,
-                   .plan = ts_cpu_plan_of(&params->routing),
-                   .picks_per_input = params->in_by_pick ? 1 : params->routing.top_k};
+    gemm job = {.matrix = params->matrix,
+                .out = params->out,
+                .in = params->in,
+                .plan = ts_cpu_plan_of(&params->routing),
+                .picks_per_input = params->in_by_pick ? 1 : params->routing.top_k};
     multiply(device, &job, (size_t)params->routing.rows * params->routing.top_k);
 }

@@ -1,4 +1,4 @@
-/* Sending rows to experts, and summing what comes back. */
+/* MoE top-k routing, and the weighted sum of the experts' outputs. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/math/formulas.h"
 #include "kernels/math/ranking.h"

@@ -1,4 +1,4 @@
-/* Sampling parameters, a row at a time. */
+/* Logits processors and sampling, a row at a time. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/math/noise_blend.h"
 

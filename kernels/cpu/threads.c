@@ -1,5 +1,5 @@
-/* Workers spin just long enough to bridge the gap between two operations of a step, then sleep. OpenMP's pools spin
- * for milliseconds, which starves the other service when both share a machine's cores. */
+/* A fork-join thread pool. Workers spin just long enough to bridge the gap between two operations of a step, then
+ * sleep. OpenMP's pools spin for milliseconds, which starves the other service when both share a machine's cores. */
 #include "kernels/cpu/threads.h"
 
 #include <pthread.h>

@@ -1,4 +1,4 @@
-/* Building trees, accepting a path through each, and keeping that path's rows. */
+/* DDTree's best-first build, the accept walk, and the compaction of the accepted rows in the cache. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/math/formulas.h"
 #include "kernels/math/frontier.h"

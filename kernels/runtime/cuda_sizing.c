@@ -14,9 +14,9 @@ static size_t attention_scratch_bytes(const ts_device *device, const ts_attentio
     if (device->portable || !(false TS_TUNED_HEADS(OR_MATCHES))) {
         return 0;
     }
-    size_t row_parts = (size_t)shape->heads * TS_MOST_SEGMENTS;
+    size_t row_parts = (size_t)shape->heads * TS_MOST_KV_SPLITS;
     size_t parts = max_rows * row_parts < PASS_PARTS ? max_rows * row_parts : PASS_PARTS;
-    return (parts > row_parts ? parts : row_parts) * ts_attention_part_bytes(shape);
+    return (parts > row_parts ? parts : row_parts) * ts_attention_partial_bytes(shape);
 }
 
 /* cudaMalloc gives a large block whole 2 MiB pages, and packs small ones into shared pages. */

@@ -15,13 +15,13 @@ extern "C" {
 enum {
     TS_TILE_COLUMNS = 32,           /* a tiled matrix has a multiple of this many inputs */
     TS_MAX_TUNED_CONTEXT = 1 << 24, /* tokens, in tensor-core attention */
-    TS_MOST_SEGMENTS = 1536         /* that it cuts them into */
+    TS_MOST_KV_SPLITS = 1536        /* that it cuts them into */
 };
 
 extern const ts_backend_sizing TS_CUDA_SIZING;
 
-/* What tensor-core attention keeps of one segment of one head: its sums in BF16, its highest score and its total. */
-static inline size_t ts_attention_part_bytes(const ts_attention_shape *shape) {
+/* What tensor-core attention keeps of one KV split of one head: its sums in BF16, its highest score and its total. */
+static inline size_t ts_attention_partial_bytes(const ts_attention_shape *shape) {
     return shape->value_width * sizeof(uint16_t) + 2 * sizeof(float);
 }
 

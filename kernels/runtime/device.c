@@ -1,4 +1,4 @@
-/* Choosing a backend, and the queue's one kept failure. */
+/* Chooses a backend, and keeps the first failure of a device's queue until the next sync. */
 #include "kernels/runtime/backend.h"
 
 #include <stdarg.h>

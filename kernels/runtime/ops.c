@@ -1,4 +1,4 @@
-/* The checks that hold on every device, and the call into the backend. */
+/* Dispatches each operation to the backend, after the checks that hold on every device. */
 #include "kernels/math/logits_processors.h"
 #include "kernels/profile/trace.h"
 #include "kernels/runtime/backend.h"

@@ -1,4 +1,4 @@
-/* An engine's life: planning, loading and freeing it, and reading what it holds. */
+/* Plans, loads and frees an engine, and reads what it holds. */
 #include "verifier_svc/engine/internal.h"
 
 #include "kernels/base/arithmetic.h"

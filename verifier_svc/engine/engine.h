@@ -41,7 +41,7 @@ ts_status ts_engine_create(ts_device *device, const ts_engine_setup *setup, ts_e
 void ts_engine_destroy(ts_engine *engine); /* NULL is allowed */
 
 /* On every rank. Decodes one token, so that a device which cannot run the model fails at start. Says which kernels
- * served its products and attention: "tuned", "general" or "tuned and general". */
+ * served its GEMMs and attention: "tuned", "general" or "tuned and general". */
 ts_status ts_engine_warm_up(ts_engine *engine, const char **kernels);
 
 const ts_target_config *ts_engine_config(const ts_engine *engine);

@@ -30,11 +30,11 @@ static ts_processor_buffers create_processor_buffers(const ts_sampler *output, t
 ts_sampler ts_sampler_create(ts_device *device, ts_arena *arena, const ts_target_config *config, int max_rows,
                              ts_ranks ranks) {
     ts_sampler output = {.device = device, .config = config, .ranks = ranks};
-    size_t dealt_rows = max_rows + ranks.count - 1; /* ranks own equal numbers of rows, which may overshoot the last */
-    output.logits = ts_arena_view(arena, TS_F32, dealt_rows, (int)widest_row(&output));
+    size_t owned_rows = max_rows + ranks.count - 1; /* ranks own equal numbers of rows, which may overshoot the last */
+    output.logits = ts_arena_view(arena, TS_F32, owned_rows, (int)widest_row(&output));
     output.logits.stride = ts_target_tokens(config, ranks.rank, ranks.count).count;
-    output.choices = ts_arena_alloc(arena, dealt_rows * sizeof(ts_choice));
-    output.alternatives = ts_arena_alloc(arena, dealt_rows * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
+    output.choices = ts_arena_alloc(arena, owned_rows * sizeof(ts_choice));
+    output.alternatives = ts_arena_alloc(arena, owned_rows * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
     output.partials = output.all_partials = ts_arena_alloc(arena, max_rows * sizeof(ts_partial_argmax));
     if (ranks.count > 1) {
         output.all_partials = ts_arena_alloc(arena, (size_t)ranks.count * max_rows * sizeof(ts_partial_argmax));
@@ -102,7 +102,7 @@ static void draw_rows(const ts_sampler *output, const ts_sampling_builder *proce
 }
 
 /* Rank r owns `each` rows from first + r * each on, as far as there are any. */
-static void draw_dealt_rows(const ts_sampler *output, const ts_sampling_builder *processors, const int32_t *history,
+static void draw_owned_rows(const ts_sampler *output, const ts_sampling_builder *processors, const int32_t *history,
                             int first, int each) {
     const ts_processor_buffers *buffers = &output->processing;
     ts_collective *collective = output->ranks.collective;
@@ -138,7 +138,7 @@ void ts_sampler_choose_processed(const ts_sampler *output, const ts_sampling_bui
     for (int first = 0; first < outputs; first += ranks * output->processing.rows) {
         int each = ts_min(output->processing.rows, ts_ceil_div(outputs - first, ranks));
         if (ranks > 1) {
-            draw_dealt_rows(output, processors, history, first, each);
+            draw_owned_rows(output, processors, history, first, each);
         } else {
             draw_rows(output, processors, history, (ts_range){first, each},
                       (ts_draw_params){.choices = output->choices + first,

@@ -36,7 +36,7 @@ ts_sampler ts_sampler_create(ts_device *device, ts_arena *arena, const ts_target
 void ts_sampler_choose(const ts_sampler *output, const ts_batch_builder *stage);
 
 /* The same for a batch that has processors, and the alternatives if any item wants them. Logits processors need whole
- * rows, so the ranks deal the rows out, and then gather each owner's choices. `history` is as in
+ * rows, so the ranks shard the rows in an all-to-all, and then gather each owner's choices. `history` is as in
  * ts_process_logits_params. */
 void ts_sampler_choose_processed(const ts_sampler *output, const ts_sampling_builder *processors,
                                  const int32_t *history);

@@ -1,4 +1,5 @@
-/* What must be the same on every rank, as text, so that a difference can be shown. */
+/* The compatibility check between ranks: the settings that must be the same on all, as text, so that a difference can
+ * be shown. */
 #ifndef TS_VERIFIER_SVC_RANKS_COMPATIBILITY_H
 #define TS_VERIFIER_SVC_RANKS_COMPATIBILITY_H
 

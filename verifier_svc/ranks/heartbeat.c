@@ -16,13 +16,13 @@ void ts_heartbeat_peers_init(ts_heartbeat_peers *all, const ts_links *links, int
     }
 }
 
-void ts_heartbeat_send(const ts_heartbeat_peers *all, const ts_heartbeat *pulse) {
+void ts_heartbeat_send(const ts_heartbeat_peers *all, const ts_heartbeat *heartbeat) {
     ts_patience none = ts_patience_for(0);
     for (const ts_heartbeat_peer *peer = all->peers; peer < all->peers + all->count; peer++) {
-        /* A socket stops being writable well before it is full, so pulses go whole and the last one still has room.
+        /* A socket stops being writable well before it is full, so heartbeats go whole and the last one still has room.
          * A failure shows when the connection is next read. */
-        if (pulse->verdict != TS_RUNNING || ts_socket_wait(peer->socket, POLLOUT, none) == TS_OK) {
-            ts_socket_send(peer->socket, pulse, sizeof *pulse, none);
+        if (heartbeat->verdict != TS_RUNNING || ts_socket_wait(peer->socket, POLLOUT, none) == TS_OK) {
+            ts_socket_send(peer->socket, heartbeat, sizeof *heartbeat, none);
         }
     }
 }

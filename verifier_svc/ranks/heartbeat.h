@@ -1,11 +1,11 @@
-/* What watchdogs tell each other, and one rank's pulse connections. No peer can make any of these calls wait longer
+/* What watchdogs tell each other, and one rank's heartbeat connections. No peer can make any of these calls wait longer
  * than it says. */
 #ifndef TS_VERIFIER_SVC_RANKS_HEARTBEAT_H
 #define TS_VERIFIER_SVC_RANKS_HEARTBEAT_H
 
 #include "verifier_svc/ranks/rendezvous.h"
 
-/* How a team ends. Each rank keeps the first verdict that it reaches or hears. */
+/* How a group ends. Each rank keeps the first verdict that it reaches or hears. */
 typedef enum ts_verdict {
     TS_RUNNING,
     TS_STOPPED,     /* by rank 0, between steps: the ranks free what they hold, and exit with code 0 */
@@ -43,7 +43,7 @@ typedef struct ts_heartbeat_peers {
 void ts_heartbeat_peers_init(ts_heartbeat_peers *all, const ts_links *links, int own_rank);
 
 /* Leaves out a peer that has stopped reading. */
-void ts_heartbeat_send(const ts_heartbeat_peers *all, const ts_heartbeat *pulse);
+void ts_heartbeat_send(const ts_heartbeat_peers *all, const ts_heartbeat *heartbeat);
 
 /* Returns when something arrives, `alarm` is readable, or the time is up. */
 void ts_heartbeat_wait(const ts_heartbeat_peers *all, int alarm, int milliseconds);
@@ -51,8 +51,8 @@ void ts_heartbeat_wait(const ts_heartbeat_peers *all, int alarm, int millisecond
 /* Takes in what has arrived. Returns whether that made `latest` new. */
 bool ts_heartbeat_receive(ts_heartbeat_peer *peer);
 
-/* Sends a last pulse, and gives the peers `seconds` to close their side: a connection that is closed with unread data
- * is reset, which can destroy the pulse on its way. */
+/* Sends a last heartbeat, and gives the peers `seconds` to close their side: a connection that is closed with unread
+ * data is reset, which can destroy the heartbeat on its way. */
 void ts_heartbeat_part(ts_heartbeat_peers *all, const ts_heartbeat *last, double seconds);
 
 #endif

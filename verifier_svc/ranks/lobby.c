@@ -1,4 +1,4 @@
-/* Rank 0's side of the join. It never waits on one connection, so a stray or silent one holds up no other. */
+/* Rank 0's side of the rendezvous. It never waits on one connection, so a stray or silent one holds up no other. */
 #include "common/base/log.h"
 #include "common/net/address.h"
 #include "kernels/base/clock.h"
@@ -98,7 +98,7 @@ static ts_status hear(lobby *self, caller *from) {
     ts_greeting ours = ts_greeting_of(self->ranks, 0, TS_COMMANDS);
     ts_status status = TS_INVALID;
     if (open && memcmp(greeting->magic, ours.magic, sizeof ours.magic) == 0) {
-        /* Before all else, so that a stranger can neither learn about the team nor stop its start. */
+        /* Before all else, so that a stranger can neither learn about the group nor stop its start. */
         bool stranger = self->token != NULL && !ts_cipher_covers(from->socket);
         status =
             stranger ? TS_FAIL(TS_INVALID, "rank 0 needs its token; see --token-file") : judge(self, greeting, &ours);

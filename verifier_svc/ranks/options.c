@@ -5,19 +5,19 @@
 
 #include <stdlib.h>
 
-void ts_tp_group_options_add(ts_options *options, ts_tp_group_options *team) {
-    *team = (ts_tp_group_options){.join_timeout = 300};
+void ts_tp_group_options_add(ts_options *options, ts_tp_group_options *group) {
+    *group = (ts_tp_group_options){.join_timeout = 300};
     ts_options_add(options, (ts_option){"leader", "HOST:PORT", "where rank 0 waits for the ranks of other hosts",
-                                        TS_OPTION_STRING, .to.string = &team->leader});
+                                        TS_OPTION_STRING, .to.string = &group->leader});
     ts_options_add(options, (ts_option){"first-rank", "R", "the first of the ranks that this command starts",
-                                        TS_OPTION_INT, .to.integer = &team->first_rank, .max = TS_MAX_RANKS - 1});
+                                        TS_OPTION_INT, .to.integer = &group->first_rank, .max = TS_MAX_RANKS - 1});
     ts_options_add(options,
                    (ts_option){"local-ranks", "K", "how many it starts; auto is all the rest", TS_OPTION_INT,
-                               .to.integer = &team->local_ranks, .min = 1, .max = TS_MAX_RANKS, .allows_auto = true});
+                               .to.integer = &group->local_ranks, .min = 1, .max = TS_MAX_RANKS, .allows_auto = true});
     ts_options_add(options, (ts_option){"join-timeout", "SECONDS", "how long hosts wait for each other at start",
-                                        TS_OPTION_INT, .to.integer = &team->join_timeout, .min = 1, .max = 86400});
+                                        TS_OPTION_INT, .to.integer = &group->join_timeout, .min = 1, .max = 86400});
     ts_options_add(options, (ts_option){"keep-free", "SIZE", "memory of rank 0's device to leave for a drafter",
-                                        TS_OPTION_SIZE, .to.size = &team->keep_free_bytes});
+                                        TS_OPTION_SIZE, .to.size = &group->keep_free_bytes});
 }
 
 static ts_status check_leader(const char *leader) {
@@ -29,22 +29,22 @@ static ts_status check_leader(const char *leader) {
     return TS_OK;
 }
 
-ts_status ts_tp_group_options_check(ts_tp_group_options *team, int ranks) {
-    int rest = ranks - team->first_rank;
+ts_status ts_tp_group_options_check(ts_tp_group_options *group, int ranks) {
+    int rest = ranks - group->first_rank;
     if (rest < 1) {
-        return TS_FAIL(TS_INVALID, "--first-rank is %d, but with --ranks %d the last rank is %d", team->first_rank,
+        return TS_FAIL(TS_INVALID, "--first-rank is %d, but with --ranks %d the last rank is %d", group->first_rank,
                        ranks, ranks - 1);
     }
-    if (team->local_ranks > rest) {
-        return TS_FAIL(TS_INVALID, "--local-ranks is %d, but --ranks %d leaves %d from rank %d on", team->local_ranks,
-                       ranks, rest, team->first_rank);
+    if (group->local_ranks > rest) {
+        return TS_FAIL(TS_INVALID, "--local-ranks is %d, but --ranks %d leaves %d from rank %d on", group->local_ranks,
+                       ranks, rest, group->first_rank);
     }
-    if (team->local_ranks == 0) {
-        team->local_ranks = rest;
+    if (group->local_ranks == 0) {
+        group->local_ranks = rest;
     }
-    if (team->leader == NULL && team->local_ranks < ranks) {
+    if (group->leader == NULL && group->local_ranks < ranks) {
         return TS_FAIL(TS_INVALID, "this command starts %d of %d ranks, so it needs --leader to find the others",
-                       team->local_ranks, ranks);
+                       group->local_ranks, ranks);
     }
-    return team->leader != NULL ? check_leader(team->leader) : TS_OK;
+    return group->leader != NULL ? check_leader(group->leader) : TS_OK;
 }

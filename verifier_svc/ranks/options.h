@@ -14,9 +14,9 @@ typedef struct ts_tp_group_options {
 } ts_tp_group_options;
 
 /* Sets the defaults, and adds --leader, --first-rank, --local-ranks, --join-timeout and --keep-free. */
-void ts_tp_group_options_add(ts_options *options, ts_tp_group_options *team);
+void ts_tp_group_options_add(ts_options *options, ts_tp_group_options *group);
 
 /* Call after parsing, with the value of --ranks. */
-ts_status ts_tp_group_options_check(ts_tp_group_options *team, int ranks);
+ts_status ts_tp_group_options_check(ts_tp_group_options *group, int ranks);
 
 #endif

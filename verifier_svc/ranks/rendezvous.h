@@ -1,5 +1,5 @@
 /* How ranks on other hosts get their connections to rank 0. Each host's first process makes all of that host's, before
- * it starts its other ranks. lobby.c is rank 0's side, and join.c the other. */
+ * it starts its other ranks. lobby.c is rank 0's side, and rendezvous.c the other. */
 #ifndef TS_VERIFIER_SVC_RANKS_RENDEZVOUS_H
 #define TS_VERIFIER_SVC_RANKS_RENDEZVOUS_H
 

@@ -15,7 +15,7 @@ static const double SLOW_LARGE_SECONDS = 10e-3;
 static const double REDRAW_SECONDS = 0.1;
 
 typedef struct starter {
-    ts_tp_group *team;
+    ts_tp_group *group;
     ts_device_options device;
     ts_engine_setup setup;
     ts_memory_plan plan;
@@ -29,7 +29,7 @@ typedef struct starter {
 } starter;
 
 static void show_progress(starter *self) {
-    size_t done = self->loaded_bytes + ts_watchdog_others_loaded(self->team->watchdog);
+    size_t done = self->loaded_bytes + ts_watchdog_others_loaded(self->group->watchdog);
     ts_progress_update(&self->progress, done, self->total_bytes);
 }
 
@@ -37,29 +37,29 @@ static void on_progress(void *context, size_t done, size_t total) {
     (void)total;
     starter *self = context;
     self->loaded_bytes = done;
-    if (self->team->rank == 0) {
+    if (self->group->rank == 0) {
         show_progress(self);
     } else {
-        ts_watchdog_set_loaded(self->team->watchdog, done);
+        ts_watchdog_set_loaded(self->group->watchdog, done);
     }
 }
 
 static ts_status open_device(starter *self, int max_sequences) {
-    ts_tp_group *team = self->team;
-    TS_TRY(ts_rank_placement_choose(team->settings, team->options, team->rank, &self->device));
-    TS_TRY(ts_device_create(&self->device, &team->device));
-    TS_TRY(ts_stopwatch_start(team->device, &team->model.device_seconds));
-    ts_watchdog_guard(team->watchdog, team->device);
-    const ts_device_info *device = team->model.device = ts_device_describe(team->device);
+    ts_tp_group *group = self->group;
+    TS_TRY(ts_rank_placement_choose(group->settings, group->options, group->rank, &self->device));
+    TS_TRY(ts_device_create(&self->device, &group->device));
+    TS_TRY(ts_stopwatch_start(group->device, &group->model.device_seconds));
+    ts_watchdog_guard(group->watchdog, group->device);
+    const ts_device_info *device = group->model.device = ts_device_describe(group->device);
     self->device.kind = device->kind;
     self->setup.limits =
-        ts_engine_limits(ts_engine_options_dtype(team->settings, device->natural_dtype), max_sequences);
-    self->setup.limits.cache_tokens = team->settings->cache_tokens;
+        ts_engine_limits(ts_engine_options_dtype(group->settings, device->natural_dtype), max_sequences);
+    self->setup.limits.cache_tokens = group->settings->cache_tokens;
     return TS_OK;
 }
 
 static ts_status identify(starter *self) {
-    ts_tp_group_model *model = &self->team->model;
+    ts_tp_group_model *model = &self->group->model;
     const ts_engine_setup *setup = &self->setup;
     ts_target_config config;
     TS_TRY(ts_target_config_read(setup->target, &config));
@@ -67,8 +67,8 @@ static ts_status identify(starter *self) {
     ts_projection_identity sampled = {0};
     if (setup->drafter != NULL) {
         TS_TRY(ts_projection_identify(setup->drafter, &config, true, &sampled));
-        TS_TRY(self->team->rank == 0 ? ts_projection_identify(setup->drafter, &config, false, &model->projection)
-                                     : TS_OK);
+        TS_TRY(self->group->rank == 0 ? ts_projection_identify(setup->drafter, &config, false, &model->projection)
+                                      : TS_OK);
     }
     self->profile = ts_compatibility_of(model->fingerprint, sampled.fingerprint, &setup->limits, model->device,
                                         self->device.portable);
@@ -77,7 +77,7 @@ static ts_status identify(starter *self) {
 
 /* Each rank on its own. */
 static ts_status prepare(starter *self, int max_sequences) {
-    const ts_engine_options *settings = self->team->settings;
+    const ts_engine_options *settings = self->group->settings;
     TS_TRY(ts_checkpoint_open(settings->model, &self->setup.target));
     TS_TRY(settings->drafter != NULL ? ts_checkpoint_open(settings->drafter, &self->setup.drafter) : TS_OK);
     TS_TRY(open_device(self, max_sequences));
@@ -87,44 +87,44 @@ static ts_status prepare(starter *self, int max_sequences) {
 }
 
 static ts_status compare_ranks(starter *self) {
-    ts_tp_group *team = self->team;
+    ts_tp_group *group = self->group;
     ts_compatibility profiles[TS_MAX_RANKS];
-    ts_place place = ts_place_of(team->model.device);
-    TS_TRY(ts_tp_group_gather(team, profiles, &self->profile, sizeof self->profile));
-    TS_TRY(ts_tp_group_gather(team, self->places, &place, sizeof place));
-    if (team->rank == 0) {
-        TS_TRY(ts_compatibility_check(profiles, team->ranks));
-        self->membership = ts_rank_placement_membership(self->places, team->ranks);
+    ts_place place = ts_place_of(group->model.device);
+    TS_TRY(ts_tp_group_gather(group, profiles, &self->profile, sizeof self->profile));
+    TS_TRY(ts_tp_group_gather(group, self->places, &place, sizeof place));
+    if (group->rank == 0) {
+        TS_TRY(ts_compatibility_check(profiles, group->ranks));
+        self->membership = ts_rank_placement_membership(self->places, group->ranks);
     }
-    TS_TRY(ts_tp_group_broadcast(team, &self->membership, sizeof self->membership));
-    self->membership.rank = team->rank;
+    TS_TRY(ts_tp_group_broadcast(group, &self->membership, sizeof self->membership));
+    self->membership.rank = group->rank;
     return TS_OK;
 }
 
 /* No rank may be allocating meanwhile, as some may share a device. */
 static ts_status size_cache(starter *self) {
-    ts_tp_group *team = self->team;
+    ts_tp_group *group = self->group;
     int *tokens = &self->setup.limits.cache_tokens;
     ts_memory_report reports[TS_MAX_RANKS];
-    ts_memory_report own = ts_memory_report_of(team->device, team->settings, &self->plan);
-    TS_TRY(ts_tp_group_gather(team, reports, &own, sizeof own));
-    if (team->rank == 0) {
-        TS_TRY(ts_rank_placement_cache(self->places, reports, team->ranks, team->options->keep_free_bytes,
-                                       team->settings->cache_tokens, tokens));
+    ts_memory_report own = ts_memory_report_of(group->device, group->settings, &self->plan);
+    TS_TRY(ts_tp_group_gather(group, reports, &own, sizeof own));
+    if (group->rank == 0) {
+        TS_TRY(ts_rank_placement_cache(self->places, reports, group->ranks, group->options->keep_free_bytes,
+                                       group->settings->cache_tokens, tokens));
     }
-    return ts_tp_group_broadcast(team, tokens, sizeof *tokens);
+    return ts_tp_group_broadcast(group, tokens, sizeof *tokens);
 }
 
 static void log_timing(const starter *self, const ts_collective_timing *timing) {
-    const ts_tp_group *team = self->team;
-    ts_log_info("a sum over %d ranks takes %.0f us for %zu bytes and %.0f us for %zu", team->ranks,
+    const ts_tp_group *group = self->group;
+    ts_log_info("a sum over %d ranks takes %.0f us for %zu bytes and %.0f us for %zu", group->ranks,
                 timing->small_seconds * 1e6, timing->small_bytes, timing->large_seconds * 1e6, timing->large_bytes);
     bool slow = timing->small_seconds > SLOW_SMALL_SECONDS || timing->large_seconds > SLOW_LARGE_SECONDS;
     if (self->membership.shares_gpu) {
         ts_log_info("warning: ranks share a GPU, which is very slow and only good for checking results");
     } else if (slow && self->device.kind == TS_DEVICE_CUDA) {
         char advice[TS_ADVICE_BYTES];
-        ts_collective_advice(self->device.kind, team->ranks, advice);
+        ts_collective_advice(self->device.kind, group->ranks, advice);
         ts_log_info("warning: that is very slow, and every layer of a step waits for two; %s", advice);
     }
 }
@@ -132,36 +132,36 @@ static void log_timing(const starter *self, const ts_collective_timing *timing) 
 static ts_status connect_devices(starter *self) {
     static const ts_section JOIN = {.name = "connecting the ranks' devices", .needs_advice = true};
     static const ts_section PROBE = {.name = "a trial sum over the ranks", .needs_advice = true};
-    ts_tp_group *team = self->team;
+    ts_tp_group *group = self->group;
     ts_ticket ticket = {0};
-    ts_watchdog_enter(team->watchdog, &JOIN);
-    TS_TRY(team->rank == 0 ? ts_collective_invite(team->device, &self->membership, &ticket) : TS_OK);
-    TS_TRY(ts_tp_group_broadcast(team, &ticket, sizeof ticket));
-    TS_TRY(ts_collective_join(team->device, &self->membership, &ticket, &team->collective));
-    self->setup.ranks.collective = team->collective;
+    ts_watchdog_enter(group->watchdog, &JOIN);
+    TS_TRY(group->rank == 0 ? ts_collective_invite(group->device, &self->membership, &ticket) : TS_OK);
+    TS_TRY(ts_tp_group_broadcast(group, &ticket, sizeof ticket));
+    TS_TRY(ts_collective_join(group->device, &self->membership, &ticket, &group->collective));
+    self->setup.ranks.collective = group->collective;
     ts_collective_timing timing;
-    ts_watchdog_enter(team->watchdog, &PROBE);
-    TS_TRY(ts_collective_probe(team->collective, &timing));
-    ts_watchdog_enter(team->watchdog, NULL);
-    if (team->rank == 0) {
+    ts_watchdog_enter(group->watchdog, &PROBE);
+    TS_TRY(ts_collective_probe(group->collective, &timing));
+    ts_watchdog_enter(group->watchdog, NULL);
+    if (group->rank == 0) {
         log_timing(self, &timing);
     }
     return TS_OK;
 }
 
 /* Returns once every rank has come here. */
-static ts_status meet(const ts_tp_group *team) {
+static ts_status meet(const ts_tp_group *group) {
     char arrived[TS_MAX_RANKS] = {0};
-    TS_TRY(ts_tp_group_gather(team, arrived, "", 1));
-    return ts_tp_group_broadcast(team, arrived, 1);
+    TS_TRY(ts_tp_group_gather(group, arrived, "", 1));
+    return ts_tp_group_broadcast(group, arrived, 1);
 }
 
 /* Keeps the bar moving until each of the other ranks has something to say. */
 static void watch_others_load(starter *self) {
-    const ts_tp_group *team = self->team;
-    for (int rank = 1; rank < team->ranks; rank++) {
-        int socket = team->links.sockets[rank][TS_COMMANDS];
-        while (ts_tp_group_check(team) == TS_OK &&
+    const ts_tp_group *group = self->group;
+    for (int rank = 1; rank < group->ranks; rank++) {
+        int socket = group->links.sockets[rank][TS_COMMANDS];
+        while (ts_tp_group_check(group) == TS_OK &&
                ts_socket_wait(socket, POLLIN, ts_patience_for(REDRAW_SECONDS)) != TS_OK) {
             show_progress(self);
         }
@@ -169,73 +169,73 @@ static void watch_others_load(starter *self) {
 }
 
 static ts_status load(starter *self) {
-    ts_tp_group *team = self->team;
+    ts_tp_group *group = self->group;
     size_t own_bytes = ts_read_ahead_total_bytes(self->setup.reading);
     size_t bytes[TS_MAX_RANKS] = {0};
-    TS_TRY(ts_tp_group_gather(team, bytes, &own_bytes, sizeof own_bytes));
-    for (int rank = 0; rank < team->ranks; rank++) {
+    TS_TRY(ts_tp_group_gather(group, bytes, &own_bytes, sizeof own_bytes));
+    for (int rank = 0; rank < group->ranks; rank++) {
         self->total_bytes += bytes[rank];
     }
     self->progress = ts_progress_start();
-    TS_TRY(ts_engine_create(team->device, &self->setup, &team->model.engine));
-    team->model.limits = self->setup.limits;
-    if (team->rank > 0) {
-        return meet(team);
+    TS_TRY(ts_engine_create(group->device, &self->setup, &group->model.engine));
+    group->model.limits = self->setup.limits;
+    if (group->rank > 0) {
+        return meet(group);
     }
     watch_others_load(self);
-    TS_TRY(meet(team));
+    TS_TRY(meet(group));
     double seconds = ts_clock_seconds() - self->progress.start_time;
     double gigabytes = (double)self->total_bytes / 1e9;
     ts_log_info("loaded %.2f GB in %.2f s (%.2f GB/s)", gigabytes, seconds, gigabytes / seconds);
     return TS_OK;
 }
 
-static ts_status warm_up(ts_tp_group *team) {
+static ts_status warm_up(ts_tp_group *group) {
     static const ts_section WARM_UP = {.name = "the first step", .needs_advice = true};
-    ts_watchdog_enter(team->watchdog, &WARM_UP);
-    TS_TRY(ts_engine_warm_up(team->model.engine, &team->model.kernels));
-    ts_watchdog_enter(team->watchdog, NULL);
-    return meet(team);
+    ts_watchdog_enter(group->watchdog, &WARM_UP);
+    TS_TRY(ts_engine_warm_up(group->model.engine, &group->model.kernels));
+    ts_watchdog_enter(group->watchdog, NULL);
+    return meet(group);
 }
 
 static void log_memory(const starter *self, size_t free_before) {
-    const ts_tp_group *team = self->team;
-    size_t planned = ts_memory_total_bytes(&self->plan, team->model.limits.cache_tokens);
-    ts_log_info("rank 0 uses %.3f GB; %.3f GB were planned", (double)ts_engine_device_bytes(team->model.engine) / 1e9,
+    const ts_tp_group *group = self->group;
+    size_t planned = ts_memory_total_bytes(&self->plan, group->model.limits.cache_tokens);
+    ts_log_info("rank 0 uses %.3f GB; %.3f GB were planned", (double)ts_engine_device_bytes(group->model.engine) / 1e9,
                 (double)planned / 1e9);
     /* The driver's own account includes what it takes for itself, but also what other programs did meanwhile. */
     if (self->device.kind == TS_DEVICE_CUDA && !self->membership.shares_gpu) {
         ts_log_info("the free memory of its GPU went from %.3f GB to %.3f GB", (double)free_before / 1e9,
-                    (double)ts_device_free_bytes(team->device) / 1e9);
+                    (double)ts_device_free_bytes(group->device) / 1e9);
     }
 }
 
 static ts_status start(starter *self, int max_sequences) {
-    ts_tp_group *team = self->team;
+    ts_tp_group *group = self->group;
     TS_TRY(prepare(self, max_sequences));
     TS_TRY(compare_ranks(self));
     TS_TRY(size_cache(self));
-    if (team->ranks > 1) {
+    if (group->ranks > 1) {
         TS_TRY(connect_devices(self));
-        TS_TRY(meet(team));
+        TS_TRY(meet(group));
         TS_TRY(size_cache(self)); /* the connections have taken memory */
     }
-    size_t free_before = ts_device_free_bytes(team->device);
+    size_t free_before = ts_device_free_bytes(group->device);
     TS_TRY(load(self));
-    TS_TRY(warm_up(team));
-    if (team->rank == 0) {
+    TS_TRY(warm_up(group));
+    if (group->rank == 0) {
         log_memory(self, free_before);
-        ts_watchdog_serve(team->watchdog);
+        ts_watchdog_serve(group->watchdog);
     }
     return TS_OK;
 }
 
-ts_status ts_tp_group_start(ts_tp_group *team, int max_sequences, const ts_tp_group_model **out) {
-    starter self = {.team = team, .setup.ranks = {.rank = team->rank, .count = team->ranks}};
+ts_status ts_tp_group_start(ts_tp_group *group, int max_sequences, const ts_tp_group_model **out) {
+    starter self = {.group = group, .setup.ranks = {.rank = group->rank, .count = group->ranks}};
     ts_status status = start(&self, max_sequences);
     ts_read_ahead_destroy(self.setup.reading);
     ts_checkpoint_close(self.setup.drafter);
     ts_checkpoint_close(self.setup.target);
-    *out = &team->model;
+    *out = &group->model;
     return status;
 }

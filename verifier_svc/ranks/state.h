@@ -1,4 +1,4 @@
-/* The inside of a team, for the files of this folder. */
+/* The inside of a tensor-parallel group, for the files of this folder. */
 #ifndef TS_VERIFIER_SVC_RANKS_STATE_H
 #define TS_VERIFIER_SVC_RANKS_STATE_H
 
@@ -26,13 +26,13 @@ struct ts_tp_group {
     ts_buffer command; /* the one being sent or received */
 };
 
-/* For waits on the command connections: as long as the team lasts. */
-ts_patience ts_tp_group_patience(const ts_tp_group *team);
+/* For waits on the command connections: as long as the group lasts. */
+ts_patience ts_tp_group_patience(const ts_tp_group *group);
 
 /* On every rank. Rank 0 gets each rank's `own`, in rank order, in `all`. */
-ts_status ts_tp_group_gather(const ts_tp_group *team, void *all, const void *own, size_t bytes);
+ts_status ts_tp_group_gather(const ts_tp_group *group, void *all, const void *own, size_t bytes);
 
 /* On every rank. The others get rank 0's `data`. */
-ts_status ts_tp_group_broadcast(const ts_tp_group *team, void *data, size_t bytes);
+ts_status ts_tp_group_broadcast(const ts_tp_group *group, void *data, size_t bytes);
 
 #endif

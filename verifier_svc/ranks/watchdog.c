@@ -13,15 +13,16 @@
 #include <sys/eventfd.h>
 
 enum {
-    PULSE_MILLISECONDS = 100
+    HEARTBEAT_MILLISECONDS = 100
 };
 
 /* In seconds. */
 static const double LONGEST_TICK = 0.5; /* more than this between turns, and this process was itself held up */
 static const double FOLLOWER_DELAY = 1; /* rank 0 sees every rank, so its account of a hang should come first */
 static const double NEWS_DELAY = 0.5;   /* how long an error waits for news of the fault that may have caused it */
-static const double GPU_NEWS_DELAY = 5; /* a dying process may close its pulse last, after a slow release of its GPU */
-static const double PARTING_TIME = 0.5; /* for the peers to take the verdict */
+static const double GPU_NEWS_DELAY =
+    5; /* a dying process may close its heartbeat last, after a slow release of its GPU */
+static const double PARTING_TIME = 0.5;   /* for the peers to take the verdict */
 static const double TIME_TO_REPORT = 1.5; /* for the main thread to fail its calls */
 
 struct ts_watchdog {
@@ -38,7 +39,7 @@ struct ts_watchdog {
     _Atomic ts_verdict verdict;
     ts_heartbeat last;
 
-    /* The thread's own. Its clock runs only while the process does, so a team that is suspended together survives. */
+    /* The thread's own. Its clock runs only while the process does, so a group that is suspended together survives. */
     ts_heartbeat_peers peers;
     double clock;
     double heard_at[TS_MAX_RANKS]; /* by peer */
@@ -61,9 +62,9 @@ static void decide(ts_watchdog *self, ts_verdict verdict, const ts_heartbeat *la
 
 /* The thread's error message, as a fault. */
 static ts_heartbeat fault_of(int failed_rank) {
-    ts_heartbeat pulse = {.verdict = TS_FAULT, .failed_rank = failed_rank};
-    snprintf(pulse.cause, sizeof pulse.cause, "%s", ts_error_message());
-    return pulse;
+    ts_heartbeat heartbeat = {.verdict = TS_FAULT, .failed_rank = failed_rank};
+    snprintf(heartbeat.cause, sizeof heartbeat.cause, "%s", ts_error_message());
+    return heartbeat;
 }
 
 static void trip(ts_watchdog *self) {
@@ -117,7 +118,7 @@ static ts_status check_deadlines(ts_watchdog *self) {
     return overdue ? TS_FAIL(TS_UNAVAILABLE, "%s took more than %d s (--rank-timeout)", section->name, timeout) : TS_OK;
 }
 
-/* Only rank 0 may end the team without a fault. */
+/* Only rank 0 may end the group without a fault. */
 static void obey_signal(ts_watchdog *self) {
     ts_heartbeat last = {.verdict = self->setup.rank == 0 ? TS_INTERRUPTED : TS_FAULT, .failed_rank = TS_NO_RANK};
     snprintf(last.cause, sizeof last.cause, "rank %d was told to stop", self->setup.rank);
@@ -130,9 +131,9 @@ static void watch(ts_watchdog *self) {
     while (self->verdict == TS_RUNNING) {
         if (self->clock >= next_pulse) {
             ts_heartbeat_send(&self->peers, &(ts_heartbeat){.loaded_bytes = self->loaded});
-            next_pulse = self->clock + PULSE_MILLISECONDS * 1e-3;
+            next_pulse = self->clock + HEARTBEAT_MILLISECONDS * 1e-3;
         }
-        ts_heartbeat_wait(&self->peers, self->alarm, PULSE_MILLISECONDS);
+        ts_heartbeat_wait(&self->peers, self->alarm, HEARTBEAT_MILLISECONDS);
         double now = ts_clock_seconds();
         self->clock += fmin(now - then, LONGEST_TICK);
         then = now;

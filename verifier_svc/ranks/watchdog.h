@@ -1,5 +1,5 @@
-/* A thread in every rank that keeps the deadlines. It exchanges pulses with the other ranks' watchdogs, and ends the
- * team when a rank dies, falls silent or fails, or when a wait for the other ranks lasts too long.
+/* A thread in every rank that keeps the deadlines. It exchanges heartbeats with the other ranks' watchdogs, and ends
+ * the group when a rank dies, falls silent or fails, or when a wait for the other ranks lasts too long.
  *
  * A lone rank has no watchdog, so every call but the first also takes NULL. Only the main thread calls. */
 #ifndef TS_VERIFIER_SVC_RANKS_WATCHDOG_H
@@ -23,7 +23,7 @@ typedef struct ts_watchdog_setup {
 ts_status ts_watchdog_create(const ts_watchdog_setup *setup, ts_watchdog **out);
 void ts_watchdog_destroy(ts_watchdog *watchdog); /* after a verdict; returns once the peers have been told */
 
-/* The device to abandon when the team ends in any way but an orderly one. */
+/* The device to abandon when the group ends in any way but an orderly one. */
 void ts_watchdog_guard(ts_watchdog *watchdog, ts_device *device);
 
 /* For rank 0: its main thread will now look for signals itself. */
@@ -48,7 +48,7 @@ int ts_watchdog_alarm(const ts_watchdog *watchdog);
 /* With TS_FAULT, this and the next make the cause the thread's error message. */
 ts_verdict ts_watchdog_verdict(const ts_watchdog *watchdog);
 
-/* Ends the team, unless it has ended: in order for TS_OK, or else with the thread's error message as the cause. */
+/* Ends the group, unless it has ended: in order for TS_OK, or else with the thread's error message as the cause. */
 ts_verdict ts_watchdog_conclude(ts_watchdog *watchdog, ts_status status);
 
 #endif

@@ -188,7 +188,7 @@ ts_status ts_prefill_job_collect(ts_prefill_job *job, const ts_step *step, bool 
         return TS_OK;
     }
     if (job->logit_bytes > 0) {
-        status = ts_tp_group_read_logits(job->peer->verifier->team, item, logits.data);
+        status = ts_tp_group_read_logits(job->peer->verifier->group, item, logits.data);
     }
     if (status == TS_OK) {
         send_piece(job, &step->results[item], &logits);

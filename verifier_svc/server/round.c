@@ -257,7 +257,7 @@ static ts_status answer_tree(ts_round *round, size_t index, const ts_step *step,
     }
     float *logits = (float *)round->logits.data + round->logits.bytes / sizeof(float);
     round->logits.bytes += at->tree.nodes * round->logit_bytes;
-    return ts_tp_group_read_logits(round->peer->verifier->team, item, logits);
+    return ts_tp_group_read_logits(round->peer->verifier->group, item, logits);
 }
 
 static void send_answer(const ts_round *round) {

@@ -10,8 +10,8 @@
 
 /* What all streams share. */
 typedef struct ts_verifier {
-    ts_tp_group *team;
-    ts_engine *engine;                 /* rank 0's, for its pages; steps go through the team */
+    ts_tp_group *group;
+    ts_engine *engine;                 /* rank 0's, for its pages; steps go through the group */
     ts_model_limits limits;            /* the engine's */
     ts_welcome welcome;                /* the model and the stated limits; feature_width is each stream's own */
     ts_projection_identity projection; /* of the `fc` that --drafter names; no taps without one */

@@ -41,9 +41,9 @@ static void on_call(void *context, ts_stream *stream) {
 static bool receive_once(service *self) {
     bool eager = false;
     for (int i = self->count - 1; i >= 0; i--) {
-        ts_session_news news = ts_session_receive(self->sessions[i]);
-        eager = eager || news == TS_SESSION_EAGER;
-        if (news == TS_SESSION_ENDED) {
+        ts_session_event event = ts_session_receive(self->sessions[i]);
+        eager = eager || event == TS_SESSION_EAGER;
+        if (event == TS_SESSION_ENDED) {
             ts_session_destroy(self->sessions[i]);
             self->sessions[i] = self->sessions[--self->count];
         }
@@ -147,7 +147,7 @@ static ts_status serve(service *self, ts_server *server) {
         if (busy || self->count > 1) {
             ts_loop_poll(self->loop);
         }
-        TS_TRY(ts_tp_group_check(self->verifier->team));
+        TS_TRY(ts_tp_group_check(self->verifier->group));
         receive(self);
         busy = has_work(self);
         if (busy && trees_are_due(self)) {
@@ -176,7 +176,7 @@ ts_status ts_verifier_serve(ts_verifier *verifier, ts_loop *loop, ts_server *ser
         ts_error_set("the device failed: %s", ts_error_message());
     }
     /* The calls that are open end with the cause. */
-    status = ts_tp_group_conclude(verifier->team, status);
+    status = ts_tp_group_conclude(verifier->group, status);
     if (status == TS_OK) {
         ts_error_set("the verifier is shutting down");
     }

@@ -130,7 +130,7 @@ static ts_status begin_request(ts_session *session) {
     return TS_OK;
 }
 
-static ts_session_news end(ts_session *session, ts_status status) {
+static ts_session_event end(ts_session *session, ts_status status) {
     ts_stream_finish(session->peer.stream, status);
     session->peer.stream = NULL;
     return TS_SESSION_ENDED;
@@ -144,7 +144,7 @@ static bool takes_requests(const ts_session *session) {
     return session->round == NULL && (session->interleaves || session->prompt_count == 0) && !is_backed_up(session);
 }
 
-ts_session_news ts_session_receive(ts_session *session) {
+ts_session_event ts_session_receive(ts_session *session) {
     ts_stream *stream = session->peer.stream;
     if (ts_stream_ended(stream)) {
         return end(session, TS_OK);

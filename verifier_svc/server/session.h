@@ -7,11 +7,11 @@
 
 typedef struct ts_session ts_session;
 
-typedef enum ts_session_news {
+typedef enum ts_session_event {
     TS_SESSION_QUIET,
     TS_SESSION_EAGER, /* it took a request, and would take another before the next step */
     TS_SESSION_ENDED,
-} ts_session_news;
+} ts_session_event;
 
 /* Takes over the stream. If that fails, it ends the stream and returns NULL. */
 ts_session *ts_session_create(ts_verifier *verifier, ts_stream *stream);
@@ -20,7 +20,7 @@ ts_session *ts_session_create(ts_verifier *verifier, ts_stream *stream);
 void ts_session_destroy(ts_session *session);
 
 /* Takes its next request, if that has come and may begin. */
-ts_session_news ts_session_receive(ts_session *session);
+ts_session_event ts_session_receive(ts_session *session);
 
 /* It has trees or prompts for the next step. */
 bool ts_session_has_work(const ts_session *session);

@@ -1,4 +1,4 @@
-/* How a connection's thread and the scheduler's deal with each other: an inbox of new requests, and for each request an
+/* The queues between a connection's thread and the scheduler's: an inbox of new requests, and for each request an
  * exchange through which its output comes back. The scheduler's side only ever copies bytes under a short lock. */
 #ifndef TS_DRAFTER_SVC_API_HTTP_EXCHANGE_H
 #define TS_DRAFTER_SVC_API_HTTP_EXCHANGE_H

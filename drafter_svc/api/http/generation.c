@@ -1,4 +1,4 @@
-/* One request for a completion, from its request to the last byte of its answer. */
+/* Streams one generation as server-sent events, or sends it whole, on the thread of its connection. */
 #include "drafter_svc/api/http/replies.h"
 #include "drafter_svc/api/http/server.h"
 #include "kernels/base/clock.h"

@@ -1,4 +1,4 @@
-/* What a request has yielded since its connection last looked: any number of rounds, joined. */
+/* An output delta: what a request has yielded since its connection last looked, over any number of rounds. */
 #ifndef TS_DRAFTER_SVC_API_HTTP_OUTPUT_H
 #define TS_DRAFTER_SVC_API_HTTP_OUTPUT_H
 

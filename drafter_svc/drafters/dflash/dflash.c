@@ -1,4 +1,4 @@
-/* A DFlash drafter's life: planning, loading and freeing it, and the reads that tests and benchmarks make. */
+/* Plans, loads and frees a DFlash model, and serves the reads that tests and benchmarks make. */
 #include "drafter_svc/drafters/dflash/internal.h"
 
 #include "kernels/base/arithmetic.h"

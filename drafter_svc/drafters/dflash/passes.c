@@ -1,4 +1,5 @@
-/* A DFlash drafter at work: stages the rows of an extend or a draft, replays its pass, and reads the trees back. */
+/* Runs DFlash's passes as CUDA graphs: it stages the rows of an extend or a draft, replays the pass, and reads the
+ * trees back. */
 #include "drafter_svc/drafters/dflash/internal.h"
 
 #include "kernels/base/arithmetic.h"

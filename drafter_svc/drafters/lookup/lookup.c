@@ -1,5 +1,6 @@
-/* Each position is chained to the last one that ends in the same 1, 2, 4 and 16 tokens. A draft walks a few steps down
- * each chain, so it sees the latest of the long repeats however many short ones came after them. */
+/* An n-gram index of hash chains. Each position is chained to the last one that ends in the same 1, 2, 4 and 16 tokens.
+ * A draft walks a few steps down each chain, so it sees the latest of the long repeats however many short ones came
+ * after them. */
 #include "drafter_svc/drafters/lookup/lookup.h"
 
 #include "common/base/buffer.h"

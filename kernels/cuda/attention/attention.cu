@@ -1,4 +1,4 @@
-// Choosing attention's kernel, and the general one: any head sizes, in float32 or BF16, on the ordinary cores.
+// Attention dispatch, and the general kernel, which takes any head sizes, in float32 or BF16, on the ordinary cores.
 #include "kernels/cuda/core/cuda.cuh"
 #include "kernels/cuda/core/elements.cuh"
 #include "kernels/math/visibility.h"

@@ -1,5 +1,6 @@
-// What the kernels of tensor-core attention share. One kernel turns segments of far keys into parts (segments.cuh), and
-// a second merges those with each row's near keys. A query is one head of one row.
+// What the kernels of tensor-core attention share. It is split-KV attention, as in Flash-Decoding: one kernel turns
+// splits of the far keys into partials (splits.cuh), and a second combines those with each row's near keys. A query is
+// one head of one row.
 #pragma once
 
 #include "kernels/cuda/attention/softmax.cuh"
@@ -11,22 +12,23 @@
 
 namespace ts_cuda {
 
-constexpr int TEAM_WARPS = 4; // each scores a quarter of a key's width, and sums a quarter of a value's
-constexpr int TEAM_THREADS = TEAM_WARPS * WARP;
-constexpr int TEAM_QUERIES = 16;
+constexpr int WARPGROUP_WARPS = 4; // each scores a quarter of a key's width, and sums a quarter of a value's
+constexpr int WARPGROUP_THREADS = WARPGROUP_WARPS * WARP;
+constexpr int FRAGMENT_QUERIES = 16;
 
 template <int KEY_WIDTH, int VALUE_WIDTH, int VALUE_START> struct head_sizes {
     static constexpr int KEY = KEY_WIDTH, VALUE = VALUE_WIDTH, VALUE_OFFSET = VALUE_START;
     static constexpr int CACHED = KEY > VALUE_OFFSET + VALUE ? KEY : VALUE_OFFSET + VALUE;
-    static constexpr int QUARTER_OCTETS = VALUE / TEAM_WARPS / 8;
+    static constexpr int QUARTER_OCTETS = VALUE / WARPGROUP_WARPS / 8;
 
-    // A part's sums are BF16, in the order of the fragments: what one thread holds of PACK_OCTETS octets lies together.
+    // A partial's sums are BF16, in the order of the fragments: what one thread holds of PACK_OCTETS octets lies
+    // together.
     static constexpr int PACK_OCTETS = QUARTER_OCTETS < 4 ? QUARTER_OCTETS : 4;
 
     struct alignas(4 * PACK_OCTETS) pack {
         uint32_t pairs[PACK_OCTETS];
 
-        // So that it does not push parts that are still to be read out of L2.
+        // So that it does not push partials that are still to be read out of L2.
         __device__ pack load_for_last_time() const {
             using words = std::conditional_t<PACK_OCTETS == 4, uint4, uint2>;
             const words loaded = __ldcs(reinterpret_cast<const words *>(this));
@@ -49,24 +51,24 @@ template <typename Use> bool with_head(const ts_attention_shape &shape, Use use)
 #undef OR_USE
 }
 
-// Where the parts of a thread's two queries go. The lower one is eight after the upper.
-struct part_place {
-    int segment, upper_query;
+// Where the partials of a thread's two queries go. The lower one is eight after the upper.
+struct partial_place {
+    int split, upper_query;
     bool has_upper, has_lower;
 };
 
-// Attention for the rows from `first_row` to before `end_row`: as many as the scratch memory has parts for.
+// Attention for the rows from `first_row` to before `end_row`: as many as the scratch memory has partials for.
 struct attention_pass : ts_attention_params {
     int first_row, end_row;
     int heads_per_kv;
-    int segments;        // the most that a query has
+    int splits;          // the most that a query has
     int queries;         // of the pass: [KV head][row][head]
     int top_grade;       // of any key
     bool has_many_tasks; // more than blocks, perhaps
     float scale_in_bits;
-    // A part is what one query has of one segment. Neighbouring queries lie together, as a warp holds eight of them.
-    void *sums;            // [segment][pack of columns][query][thread: 4], not divided by the total
-    softmax_state *states; // [segment][query]
+    // A partial is what one query has of one split. Neighbouring queries lie together, as a warp holds eight of them.
+    void *sums;            // [split][pack of columns][query][thread: 4], not divided by the total
+    softmax_state *states; // [split][query]
     int *tasks_taken;      // 0 between passes
 
     // `query_index` counts the pass's queries of that KV head.
@@ -74,15 +76,15 @@ struct attention_pass : ts_attention_params {
         return kv_head * (end_row - first_row) * heads_per_kv + query_index;
     }
 
-    template <typename Head> __device__ typename Head::pack *packs(int segment, int number, int first_octet) const {
-        const int pack = segment * (Head::VALUE / 8 / Head::PACK_OCTETS) + first_octet / Head::PACK_OCTETS;
+    template <typename Head> __device__ typename Head::pack *packs(int split, int number, int first_octet) const {
+        const int pack = split * (Head::VALUE / 8 / Head::PACK_OCTETS) + first_octet / Head::PACK_OCTETS;
         return static_cast<typename Head::pack *>(sums) + (pack * queries + number) * 4 + threadIdx.x % 4;
     }
 
     // Leaves zeros in `held`.
     template <typename Head, int OCTETS>
-    __device__ void move_sums(part_place place, int first_octet, float4 (&held)[OCTETS]) const {
-        typename Head::pack *out = packs<Head>(place.segment, place.upper_query, first_octet);
+    __device__ void move_sums(partial_place place, int first_octet, float4 (&held)[OCTETS]) const {
+        typename Head::pack *out = packs<Head>(place.split, place.upper_query, first_octet);
 #pragma unroll
         for (int octet = 0; octet < OCTETS; octet += Head::PACK_OCTETS, out += 4 * queries) {
             typename Head::pack upper;
@@ -102,10 +104,10 @@ struct attention_pass : ts_attention_params {
         }
     }
 
-    __device__ void store_states(part_place place, const running_softmax &finished) const {
+    __device__ void store_states(partial_place place, const running_softmax &finished) const {
         const int thread = threadIdx.x % 4;
         if (thread == 0 ? place.has_upper : thread == 1 && place.has_lower) {
-            states[place.segment * queries + place.upper_query + thread * 8] =
+            states[place.split * queries + place.upper_query + thread * 8] =
                 thread == 0 ? finished.upper : finished.lower;
         }
     }
@@ -143,10 +145,10 @@ template <int ROWS, int WIDTH> struct alignas(1024) panels {
 
 // Each kernel for far keys, and the most queries in one of its tasks. The first is for mla_head, with `hopper_paths`.
 constexpr int WGMMA_QUERIES = 64;
-constexpr int TEAMS_QUERIES = 2 * TEAM_QUERIES;
+constexpr int MMA_QUERIES = 2 * FRAGMENT_QUERIES;
 void attend_far_with_wgmma(ts_device *device, const attention_pass &pass, int blocks);
-void attend_far_with_teams(ts_device *device, const attention_pass &pass, int blocks);
+void attend_far_with_mma(ts_device *device, const attention_pass &pass, int blocks);
 
-void merge_attention(ts_device *device, const attention_pass &pass);
+void combine_attention(ts_device *device, const attention_pass &pass);
 
 } // namespace ts_cuda

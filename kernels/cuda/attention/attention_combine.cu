@@ -1,33 +1,33 @@
-// The end of tensor-core attention: each row's near keys, and then its parts in order.
+// The combine kernel of split-KV attention: it attends to each row's near keys, and then adds its partials in order.
 #include "kernels/cuda/attention/attention_tile.cuh"
 
 namespace ts_cuda {
 namespace {
 
-template <typename Head> struct merge_memory {
-    typename team_warp<Head, NEAR_KEYS>::tile keys;
-    panels<TEAM_QUERIES, Head::KEY> queries;
-    typename team_warp<Head, NEAR_KEYS>::quarter_scores quarters;
+template <typename Head> struct combine_memory {
+    typename quarter_warp<Head, NEAR_KEYS>::tile keys;
+    panels<FRAGMENT_QUERIES, Head::KEY> queries;
+    typename quarter_warp<Head, NEAR_KEYS>::quarter_scores quarters;
 };
 
 // One query's sums for a pack of columns, as the near keys left them.
-template <typename Head> struct merged_pack {
+template <typename Head> struct combined_pack {
     softmax_state state;
     float2 sums[Head::PACK_OCTETS];
 
-    // Parts are read BATCH at a time, so that their loads overlap.
-    __device__ void add_parts(const attention_pass &pass, int query, int first_segment, int end_segment,
-                              int first_octet) {
+    // Partials are read BATCH at a time, so that their loads overlap.
+    __device__ void add_partials(const attention_pass &pass, int query, int first_split, int end_split,
+                                 int first_octet) {
         constexpr int BATCH = 8;
-        for (int segment = first_segment; segment < end_segment; segment += BATCH) {
+        for (int split = first_split; split < end_split; split += BATCH) {
             softmax_state states[BATCH];
             typename Head::pack packs[BATCH] = {};
             float highest = -INFINITY;
 #pragma unroll
             for (int i = 0; i < BATCH; i++) {
-                if (segment + i < end_segment) {
-                    states[i] = pass.states[(segment + i) * pass.queries + query];
-                    packs[i] = pass.packs<Head>(segment + i, query, first_octet)->load_for_last_time();
+                if (split + i < end_split) {
+                    states[i] = pass.states[(split + i) * pass.queries + query];
+                    packs[i] = pass.packs<Head>(split + i, query, first_octet)->load_for_last_time();
                 }
                 highest = fmaxf(highest, states[i].highest);
             }
@@ -38,14 +38,14 @@ template <typename Head> struct merged_pack {
             }
 #pragma unroll
             for (int i = 0; i < BATCH; i++) {
-                add_part(states[i], packs[i]);
+                add_partial(states[i], packs[i]);
             }
         }
     }
 
-    __device__ void add_part(softmax_state part, const typename Head::pack &pack) {
-        const float weight = power_of_two(part.highest - state.reference());
-        state.total = fmaf(part.total, weight, state.total);
+    __device__ void add_partial(softmax_state partial, const typename Head::pack &pack) {
+        const float weight = power_of_two(partial.highest - state.reference());
+        state.total = fmaf(partial.total, weight, state.total);
 #pragma unroll
         for (int i = 0; i < Head::PACK_OCTETS; i++) {
             sums[i] = {fmaf(__uint_as_float(pack.pairs[i] << 16), weight, sums[i].x),
@@ -62,12 +62,13 @@ template <typename Head> struct merged_pack {
     }
 };
 
-// A team for each row (y) and up to 16 of its queries (x). With few of those, z shares out the columns. It attends to
-// the near keys before it begins: the kernel for the far keys has begun, so they and the queries are written.
+// A warp group for each row (y) and up to 16 of its queries (x). With few of those, z shares out the columns. It
+// attends to the near keys before it begins: the kernel for the far keys has begun, so they and the queries are
+// written.
 template <typename Head>
-__global__ void __launch_bounds__(TEAM_THREADS, 5)
-    merge_kernel(const __grid_constant__ attention_pass pass, const pdl_state pdl) {
-    auto &shared = dynamic_shared<merge_memory<Head>>();
+__global__ void __launch_bounds__(WARPGROUP_THREADS, 5)
+    combine_kernel(const __grid_constant__ attention_pass pass, const pdl_state pdl) {
+    auto &shared = dynamic_shared<combine_memory<Head>>();
     const int row = pass.first_row + blockIdx.y;
     const ts_row place = pass.batch.rows[row];
     const auto begin = [&] {
@@ -84,7 +85,7 @@ __global__ void __launch_bounds__(TEAM_THREADS, 5)
     const ts_key_range visible = ts_visible_keys(&pass, span, place.position);
     const ts_key_range far = far_keys(visible);
     const int kv_head = blockIdx.x % pass.shape.kv_heads;
-    const int first_query = blockIdx.x / pass.shape.kv_heads * TEAM_QUERIES;
+    const int first_query = blockIdx.x / pass.shape.kv_heads * FRAGMENT_QUERIES;
 
     const int loaded = threadIdx.x / 8;
     const bool is_query = first_query + loaded < pass.heads_per_kv;
@@ -93,11 +94,11 @@ __global__ void __launch_bounds__(TEAM_THREADS, 5)
         loaded, pass.query_at<Head>(row, kv_head, is_query ? first_query + loaded : 0), is_query);
     shared.keys.template start_row<Head::CACHED>(loaded, pass.key_at<Head>(slot, kv_head),
                                                  far.end + loaded < visible.end);
-    const int first_segment = segment_of_key(far.first);
-    const int end_segment = far.first < far.end ? segment_of_key(far.end - 1) + 1 : 0;
+    const int first_split = split_of_key(far.first);
+    const int end_split = far.first < far.end ? split_of_key(far.end - 1) + 1 : 0;
     finish_copies();
     __syncthreads();
-    team_warp<Head, NEAR_KEYS> mine(shared.queries, 0);
+    quarter_warp<Head, NEAR_KEYS> mine(shared.queries, 0);
     const ts_key_range near = {0, visible.end - far.end};
     mine.weigh(shared.keys, shared.quarters, 1, near, near, pass.scale_in_bits);
     mine.softmax.finish();
@@ -111,15 +112,15 @@ __global__ void __launch_bounds__(TEAM_THREADS, 5)
 #pragma unroll 1
         for (int half = 0, query = first_query + threadIdx.x % WARP / 4; half < 2 && query < pass.heads_per_kv;
              half++, query += 8) {
-            merged_pack<Head> merged = {half == 0 ? mine.softmax.upper : mine.softmax.lower};
+            combined_pack<Head> combined = {half == 0 ? mine.softmax.upper : mine.softmax.lower};
 #pragma unroll
             for (int i = 0; i < Head::PACK_OCTETS; i++) {
-                merged.sums[i] = half == 0 ? float2{sums[i].x, sums[i].y} : float2{sums[i].z, sums[i].w};
+                combined.sums[i] = half == 0 ? float2{sums[i].x, sums[i].y} : float2{sums[i].z, sums[i].w};
             }
-            merged.add_parts(pass, pass.query_number(kv_head, blockIdx.y * pass.heads_per_kv + query), first_segment,
-                             end_segment, first_octet);
+            combined.add_partials(pass, pass.query_number(kv_head, blockIdx.y * pass.heads_per_kv + query), first_split,
+                                  end_split, first_octet);
             const int column = (kv_head * pass.heads_per_kv + query) * Head::VALUE + first_octet * 8;
-            merged.store(static_cast<uint32_t *>(pass.out.data) + (size_t(row) * pass.out.stride + column) / 2);
+            combined.store(static_cast<uint32_t *>(pass.out.data) + (size_t(row) * pass.out.stride + column) / 2);
         }
         __syncwarp();
     }
@@ -127,15 +128,16 @@ __global__ void __launch_bounds__(TEAM_THREADS, 5)
 
 } // namespace
 
-void merge_attention(ts_device *device, const attention_pass &pass) {
+void combine_attention(ts_device *device, const attention_pass &pass) {
     with_head(pass.shape, [&]<typename Head>(Head) {
-        dim3 grid(pass.shape.kv_heads * ts_ceil_div(pass.heads_per_kv, TEAM_QUERIES), pass.end_row - pass.first_row);
+        dim3 grid(pass.shape.kv_heads * ts_ceil_div(pass.heads_per_kv, FRAGMENT_QUERIES),
+                  pass.end_row - pass.first_row);
         while (grid.z < Head::QUARTER_OCTETS / Head::PACK_OCTETS &&
                grid.x * grid.y * grid.z <= 2U * gpu_of(device)->multiprocessors) {
             grid.z *= 2;
         }
-        launch<merge_kernel<Head>, sizeof(merge_memory<Head>)>(device, grid, TEAM_THREADS, pass,
-                                                               {pdl_trigger::at_start});
+        launch<combine_kernel<Head>, sizeof(combine_memory<Head>)>(device, grid, WARPGROUP_THREADS, pass,
+                                                                   {pdl_trigger::at_start});
     });
 }
 

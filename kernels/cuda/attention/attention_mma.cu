@@ -1,4 +1,4 @@
-// Attention over far keys with mma.sync, within sm_120's limits: two teams of warps take 16 queries each, and share the
+// Attention over far keys with mma.sync, within sm_120's limits: two warp groups take 16 queries each, and share the
 // tiles that four more warps feed them.
 #include "kernels/cuda/attention/attention_producer.cuh"
 #include "kernels/cuda/attention/attention_tile.cuh"
@@ -6,13 +6,13 @@
 namespace ts_cuda {
 namespace {
 
-constexpr int TEAMS = TEAMS_QUERIES / TEAM_QUERIES;
-constexpr int FAR_ROWS = TEAMS_QUERIES; // queries in a task, and keys in a tile
+constexpr int WARPGROUPS = MMA_QUERIES / FRAGMENT_QUERIES;
+constexpr int FAR_ROWS = MMA_QUERIES; // queries in a task, and keys in a tile
 
 template <typename Head> struct far_memory {
     using ring_type = far_ring<Head, FAR_ROWS, (Head::CACHED > 256 ? 2 : 4)>;
     typename ring_type::tile slots[ring_type::SLOTS];
-    typename team_warp<Head, FAR_ROWS>::quarter_scores quarters[TEAMS];
+    typename quarter_warp<Head, FAR_ROWS>::quarter_scores quarters[WARPGROUPS];
     ring_type ring;
 };
 
@@ -21,11 +21,11 @@ template <typename Head>
 __device__ void run_task(const attention_pass &pass, far_memory<Head> &shared, const far_task<FAR_ROWS> &task,
                          ring_cursor &at) {
     auto &ring = shared.ring;
-    const int team = threadIdx.x / TEAM_THREADS;
-    const int query = team * TEAM_QUERIES + threadIdx.x % WARP / 4;
+    const int group = threadIdx.x / WARPGROUP_THREADS;
+    const int query = group * FRAGMENT_QUERIES + threadIdx.x % WARP / 4;
     const int tiles = task.tiles;
     const bool has_work = __any_sync(ALL_LANES, task.includes(query) || task.includes(query + 8));
-    team_warp<Head, FAR_ROWS> mine(shared.slots[at.slot], team * TEAM_QUERIES);
+    quarter_warp<Head, FAR_ROWS> mine(shared.slots[at.slot], group * FRAGMENT_QUERIES);
     ring.emptied[at.slot].arrive_for_warp();
     at.advance(ring.SLOTS);
 
@@ -34,15 +34,15 @@ __device__ void run_task(const attention_pass &pass, far_memory<Head> &shared, c
         ring.filled[at.slot].await(at.parity);
         if (has_work) {
             const auto &keys = shared.slots[at.slot];
-            decay_sums(sums, mine.weigh(keys, shared.quarters[team], 1 + team, task.seen_in(tile, query),
+            decay_sums(sums, mine.weigh(keys, shared.quarters[group], 1 + group, task.seen_in(tile, query),
                                         task.seen_in(tile, query + 8), pass.scale_in_bits));
             mine.add_values(keys, mine.first_octet(), sums);
         }
-        if (tile != task.last_of_segment(tile)) {
+        if (tile != task.last_of_split(tile)) {
             ring.emptied[at.slot].arrive_for_warp();
             continue;
         }
-        const part_place place = task.place_of(tile, query);
+        const partial_place place = task.place_of(tile, query);
         ring.emptied[at.slot].arrive_for_warp();
         mine.softmax.finish();
         if (mine.warp() == 0) {
@@ -53,15 +53,15 @@ __device__ void run_task(const attention_pass &pass, far_memory<Head> &shared, c
     }
 }
 
-// The last warps feed the teams.
+// The last warps feed the warp groups.
 template <typename Head>
-__global__ void __launch_bounds__((TEAMS + 1) * TEAM_THREADS, 1)
+__global__ void __launch_bounds__((WARPGROUPS + 1) * WARPGROUP_THREADS, 1)
     far_kernel(const __grid_constant__ attention_pass pass, const pdl_state pdl) {
     auto &shared = dynamic_shared<far_memory<Head>>();
     auto &ring = shared.ring;
-    ring.prepare(pass, TEAMS * TEAM_WARPS);
-    if (threadIdx.x >= TEAMS * TEAM_THREADS) {
-        ring.feed(pass, shared.slots, pdl, 1 + TEAMS);
+    ring.prepare(pass, WARPGROUPS * WARPGROUP_WARPS);
+    if (threadIdx.x >= WARPGROUPS * WARPGROUP_THREADS) {
+        ring.produce(pass, shared.slots, pdl, 1 + WARPGROUPS);
         return;
     }
     pdl.wait();
@@ -77,9 +77,9 @@ __global__ void __launch_bounds__((TEAMS + 1) * TEAM_THREADS, 1)
 
 } // namespace
 
-void attend_far_with_teams(ts_device *device, const attention_pass &pass, int blocks) {
+void attend_far_with_mma(ts_device *device, const attention_pass &pass, int blocks) {
     with_head(pass.shape, [&]<typename Head>(Head) {
-        launch<far_kernel<Head>, sizeof(far_memory<Head>)>(device, blocks, (TEAMS + 1) * TEAM_THREADS, pass);
+        launch<far_kernel<Head>, sizeof(far_memory<Head>)>(device, blocks, (WARPGROUPS + 1) * WARPGROUP_THREADS, pass);
     });
 }
 

@@ -1,6 +1,6 @@
-// The ring through which four warps feed a block with its tasks: for each, a slot of queries and then its tiles of
-// keys. The slot after the last task holds nothing, and says that the block is done. One warp finds the tasks, and
-// three load.
+// The producer of warp-specialised attention. Four warps fill a ring with the block's tasks: for each, a slot of
+// queries and then its tiles of keys. The slot after the last task holds nothing, and says that the block is done. One
+// warp finds the tasks, and three load.
 #pragma once
 
 #include "kernels/cuda/attention/attention_tasks.cuh"
@@ -16,7 +16,7 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
     static_assert(SLOTS <= 4);
     using tile = panels<ROWS, Head::CACHED>;
 
-    barrier filled[SLOTS], emptied[SLOTS];
+    mbarrier filled[SLOTS], emptied[SLOTS];
     far_task<ROWS> tasks[RECORDS]; // in turn; each may be read once its slot of queries is filled
     task_finder<ROWS> finder;
     bool has_first; // the block's first task had keys, so none need be taken before the kernel begins
@@ -41,20 +41,21 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
         return (record + 1) & (RECORDS - 1);
     }
 
-    // By the block's last TEAM_THREADS threads, which take the barriers named `meetings` and the next for themselves.
-    // Given a copier, one thread has it start each tile of which every key is wanted, and the tiles suit wgmma.
+    // By the block's last WARPGROUP_THREADS threads, which take the barriers named `barriers` and the next for
+    // themselves. Given a copier, one thread has it start each tile of which every key is wanted, and the tiles suit
+    // wgmma.
     template <typename Copier = no_copier>
-    __device__ void feed(const attention_pass &pass, tile (&slots)[SLOTS], pdl_state pdl, int meetings,
-                         Copier copier = {}) {
-        if (threadIdx.x % TEAM_THREADS >= LOADERS) {
-            find_tasks(pass, pdl, meetings, meetings + 1);
+    __device__ void produce(const attention_pass &pass, tile (&slots)[SLOTS], pdl_state pdl, int barriers,
+                            Copier copier = {}) {
+        if (threadIdx.x % WARPGROUP_THREADS >= LOADERS) {
+            find_tasks(pass, pdl, barriers, barriers + 1);
         } else {
-            load_tasks(pass, slots, pdl, meetings, meetings + 1, copier);
+            load_tasks(pass, slots, pdl, barriers, barriers + 1, copier);
         }
     }
 
   private:
-    static constexpr int LOADERS = TEAM_THREADS - WARP;
+    static constexpr int LOADERS = WARPGROUP_THREADS - WARP;
     static constexpr int LOADED_ROWS = LOADERS / 8; // at once
     // The next task is taken when this many tiles are still to load: late, so that it goes to a block that is nearly
     // free, but in time for it to be found before the ring runs dry.
@@ -69,11 +70,11 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
             finder.find_next(pass, tasks[0]);
         }
         for (int record = 0;; record = record_after(record)) {
-            meet(found, TEAM_THREADS);
+            sync_named(found, WARPGROUP_THREADS);
             if (tasks[record].tiles == 0) {
                 return;
             }
-            meet(wanted, TEAM_THREADS); // the loaders have begun, so the count of tasks is this kernel's
+            sync_named(wanted, WARPGROUP_THREADS); // the loaders have begun, so the count of tasks is this kernel's
             finder.find_next(pass, tasks[record_after(record)]);
         }
     }
@@ -82,7 +83,7 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
     __device__ void load_tasks(const attention_pass &pass, tile (&slots)[SLOTS], pdl_state pdl, int found, int wanted,
                                Copier copier) {
         // The committed prefix was written before the batch was laid out, so its tiles need not wait for the queries.
-        meet(found, TEAM_THREADS);
+        sync_named(found, WARPGROUP_THREADS);
         int loaded = 0;
         for (; loaded < ts_min(tasks[0].tiles, SLOTS - 1) &&
                tasks[0].first_key + (loaded + 1) * ROWS <= pass.batch.spans[tasks[0].span].prefix;
@@ -104,20 +105,20 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
             at.advance(SLOTS);
             for (int index = 0; index < task.tiles; index++, at.advance(SLOTS)) {
                 if (index == ts_max(task.tiles - NOTICE_TILES, 0)) {
-                    pass_by(wanted, TEAM_THREADS);
+                    arrive_named(wanted, WARPGROUP_THREADS);
                 }
                 if (index >= loaded) {
                     load_keys(pass, task, index, at, slots[at.slot], copier);
                 }
             }
-            meet(found, TEAM_THREADS);
+            sync_named(found, WARPGROUP_THREADS);
         }
     }
 
     // The plain arrival is what publishes the task's record.
     __device__ void publish(ring_cursor at) {
         filled[at.slot].arrive_after_copies();
-        filled[at.slot].arrive_if(threadIdx.x % TEAM_THREADS == 0);
+        filled[at.slot].arrive_if(threadIdx.x % WARPGROUP_THREADS == 0);
     }
 
     // The first tiles that the ring has no room for yet. A lane takes a tile.
@@ -132,7 +133,7 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
 
     // A query beyond the span is left as whatever the slot holds: its results reach no other's, and are not stored.
     __device__ static void start_queries(const attention_pass &pass, const far_task<ROWS> &task, tile &slot) {
-        const int own = threadIdx.x % TEAM_THREADS / 8;
+        const int own = threadIdx.x % WARPGROUP_THREADS / 8;
         int row = task.first_row;
         int head = task.first_head + own;
 #pragma unroll 1
@@ -153,11 +154,11 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
         const ts_span *span = &pass.batch.spans[task.span];
         const int first_key = task.first_key + index * ROWS;
         const int first_slot = ts_slot(pass.batch.pages, span, first_key);
-        const int first_row = threadIdx.x % TEAM_THREADS / 8;
+        const int first_row = threadIdx.x % WARPGROUP_THREADS / 8;
         emptied[at.slot].await(at.parity ^ 1);
         if (task.gathered_row < 0 && first_key >= task.keys.first && first_key + ROWS <= task.keys.end) {
             if constexpr (HAS_COPIER) {
-                if (threadIdx.x % TEAM_THREADS == 0) {
+                if (threadIdx.x % WARPGROUP_THREADS == 0) {
                     copier.start(shared_address(&slot), first_slot, task.kv_head, filled[at.slot]);
                 }
             } else {

@@ -1,7 +1,7 @@
-// Dealing attention over far keys out to the blocks. A task is up to ROWS queries of one sequence and one KV head,
-// against one segment, or several if there is work enough. Tasks are numbered with the longest segments first, so that
-// the blocks finish together, and with the readers of the same keys side by side, so that they share them in L2. One
-// warp of a block finds its tasks.
+// The tile scheduler of persistent split-KV attention, which runs on the device. A task is up to ROWS queries of one
+// sequence and one KV head, against one split, or several if there is work enough. Tasks are numbered with the longest
+// splits first, so that the blocks finish together, and with the readers of the same keys side by side, so that they
+// share them in L2. One warp of a block finds its tasks.
 #pragma once
 
 #include "kernels/cuda/attention/attention.cuh"
@@ -11,8 +11,8 @@ namespace ts_cuda {
 template <int ROWS> struct far_task {
     int tiles; // of ROWS keys each; 0 when the block has no more tasks
     int first_key;
-    int first_segment, segment_shift; // key k lies in segment first_segment + (k >> segment_shift)
-    int first_number;                 // of query 0, in the pass
+    int first_split, split_shift; // key k lies in split first_split + (k >> split_shift)
+    int first_number;             // of query 0, in the pass
     int kv_head, span;
     int first_row, first_head; // of query 0; the head is among those of its KV head
     int end_query;             // after the span's last
@@ -24,14 +24,14 @@ template <int ROWS> struct far_task {
         return seen[query].x != seen[query].y;
     }
 
-    __device__ int last_of_segment(int tile) const {
-        const int last_key = (first_key + tile * ROWS) | ((1 << segment_shift) - 1);
+    __device__ int last_of_split(int tile) const {
+        const int last_key = (first_key + tile * ROWS) | ((1 << split_shift) - 1);
         return ts_min(uint32_t(last_key - first_key) / ROWS, tiles - 1);
     }
 
-    // For the segment that holds the tile.
-    __device__ part_place place_of(int tile, int upper_query) const {
-        return {first_segment + ((first_key + tile * ROWS) >> segment_shift), first_number + upper_query,
+    // For the split that holds the tile.
+    __device__ partial_place place_of(int tile, int upper_query) const {
+        return {first_split + ((first_key + tile * ROWS) >> split_shift), first_number + upper_query,
                 includes(upper_query), includes(upper_query + 8)};
     }
 
@@ -78,7 +78,7 @@ template <int ROWS> struct task_finder {
     // The first run of the block's first task, if that has keys. This reads only the batch's layout.
     __device__ bool find_first(const attention_pass &pass, far_task<ROWS> &out) {
         if (threadIdx.x % WARP == 0) {
-            *this = {pass.top_grade, 0, 0, int(blockIdx.x), SHALLOW, segment_keys(0)};
+            *this = {pass.top_grade, 0, 0, int(blockIdx.x), SHALLOW, split_keys(0)};
         }
         __syncwarp();
         if (pass.has_many_tasks) {
@@ -105,17 +105,17 @@ template <int ROWS> struct task_finder {
     // evenly.
     __device__ void choose_least_keys(const attention_pass &pass) {
         constexpr int QUERY_KEYS = 96;
-        constexpr float UNEVENNESS = 0.2F; // by which a task of short segments outlasts one of long ones
+        constexpr float UNEVENNESS = 0.2F; // by which a task of short splits outlasts one of long ones
         const int lane = threadIdx.x % WARP;
         float keys = 0.0F;
         for (int index = lane; index < pass.batch.span_count; index += WARP) {
             const ts_span &span = pass.batch.spans[index];
             const int middle = span.prefix + (span.is_tree ? 0 : span.rows / 2);
             const ts_key_range far = far_keys(ts_visible_keys(&pass, &span, middle));
-            keys += float(span_tasks<ROWS>(pass, span, 0, segment_keys(0)).blocks()) * float(far.end - far.first);
+            keys += float(span_tasks<ROWS>(pass, span, 0, split_keys(0)).blocks()) * float(far.end - far.first);
         }
         const float each = __fdividef(reduce_lanes(keys, add{}) * float(pass.shape.kv_heads), float(gridDim.x));
-        const int candidate = ts_min(segment_keys(lane % 8), first_key_of_grade(1));
+        const int candidate = ts_min(split_keys(lane % 8), first_key_of_grade(1));
         const float time = ceilf(__fdividef(each, float(candidate))) * float(candidate + QUERY_KEYS) +
                            (pass.top_grade > 0 ? UNEVENNESS * float(candidate) : 0.0F);
         const uint32_t least_time = __reduce_min_sync(ALL_LANES, __float_as_uint(time));
@@ -126,7 +126,7 @@ template <int ROWS> struct task_finder {
     }
 
     __device__ int task_keys() const {
-        return ts_max(least_keys, segment_keys(grade));
+        return ts_max(least_keys, split_keys(grade));
     }
 
     // The span that task `index` belongs to, and the task's number within it; or span -1.
@@ -205,8 +205,8 @@ template <int ROWS> struct task_finder {
         if (lane == 0) {
             out.tiles = ts_ceil_div(keys.end - start, ROWS);
             out.first_key = start;
-            out.segment_shift = __ffs(segment_keys(grade)) - 1;
-            out.first_segment = segment_of_key(first_key) - (first_key >> out.segment_shift);
+            out.split_shift = __ffs(split_keys(grade)) - 1;
+            out.first_split = split_of_key(first_key) - (first_key >> out.split_shift);
             out.first_number = pass.query_number(kv_head, first_query);
             out.kv_head = kv_head;
             out.span = place.x;

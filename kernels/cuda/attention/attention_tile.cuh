@@ -1,4 +1,4 @@
-// Sixteen queries against a tile of keys, by a team of four warps with mma.sync. Each warp scores a quarter of the
+// Sixteen queries against a tile of keys, by a warp group with mma.sync. Each warp scores a quarter of the
 // key's width, all four add the quarters in order, and each then sums a quarter of the value's width.
 #pragma once
 
@@ -6,25 +6,25 @@
 
 namespace ts_cuda {
 
-template <typename Head, int KEYS> struct team_warp {
+template <typename Head, int KEYS> struct quarter_warp {
     static constexpr int KEY_OCTETS = KEYS / 8;
     static constexpr int KEY_STEPS = Head::KEY / 64; // one of each panel's four
     using tile = panels<KEYS, Head::CACHED>;
-    using quarter_scores = float4[TEAM_WARPS][KEY_OCTETS][WARP];
+    using quarter_scores = float4[WARPGROUP_WARPS][KEY_OCTETS][WARP];
 
     uint4 queries[KEY_STEPS];
     uint4 weights[KEYS / 16];
     running_softmax softmax;
 
     __device__ static int warp() {
-        return threadIdx.x / WARP % TEAM_WARPS;
+        return threadIdx.x / WARP % WARPGROUP_WARPS;
     }
 
     __device__ static int first_octet() {
         return warp() * Head::QUARTER_OCTETS;
     }
 
-    template <typename Panels> __device__ team_warp(const Panels &from, int first_query) {
+    template <typename Panels> __device__ quarter_warp(const Panels &from, int first_query) {
         const int lane = threadIdx.x % WARP;
         const uint32_t address = from.address(first_query + lane % 16, 2 * warp() + lane / 16);
 #pragma unroll
@@ -41,24 +41,24 @@ template <typename Head, int KEYS> struct team_warp {
 #pragma unroll
             for (int octet = 0; octet < KEY_OCTETS; octet += 2) {
                 const uint4 both = load_matrices(address + step * tile::PANEL_BYTES + octet * 8 * 128);
-                multiply_add(scores[octet], queries[step], both.x, both.y);
-                multiply_add(scores[octet + 1], queries[step], both.z, both.w);
+                mma(scores[octet], queries[step], both.x, both.y);
+                mma(scores[octet + 1], queries[step], both.z, both.w);
             }
         }
     }
 
-    // Sets `weights`, and returns the factors for the earlier sums. `meeting` names a barrier of the team's own.
-    __device__ float2 weigh(const tile &keys, quarter_scores &quarters, int meeting, ts_key_range upper,
+    // Sets `weights`, and returns the factors for the earlier sums. `barrier` names a barrier of the warp group's own.
+    __device__ float2 weigh(const tile &keys, quarter_scores &quarters, int barrier, ts_key_range upper,
                             ts_key_range lower, float scale) {
         const int lane = threadIdx.x % WARP;
         float4 scores[KEY_OCTETS] = {};
         score(keys, scores);
-        meet(meeting, TEAM_THREADS); // the last tile's quarters have been read
+        sync_named(barrier, WARPGROUP_THREADS); // the last tile's quarters have been read
 #pragma unroll
         for (int octet = 0; octet < KEY_OCTETS; octet++) {
             quarters[warp()][octet][lane] = scores[octet];
         }
-        meet(meeting, TEAM_THREADS);
+        sync_named(barrier, WARPGROUP_THREADS);
 #pragma unroll
         for (int octet = 0; octet < KEY_OCTETS; octet++) {
             scores[octet] = (quarters[0][octet][lane] + quarters[1][octet][lane]) +
@@ -84,8 +84,8 @@ template <typename Head, int KEYS> struct team_warp {
             for (int octet = 0; octet < OCTETS; octet += 2) {
                 const uint4 both = load_matrices_transposed((address ^ octet % 8 * 16) + octet / 8 * tile::PANEL_BYTES +
                                                             step * 16 * 128);
-                multiply_add(sums[octet], weights[step], both.x, both.y);
-                multiply_add(sums[octet + 1], weights[step], both.z, both.w);
+                mma(sums[octet], weights[step], both.x, both.y);
+                mma(sums[octet + 1], weights[step], both.z, both.w);
             }
         }
     }

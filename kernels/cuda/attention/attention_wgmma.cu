@@ -1,5 +1,6 @@
-// MLA's far keys on Hopper, with wgmma. Of a block's three warpgroups, the scorer turns each tile into weights and adds
-// a quarter of the weighted values' width, the adder adds the rest, and the third feeds the ring.
+// Warp-specialised MLA attention over far keys, with Hopper's wgmma and TMA. Of a block's three warpgroups, the scorer
+// turns each tile into weights and adds a quarter of the weighted values' width, the adder adds the rest, and the third
+// feeds the ring.
 //
 // The scorer keeps the queries' latent part in registers. That leaves shared memory for three tiles, so one is loaded
 // while one is scored and one is added. A tile's weights take the place of its rotary keys, which are no longer needed.
@@ -13,7 +14,7 @@ namespace {
 
 constexpr int ROWS = WGMMA_QUERIES; // queries in a task, and keys in a tile
 constexpr int PANELS = mla_head::CACHED / 64;
-constexpr int THREADS = 3 * TEAM_THREADS;
+constexpr int THREADS = 3 * WARPGROUP_THREADS;
 
 struct hopper_pass : attention_pass {
     CUtensorMap pages; // the cache as [panel][slot][64 columns], so that one instruction loads a whole tile
@@ -24,8 +25,8 @@ struct hopper_memory {
     static constexpr int SLOTS = ring_type::SLOTS;
     ring_type::tile slots[SLOTS];
     panels<ROWS, 64> rotary_queries;
-    float2 decays[SLOTS][TEAM_THREADS / 4]; // for what was summed before a slot's tile, by pair of queries
-    barrier scored[SLOTS];                  // the scorer passes every slot on to the adder
+    float2 decays[SLOTS][WARPGROUP_THREADS / 4]; // for what was summed before a slot's tile, by pair of queries
+    mbarrier scored[SLOTS];                      // the scorer passes every slot on to the adder
     ring_type ring;
 };
 
@@ -34,7 +35,7 @@ struct hopper_memory {
 constexpr int PANEL_BYTES = hopper_memory::ring_type::tile::PANEL_BYTES;
 constexpr int LATENT_STEPS = mla_head::VALUE / 16;
 constexpr int ROTARY_OFFSET = mla_head::VALUE / 64 * PANEL_BYTES;
-constexpr int SCORERS_MEETING = 1, FEEDERS_MEETINGS = 2;
+constexpr int SCORERS_BARRIER = 1, FEEDERS_BARRIERS = 2;
 
 // Bytes from a tile's start to its 16 columns of this number. The hardware applies the swizzle.
 __device__ constexpr int step_offset(int step) {
@@ -42,7 +43,7 @@ __device__ constexpr int step_offset(int step) {
 }
 
 __device__ int upper_query() {
-    return threadIdx.x % TEAM_THREADS / WARP * 16 + threadIdx.x % WARP / 4;
+    return threadIdx.x % WARPGROUP_THREADS / WARP * 16 + threadIdx.x % WARP / 4;
 }
 
 // This lane's address for the warp's 16 rows of a panel's first 16 columns. XOR with 32 * n gives the n-th 16.
@@ -57,23 +58,23 @@ template <int FIRST, int OCTETS> struct value_sums {
     __device__ void start_adding(hopper_memory &shared, int slot) {
         const uint32_t tile = shared_address(&shared.slots[slot]);
         pin(sums);
-        begin_products();
+        wgmma_fence();
 #pragma unroll
         for (int step = 0; step < ROWS / 16; step++) {
             const uint64_t weights = describe_operand(tile + ROTARY_OFFSET) + step_offset(step) / 16;
             const uint64_t values = describe_operand(tile + FIRST / 8 * PANEL_BYTES, PANEL_BYTES) + step * 128;
             if constexpr (OCTETS == 16) {
-                start_wide_product(sums, weights, values);
+                wgmma_transposed(sums, weights, values);
             } else {
-                start_wide_product(sums, 0, weights, values);
-                start_wide_product(sums, 24, weights, values + 3 * PANEL_BYTES / 16);
+                wgmma_transposed(sums, 0, weights, values);
+                wgmma_transposed(sums, 24, weights, values + 3 * PANEL_BYTES / 16);
             }
         }
-        end_group_of_products();
+        wgmma_commit();
     }
 
     __device__ void finish_adding() {
-        await_products();
+        wgmma_wait();
         pin(sums);
     }
 };
@@ -98,28 +99,28 @@ struct scorer {
             queries[step] = load_matrices((from ^ step % 4 * 32) + step / 4 * PANEL_BYTES);
         }
         fence_for_async_path();
-        meet(SCORERS_MEETING, TEAM_THREADS);
+        sync_named(SCORERS_BARRIER, WARPGROUP_THREADS);
     }
 
     // Queues the tile's products with the queries. Near their end it passes `previous` on, if that is not null: were
     // the adder to start sooner, it would only delay these, and the tensor cores would idle during the softmax.
-    __device__ void start_scoring(float4 (&scores)[8], barrier *previous) {
+    __device__ void start_scoring(float4 (&scores)[8], mbarrier *previous) {
         const uint64_t keys = describe_operand(shared_address(&shared.slots[at.slot]));
         const uint64_t rotary = describe_operand(shared_address(&shared.rotary_queries));
-        begin_products();
-        start_first_product(scores, queries[0], keys);
+        wgmma_fence();
+        wgmma_first(scores, queries[0], keys);
 #pragma unroll
         for (int step = 1; step < LATENT_STEPS; step++) {
-            start_product(scores, queries[step], keys + (step_offset(step) >> 4));
+            wgmma(scores, queries[step], keys + (step_offset(step) >> 4));
         }
 #pragma unroll
         for (int step = 0; step < 4; step++) {
             if (step == 0 && previous != nullptr) {
                 previous->arrive_if(threadIdx.x % WARP == 0);
             }
-            start_product(scores, rotary + (step_offset(step) >> 4), keys + (step_offset(LATENT_STEPS + step) >> 4));
+            wgmma(scores, rotary + (step_offset(step) >> 4), keys + (step_offset(LATENT_STEPS + step) >> 4));
         }
-        end_group_of_products();
+        wgmma_commit();
     }
 
     // Waits for the scores, which UNFINISHED later groups of products may follow, and stores the tile's weights.
@@ -127,7 +128,7 @@ struct scorer {
     __device__ float2 weigh(float4 (&scores)[8], const far_task<ROWS> &task, int tile, float scale) {
         const ts_key_range upper = task.seen_in(tile, upper_query());
         const ts_key_range lower = task.seen_in(tile, upper_query() + 8);
-        await_products<UNFINISHED>();
+        wgmma_wait<UNFINISHED>();
         pin(scores);
         hide_unseen<0>(scores, upper);
         hide_unseen<1>(scores, lower);
@@ -135,7 +136,7 @@ struct scorer {
         if (threadIdx.x % 4 == 0) {
             shared.decays[at.slot][threadIdx.x / 4] = decay;
         }
-        meet(SCORERS_MEETING, TEAM_THREADS); // no warp still reads the rotary keys
+        sync_named(SCORERS_BARRIER, WARPGROUP_THREADS); // no warp still reads the rotary keys
 #pragma unroll
         for (int step = 0; step < ROWS / 16; step++) {
             store_matrices((fragment_address(shared.slots[at.slot]) ^ step * 32) + ROTARY_OFFSET,
@@ -146,19 +147,19 @@ struct scorer {
     }
 
     // Also waits until all the warps have stored their weights.
-    __device__ bool is_next_ready(bool is_in_segment) const {
+    __device__ bool is_next_ready(bool is_in_split) const {
         ring_cursor next = at;
         next.advance(shared.SLOTS);
         const bool has_landed = shared.ring.filled[next.slot].has_ended(next.parity);
-        return kept_uniform(int{meet_and_agree(SCORERS_MEETING, TEAM_THREADS, is_in_segment && has_landed)}) != 0;
+        return kept_uniform(int{sync_and_agree(SCORERS_BARRIER, WARPGROUP_THREADS, is_in_split && has_landed)}) != 0;
     }
 
-    // Takes `tile`, and then the tiles after it for as long as they are of its segment and have already landed. Those
+    // Takes `tile`, and then the tiles after it for as long as they are of its split and have already landed. Those
     // are scored before the values of the one before are added, which therefore happens during their softmax. Returns
     // the last tile taken, whose slot is not yet emptied.
     __device__ int take_tiles(const attention_pass &pass, const far_task<ROWS> &task, int tile,
                               value_sums<0, SCORER_OCTETS> &values) {
-        const int last = task.last_of_segment(tile);
+        const int last = task.last_of_split(tile);
         float4 scores[8];
         at.advance(shared.SLOTS);
         shared.ring.filled[at.slot].await(at.parity);
@@ -188,10 +189,10 @@ struct scorer {
         shared.ring.emptied[at.slot].arrive_for_warp();
         for (int tile = 0, tiles = task.tiles; tile < tiles; tile++) {
             tile = take_tiles(pass, task, tile, values);
-            const bool ends_segment = tile == task.last_of_segment(tile);
-            const part_place place = task.place_of(tile, upper_query());
+            const bool ends_split = tile == task.last_of_split(tile);
+            const partial_place place = task.place_of(tile, upper_query());
             shared.ring.emptied[at.slot].arrive_for_warp();
-            if (ends_segment) {
+            if (ends_split) {
                 softmax.finish();
                 pass.store_states(place, softmax);
                 pass.move_sums<mla_head>(place, 0, values.sums);
@@ -226,14 +227,14 @@ __device__ void run_adder(const attention_pass &pass, hopper_memory &shared) {
         shared.ring.emptied[at.slot].arrive_for_warp();
         for (int tile = 0; tile < tiles; tile++) {
             at.advance(shared.SLOTS);
-            const bool ends_segment = tile == task.last_of_segment(tile);
+            const bool ends_split = tile == task.last_of_split(tile);
             shared.scored[at.slot].await(at.parity);
             __syncwarp();
-            decay_sums(values.sums, shared.decays[at.slot][threadIdx.x % TEAM_THREADS / 4]);
+            decay_sums(values.sums, shared.decays[at.slot][threadIdx.x % WARPGROUP_THREADS / 4]);
             values.start_adding(shared, at.slot);
             values.finish_adding();
-            if (ends_segment) {
-                const part_place place = task.place_of(tile, upper_query());
+            if (ends_split) {
+                const partial_place place = task.place_of(tile, upper_query());
                 shared.ring.emptied[at.slot].arrive_for_warp();
                 pass.move_sums<mla_head>(place, SCORER_OCTETS, values.sums);
             } else {
@@ -247,7 +248,7 @@ __device__ void run_adder(const attention_pass &pass, hopper_memory &shared) {
 struct page_copier {
     const CUtensorMap &pages;
 
-    __device__ void start(uint32_t to, int first_slot, int kv_head, barrier &filled) const {
+    __device__ void start(uint32_t to, int first_slot, int kv_head, mbarrier &filled) const {
         asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(shared_address(&filled)), "n"(PANELS * PANEL_BYTES)
                      : "memory");
         asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {0, %2, "
@@ -265,12 +266,12 @@ __global__ void __launch_bounds__(THREADS, 1)
     auto &shared = dynamic_shared<hopper_memory>();
     if (threadIdx.x == 0) {
         asm volatile("prefetch.tensormap [%0];" ::"l"(&pass.pages));
-        for (barrier &scored : shared.scored) {
-            scored.init(TEAM_WARPS);
+        for (mbarrier &scored : shared.scored) {
+            scored.init(WARPGROUP_WARPS);
         }
     }
-    shared.ring.prepare(pass, 2 * TEAM_WARPS);
-    const int warpgroup = kept_uniform(threadIdx.x / TEAM_THREADS);
+    shared.ring.prepare(pass, 2 * WARPGROUP_WARPS);
+    const int warpgroup = kept_uniform(threadIdx.x / WARPGROUP_THREADS);
     if (warpgroup == 0) {
         take_registers<256>();
         pdl.wait();
@@ -281,7 +282,7 @@ __global__ void __launch_bounds__(THREADS, 1)
         run_adder(pass, shared);
     } else {
         give_up_registers<24>();
-        shared.ring.feed(pass, shared.slots, pdl, FEEDERS_MEETINGS, page_copier{pass.pages});
+        shared.ring.produce(pass, shared.slots, pdl, FEEDERS_BARRIERS, page_copier{pass.pages});
     }
 #endif
 }

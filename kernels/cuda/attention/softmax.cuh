@@ -1,4 +1,4 @@
-// The running softmax of a thread's two queries, rows g and g + 8 of its warp's fragments. Scores are in powers of two.
+// Online softmax for a thread's two queries, rows g and g + 8 of its warp's fragments. Scores are base-2 exponents.
 #pragma once
 
 #include "kernels/cuda/core/mma.cuh"

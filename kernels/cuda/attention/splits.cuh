@@ -1,10 +1,10 @@
-// How tensor-core attention cuts the keys that a row sees. It depends on the row's position alone.
+// Batch-invariant split-KV: how attention cuts the keys that a row sees. It depends on the row's position alone.
 //
 // The last NEAR_KEYS are the row's own: in a tree they hold its ancestors, and they are gathered for each row. The far
-// keys before them are cut into segments by absolute position. Unless a node is deeper than NEAR_KEYS they lie in the
+// keys before them are cut into splits by absolute position. Unless a node is deeper than NEAR_KEYS they lie in the
 // committed prefix, so a tree's nodes share one reading of them, and no node ever meets a sibling's key.
 //
-// Each segment's softmax starts afresh and leaves a part; a row's near keys and parts are then merged in order.
+// Each split's softmax starts afresh and leaves a partial; a row's near keys and partials are then combined in order.
 #pragma once
 
 #include "kernels/math/visibility.h"
@@ -17,12 +17,12 @@ TS_INLINE ts_key_range far_keys(ts_key_range visible) {
     return {visible.first, ts_max(visible.first, visible.end - NEAR_KEYS)};
 }
 
-constexpr int SHORTEST_SEGMENT = 256;
+constexpr int SHORTEST_SPLIT = 256;
 
-// Short segments let a lone, short context use many multiprocessors, but every part costs about as much as 64 keys.
-// So segments come in grades, each twice as long as the one before and reaching four times as far.
-TS_INLINE int segment_keys(int grade) {
-    return SHORTEST_SEGMENT << grade;
+// Short splits let a lone, short context use many multiprocessors, but every partial costs about as much as 64 keys.
+// So splits come in grades, each twice as long as the one before and reaching four times as far.
+TS_INLINE int split_keys(int grade) {
+    return SHORTEST_SPLIT << grade;
 }
 
 TS_INLINE int first_key_of_grade(int grade) {
@@ -38,13 +38,13 @@ TS_INLINE int grade_of_key(int position) {
     return grade;
 }
 
-TS_INLINE int segment_of_key(int position) {
-    int segment = 0;
+TS_INLINE int split_of_key(int position) {
+    int split = 0;
     for (int grade = 0; position > first_key_of_grade(grade); grade++) {
-        segment +=
-            (ts_min(position, first_key_of_grade(grade + 1)) - first_key_of_grade(grade)) / SHORTEST_SEGMENT >> grade;
+        split +=
+            (ts_min(position, first_key_of_grade(grade + 1)) - first_key_of_grade(grade)) / SHORTEST_SPLIT >> grade;
     }
-    return segment;
+    return split;
 }
 
 } // namespace ts_cuda

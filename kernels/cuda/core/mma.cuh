@@ -10,7 +10,7 @@
 namespace ts_cuda {
 
 // sum += A B, in BF16 with float32 sums. Each element of the result depends on its own row and column alone.
-__device__ inline void multiply_add(float4 &sum, uint4 a, uint32_t b0, uint32_t b1) {
+__device__ inline void mma(float4 &sum, uint4 a, uint32_t b0, uint32_t b1) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
         "{%0, %1, %2, %3};"
         : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)

@@ -67,13 +67,13 @@ __device__ inline void fence_for_async_path() {
 #endif
 }
 
-// Waits for `threads` threads that give the same `name`, from 1 to 15.
-__device__ inline void meet(int name, int threads) {
+// A named barrier, which waits for `threads` threads that give the same `name`, from 1 to 15.
+__device__ inline void sync_named(int name, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
 // The same, and returns whether `holds` in all of them.
-__device__ inline bool meet_and_agree(int name, int threads, bool holds) {
+__device__ inline bool sync_and_agree(int name, int threads, bool holds) {
     int all;
     asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; bar.red.and.pred p, %1, %2, p; selp.b32 %0, 1, 0, p;}"
                  : "=r"(all)
@@ -82,13 +82,13 @@ __device__ inline bool meet_and_agree(int name, int threads, bool holds) {
     return all != 0;
 }
 
-// Counts towards such a meeting, without waiting for it.
-__device__ inline void pass_by(int name, int threads) {
+// Counts towards such a barrier, without waiting for it.
+__device__ inline void arrive_named(int name, int threads) {
     asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
 // A barrier in shared memory. Each time that it has counted its arrivals, a phase ends, and it starts again.
-struct barrier {
+struct mbarrier {
     uint64_t state;
 
     __device__ void init(int arrivals) {
@@ -158,7 +158,7 @@ constexpr int BULK_COPY_ARRIVALS = 1;
 
 // A whole warp calls this, and `done` gets BULK_COPY_ARRIVALS once the copies have landed. What is `read_once` is the
 // first to leave L2.
-__device__ inline void start_bulk_copies(bulk_copies copies, bool read_once, barrier &done) {
+__device__ inline void start_bulk_copies(bulk_copies copies, bool read_once, mbarrier &done) {
     uint64_t first_out;
     uint64_t normal;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first_out));
@@ -186,7 +186,7 @@ __device__ inline void start_bulk_copies(bulk_copies copies, bool read_once, bar
 
 constexpr int BULK_COPY_ARRIVALS = WARP;
 
-__device__ inline void start_bulk_copies(bulk_copies copies, bool, barrier &done) {
+__device__ inline void start_bulk_copies(bulk_copies copies, bool, mbarrier &done) {
     for (int i = 0; i < copies.count; i++, copies.to += copies.to_step, copies.from += copies.from_step) {
         for (int at = threadIdx.x % WARP * 16; at < copies.bytes; at += WARP * 16) {
             start_copy(copies.to + at, copies.from + at);

@@ -35,16 +35,16 @@ template <int COUNT> __device__ void pin(uint4 (&fragments)[COUNT]) {
 }
 
 // Before the first product, and whenever registers that products use have been changed.
-__device__ inline void begin_products() {
+__device__ inline void wgmma_fence() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-__device__ inline void end_group_of_products() {
+__device__ inline void wgmma_commit() {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 // Waits until at most UNFINISHED groups are left.
-template <int UNFINISHED = 0> __device__ void await_products() {
+template <int UNFINISHED = 0> __device__ void wgmma_wait() {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(UNFINISHED) : "memory");
 }
 
@@ -56,27 +56,26 @@ template <int UNFINISHED = 0> __device__ void await_products() {
 #define TS_FIRST_SIXTY TS_TEN() TS_TEN(1) TS_TEN(2) TS_TEN(3) TS_TEN(4) TS_TEN(5)
 
 // sums += A B^T, where A is 64 x 16 in registers and B has a row for each column.
-template <int OCTETS> __device__ void start_product(float4 (&sums)[OCTETS], uint4 a, uint64_t b) {
-#define TS_PRODUCT(n, registers, ...)                                                                                  \
+template <int OCTETS> __device__ void wgmma(float4 (&sums)[OCTETS], uint4 a, uint64_t b) {
+#define TS_WGMMA(n, registers, ...)                                                                                    \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 " registers ", 1, 1, 0;"                    \
                  : __VA_ARGS__                                                                                         \
                  : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(1))
     if constexpr (OCTETS == 4) {
-        TS_PRODUCT(32, "{" TS_TEN() "%10, %11, %12, %13, %14, %15}, {%16, %17, %18, %19}, %20, %21", TS_OCTET(0),
-                   TS_OCTET(1), TS_OCTET(2), TS_OCTET(3));
+        TS_WGMMA(32, "{" TS_TEN() "%10, %11, %12, %13, %14, %15}, {%16, %17, %18, %19}, %20, %21", TS_OCTET(0),
+                 TS_OCTET(1), TS_OCTET(2), TS_OCTET(3));
     } else if constexpr (OCTETS == 8) {
-        TS_PRODUCT(64, "{" TS_TEN() TS_TEN(1) TS_TEN(2) "%30, %31}, {%32, %33, %34, %35}, %36, %37",
-                   TS_EIGHT_OCTETS(0));
+        TS_WGMMA(64, "{" TS_TEN() TS_TEN(1) TS_TEN(2) "%30, %31}, {%32, %33, %34, %35}, %36, %37", TS_EIGHT_OCTETS(0));
     } else {
         static_assert(OCTETS == 16);
-        TS_PRODUCT(128, "{" TS_FIRST_SIXTY "%60, %61, %62, %63}, {%64, %65, %66, %67}, %68, %69", TS_EIGHT_OCTETS(0),
-                   TS_EIGHT_OCTETS(8));
+        TS_WGMMA(128, "{" TS_FIRST_SIXTY "%60, %61, %62, %63}, {%64, %65, %66, %67}, %68, %69", TS_EIGHT_OCTETS(0),
+                 TS_EIGHT_OCTETS(8));
     }
-#undef TS_PRODUCT
+#undef TS_WGMMA
 }
 
 // sums = A B^T.
-__device__ inline void start_first_product(float4 (&sums)[8], uint4 a, uint64_t b) {
+__device__ inline void wgmma_first(float4 (&sums)[8], uint4 a, uint64_t b) {
 #define TS_RESULT(i) "=f"(sums[i].x), "=f"(sums[i].y), "=f"(sums[i].z), "=f"(sums[i].w)
     asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" TS_TEN() TS_TEN(1)
                      TS_TEN(2) "%30, %31}, "
@@ -88,7 +87,7 @@ __device__ inline void start_first_product(float4 (&sums)[8], uint4 a, uint64_t 
 }
 
 // sums += A B^T, with A in shared memory.
-__device__ inline void start_product(float4 (&sums)[8], uint64_t a, uint64_t b) {
+__device__ inline void wgmma(float4 (&sums)[8], uint64_t a, uint64_t b) {
     asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" TS_TEN() TS_TEN(1)
                      TS_TEN(2) "%30, %31}, "
                                "%32, %33, 1, 1, 1, 0, 0;"
@@ -97,7 +96,7 @@ __device__ inline void start_product(float4 (&sums)[8], uint64_t a, uint64_t b) 
 }
 
 // sums += A B, where A is 64 x 16 and B has 16 rows: eight columns for each octet of the sums.
-__device__ inline void start_wide_product(float4 (&sums)[16], uint64_t a, uint64_t b) {
+__device__ inline void wgmma_transposed(float4 (&sums)[16], uint64_t a, uint64_t b) {
     asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" TS_FIRST_SIXTY "%60, %61, %62, %63}, "
                  "%64, %65, 1, 1, 1, 0, 1;"
                  : TS_EIGHT_OCTETS(0), TS_EIGHT_OCTETS(8)
@@ -105,7 +104,7 @@ __device__ inline void start_wide_product(float4 (&sums)[16], uint64_t a, uint64
 }
 
 // The same for 24 octets, from `first` on.
-__device__ inline void start_wide_product(float4 (&sums)[48], int first, uint64_t a, uint64_t b) {
+__device__ inline void wgmma_transposed(float4 (&sums)[48], int first, uint64_t a, uint64_t b) {
     asm volatile("wgmma.mma_async.sync.aligned.m64n192k16.f32.bf16.bf16 {" TS_FIRST_SIXTY TS_TEN(6) TS_TEN(7)
                      TS_TEN(8) "%90, %91, %92, %93, %94, %95}, %96, %97, 1, 1, 1, 0, 1;"
                  : TS_EIGHT_OCTETS(first), TS_EIGHT_OCTETS(first + 8), TS_EIGHT_OCTETS(first + 16)

@@ -53,22 +53,21 @@ template <gemm_kind KIND> struct consumer {
         if constexpr (KIND.uses_wgmma) {
             pin(fragments[0]);
             pin(fragments[1]);
-            begin_products();
+            wgmma_fence();
 #pragma unroll
             for (int i = 0; i < 2 * UNITS; i++) {
-                start_product(sum[i % UNITS], fragments[i / UNITS][i % UNITS],
-                              describe_operand(inputs) + i / UNITS * 2);
+                wgmma(sum[i % UNITS], fragments[i / UNITS][i % UNITS], describe_operand(inputs) + i / UNITS * 2);
             }
-            end_group_of_products();
-            await_products<1>();
+            wgmma_commit();
+            wgmma_wait<1>();
         } else {
 #pragma unroll
             for (int octet = 0; octet < USED_OCTETS; octet++) {
                 const uint4 in = load_matrices(inputs + octet * OCTET * PANEL_ROW_BYTES);
 #pragma unroll
                 for (int unit = 0; unit < UNITS; unit++) {
-                    multiply_add(sum[unit][octet], fragments[0][unit], in.x, in.y);
-                    multiply_add(sum[unit][octet], fragments[1][unit], in.z, in.w);
+                    mma(sum[unit][octet], fragments[0][unit], in.x, in.y);
+                    mma(sum[unit][octet], fragments[1][unit], in.z, in.w);
                 }
             }
         }
@@ -91,7 +90,7 @@ template <gemm_kind KIND> struct consumer {
 
     __device__ static void await_sums(sums &sum) {
         if constexpr (KIND.uses_wgmma) {
-            await_products();
+            wgmma_wait();
 #pragma unroll
             for (auto &unit : sum) {
                 pin(unit);
@@ -153,12 +152,12 @@ template <gemm_kind KIND> struct consumer {
         constexpr int MEETING = 1;
         float4 *by_sharer = &shared_at<float4>(at.ring + GEMM_HEADER_BYTES) +
                             strip * job.shape.sharers * FRAGMENTS * WARP + threadIdx.x % WARP;
-        meet(MEETING, CONSUMER_WARPS * WARP); // the last sums have been read
+        sync_named(MEETING, CONSUMER_WARPS * WARP); // the last sums have been read
 #pragma unroll
         for (int i = 0; i < FRAGMENTS; i++) {
             by_sharer[(sharer * FRAGMENTS + i) * WARP] = sum[i / OCTETS][i % OCTETS];
         }
-        meet(MEETING, CONSUMER_WARPS * WARP);
+        sync_named(MEETING, CONSUMER_WARPS * WARP);
 #pragma unroll
         for (int i = 0; i < FRAGMENTS; i++) {
             float4 &own = total[i / OCTETS][i % OCTETS];

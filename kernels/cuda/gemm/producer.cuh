@@ -28,7 +28,7 @@ struct tiled_gemm : gemm {
 };
 
 struct gemm_ring {
-    barrier filled[MOST_SLOTS], emptied[MOST_SLOTS];
+    mbarrier filled[MOST_SLOTS], emptied[MOST_SLOTS];
 
     // By the block's first warp, before a barrier of the block.
     __device__ void init() {
@@ -52,12 +52,12 @@ struct gemm_cursor : ring_cursor {
         return ring + shape.first_slot + slot * shape.slot_bytes;
     }
 
-    __device__ barrier &filled() const {
-        return shared_at<barrier>(ring + slot * sizeof(barrier));
+    __device__ mbarrier &filled() const {
+        return shared_at<mbarrier>(ring + slot * sizeof(mbarrier));
     }
 
-    __device__ barrier &emptied() const {
-        return shared_at<barrier>(ring + (MOST_SLOTS + slot) * sizeof(barrier));
+    __device__ mbarrier &emptied() const {
+        return shared_at<mbarrier>(ring + (MOST_SLOTS + slot) * sizeof(mbarrier));
     }
 
     __device__ void advance() {

@@ -1,4 +1,5 @@
-// The other operations of sampling.h, each of which reads a row's logits once.
+// The operations of sampling.h that read a row's logits once: joining the ranks' slices, Gumbel-max sampling, and the
+// drafter's noise blend.
 #include "kernels/cuda/sampling/logit_parts.cuh"
 #include "kernels/cuda/sampling/logit_tiles.cuh"
 #include "kernels/math/noise_blend.h"

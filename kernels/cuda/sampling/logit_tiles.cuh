@@ -1,4 +1,4 @@
-// A row of logits cut into tiles, for the sampling rules. The grid's x is the row and its y the tile.
+// A row of logits cut into tiles, for the logits processors. The grid's x is the row and its y the tile.
 #pragma once
 
 #include "kernels/cuda/core/cuda.cuh"

@@ -1,4 +1,5 @@
-// The target's choice of a token. Each part of a row partials, as each rank's slice of the vocabulary does after it.
+// Argmax and Gumbel-max sampling as a two-level reduction. Each part of a row gives a partial argmax, as each rank's
+// slice of the vocabulary does after it.
 #include "kernels/cuda/sampling/logit_parts.cuh"
 #include "kernels/math/formulas.h"
 

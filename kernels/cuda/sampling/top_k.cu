@@ -1,4 +1,4 @@
-// The drafter's best k tokens of each row.
+// Top-k selection with log-softmax, which gives the drafter its candidates at each depth.
 //
 // The k-th best of any k or more tokens is a floor under the row's k-th best. The maxima of a few more than k runs of
 // threads give a tight one, so that little is left to sort; if too much is, that gives a higher floor. A long row is

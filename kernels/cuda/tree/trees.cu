@@ -1,4 +1,5 @@
-// Accepting a path through each tree, and keeping that path's rows.
+// Tree verification: the walk that accepts a path through each tree, and the compaction of that path's rows in the
+// cache.
 #include "kernels/cuda/core/cuda.cuh"
 #include "kernels/math/formulas.h"
 #include "kernels/math/visibility.h"

@@ -1,4 +1,4 @@
-/* Dense products: the target's in BF16 beside cuBLAS's, and the drafter's quantised ones. */
+/* Dense GEMMs: the target's in BF16 beside cuBLAS's, and the drafter's quantised ones. */
 #include "cli/bench/cases.h"
 #include "cli/bench/errors.h"
 #include "cli/bench/planted.h"
@@ -158,7 +158,7 @@ static ts_status run_target_series(ts_suite *suite, product_shape shape) {
     return TS_OK;
 }
 
-void ts_product_cases(ts_suite *suite) {
+void ts_gemm_cases(ts_suite *suite) {
     for (int i = 0; i < TS_COUNT_OF(TARGET_SHAPES); i++) {
         ts_suite_end_series(suite, run_target_series(suite, TARGET_SHAPES[i]));
     }
