@@ -14,6 +14,7 @@ enum {
     ROUNDS_BEFORE_WAKING = 4,
     PLAIN_ROUNDS_AN_AGE = 4, /* trying larger steps again is dearer from plain decoding, so it is done less often */
     PROMPT_STEP_ROWS = 512,
+    FIRST_BAND_TOKENS = 4096,
     LEVELS = 128,
     LEVELS_AN_OCTAVE = 12,
 };
@@ -25,6 +26,17 @@ static const double WAKING_MARGIN = 1.15;
 static const double OVERLAP_MARGIN = 1.1;
 static const double COST_WEIGHT = 0.2;
 static const double SMALLEST_JUMP_SECONDS = 50e-6;
+
+/* The context that doubles what a node adds to a step. It only ranks the nodes of one round, so it can be rough. */
+static const float DOUBLING_CONTEXT = 32768;
+
+static int band_of(int context) {
+    int band = 0;
+    for (int end = FIRST_BAND_TOKENS; context >= end && band < TS_CONTEXT_BANDS - 1; end *= 2) {
+        band++;
+    }
+    return band;
+}
 
 static bool is_time_to_age(const ts_round_costs *costs) {
     return costs->speculating || costs->streak % PLAIN_ROUNDS_AN_AGE == 0;
@@ -41,10 +53,11 @@ void ts_round_costs_add(ts_round_costs *costs, const ts_round_report *report) {
     /* A step with a prompt has no graph, so the device works while it is launched, and the wait is only a part. */
     double device_seconds = prompt_rows > 0 ? report->step_seconds : report->device_seconds;
     device_seconds = device_seconds > 0 ? device_seconds : report->round_trip_seconds;
+    ts_cost_curve *verifying = &costs->verifying[band_of(report->context)];
     if (is_time_to_age(costs)) {
-        ts_cost_curve_age(&costs->verifying);
+        ts_cost_curve_age(verifying);
     }
-    ts_cost_curve_add(&costs->verifying, tree_rows + prompt_rows, device_seconds);
+    ts_cost_curve_add(verifying, tree_rows + prompt_rows, device_seconds);
     costs->other_nodes += COST_WEIGHT * (report->other_nodes - costs->other_nodes);
     costs->other_tokens += COST_WEIGHT * (report->other_tokens - costs->other_tokens);
     if (!report->waited) {
@@ -55,19 +68,21 @@ void ts_round_costs_add(ts_round_costs *costs, const ts_round_report *report) {
     }
 }
 
-/* The nodes that a round could send, counted by their chances on a logarithmic scale, best level first. */
+/* The nodes that a round could send, counted on a logarithmic scale of their chance over their relative cost, best
+ * level first. */
 typedef struct candidates {
     int counts[LEVELS];
     double sums[LEVELS];
     int total;
 } candidates;
 
-static int level_of(float chance) {
-    return (int)fminf(-log2f(chance) * LEVELS_AN_OCTAVE, LEVELS);
+/* `cost` is at least 1. */
+static int level_of(float chance, float cost) {
+    return (int)fminf(-log2f(chance / cost) * LEVELS_AN_OCTAVE, LEVELS);
 }
 
-static void add_candidates(candidates *all, float chance, int count) {
-    int level = level_of(chance);
+static void add_candidates(candidates *all, float chance, float cost, int count) {
+    int level = level_of(chance, cost);
     if (level < LEVELS) {
         all->counts[level] += count;
         all->sums[level] += (double)chance * count;
@@ -93,7 +108,7 @@ static double typical_chance(const ts_budget *budget, int node) {
 static candidates typical_candidates(const ts_budget *budget, int trees) {
     candidates all = {0};
     for (int node = 0; node < TS_MAX_AUTO_NODES; node++) {
-        add_candidates(&all, (float)typical_chance(budget, node), trees);
+        add_candidates(&all, (float)typical_chance(budget, node), 1, trees);
     }
     return all;
 }
@@ -102,7 +117,8 @@ static candidates typical_candidates(const ts_budget *budget, int trees) {
 typedef struct round_model {
     const ts_round_costs *costs;
     const ts_round_load *load;
-    double rows, tokens; /* of the step without them */
+    const ts_cost_curve *verifying; /* at the load's contexts */
+    double rows, tokens;            /* of the step without them */
     double draft_seconds;
 } round_model;
 
@@ -110,6 +126,7 @@ static round_model model_of(const ts_budget *budget, const ts_round_costs *costs
                             int drafts) {
     round_model model = {.costs = costs,
                          .load = load,
+                         .verifying = &costs->verifying[band_of(ts_round_load_context(load))],
                          .rows = load->sequences + load->fixed_nodes + round(costs->other_nodes),
                          .tokens = load->sequences + costs->other_tokens,
                          .draft_seconds = ts_cost_curve_at(&budget->drafting, load->fixed_drafts + drafts)};
@@ -123,7 +140,7 @@ static round_model model_of(const ts_budget *budget, const ts_round_costs *costs
 /* From one round of a batch to its next: its own path, unless the verifier or the drafter is the bottleneck. */
 static double cycle_seconds(const round_model *model, int nodes) {
     const ts_round_load *load = model->load;
-    double verifying = ts_cost_curve_at(&model->costs->verifying, model->rows + nodes);
+    double verifying = ts_cost_curve_at(model->verifying, model->rows + nodes);
     double own_path = model->draft_seconds + verifying + model->costs->overhead;
     return fmax(own_path, load->batches * fmax(verifying, load->verifiers * model->draft_seconds));
 }
@@ -135,7 +152,7 @@ typedef struct choice {
 
 static choice best_choice(const round_model *model, const candidates *all, int most_nodes) {
     most_nodes = ts_min(most_nodes, all->total);
-    if (model->costs->verifying.count == 0) {
+    if (model->verifying->count == 0) {
         return (choice){most_nodes, INFINITY};
     }
     choice best = {0, model->tokens / cycle_seconds(model, 0)};
@@ -164,6 +181,7 @@ bool ts_budget_overlap_pays(const ts_budget *budget, const ts_round_costs *costs
                           .fixed_nodes = ts_ceil_div(whole->fixed_nodes, 2),
                           .verifiers = whole->verifiers,
                           .batches = 2};
+    half.tokens = whole->tokens * half.sequences / whole->sequences;
     double one = fmax(expected_choice(budget, costs, whole, whole->automatic).rate,
                       expected_choice(budget, costs, whole, 0).rate);
     double two = expected_choice(budget, costs, &half, half.automatic).rate * whole->sequences / half.sequences;
@@ -193,7 +211,8 @@ ts_draft_plan ts_budget_plan(ts_budget *budget, ts_round_costs *costs, const ts_
     round_model plain = model_of(budget, costs, load, 0);
     costs->plain_rows = plain.rows;
     costs->plain_seconds = cycle_seconds(&plain, 0);
-    double plain_rate = costs->verifying.count > 0 ? plain.tokens / costs->plain_seconds : 1;
+    costs->context = ts_round_load_context(load);
+    double plain_rate = plain.verifying->count > 0 ? plain.tokens / costs->plain_seconds : 1;
     choice for_all = expected_choice(budget, costs, load, load->automatic + load->sleeping);
     costs->gain = for_all.rate / plain_rate;
     bool pays = for_all.nodes > 0 && costs->gain > (costs->speculating ? 1 / HYSTERESIS : HYSTERESIS);
@@ -219,9 +238,9 @@ bool ts_budget_wakes(ts_budget *budget, const ts_round_costs *costs, int missed,
         return false;
     }
     int rows = ts_min(missed, PROMPT_STEP_ROWS);
-    double step = ts_cost_curve_at(&costs->verifying, costs->plain_rows + rows);
-    double cost =
-        own_share + (step - ts_cost_curve_at(&costs->verifying, costs->plain_rows)) * missed / ts_max(rows, 1);
+    const ts_cost_curve *verifying = &costs->verifying[band_of(costs->context)];
+    double step = ts_cost_curve_at(verifying, costs->plain_rows + rows);
+    double cost = own_share + (step - ts_cost_curve_at(verifying, costs->plain_rows)) * missed / ts_max(rows, 1);
     if (pays && remaining * own_share * (1 - 1 / costs->gain) > cost) {
         return true;
     }
@@ -259,16 +278,23 @@ static void remember_trees(ts_budget *budget, const ts_draft_plan *plan, const f
     }
 }
 
+/* Of a node of that tree, over that of one after the shortest context. */
+static float relative_cost(const ts_drafted_trees *trees, int tree, int shortest) {
+    return (DOUBLING_CONTEXT + (float)trees->contexts[tree]) / (DOUBLING_CONTEXT + (float)shortest);
+}
+
 /* Takes whole levels, and deals what is left to the nodes of the next. A tree's levels never fall, so each gives a
  * prefix. */
-static void deal(const candidates *all, int nodes, const ts_draft_plan *plan, const float *chances, int *sizes) {
+static void deal(const candidates *all, int nodes, const ts_draft_plan *plan, const ts_drafted_trees *trees,
+                 int shortest, int *sizes) {
     int last_level = 0;
     for (; nodes > all->counts[last_level]; last_level++) {
         nodes -= all->counts[last_level];
     }
     for (int tree = 0; tree < plan->drafts; tree++) {
         for (sizes[tree] = 0; sizes[tree] < plan->nodes; sizes[tree]++) {
-            int level = level_of(chances[tree * plan->nodes + sizes[tree]]);
+            int level =
+                level_of(trees->chances[tree * plan->nodes + sizes[tree]], relative_cost(trees, tree, shortest));
             if (level > last_level || (level == last_level && nodes == 0)) {
                 break;
             }
@@ -278,15 +304,19 @@ static void deal(const candidates *all, int nodes, const ts_draft_plan *plan, co
 }
 
 void ts_budget_cut(ts_budget *budget, const ts_round_costs *costs, const ts_round_load *load, const ts_draft_plan *plan,
-                   const float *chances, int *sizes) {
-    remember_trees(budget, plan, chances);
+                   const ts_drafted_trees *trees, int *sizes) {
+    remember_trees(budget, plan, trees->chances);
+    int shortest = INT_MAX;
+    for (int tree = 0; tree < plan->drafts; tree++) {
+        shortest = ts_min(shortest, trees->contexts[tree]);
+    }
     candidates all = {0};
     for (int i = 0; i < plan->drafts * plan->nodes; i++) {
-        add_candidates(&all, chances[i], 1);
+        add_candidates(&all, trees->chances[i], relative_cost(trees, i / plan->nodes, shortest), 1);
     }
     /* A probe's time is spent whatever is sent, and does not recur. */
     round_model model = model_of(budget, costs, load, plan->is_probe ? 0 : plan->drafts);
     /* Guessed costs are low, so a step is at most twice the largest that has been measured. */
-    double most_rows = fmax(8, 2 * fmax(model.rows, ts_cost_curve_largest(&costs->verifying)));
-    deal(&all, best_choice(&model, &all, (int)(most_rows - model.rows)).nodes, plan, chances, sizes);
+    double most_rows = fmax(8, 2 * fmax(model.rows, ts_cost_curve_largest(model.verifying)));
+    deal(&all, best_choice(&model, &all, (int)(most_rows - model.rows)).nodes, plan, trees, shortest, sizes);
 }

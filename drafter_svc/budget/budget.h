@@ -9,11 +9,13 @@
 
 enum {
     TS_MAX_AUTO_NODES = 64, /* in one tree, besides its root */
+    TS_CONTEXT_BANDS = 8,   /* under 4,096 tokens, and then one for each doubling */
 };
 
 /* What has been learnt of rounds with one verifier. All zeros is nothing. */
 typedef struct ts_round_costs {
-    ts_cost_curve verifying;          /* by the rows of a step */
+    /* By the rows of a step. Each row attends to its whole context, so each band of contexts has its own curve. */
+    ts_cost_curve verifying[TS_CONTEXT_BANDS];
     double overhead;                  /* seconds of a round trip besides that */
     double other_nodes, other_tokens; /* of other drafters, in a step */
     int mixed_steps;                  /* in a row, that also held prompts */
@@ -23,10 +25,12 @@ typedef struct ts_round_costs {
     int streak;       /* the plans in a row that said the same */
     double gain;      /* the speed that it promised, over plain decoding's */
     double plain_rows, plain_seconds;
+    int context; /* the mean of its sequences' */
 } ts_round_costs;
 
 typedef struct ts_round_report {
     int nodes;                                /* that were sent, roots included */
+    int context;                              /* the mean of their sequences' */
     int step_rows, other_nodes, other_tokens; /* as in Acceptance */
     double device_seconds, step_seconds;      /* likewise */
     double round_trip_seconds;
@@ -47,6 +51,7 @@ typedef struct ts_budget {
 /* The sequences of a round. */
 typedef struct ts_round_load {
     int sequences;
+    double tokens;    /* of their contexts together */
     int automatic;    /* those whose trees are sized here, and can be drafted now */
     int sleeping;     /* those that could once they were woken */
     int fixed_drafts; /* those that have a budget of their own, above 0 */
@@ -54,6 +59,10 @@ typedef struct ts_round_load {
     int verifiers;    /* that the drafter is feeding, this one included */
     int batches;      /* that take turns on this verifier, each with such a load: 1 or 2 */
 } ts_round_load;
+
+static inline int ts_round_load_context(const ts_round_load *load) {
+    return load->sequences > 0 ? (int)(load->tokens / load->sequences) : 0;
+}
 
 typedef struct ts_draft_plan {
     int drafts;    /* of the automatic sequences */
@@ -77,9 +86,15 @@ bool ts_budget_wakes(ts_budget *budget, const ts_round_costs *costs, int missed,
 /* `sequences` were drafted for in all. A time is not typical if it holds a prompt or the recording of a graph. */
 void ts_budget_add_draft(ts_budget *budget, const ts_draft_plan *plan, int sequences, double seconds, bool is_typical);
 
-/* `chances` is [plan->drafts, plan->nodes]: for each tree the chances of its nodes, which never rise, with 0 where it
- * has no node. Fills `sizes` with how many nodes of each to send. */
+/* The trees that a plan's drafts gave. */
+typedef struct ts_drafted_trees {
+    /* [plan->drafts, plan->nodes]: the chances of a tree's nodes, which never rise, with 0 where it has no node. */
+    const float *chances;
+    const int *contexts; /* [plan->drafts]: the tokens before each */
+} ts_drafted_trees;
+
+/* Fills `sizes` with how many nodes of each tree to send. */
 void ts_budget_cut(ts_budget *budget, const ts_round_costs *costs, const ts_round_load *load, const ts_draft_plan *plan,
-                   const float *chances, int *sizes);
+                   const ts_drafted_trees *trees, int *sizes);
 
 #endif

@@ -108,6 +108,7 @@ ts_status ts_start_round(ts_scheduler *scheduler, ts_replica *replica, bool *sta
     ts_verify_request trees = {.kind = TS_VERIFY_TREES};
     TS_TRY(ts_tree_budget_add_trees(&scheduler->budgets, &round, batch));
     TS_TRY(ts_round_batch_pack(batch, &trees.trees));
+    batch->context = ts_round_load_context(&round.load);
     batch->waited = round.load.batches > 1 || state->prompts > 0;
     batch->send_time = ts_clock_seconds();
     ts_link_send(&replica->link, &trees);
@@ -145,6 +146,7 @@ static void learn_costs(ts_replica *replica, const ts_round_batch *batch, const 
         MOST = 1 << 24 /* keeps the sums of a wild answer within an int */
     };
     ts_round_report report = {.nodes = batch->sent_nodes,
+                              .context = batch->context,
                               .step_rows = (int)(acceptance->step_rows % MOST),
                               .other_nodes = (int)(acceptance->other_nodes % MOST),
                               .other_tokens = (int)(acceptance->other_tokens % MOST),

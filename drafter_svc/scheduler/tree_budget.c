@@ -31,6 +31,7 @@ static int fixed_nodes(const ts_request *request, const ts_welcome *limits) {
 
 void ts_tree_budget_count(ts_round_load *load, const ts_request *request, const ts_welcome *limits) {
     load->sequences++;
+    load->tokens += ts_request_context(request);
     load->automatic += is_automatic(request, limits);
     load->sleeping += request->placement.asleep;
     load->fixed_drafts += fixed_nodes(request, limits) > 0;
@@ -74,6 +75,7 @@ static void cut_trees(ts_tree_budget *budgets, const ts_tree_budget_round *round
     for (int i = 0; i < plan->drafts; i++) {
         ts_draft_tree tree = ts_round_batch_draft(batch, first + i);
         const ts_calibration *calibration = calibration_for(budgets, budgets->drafted[i]);
+        budgets->contexts[i] = ts_request_context(budgets->drafted[i]);
         /* A tree can be cut only at its end, so no node may count for more than the one before it. */
         double chance = 1;
         for (int node = 1; node <= plan->nodes; node++) {
@@ -81,7 +83,8 @@ static void cut_trees(ts_tree_budget *budgets, const ts_tree_budget_round *round
             budgets->chances[i * plan->nodes + node - 1] = (float)chance;
         }
     }
-    ts_budget_cut(&budgets->budget, round->costs, &round->load, plan, budgets->chances, budgets->sizes);
+    ts_budget_cut(&budgets->budget, round->costs, &round->load, plan,
+                  &(ts_drafted_trees){budgets->chances, budgets->contexts}, budgets->sizes);
     for (int i = 0; i < plan->drafts; i++) {
         ts_round_batch_entry(batch, first + i)->sent = 1 + budgets->sizes[i];
     }

@@ -15,7 +15,7 @@ typedef struct ts_tree_budget {
 
     /* Scratch for a round. */
     ts_request *drafted[TS_MAX_BATCH_TREES];
-    int sizes[TS_MAX_BATCH_TREES];
+    int sizes[TS_MAX_BATCH_TREES], contexts[TS_MAX_BATCH_TREES];
     float chances[TS_MAX_BATCH_TREES * TS_MAX_AUTO_NODES];
 } ts_tree_budget;
 

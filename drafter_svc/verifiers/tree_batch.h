@@ -20,6 +20,7 @@ typedef struct ts_round_batch {
     ts_buffer message;                 /* the tensors of the TreeBatch */
     ts_buffer sleepers;                /* uint64_t: the sequences that drop their features */
     int sent_nodes;
+    int context; /* the mean of its sequences' */
     double send_time;
     bool waited; /* the verifier had other work of this drafter's */
 } ts_round_batch;

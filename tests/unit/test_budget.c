@@ -46,6 +46,7 @@ static double claim(int node) {
 
 typedef struct simulation {
     const machine *machine;
+    int context; /* of every sequence */
     ts_budget budget;
     ts_round_costs costs;
     ts_calibration calibration;
@@ -70,7 +71,15 @@ static double draft_seconds(const machine *of, int sequences) {
 static void run_round(simulation *self, int sequences, double honesty) {
     static float chances[MOST_SEQUENCES * TS_MAX_AUTO_NODES];
     int sizes[MOST_SEQUENCES];
-    ts_round_load load = {.sequences = sequences, .automatic = sequences, .verifiers = 1, .batches = 1};
+    int contexts[MOST_SEQUENCES];
+    for (int i = 0; i < sequences; i++) {
+        contexts[i] = self->context;
+    }
+    ts_round_load load = {.sequences = sequences,
+                          .tokens = sequences * self->context,
+                          .automatic = sequences,
+                          .verifiers = 1,
+                          .batches = 1};
     ts_draft_plan plan = ts_budget_plan(&self->budget, &self->costs, &load);
     int rows = sequences;
     self->tokens += sequences;
@@ -85,7 +94,7 @@ static void run_round(simulation *self, int sequences, double honesty) {
             float chance = (float)ts_calibration_chance(&self->calibration, log(claim(i % plan.nodes)));
             chances[i] = i % plan.nodes > 0 ? fminf(chance, chances[i - 1]) : chance;
         }
-        ts_budget_cut(&self->budget, &self->costs, &load, &plan, chances, sizes);
+        ts_budget_cut(&self->budget, &self->costs, &load, &plan, &(ts_drafted_trees){chances, contexts}, sizes);
     }
     for (int tree = 0; tree < plan.drafts; tree++) {
         assert_in_range(sizes[tree], 0, plan.nodes);
@@ -98,6 +107,7 @@ static void run_round(simulation *self, int sequences, double honesty) {
     double step = noisy(self, self->machine->step(rows));
     self->seconds += step + self->machine->overhead;
     ts_round_costs_add(&self->costs, &(ts_round_report){.nodes = rows,
+                                                        .context = self->context,
                                                         .step_rows = rows,
                                                         .device_seconds = step,
                                                         .round_trip_seconds = step + self->machine->overhead});
@@ -174,6 +184,26 @@ static void it_follows_a_swinging_load(void **state) {
     }
 }
 
+static double short_context_step(int rows) {
+    return 4.5e-3 + 15e-6 * rows;
+}
+
+static double long_context_step(int rows) {
+    return 6e-3 + 600e-6 * rows;
+}
+
+static void what_short_contexts_cost_is_not_taken_for_long_ones(void **state) {
+    (void)state;
+    const machine at_2k = {short_context_step, 500e-6, 8e-6, 150e-6};
+    const machine at_32k = {long_context_step, 500e-6, 8e-6, 150e-6};
+    simulation self = {0};
+    for (int turn = 0; turn < 12; turn++) {
+        self.machine = turn % 2 == 0 ? &at_2k : &at_32k;
+        self.context = turn % 2 == 0 ? 2048 : 32768;
+        assert_near_best(&self, turn < 2 ? 200 : 12, 1, 1, turn < 2 ? 0.8 : 0.92);
+    }
+}
+
 static bool overlap_pays(const machine *of, int sequences) {
     simulation self = {.machine = of};
     rate_over(&self, 100, sequences / 2, 1);
@@ -192,19 +222,34 @@ static void a_batch_is_halved_only_where_drafting_costs_more_than_a_second_step(
     assert_true(overlap_pays(&(machine){cheap_rows_step, 100e-6, 250e-6, 100e-6}, 128));
 }
 
+/* Cuts two trees of four nodes, on a machine where a step has room for about four. */
+static void cut_two(const float chances[8], const int contexts[2], int sizes[2]) {
+    ts_round_costs costs = {0};
+    for (int band = 0; band < TS_CONTEXT_BANDS; band++) {
+        for (int rows = 1; rows <= 12; rows++) {
+            ts_cost_curve_add(&costs.verifying[band], rows, fmax(1 + 0.1 * rows, 0.27 * rows));
+        }
+    }
+    ts_round_load load = {
+        .sequences = 2, .tokens = contexts[0] + contexts[1], .automatic = 2, .verifiers = 1, .batches = 1};
+    ts_budget_cut(&(ts_budget){0}, &costs, &load, &(ts_draft_plan){.drafts = 2, .nodes = 4},
+                  &(ts_drafted_trees){chances, contexts}, sizes);
+}
+
 static void nodes_go_to_the_trees_that_are_likely(void **state) {
     (void)state;
-    ts_budget budget = {0};
-    ts_round_costs costs = {0};
-    for (int rows = 1; rows <= 16; rows *= 2) {
-        ts_cost_curve_add(&costs.verifying, rows, 1 + 0.1 * rows);
-    }
-    const float chances[] = {0.9F, 0.8F, 0.7F, 0.6F, 0.05F, 0.04F, 0, 0};
     int sizes[2];
-    ts_round_load load = {.sequences = 2, .automatic = 2, .verifiers = 1, .batches = 1};
-    ts_budget_cut(&budget, &costs, &load, &(ts_draft_plan){.drafts = 2, .nodes = 4}, chances, sizes);
+    cut_two((float[]){0.9F, 0.8F, 0.7F, 0.6F, 0.05F, 0.04F, 0, 0}, (int[]){100, 100}, sizes);
     assert_int_equal(sizes[0], 4);
     assert_int_equal(sizes[1], 0);
+}
+
+static void a_node_after_a_long_context_must_be_likelier(void **state) {
+    (void)state;
+    int sizes[2];
+    cut_two((float[]){0.9F, 0.5F, 0.5F, 0.5F, 0.9F, 0.5F, 0.5F, 0.5F}, (int[]){16384, 100}, sizes);
+    assert_int_equal(sizes[0], 1);
+    assert_int_equal(sizes[1], 3);
 }
 
 static void a_sleeper_is_woken_only_if_its_remaining_tokens_repay_those_it_missed(void **state) {
@@ -246,6 +291,8 @@ int main(void) {
         cmocka_unit_test(speculation_comes_back_when_the_drafter_does),
         cmocka_unit_test(it_follows_a_swinging_load),
         cmocka_unit_test(a_batch_is_halved_only_where_drafting_costs_more_than_a_second_step),
+        cmocka_unit_test(what_short_contexts_cost_is_not_taken_for_long_ones),
+        cmocka_unit_test(a_node_after_a_long_context_must_be_likelier),
         cmocka_unit_test(nodes_go_to_the_trees_that_are_likely),
         cmocka_unit_test(a_sleeper_is_woken_only_if_its_remaining_tokens_repay_those_it_missed),
         cmocka_unit_test(a_cost_that_is_no_number_is_ignored),
