@@ -56,6 +56,13 @@ void ts_plan_fit(const ts_planner *planner, size_t device_bytes, ts_service_plan
     size_t runtime = ts_runtime_bytes(planner->device.kind, plan->count);
     size_t available = device_bytes > runtime ? device_bytes - runtime : 0;
     int wanted = planner->settings->cache_tokens;
+    bool has_large_steps = true;
+    for (int i = 0; i < plan->count; i++) {
+        has_large_steps = has_large_steps && ts_memory_affords_large_steps(&plan->devices[i].model, available, wanted);
+    }
+    for (int i = 0; has_large_steps && i < plan->count; i++) {
+        ts_memory_add_large_steps(&plan->devices[i].model);
+    }
     plan->kv_tokens = plan->cache_tokens = TS_MAX_CACHE_TOKENS;
     for (int i = 0; i < plan->count; i++) {
         const ts_memory_plan *model = &plan->devices[i].model;

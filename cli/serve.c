@@ -30,8 +30,7 @@ typedef struct serve_options {
 } serve_options;
 
 static void declare_options(serve_options *to) {
-    *to = (serve_options){
-        .serving = {.prefill_chunk = TS_DEFAULT_PREFILL_CHUNK, .max_sequences = TS_DEFAULT_MAX_SEQUENCES}};
+    *to = (serve_options){.serving = {.max_sequences = TS_DEFAULT_MAX_SEQUENCES}};
     to->table.usage = "treespec serve --model PATH [options]";
     to->table.about = "Starts a verifier and a drafter, and serves generation over gRPC and HTTP until a signal.";
     ts_engine_options_add(&to->table, &to->engine, TS_ROLE_BOTH);

@@ -45,6 +45,9 @@ typedef struct ts_batch {
     /* [row_count, TS_MASK_WORDS], for rows of trees: bit j % 32 of word j / 32 is set if node j of the span is the
      * row itself or one of its ancestors. */
     uint32_t *mask;
+    /* The rows from the first chain's start to the last one's end. This only guides how work is scheduled, so it may be
+     * left 0. */
+    int first_chain_row, chain_rows;
 } ts_batch;
 
 /* The target's choice of the token that follows a row. */

@@ -5,6 +5,7 @@
 #include "common/base/log.h"
 #include "common/hub/models.h"
 #include "common/rpc/messages/serving_options.h"
+#include "kernels/base/arithmetic.h"
 #include "verifier_svc/server/service.h"
 
 #include <stdlib.h>
@@ -25,8 +26,7 @@ typedef struct program {
 } program;
 
 static bool read_settings(int argc, char **argv, settings *out, int *exit_code) {
-    *out = (settings){.serving = {.prefill_chunk = TS_DEFAULT_PREFILL_CHUNK, .max_sequences = TS_DEFAULT_MAX_SEQUENCES},
-                      .max_message_mib = 256};
+    *out = (settings){.serving = {.max_sequences = TS_DEFAULT_MAX_SEQUENCES}, .max_message_mib = 256};
     ts_options options = {.usage = "treespec-verifier --model PATH [options]",
                           .about = "Holds the target model, and verifies the trees that drafters send."};
     ts_engine_options_add(&options, &out->engine, TS_ROLE_VERIFIER);
@@ -57,6 +57,14 @@ static ts_welcome describe(const ts_tp_group_model *model, const settings *chose
     };
 }
 
+static ts_chunk_sizer size_chunks(const ts_tp_group_model *model, const ts_serving_options *serving) {
+    int fixed = ts_min(serving->prefill_chunk, model->limits.max_rows);
+    int most = model->device->kind == TS_DEVICE_CUDA ? model->limits.max_rows : TS_SMALL_PREFILL_CHUNK;
+    return (ts_chunk_sizer){.least_rows = fixed > 0 ? fixed : TS_SMALL_PREFILL_CHUNK,
+                            .most_rows = fixed > 0 ? fixed : most,
+                            .seconds = serving->prefill_step_ms / 1e3};
+}
+
 static ts_status lead(program *self, const settings *chosen) {
     self->loop = ts_loop_create();
     TS_TRY(ts_server_open(self->loop, &chosen->ports, chosen->max_message_mib << 20, &self->server));
@@ -70,7 +78,7 @@ static ts_status lead(program *self, const settings *chosen) {
                             .limits = model->limits,
                             .welcome = describe(model, chosen),
                             .projection = model->projection,
-                            .prefill_chunk = chosen->serving.prefill_chunk,
+                            .chunks = size_chunks(model, &chosen->serving),
                             .caches_prefixes = !chosen->serving.no_prefix_cache,
                             .drain_seconds = chosen->serving.drain_seconds,
                             .device_seconds = model->device_seconds};

@@ -149,7 +149,7 @@ static ts_status attend_on_cpu(const series *self, const sample *chosen, const u
         .query = {query, TS_BF16, CHECKED_HEADS * KEY_WIDTH},
         .cache = {cache, TS_BF16, KEY_WIDTH},
         .shape = {CHECKED_HEADS, 1, KEY_WIDTH, VALUE_WIDTH, 0},
-        .batch = {nodes, 1, self->prefix + nodes, &tree.span, pages, tree.tokens, tree.parents, rows, mask},
+        .batch = {nodes, 1, self->prefix + nodes, &tree.span, pages, tree.tokens, tree.parents, rows, .mask = mask},
         .scale = self->params.scale};
     ts_op_layout(suite->reference, &params.batch);
     ts_op_attention(suite->reference, &params);

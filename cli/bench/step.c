@@ -8,7 +8,6 @@
 #include "drafter_svc/drafters/registry.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/profile/measure.h"
-#include "verifier_svc/engine/engine.h"
 
 enum {
     ONLY_ALL,
@@ -37,9 +36,7 @@ static void add_engine_options(step_options *to) {
 
 static void declare_options(step_options *to) {
     *to = (step_options){
-        .settings = {.prefill = 8192, .prefill_chunk = TS_DEFAULT_PREFILL_CHUNK, .budget = 32, .repeats = 11},
-        .rows = "1,8,16,32,64",
-        .contexts = "2048"};
+        .settings = {.prefill = 8192, .budget = 32, .repeats = 11}, .rows = "1,8,16,32,64", .contexts = "2048"};
     ts_step_settings *settings = &to->settings;
     to->table.usage = "treespec bench step --model PATH [options]";
     to->table.about = "Times one rank's real step, prefill and the drafter's round, with random weights and "
@@ -56,7 +53,7 @@ static void declare_options(step_options *to) {
         {"prefill", "TOKENS", "the length of the prompt to time; 0 for none", TS_OPTION_INT,
          .to.integer = &settings->prefill, .min = 0, .max = TS_MAX_CONTEXT},
         {"prefill-chunk", "N", "prompt tokens in one step", TS_OPTION_INT, .to.integer = &settings->prefill_chunk,
-         .min = 1, .max = ts_engine_limits(TS_F32, 1).max_rows},
+         .min = 1, .max = TS_LARGE_STEP_ROWS, .allows_auto = true},
         {"budget", "N", "nodes that the drafter builds, besides the root", TS_OPTION_INT,
          .to.integer = &settings->budget, .min = 1, .max = TS_MAX_TREE_NODES - 1},
         {"drafter-bits", "LIST", "any of 16, 8 and 4; by default, what the service uses", TS_OPTION_STRING,

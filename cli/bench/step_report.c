@@ -139,11 +139,11 @@ ts_status ts_step_report_step(ts_step_run *run, int rows, int context, const ts_
 ts_status ts_step_report_prefill(ts_step_run *run, const ts_step_measurement *measured) {
     const ts_step_settings *settings = run->settings;
     double speed = settings->prefill / measured->seconds;
-    json_t *entry = json_pack("{si si sf}", "tokens", settings->prefill, "chunk", settings->prefill_chunk,
-                              "tokens_per_second", speed);
+    json_t *entry =
+        json_pack("{si si sf}", "tokens", settings->prefill, "chunk", run->prefill_chunk, "tokens_per_second", speed);
     TS_TRY(stored(json_object_set_new(run->report, "prefill", entry)));
-    TS_TRY(say(run, "Prefill, %d tokens in steps of %d: %.0f tokens/s, ", settings->prefill, settings->prefill_chunk,
-               speed));
+    TS_TRY(
+        say(run, "Prefill, %d tokens in steps of %d: %.0f tokens/s, ", settings->prefill, run->prefill_chunk, speed));
     return report_case(run, entry, measured);
 }
 

@@ -69,10 +69,13 @@ ts_status ts_step_measure(const ts_step_run *run, const ts_step_work *work, ts_s
     return run_traced(run->trace, work, TS_TRACE_TIME, out->timed_runs);
 }
 
-ts_status ts_step_fit(const ts_step_run *run, const ts_memory_plan *plan, int tokens, int *cache_tokens) {
+size_t ts_step_available(const ts_step_run *run) {
     size_t runtime = ts_runtime_bytes(ts_device_describe(run->device)->kind, 1);
-    size_t available = ts_engine_options_available(&run->settings->engine, ts_device_free_bytes(run->device), runtime);
-    return ts_memory_choose_cache(plan, available, tokens, cache_tokens);
+    return ts_engine_options_available(&run->settings->engine, ts_device_free_bytes(run->device), runtime);
+}
+
+ts_status ts_step_fit(const ts_step_run *run, const ts_memory_plan *plan, int tokens, int *cache_tokens) {
+    return ts_memory_choose_cache(plan, ts_step_available(run), tokens, cache_tokens);
 }
 
 ts_status ts_step_check_finite(const char *whose, const float *logits, size_t count) {

@@ -25,6 +25,7 @@ typedef struct ts_step_run {
     ts_planner models;
     ts_drafter_info draft; /* if there is a drafter */
     int layers;            /* of the target, as it is run */
+    int prefill_chunk;     /* as it is run */
     double bandwidth;      /* bytes a second */
     json_t *report;
 } ts_step_run;
@@ -47,6 +48,8 @@ typedef struct ts_step_measurement {
 } ts_step_measurement;
 
 ts_status ts_step_measure(const ts_step_run *run, const ts_step_work *work, ts_step_measurement *out);
+
+size_t ts_step_available(const ts_step_run *run); /* bytes of the device that a model may take */
 
 /* Sets *cache_tokens to hold `tokens`, or fails, with all the figures, if the plan then does not fit. */
 ts_status ts_step_fit(const ts_step_run *run, const ts_memory_plan *plan, int tokens, int *cache_tokens);

@@ -66,9 +66,9 @@ static ts_status run_tree(void *context, int repeat, int piece) {
 static ts_status run_prompt(void *context, int repeat, int piece) {
     target_bench *bench = context;
     const ts_step_settings *settings = bench->run->settings;
-    bench->sequence.length = piece * settings->prefill_chunk;
+    bench->sequence.length = piece * bench->run->prefill_chunk;
     int left = settings->prefill - bench->sequence.length;
-    int rows = ts_min(left, settings->prefill_chunk);
+    int rows = ts_min(left, bench->run->prefill_chunk);
     draw_tokens(bench, ts_noise_key(repeat, piece), rows);
     return step(bench, (ts_step_item){.rows = rows, .outputs = rows == left});
 }
@@ -101,7 +101,7 @@ static ts_status time_cases(target_bench *bench) {
     if (settings->prefill == 0) {
         return TS_OK;
     }
-    int pieces = ts_ceil_div(settings->prefill, settings->prefill_chunk);
+    int pieces = ts_ceil_div(settings->prefill, run->prefill_chunk);
     TS_TRY(ts_step_measure(run, &(ts_step_work){run_prompt, check_logits, bench, pieces, .is_long = true}, &measured));
     return ts_step_report_prefill(run, &measured);
 }
@@ -122,6 +122,19 @@ static ts_status choose_taps(const ts_step_run *run, ts_taps *taps) {
     return TS_OK;
 }
 
+/* As a verifier with nobody decoding would, unless --prefill-chunk says otherwise. */
+static void size_steps(target_bench *bench, int tokens, ts_memory_plan *plan, ts_model_limits *limits) {
+    ts_step_run *run = bench->run;
+    int wanted = run->settings->prefill_chunk;
+    if (wanted > limits->max_rows ||
+        (wanted == 0 && ts_memory_affords_large_steps(plan, ts_step_available(run), tokens))) {
+        ts_memory_add_large_steps(plan);
+        limits->max_rows = TS_LARGE_STEP_ROWS;
+    }
+    int automatic = run->models.device.kind == TS_DEVICE_CUDA ? limits->max_rows : TS_SMALL_PREFILL_CHUNK;
+    run->prefill_chunk = ts_min(wanted > 0 ? wanted : automatic, ts_engine_step_rows(limits, bench->taps.count));
+}
+
 static ts_status load(target_bench *bench) {
     ts_step_run *run = bench->run;
     const ts_step_settings *settings = run->settings;
@@ -138,6 +151,7 @@ static ts_status load(target_bench *bench) {
     ts_memory_plan plan;
     TS_TRY(ts_engine_plan(&run->models.device, &setup, &plan));
     int tokens = ts_max(settings->contexts.largest + settings->rows.largest, settings->prefill);
+    size_steps(bench, tokens, &plan, &setup.limits);
     if (ts_step_fit(run, &plan, tokens, &setup.limits.cache_tokens) != TS_OK) {
         return TS_FAIL(TS_EXHAUSTED, "%s; try more --ranks, fewer --layers or a shorter --context", ts_error_message());
     }

@@ -75,12 +75,17 @@ static ts_status measure(const ts_batch_builder *stage, const ts_step_item *item
         size->outputs += outputs_of(item);
         size->context = ts_max(size->context, item->sequence->length + item->rows);
     }
+    if (size->outputs > ts_max_outputs(&stage->limits)) {
+        return TS_FAIL(TS_INVALID, "a step gives logits for at most %d rows, not %d", ts_max_outputs(&stage->limits),
+                       size->outputs);
+    }
     return TS_OK;
 }
 
 /* Tensor cores take rows eight at a time, so up to 64 rows the padding is free. Above that it is at most a quarter. */
 static int padded_rows(int rows) {
-    return rows <= 1 ? rows : ts_round_up(rows, ts_max(8, ts_next_power_of_two(rows) / 8));
+    int unit = ts_next_power_of_two(rows) / 8;
+    return rows <= 1 ? rows : ts_round_up(rows, ts_max(8, rows <= 256 ? ts_min(unit, 16) : unit));
 }
 
 static ts_batch_size padded_size(const ts_batch_builder *stage, ts_batch_size size) {
@@ -89,7 +94,7 @@ static ts_batch_size padded_size(const ts_batch_builder *stage, ts_batch_size si
         .rows = ts_min(padded_rows(ts_max(size.rows, stage->min_rows)), limits->max_rows),
         .spans = ts_min(ts_next_power_of_two(size.spans), limits->max_sequences),
         .context = ts_next_power_of_two(ts_max(size.context, MIN_CONTEXT)),
-        .outputs = ts_min(padded_rows(size.outputs), limits->max_rows),
+        .outputs = ts_min(padded_rows(size.outputs), ts_max_outputs(limits)),
     };
 }
 
@@ -107,15 +112,31 @@ static void write_item(block_arrays arrays, const ts_step_item *item, const ts_s
     }
 }
 
+static bool is_replayed(const ts_batch_builder *stage, const ts_step_item *items, int count) {
+    for (int i = 0; stage->replays_only_trees && i < count; i++) {
+        if (items[i].parents == NULL) {
+            return false;
+        }
+    }
+    return ts_device_describe(stage->device)->kind == TS_DEVICE_CUDA;
+}
+
+static void note_chain(ts_batch *batch, const ts_span *span) {
+    if (!span->is_tree) {
+        batch->first_chain_row = batch->chain_rows > 0 ? batch->first_chain_row : span->first_row;
+        batch->chain_rows = span->first_row + span->rows - batch->first_chain_row;
+    }
+}
+
 ts_status ts_batch_build(ts_batch_builder *stage, const ts_step_item *items, int count) {
     ts_batch_size exact;
     TS_TRY(measure(stage, items, count, &exact));
-    bool has_graphs = ts_device_describe(stage->device)->kind == TS_DEVICE_CUDA;
-    ts_batch_size size = has_graphs ? padded_size(stage, exact) : exact;
+    ts_batch_size size = is_replayed(stage, items, count) ? padded_size(stage, exact) : exact;
     block_arrays host = arrays_in(stage->host_block, size);
     memset(stage->host_block, 0, block_bytes(size, 0));
 
     ts_span next = {0};
+    stage->batch.first_chain_row = stage->batch.chain_rows = 0;
     for (int i = 0; i < size.spans; i++) {
         ts_span *span = &host.spans[i];
         *span = next;
@@ -126,6 +147,7 @@ ts_status ts_batch_build(ts_batch_builder *stage, const ts_step_item *items, int
             span->outputs = outputs_of(&items[i]);
             span->temperature = items[i].sampling.temperature;
             span->seed = items[i].sampling.seed;
+            note_chain(&stage->batch, span);
             write_item(host, &items[i], span);
             next.first_row += span->rows;
             next.first_output += span->outputs;

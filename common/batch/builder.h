@@ -36,6 +36,7 @@ typedef struct ts_batch_builder {
     ts_model_limits limits;
     int max_pages;
     int min_rows;
+    bool replays_only_trees; /* The owner may set this. A batch with a chain then has no graph, and is not padded. */
     char *host_block, *device_block;
 } ts_batch_builder;
 
@@ -47,5 +48,10 @@ void ts_batch_builder_init(ts_batch_builder *stage, ts_device *device, ts_arena 
 /* Queues the copy. The device must have been synced since this stage's last batch. Fails with TS_INVALID, queueing
  * nothing, if the items exceed the limits or their pages. */
 ts_status ts_batch_build(ts_batch_builder *stage, const ts_step_item *items, int count);
+
+/* Whether output i is row i, in this batch and in any other that its graph is replayed for. */
+static inline bool ts_batch_outputs_all(const ts_batch_builder *stage) {
+    return stage->replays_only_trees && stage->size.outputs == stage->size.rows;
+}
 
 #endif

@@ -9,10 +9,16 @@ typedef struct ts_model_limits {
     int max_rows;      /* in one step, over all its sequences */
     int max_sequences; /* in one step */
     int cache_tokens;  /* from ts_memory_choose_cache */
+    int max_outputs;   /* rows of a step that have logits, or 0 if all may */
 } ts_model_limits;
 
+static inline int ts_max_outputs(const ts_model_limits *limits) {
+    return limits->max_outputs > 0 ? limits->max_outputs : limits->max_rows;
+}
+
 enum {
-    TS_MAX_CACHE_TOKENS = 1 << 30
+    TS_MAX_CACHE_TOKENS = 1 << 30,
+    TS_LARGE_STEP_ROWS = 8192, /* the target's max_rows on a GPU, if ts_memory_affords_large_steps */
 };
 
 #endif

@@ -23,6 +23,13 @@ int ts_memory_tokens_that_fit(const ts_memory_plan *plan, size_t available) {
     return (int)(tokens < TS_MAX_CACHE_TOKENS ? tokens : TS_MAX_CACHE_TOKENS) / TS_PAGE_TOKENS * TS_PAGE_TOKENS;
 }
 
+bool ts_memory_affords_large_steps(const ts_memory_plan *plan, size_t available, int wanted) {
+    size_t bytes = plan->large_step_bytes;
+    int tokens = wanted > 0 ? ts_round_up(wanted, TS_PAGE_TOKENS) : TS_AUTO_CACHE_TOKENS;
+    return bytes > 0 && (ts_memory_total_bytes(plan, tokens) + bytes <= available ||
+                         (wanted == 0 && ts_memory_total_bytes(plan, TS_PAGE_TOKENS) + 6 * bytes <= available));
+}
+
 ts_status ts_memory_choose_cache(const ts_memory_plan *plan, size_t available, int wanted, int *tokens) {
     int fit = ts_memory_tokens_that_fit(plan, available);
     *tokens =
@@ -47,5 +54,5 @@ ts_memory_plan ts_memory_plan_of(const ts_device *device, const ts_arena *arena,
     scratch_bytes += ts_arena_rounding_bytes(arena);
     scratch_bytes +=
         ts_device_describe(device)->kind == TS_DEVICE_CUDA ? (size_t)cache->layers * GRAPH_BYTES_A_LAYER : 0;
-    return (ts_memory_plan){weight_bytes, scratch_bytes, token_bytes};
+    return (ts_memory_plan){weight_bytes, scratch_bytes, .token_bytes = token_bytes};
 }

@@ -9,6 +9,7 @@ typedef struct ts_memory_plan {
     size_t weight_bytes;
     size_t scratch_bytes; /* activations and logits, and on a GPU room for CUDA graphs and the allocator's rounding */
     size_t token_bytes;   /* of cache, for each token */
+    size_t large_step_bytes; /* the further scratch that large prefill steps would take; 0 if there are none */
 } ts_memory_plan;
 
 enum {
@@ -25,6 +26,16 @@ int ts_memory_tokens_that_fit(const ts_memory_plan *plan, size_t available);
 /* The size of the cache: `wanted` in whole pages or, if that is 0, what fits up to TS_AUTO_CACHE_TOKENS. Fails with
  * TS_EXHAUSTED, giving all the figures, if it cannot fit. */
 ts_status ts_memory_choose_cache(const ts_memory_plan *plan, size_t available, int wanted, int *tokens);
+
+/* Whether large prefill steps are worth their scratch: they must leave room for the `wanted` cache or, if that is 0,
+ * take no more than a sixth of the room for one. */
+bool ts_memory_affords_large_steps(const ts_memory_plan *plan, size_t available, int wanted);
+
+/* Counts their scratch in. */
+static inline void ts_memory_add_large_steps(ts_memory_plan *plan) {
+    plan->scratch_bytes += plan->large_step_bytes;
+    plan->large_step_bytes = 0;
+}
 
 /* The memory that a model with this much cache takes. */
 size_t ts_memory_total_bytes(const ts_memory_plan *plan, int cache_tokens);

@@ -27,6 +27,7 @@ struct ts_decoder {
     const float *final_norm;
 
     /* The activations. Those of a kind of sublayer that no layer has stay zero. */
+    ts_scratch scratch;
     ts_residual residual;
     ts_view mlp_inner; /* for dense layers and shared experts alike */
     ts_gqa gqa;
@@ -139,8 +140,9 @@ static void allocate_once(ts_decoder *decoder, const sublayer *kind, bool *done,
 
 void ts_decoder_allocate(ts_decoder *decoder, ts_arena *arena, ts_dtype dtype, int max_rows) {
     const ts_decoder_config *config = decoder->config;
-    decoder->residual = ts_residual_create(decoder->device, arena, decoder->ranks, dtype, max_rows, config->hidden,
-                                           config->norm_epsilon);
+    decoder->scratch = (ts_scratch){0};
+    decoder->residual = ts_residual_create(decoder->device, arena, &decoder->scratch, decoder->ranks, dtype, max_rows,
+                                           config->hidden, config->norm_epsilon);
     int mlp_width = ts_max(ts_mlp_widest_slice(config->dense_width, decoder->ranks.count),
                            ts_mlp_widest_slice(config->moe.shared_width, decoder->ranks.count));
     decoder->mlp_inner = ts_arena_view(arena, dtype, max_rows, ts_round_up(mlp_width, TS_INT4_GROUP));
@@ -150,6 +152,7 @@ void ts_decoder_allocate(ts_decoder *decoder, ts_arena *arena, ts_dtype dtype, i
         allocate_once(decoder, &MIXERS[spec->mixer], &has_mixer[spec->mixer], arena, max_rows);
         allocate_once(decoder, &FFNS[spec->ffn], &has_ffn[spec->ffn], arena, max_rows);
     }
+    decoder->scratch.data = ts_arena_alloc(arena, decoder->scratch.bytes);
 }
 
 const ts_residual *ts_decoder_residual(const ts_decoder *decoder) {

@@ -13,7 +13,7 @@ typedef struct ts_decoder ts_decoder;
  * it. As with all the loader's calls, a failure stays in the loader, whose scope is changed. */
 ts_decoder *ts_decoder_load(ts_loader *loader, const char *prefix, const ts_decoder_config *config, ts_ranks ranks);
 
-/* Makes room for the activations of steps of up to `max_rows` rows. Call it once, before anything is run. */
+/* Makes room for the activations of steps of up to `max_rows` rows. Nothing can run before this. */
 void ts_decoder_allocate(ts_decoder *decoder, ts_arena *arena, ts_dtype dtype, int max_rows);
 
 const ts_residual *ts_decoder_residual(const ts_decoder *decoder);

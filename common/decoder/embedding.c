@@ -45,7 +45,7 @@ void ts_embedding_logits(ts_device *device, const ts_embedding *vocabulary, cons
     ts_op_matmul(device, &(ts_matmul_params){.out = out,
                                              .in = normed,
                                              .matrix = vocabulary->head,
-                                             .in_rows = stage->output_rows,
+                                             .in_rows = ts_batch_outputs_all(stage) ? NULL : stage->output_rows,
                                              .rows = stage->size.outputs});
 }
 

@@ -71,8 +71,7 @@ ts_gqa ts_gqa_create(ts_arena *arena, const ts_decoder_config *config, const ts_
         ts_arena_view(arena, dtype, max_rows, ts_gqa_cache_width(config, residual->ranks) + query_width);
     attention.query = ts_arena_view(arena, dtype, max_rows, query_width);
     attention.attended = ts_arena_view(arena, dtype, max_rows, query_width);
-    attention.scratch_bytes = ts_attention_scratch_bytes(residual->device, &attention.shape, max_rows);
-    attention.scratch = ts_arena_alloc(arena, attention.scratch_bytes);
+    ts_scratch_require(residual->scratch, ts_attention_scratch_bytes(residual->device, &attention.shape, max_rows));
     return attention;
 }
 
@@ -130,7 +129,7 @@ void ts_gqa_run(const ts_gqa *attention, const ts_gqa_weights *weights, const ts
                                                              .scale = 1.0F / sqrtf((float)attention->shape.key_width),
                                                              .bidirectional = spec->bidirectional,
                                                              .window = spec->window,
-                                                             .scratch = attention->scratch,
-                                                             .scratch_bytes = attention->scratch_bytes});
+                                                             .scratch = attention->residual.scratch->data,
+                                                             .scratch_bytes = attention->residual.scratch->bytes});
     ts_project(residual->device, residual->update, attention->attended, weights->output, batch->row_count);
 }

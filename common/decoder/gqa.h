@@ -37,8 +37,6 @@ typedef struct ts_gqa {
     ts_rope rope;
     ts_view raw_heads;       /* the output of a layer's `heads` */
     ts_view query, attended; /* [rows, heads * width] */
-    void *scratch;
-    size_t scratch_bytes;
 } ts_gqa;
 
 ts_gqa ts_gqa_create(ts_arena *arena, const ts_decoder_config *config, const ts_residual *residual, ts_rope rope,

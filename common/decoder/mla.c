@@ -126,8 +126,7 @@ ts_mla ts_mla_create(ts_arena *arena, const ts_decoder_config *config, const ts_
     attention.absorbed = ts_arena_view(arena, dtype, max_rows, heads * key_width);
     attention.attended = ts_arena_view(arena, dtype, max_rows, heads * config->mla.latent_rank);
     attention.values = ts_arena_view(arena, dtype, max_rows, heads * config->mla.value_width);
-    attention.scratch_bytes = ts_attention_scratch_bytes(residual->device, &attention.shape, max_rows);
-    attention.scratch = ts_arena_alloc(arena, attention.scratch_bytes);
+    ts_scratch_require(residual->scratch, ts_attention_scratch_bytes(residual->device, &attention.shape, max_rows));
     return attention;
 }
 
@@ -189,16 +188,17 @@ void ts_mla_run(const ts_mla *attention, const ts_mla_weights *weights, const ts
     }
     project_queries(attention, weights, batch->row_count);
     rope_store(attention, weights, batch, cache);
-    ts_op_attention(attention->residual.device, &(ts_attention_params){.out = attention->attended,
-                                                                       .query = attention->absorbed,
-                                                                       .cache = cache,
-                                                                       .shape = attention->shape,
-                                                                       .batch = *batch,
-                                                                       .scale = attention->config->mla.softmax_scale,
-                                                                       .bidirectional = spec->bidirectional,
-                                                                       .window = spec->window,
-                                                                       .scratch = attention->scratch,
-                                                                       .scratch_bytes = attention->scratch_bytes});
+    ts_op_attention(attention->residual.device,
+                    &(ts_attention_params){.out = attention->attended,
+                                           .query = attention->absorbed,
+                                           .cache = cache,
+                                           .shape = attention->shape,
+                                           .batch = *batch,
+                                           .scale = attention->config->mla.softmax_scale,
+                                           .bidirectional = spec->bidirectional,
+                                           .window = spec->window,
+                                           .scratch = attention->residual.scratch->data,
+                                           .scratch_bytes = attention->residual.scratch->bytes});
     ts_op_matmul(attention->residual.device, &(ts_matmul_params){.out = attention->values,
                                                                  .in = attention->attended,
                                                                  .matrix = weights->expand_values,

@@ -36,8 +36,6 @@ typedef struct ts_mla {
     ts_view absorbed;   /* [heads, latent + rotary]: the query as it meets the cache */
     ts_view attended;   /* [heads, latent] */
     ts_view values;     /* [heads, value] */
-    void *scratch;
-    size_t scratch_bytes;
 } ts_mla;
 
 /* The config must outlive the result. */

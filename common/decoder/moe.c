@@ -27,7 +27,7 @@ ts_moe ts_moe_create(ts_arena *arena, const ts_moe_config *config, const ts_resi
         ts_arena_alloc(arena, ts_routing_plan_bytes(max_rows, config->experts, config->experts_per_token));
     moe.inner = ts_arena_view(arena, residual->normed.dtype, picks,
                               ts_mlp_widest_slice(config->expert_width, residual->ranks.count));
-    moe.outputs = ts_arena_view(arena, residual->normed.dtype, picks, residual->normed.stride);
+    ts_scratch_require(residual->scratch, picks * residual->normed.stride * ts_dtype_size(residual->normed.dtype));
     return moe;
 }
 
@@ -36,6 +36,7 @@ void ts_moe_run(const ts_moe *moe, const ts_moe_weights *weights, const ts_batch
     const ts_moe_config *config = moe->config;
     const ts_residual *residual = &moe->residual;
     ts_device *device = residual->device;
+    ts_view outputs = {residual->scratch->data, residual->normed.dtype, residual->normed.stride}; /* [picks, hidden] */
     ts_routing routing = moe->routing;
     routing.rows = batch->row_count;
     int shared_rows = weights->shared.down != NULL ? routing.rows : 0;
@@ -57,10 +58,10 @@ void ts_moe_run(const ts_moe *moe, const ts_moe_weights *weights, const ts_batch
         device, &(ts_expert_matmul_params){moe->inner, residual->normed, weights->experts.gate_up, .routing = routing});
     ts_op_matmul(device, &(ts_matmul_params){residual->update, moe->shared_inner, weights->shared.down,
                                              .rows = shared_rows, .beside_previous = true});
-    ts_op_expert_matmul(device, &(ts_expert_matmul_params){moe->outputs, moe->inner, weights->experts.down, routing,
-                                                           .in_by_pick = true});
+    ts_op_expert_matmul(
+        device, &(ts_expert_matmul_params){outputs, moe->inner, weights->experts.down, routing, .in_by_pick = true});
     ts_op_mix_experts(device, &(ts_mix_experts_params){.out = residual->update.data,
-                                                       .picks = moe->outputs,
+                                                       .picks = outputs,
                                                        .routing = routing,
                                                        .width = residual->update.stride,
                                                        .accumulate = weights->shared.down != NULL});

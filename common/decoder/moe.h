@@ -25,7 +25,6 @@ typedef struct ts_moe {
     ts_routing routing;   /* Its `rows` is set for each step. */
     ts_view shared_inner; /* [rows, at least this rank's shared width] */
     ts_view inner;        /* [picks, this rank's expert width] */
-    ts_view outputs;      /* [picks, hidden] */
 } ts_moe;
 
 /* The config must outlive the result. `shared_inner` is borrowed. */

@@ -1,13 +1,13 @@
 #include "common/decoder/residual.h"
 
-ts_residual ts_residual_create(ts_device *device, ts_arena *arena, ts_ranks ranks, ts_dtype activations, int max_rows,
-                               int hidden, float epsilon) {
-    ts_residual residual = {.device = device, .ranks = ranks, .epsilon = epsilon};
+ts_residual ts_residual_create(ts_device *device, ts_arena *arena, ts_scratch *scratch, ts_ranks ranks,
+                               ts_dtype activations, int max_rows, int hidden, float epsilon) {
+    ts_residual residual = {.device = device, .ranks = ranks, .epsilon = epsilon, .scratch = scratch};
     residual.stream = ts_arena_view(arena, TS_F32, max_rows, hidden);
     residual.update = ts_arena_view(arena, TS_F32, max_rows, hidden);
     residual.normed = ts_arena_view(arena, activations, max_rows, hidden);
     if (ranks.count > 1) {
-        residual.sum_scratch = ts_arena_alloc(arena, ts_sum_scratch_bytes(ranks.count, max_rows * hidden, activations));
+        ts_scratch_require(scratch, ts_sum_scratch_bytes(ranks.count, max_rows * hidden, activations));
     }
     return residual;
 }
@@ -26,7 +26,7 @@ static ts_sum_params sum_of(const ts_residual *residual, ts_view part, int rows)
     return (ts_sum_params){.values = part.data,
                            .count = rows * part.stride,
                            .wire = residual->normed.dtype,
-                           .scratch = residual->sum_scratch};
+                           .scratch = residual->scratch->data};
 }
 
 static void sum_and_norm(const ts_residual *residual, ts_view part, const ts_norm_params *norm) {

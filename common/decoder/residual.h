@@ -6,6 +6,17 @@
 #include "common/decoder/ranks.h"
 #include "kernels/ops.h"
 
+/* Device memory that sublayers and all-reduces use in turn, each only while it runs. They all raise `bytes` to their
+ * needs as they are created, and the owner then allocates it. */
+typedef struct ts_scratch {
+    void *data;
+    size_t bytes;
+} ts_scratch;
+
+static inline void ts_scratch_require(ts_scratch *scratch, size_t bytes) {
+    scratch->bytes = bytes > scratch->bytes ? bytes : scratch->bytes;
+}
+
 typedef struct ts_residual {
     ts_device *device;
     ts_ranks ranks;
@@ -13,11 +24,11 @@ typedef struct ts_residual {
     ts_view stream; /* float32 [max rows, hidden] */
     ts_view update; /* float32 [max rows, hidden]: each sublayer leaves this rank's part of its output here */
     ts_view normed; /* [max rows, hidden]: each sublayer's input */
-    void *sum_scratch;
+    ts_scratch *scratch;
 } ts_residual;
 
-ts_residual ts_residual_create(ts_device *device, ts_arena *arena, ts_ranks ranks, ts_dtype activations, int max_rows,
-                               int hidden, float epsilon);
+ts_residual ts_residual_create(ts_device *device, ts_arena *arena, ts_scratch *scratch, ts_ranks ranks,
+                               ts_dtype activations, int max_rows, int hidden, float epsilon);
 
 /* The stream holds this rank's part of the embedded tokens. Sums it over the ranks, and norms it for the first
  * sublayer. */

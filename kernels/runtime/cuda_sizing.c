@@ -7,16 +7,16 @@ static bool wants_tiles(const ts_device *device, const ts_matrix_shape *shape) {
 
 static size_t attention_scratch_bytes(const ts_device *device, const ts_attention_shape *shape, int max_rows) {
     enum {
-        PASS_PARTS = 131072 /* 135 MB with MLA's heads; a step that makes more parts takes several passes */
+        PASS_BYTES = 262144 * 1032 /* a step that makes more partials than this takes several passes */
     };
 #define OR_MATCHES(key, value, offset)                                                                                 \
     || (shape->key_width == (key) && shape->value_width == (value) && shape->value_offset == (offset))
     if (device->portable || !(false TS_TUNED_HEADS(OR_MATCHES))) {
         return 0;
     }
-    size_t row_parts = (size_t)shape->heads * TS_MOST_KV_SPLITS;
-    size_t parts = max_rows * row_parts < PASS_PARTS ? max_rows * row_parts : PASS_PARTS;
-    return (parts > row_parts ? parts : row_parts) * ts_attention_partial_bytes(shape);
+    size_t row_bytes = (size_t)shape->heads * TS_MOST_KV_SPLITS * ts_attention_partial_bytes(shape);
+    size_t bytes = max_rows * row_bytes < PASS_BYTES ? max_rows * row_bytes : PASS_BYTES;
+    return bytes > row_bytes ? bytes : row_bytes;
 }
 
 /* cudaMalloc gives a large block whole 2 MiB pages, and packs small ones into shared pages. */

@@ -15,7 +15,7 @@ extern "C" {
 enum {
     TS_TILE_COLUMNS = 32,           /* a tiled matrix has a multiple of this many inputs */
     TS_MAX_TUNED_CONTEXT = 1 << 24, /* tokens, in tensor-core attention */
-    TS_MOST_KV_SPLITS = 1536        /* that it cuts them into */
+    TS_MOST_KV_SPLITS = 2024        /* that it cuts them into */
 };
 
 extern const ts_backend_sizing TS_CUDA_SIZING;

@@ -253,15 +253,33 @@ static void a_row_of_the_real_sizes_is_the_same_in_any_company(void **state) {
         setup.shape.heads = 64;
         expect_invariant(&setup, 125, 6, 100);
         expect_invariant(&setup, 4093, 6, 300);
-        expect_invariant(&setup, 16396, 6, 100); /* too many parts for one pass */
+        expect_invariant(&setup, 16396, 6, 100); /* too many partials for one pass */
         expect_invariant_around_edges(causal_setup(TS_BF16, (ts_attention_shape){8, 2, 128, 128, 128}), 200);
     }
+}
+
+/* A long chain folds its splits as it goes, and a tree leaves that to the combine kernel. */
+static void a_row_of_a_long_prompt_is_the_same_as_decoded(void **state) {
+    (void)state;
+    if (!on_gpu() || on_portable_kernels()) {
+        skip();
+    }
+    static const int prefixes[] = {600, 1037, 4109, 16396, 33000};
+    attention_setup qwen3 = causal_setup(TS_BF16, (ts_attention_shape){32, 2, 128, 128, 128});
+    attention_setup narrow_heads = causal_setup(TS_BF16, (ts_attention_shape){27, 3, 64, 64, 64});
+    for (int i = 0; i < COUNT_OF(prefixes); i++) {
+        expect_invariant(&qwen3, prefixes[i], 6, 700);
+        expect_invariant(&narrow_heads, prefixes[i], 40, 700);
+    }
+    qwen3.window = 300;
+    expect_invariant(&qwen3, 4109, 6, 700);
 }
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(attention_matches_the_reference),
         HARNESS_TEST(a_row_of_general_sizes_is_the_same_in_any_company),
+        HARNESS_TEST(a_row_of_a_long_prompt_is_the_same_as_decoded),
         HARNESS_TEST(a_row_of_the_real_sizes_is_the_same_in_any_company),
     };
     return run_on_device(argc, argv, DEFAULT_AND_PORTABLE_KERNELS, tests, COUNT_OF(tests));

@@ -118,7 +118,7 @@ static void products_of_the_real_widths_match_the_reference(void **state) {
 
 /* Results are kept in float32, where no rounding hides a different order of sums. Some rows' values are checked too. */
 static void expect_invariant_up_to(ts_matrix_shape shape, int most_rows) {
-    static const int counts[] = {1, 1, 2, 3, 4, 7, 8, 9, 16, 17, 31, 32, 33, 64, 65, 128, 129, 513};
+    static const int counts[] = {1, 1, 2, 3, 4, 7, 8, 9, 16, 17, 31, 32, 33, 64, 65, 81, 128, 129, 150, 513, 2100};
     test_matrix matrix = random_matrix(shape);
     table in = random_inputs(&matrix, most_rows);
     int width = shape.count * out_step(&matrix);
@@ -166,7 +166,7 @@ static void a_row_is_the_same_alone_and_among_others(void **state) {
     }
 }
 
-static void kimis_products_are_right_and_invariant_up_to_1024_rows(void **state) {
+static void kimis_products_are_right_and_invariant_up_to_8192_rows(void **state) {
     (void)state;
     if (!on_gpu() || on_portable_kernels()) {
         skip();
@@ -178,6 +178,9 @@ static void kimis_products_are_right_and_invariant_up_to_1024_rows(void **state)
     for (int i = 0; i < COUNT_OF(shapes); i++) {
         expect_invariant_up_to(shapes[i], 1024);
     }
+    expect_invariant_up_to(bf16_shape(1, 2112, 2048, false, 0), 8192);
+    expect_invariant_up_to(bf16_shape(1, 12288, 1024, true, 0), 2500);
+    expect_invariant_up_to(bf16_shape(10, 128, 512, false, 0), 4100);
 }
 
 /* Rows start at an odd element and have an odd stride, so no pair of outputs can be stored as one. */
@@ -260,7 +263,7 @@ int main(int argc, char **argv) {
         HARNESS_TEST(products_of_tensor_core_sizes_match_the_reference),
         HARNESS_TEST(products_of_the_real_widths_match_the_reference),
         HARNESS_TEST(a_row_is_the_same_alone_and_among_others),
-        HARNESS_TEST(kimis_products_are_right_and_invariant_up_to_1024_rows),
+        HARNESS_TEST(kimis_products_are_right_and_invariant_up_to_8192_rows),
         HARNESS_TEST(output_rows_need_no_alignment),
         HARNESS_TEST(a_product_beside_another_keeps_its_place_among_the_rest),
     };

@@ -46,11 +46,16 @@ static char *temporary_file(const char *folder, const char *name) {
     return path;
 }
 
-ts_checkpoint *checkpoint_of(const json_t *config, const char *tensors_path) {
+const char *folder_with(const json_t *config) {
     char *folder = mkdtemp(format_text("%s/treespec-test-XXXXXX", P_tmpdir));
     EXPECT(folder, "no temporary folder: %m");
     defer(remove_path, folder);
     EXPECT_EQUAL(json_dump_file(config, temporary_file(folder, "config.json"), 0), 0);
+    return folder;
+}
+
+ts_checkpoint *checkpoint_of(const json_t *config, const char *tensors_path) {
+    const char *folder = folder_with(config);
     const char *tensors = temporary_file(folder, "model.safetensors");
     if (tensors_path) {
         char *absolute = realpath(tensors_path, NULL);

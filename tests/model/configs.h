@@ -10,6 +10,8 @@ json_t *parse_json(const char *text); /* with ' for " */
 /* Merges `patch`, as for parse_json, into `config` at every depth, and returns `config`. */
 json_t *patched(json_t *config, const char *patch);
 
+const char *folder_with(const json_t *config); /* a temporary one, with nothing else */
+
 /* A temporary folder with that config, and the tensors of one safetensors file, or with NULL none. */
 ts_checkpoint *checkpoint_of(const json_t *config, const char *tensors_path);
 

@@ -6,9 +6,20 @@
 
 #include <stdlib.h>
 
+enum {
+    /* Each tap of a row counts as one. Room for all 16 taps of a large step would take 1.9 GB at Kimi's width. */
+    MOST_TAPPED_ROWS = 3 * TS_LARGE_STEP_ROWS
+};
+
 ts_model_limits ts_engine_limits(ts_dtype dtype, int max_sequences) {
-    return (ts_model_limits){
-        .dtype = dtype, .max_rows = TS_MAX_TREE_NODES, .max_sequences = ts_min(max_sequences, TS_MAX_TREE_NODES)};
+    return (ts_model_limits){.dtype = dtype,
+                             .max_rows = TS_MAX_TREE_NODES,
+                             .max_sequences = ts_min(max_sequences, TS_MAX_TREE_NODES),
+                             .max_outputs = TS_MAX_TREE_NODES};
+}
+
+int ts_engine_step_rows(const ts_model_limits *limits, int taps) {
+    return ts_min(limits->max_rows, MOST_TAPPED_ROWS / ts_max(taps, 1) / TS_MAX_TREE_NODES * TS_MAX_TREE_NODES);
 }
 
 static ts_status load_weights(ts_engine *engine, const ts_engine_setup *setup) {
@@ -28,44 +39,69 @@ static ts_status load_weights(ts_engine *engine, const ts_engine_setup *setup) {
     return ts_target_load_projection(&loader, &whole, setup->ranks, &engine->target);
 }
 
-static void allocate_results(ts_engine *engine, const ts_model_limits *limits) {
-    const ts_target_config *config = &engine->config;
-    ts_arena *arena = engine->arena;
-    size_t rows = limits->max_rows;
+static void allocate_results(ts_engine *engine, ts_arena *arena, const ts_model_limits *limits) {
+    int hidden = engine->config.decoder.hidden;
     bool reports = engine->ranks.rank == 0;
-    int widest = (reports ? ts_min(config->decoder.layers, TS_MAX_TAPS) : engine->target.projected_taps) *
-                 config->decoder.hidden;
-    engine->tapped = engine->features = ts_arena_view(arena, limits->dtype, rows, widest);
+    int most_taps = reports ? ts_min(engine->config.decoder.layers, TS_MAX_TAPS) : engine->target.projected_taps;
+    size_t tapped_rows = ts_min(limits->max_rows * most_taps, MOST_TAPPED_ROWS);
+    engine->tapped = engine->features = ts_arena_view(arena, limits->dtype, tapped_rows, hidden);
     engine->projected =
-        ts_arena_view(arena, limits->dtype, engine->target.projected_taps > 0 ? rows : 0, config->decoder.hidden);
-    engine->features.data = ts_arena_alloc_host(arena, reports ? rows * widest * ts_dtype_size(limits->dtype) : 0);
+        ts_arena_view(arena, limits->dtype, engine->target.projected_taps > 0 ? limits->max_rows : 0, hidden);
+    engine->features.data =
+        ts_arena_alloc_host(arena, reports ? tapped_rows * hidden * ts_dtype_size(limits->dtype) : 0);
     engine->paths = ts_arena_alloc(arena, ts_paths_bytes(limits->max_sequences, limits->max_rows));
     engine->host_paths = ts_arena_alloc_host(arena, ts_paths_bytes(limits->max_sequences, limits->max_rows));
-    engine->output_alternatives = ts_arena_alloc_host(arena, ts_alternatives_bytes(limits->max_rows));
+    engine->output_alternatives = ts_arena_alloc_host(arena, ts_alternatives_bytes(ts_max_outputs(limits)));
     engine->path_alternatives = ts_arena_alloc_host(arena, ts_alternatives_bytes(limits->max_rows));
-    engine->output = ts_sampler_create(engine->device, arena, config, limits->max_rows, engine->ranks);
+    engine->output = ts_sampler_create(engine->device, arena, &engine->config, ts_max_outputs(limits), engine->ranks);
+}
+
+/* All that depends on the size of a step. */
+static void allocate_steps(ts_engine *engine, ts_arena *arena, const ts_model_limits *limits) {
+    const ts_target_config *config = &engine->config;
+    ts_decoder_allocate(engine->target.decoder, arena, limits->dtype, limits->max_rows);
+    allocate_results(engine, arena, limits);
+    ts_batch_builder_init(&engine->stage, engine->device, arena, limits, engine->cache.slots, config->max_context, 1);
+    engine->stage.replays_only_trees = true;
+    engine->processors = ts_sampling_builder_create(&engine->stage, arena, config->vocabulary);
 }
 
 static ts_status load(ts_engine *engine, const ts_engine_setup *setup) {
-    const ts_target_config *config = &engine->config;
     const ts_model_limits *limits = &setup->limits;
     ts_device *device = engine->device;
     TS_TRY(ts_arena_create(device, &engine->arena));
     TS_TRY(load_weights(engine, setup));
     size_t weight_bytes = ts_arena_device_bytes(engine->arena);
 
-    ts_decoder_allocate(engine->target.decoder, engine->arena, limits->dtype, limits->max_rows);
-    allocate_results(engine, limits);
-    TS_TRY(ts_cache_create(device, engine->arena, limits, config->decoder.layers, ts_engine_cache_width(engine),
+    TS_TRY(ts_cache_create(device, engine->arena, limits, engine->config.decoder.layers, ts_engine_cache_width(engine),
                            &engine->cache));
-    ts_batch_builder_init(&engine->stage, device, engine->arena, limits, engine->cache.slots, config->max_context, 1);
-    engine->processors = ts_sampling_builder_create(&engine->stage, engine->arena, config->vocabulary);
+    allocate_steps(engine, engine->arena, limits);
     size_t history_bytes = engine->cache.slots * sizeof *engine->history;
     engine->history = ts_arena_alloc(engine->arena, history_bytes);
     engine->plan = ts_memory_plan_of(device, engine->arena, weight_bytes, &engine->cache);
     engine->plan.scratch_bytes -= history_bytes; /* it grows with the cache */
     engine->plan.token_bytes += sizeof *engine->history;
     return ts_device_sync(device);
+}
+
+/* For an engine on a counting device, which is good for nothing else afterwards. */
+static ts_status count_step_bytes(ts_engine *engine, ts_model_limits limits, int max_rows, size_t *bytes) {
+    ts_arena *arena;
+    TS_TRY(ts_arena_create(engine->device, &arena));
+    limits.max_rows = max_rows;
+    allocate_steps(engine, arena, &limits);
+    *bytes = ts_arena_device_bytes(arena) + ts_arena_rounding_bytes(arena);
+    ts_arena_destroy(arena);
+    return TS_OK;
+}
+
+static ts_status plan_large_steps(ts_engine *engine, const ts_model_limits *limits, ts_memory_plan *plan) {
+    size_t planned;
+    size_t large;
+    TS_TRY(count_step_bytes(engine, *limits, limits->max_rows, &planned));
+    TS_TRY(count_step_bytes(engine, *limits, TS_LARGE_STEP_ROWS, &large));
+    plan->large_step_bytes = large - planned;
+    return TS_OK;
 }
 
 ts_status ts_engine_create(ts_device *device, const ts_engine_setup *setup, ts_engine **out) {
@@ -93,6 +129,7 @@ ts_status ts_engine_plan(const ts_device_options *device, const ts_engine_setup 
     ts_status status = ts_engine_create(counting, &smallest, &engine);
     if (status == TS_OK) {
         *out = engine->plan;
+        status = device->kind == TS_DEVICE_CUDA ? plan_large_steps(engine, &smallest.limits, out) : TS_OK;
     }
     ts_engine_destroy(engine);
     ts_device_destroy(counting);

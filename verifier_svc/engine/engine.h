@@ -26,9 +26,12 @@ typedef struct ts_engine_setup {
 /* The limits that the service runs with, so that `treespec plan` can use the same. */
 enum {
     TS_DEFAULT_MAX_SEQUENCES = 256,
-    TS_DEFAULT_PREFILL_CHUNK = 512,
+    TS_SMALL_PREFILL_CHUNK = 512, /* what `auto` means on a CPU, and the least that it means on a GPU */
 };
 ts_model_limits ts_engine_limits(ts_dtype dtype, int max_sequences);
+
+/* The rows that a step may have if it taps that many layers. It is never fewer than a tree can have. */
+int ts_engine_step_rows(const ts_model_limits *limits, int taps);
 
 /* What ts_engine_create would allocate on such a device, which this machine need not have. It reads no weights, and
  * uses neither limits.cache_tokens nor the collective. It checks every tensor that loading will, except in a checkpoint

@@ -25,7 +25,7 @@ struct ts_engine {
     ts_view features;  /* in rank 0's host memory: the accepted rows of one of those two */
     /* The paths' lengths, then their steps: one block, so that one copy brings both to the host. */
     int32_t *paths, *host_paths;
-    /* In host memory, [max_rows, TS_MAX_TOP_LOGPROBS]: as the outputs have them, and along the accepted paths. */
+    /* In host memory, TS_MAX_TOP_LOGPROBS a row: as the outputs have them, and along the accepted paths. */
     ts_choice *output_alternatives, *path_alternatives;
 };
 

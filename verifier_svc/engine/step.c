@@ -131,6 +131,10 @@ ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_i
                          ts_step_result *results) {
     TS_TRY(set_taps(engine, taps));
     TS_TRY(ts_batch_build(&engine->stage, items, count));
+    int most_rows = ts_engine_step_rows(&engine->stage.limits, taps->count);
+    if (engine->stage.size.rows > most_rows) {
+        return TS_FAIL(TS_INVALID, "a step with %d taps takes at most %d rows", taps->count, most_rows);
+    }
     TS_TRY(ts_sampling_build(&engine->processors, items, count));
     launch_step(engine, items, count);
     if (ts_device_sync(engine->device) != TS_OK) {

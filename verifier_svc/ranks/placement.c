@@ -75,8 +75,28 @@ ts_memory_report ts_memory_report_of(ts_device *device, const ts_engine_options 
                               .limit_bytes = ts_engine_options_available(engine, SIZE_MAX, runtime)};
 }
 
+static size_t share_of_device(const ts_memory_report *report, size_t kept, int sharing) {
+    return report->free_bytes > kept ? (report->free_bytes - kept) / (size_t)sharing : 0;
+}
+
+bool ts_rank_placement_large_steps(const ts_place *places, ts_memory_report *reports, int ranks, size_t keep_free_bytes,
+                                   int wanted) {
+    for (int rank = 0; rank < ranks; rank++) {
+        size_t kept = same_device(&places[0], &places[rank]) ? keep_free_bytes : 0;
+        size_t share = share_of_device(&reports[rank], kept, sharers(places, ranks, rank));
+        size_t available = reports[rank].limit_bytes < share ? reports[rank].limit_bytes : share;
+        if (!ts_memory_affords_large_steps(&reports[rank].plan, available, wanted)) {
+            return false;
+        }
+    }
+    for (int rank = 0; rank < ranks; rank++) {
+        ts_memory_add_large_steps(&reports[rank].plan);
+    }
+    return true;
+}
+
 static ts_status choose_for_rank(const ts_memory_report *report, size_t kept, int sharing, int wanted, int *tokens) {
-    size_t share = report->free_bytes > kept ? (report->free_bytes - kept) / (size_t)sharing : 0;
+    size_t share = share_of_device(report, kept, sharing);
     bool limited = report->limit_bytes < share;
     ts_status status = ts_memory_choose_cache(&report->plan, limited ? report->limit_bytes : share, wanted, tokens);
     if (status == TS_OK) {

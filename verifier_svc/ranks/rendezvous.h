@@ -26,7 +26,7 @@ ts_status ts_rendezvous_as_follower(const ts_tp_group_options *options, int rank
 
 /* Ranks send each other plain structs. Raise this when any of them changes, or the order in which they are sent. */
 enum {
-    TS_RANKS_WIRE_FORMAT = 1
+    TS_RANKS_WIRE_FORMAT = 2
 };
 
 /* Opens a connection. This and ts_admission must never change, so that any two versions can tell that they differ. */

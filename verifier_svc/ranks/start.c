@@ -108,9 +108,17 @@ static ts_status size_cache(starter *self) {
     ts_memory_report reports[TS_MAX_RANKS];
     ts_memory_report own = ts_memory_report_of(group->device, group->settings, &self->plan);
     TS_TRY(ts_tp_group_gather(group, reports, &own, sizeof own));
+    bool has_large_steps = false;
     if (group->rank == 0) {
+        has_large_steps = ts_rank_placement_large_steps(self->places, reports, group->ranks,
+                                                        group->options->keep_free_bytes, group->settings->cache_tokens);
         TS_TRY(ts_rank_placement_cache(self->places, reports, group->ranks, group->options->keep_free_bytes,
                                        group->settings->cache_tokens, tokens));
+    }
+    TS_TRY(ts_tp_group_broadcast(group, &has_large_steps, sizeof has_large_steps));
+    if (has_large_steps) {
+        self->setup.limits.max_rows = TS_LARGE_STEP_ROWS;
+        ts_memory_add_large_steps(&self->plan);
     }
     return ts_tp_group_broadcast(group, tokens, sizeof *tokens);
 }

@@ -9,7 +9,7 @@
 enum {
     CHUNK_HEADER_BYTES = 1024,
     CHUNK_DATA_BYTES = (4 << 20) - CHUNK_HEADER_BYTES, /* a client takes 4 MiB unless it is told otherwise */
-    STEP_DATA_BYTES = 64 << 20,                        /* what one step may add to the stream's backlog */
+    STEP_DATA_BYTES = 128 << 20,                       /* what one step may add to the stream's backlog */
 };
 
 /* How many rows fit in `bytes`: from 1 to `most`. */
@@ -131,7 +131,7 @@ void ts_prefill_job_offer(ts_prefill_job *job, ts_step *step, int most_rows) {
         rows_within(STEP_DATA_BYTES, row_bytes(job), step->verifier->limits.max_rows) - (step->rows - step->tree_rows);
     int rows = ts_min(ts_min(most_rows, allowed), ts_prefill_job_rows_left(job));
     const ts_taps *taps = job->sent + rows > job->features_from ? &job->peer->taps : NULL;
-    rows = ts_min(rows, ts_step_room(step, taps));
+    rows = ts_min(rows, ts_step_room(step, taps, job->logit_bytes > 0));
     if (rows > 0) {
         ts_step_item item = ts_sequence_item(sequence, (const int32_t *)sequence->tokens.data + job->sent, NULL, rows);
         item.outputs = job->logit_bytes > 0 ? rows : job->sent + rows == job->length;

@@ -214,7 +214,7 @@ void ts_round_offer(ts_round *round, ts_step *step) {
             continue;
         }
         const ts_taps *taps = at->sequence->feature_bytes > 0 ? &round->peer->taps : NULL;
-        if (at->tree.nodes > ts_step_room(step, taps)) {
+        if (at->tree.nodes > ts_step_room(step, taps, true)) {
             break;
         }
         ts_step_add(step, taps, ts_sequence_item(at->sequence, at->tree.tokens, at->tree.parents, at->tree.nodes));

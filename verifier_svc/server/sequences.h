@@ -6,6 +6,7 @@
 #include "common/rpc/messages/verify_messages.h"
 #include "common/rpc/stream.h"
 #include "verifier_svc/ranks/group.h"
+#include "verifier_svc/server/chunk_size.h"
 #include "verifier_svc/server/metrics.h"
 
 /* What all streams share. */
@@ -15,7 +16,7 @@ typedef struct ts_verifier {
     ts_model_limits limits;            /* the engine's */
     ts_welcome welcome;                /* the model and the stated limits; feature_width is each stream's own */
     ts_projection_identity projection; /* of the `fc` that --drafter names; no taps without one */
-    int prefill_chunk;                 /* rows of prompts in one step */
+    ts_chunk_sizer chunks;
     bool caches_prefixes;
     int drain_seconds;
     bool draining;

@@ -90,6 +90,10 @@ static void offer_prompts(service *self) {
 static ts_status run_step(service *self) {
     ts_step *step = &self->step;
     ts_step_clear(step);
+    step->others_decode = false;
+    for (int i = 0; i < self->count; i++) {
+        step->others_decode = step->others_decode || ts_session_decodes(self->sessions[i]);
+    }
     if (self->prompts_first) {
         offer_prompts(self);
     }

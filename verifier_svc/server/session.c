@@ -176,8 +176,12 @@ int ts_session_prompts(const ts_session *session) {
     return session->prompt_count;
 }
 
+bool ts_session_decodes(const ts_session *session) {
+    return session->peer.sequences.bytes > session->prompt_count * sizeof(ts_sequence *);
+}
+
 bool ts_session_is_due(ts_session *session, double now) {
-    bool decodes = session->peer.sequences.bytes > session->prompt_count * sizeof(ts_sequence *);
+    bool decodes = ts_session_decodes(session);
     if (now < session->due_time && decodes && takes_requests(session)) {
         session->awaited = true;
         return true;
@@ -197,9 +201,9 @@ void ts_session_offer_trees(ts_session *session, ts_step *step) {
 }
 
 void ts_session_offer_prompts(ts_session *session, ts_step *step, bool only_short) {
-    int chunk = session->peer.verifier->prefill_chunk;
     for (ts_prefill_job *job = TAILQ_FIRST(&session->prompts); job != NULL && !is_backed_up(session);
          job = TAILQ_NEXT(job, turn)) {
+        int chunk = ts_chunk_rows(&step->verifier->chunks, step->others_decode, job->sequence->cache.length);
         int room = (only_short ? chunk / 2 : chunk) - (step->rows - step->tree_rows);
         if (!only_short || ts_prefill_job_rows_left(job) <= room) {
             ts_prefill_job_offer(job, step, room);

@@ -25,6 +25,7 @@ ts_session_event ts_session_receive(ts_session *session);
 /* It has trees or prompts for the next step. */
 bool ts_session_has_work(const ts_session *session);
 int ts_session_prompts(const ts_session *session);
+bool ts_session_decodes(const ts_session *session); /* It has a sequence that is past its prompt. */
 
 /* Its next trees have not come, but are due so soon that a step should wait for them. */
 bool ts_session_is_due(ts_session *session, double now);

@@ -1,5 +1,6 @@
 #include "verifier_svc/server/step.h"
 
+#include "kernels/base/arithmetic.h"
 #include "kernels/base/clock.h"
 
 #include <stdio.h>
@@ -7,7 +8,8 @@
 
 void ts_step_clear(ts_step *step) {
     step->taps = NULL;
-    step->count = step->rows = step->tree_rows = step->tree_streams = step->tree_tokens = 0;
+    step->prompt_work = 0;
+    step->count = step->rows = step->outputs = step->tree_rows = step->tree_streams = step->tree_tokens = 0;
 }
 
 static bool same_taps(const ts_taps *a, const ts_taps *b) {
@@ -15,16 +17,24 @@ static bool same_taps(const ts_taps *a, const ts_taps *b) {
            memcmp(a->layers, b->layers, a->count * sizeof *a->layers) == 0;
 }
 
-int ts_step_room(const ts_step *step, const ts_taps *taps) {
+int ts_step_room(const ts_step *step, const ts_taps *taps, bool has_all_logits) {
     const ts_model_limits *limits = &step->verifier->limits;
     bool suits = taps == NULL || step->taps == NULL || same_taps(taps, step->taps);
-    return suits && step->count < limits->max_sequences ? limits->max_rows - step->rows : 0;
+    int outputs = ts_max_outputs(limits) - step->outputs;
+    if (!suits || step->count == limits->max_sequences || outputs == 0) {
+        return 0;
+    }
+    taps = taps != NULL ? taps : step->taps;
+    int rows = ts_max(ts_engine_step_rows(limits, taps != NULL ? taps->count : 0) - step->rows, 0);
+    return has_all_logits ? ts_min(rows, outputs) : rows;
 }
 
 int ts_step_add(ts_step *step, const ts_taps *taps, ts_step_item item) {
     step->taps = taps != NULL ? taps : step->taps;
     step->rows += item.rows;
     step->tree_rows += item.parents != NULL ? item.rows : 0;
+    step->outputs += item.parents != NULL ? item.rows : item.outputs;
+    step->prompt_work += item.parents == NULL ? ts_chunk_work(item.rows, item.sequence->length) : 0;
     step->items[step->count] = item;
     return step->count++;
 }
@@ -56,6 +66,7 @@ ts_status ts_step_run(ts_step *step) {
     step->device_seconds = *verifier->device_seconds - waited;
     if (step->status == TS_OK) {
         count_work(step);
+        ts_chunk_sizer_learn(&step->verifier->chunks, step->rows - step->tree_rows, step->prompt_work, step->seconds);
     } else {
         snprintf(step->refusal, sizeof step->refusal, "%s", ts_error_message());
     }

@@ -8,7 +8,9 @@
 typedef struct ts_step {
     ts_verifier *verifier;
     const ts_taps *taps; /* of the streams that want features from it; NULL while none does */
-    int count, rows;
+    int count, rows, outputs;
+    double prompt_work; /* by ts_chunk_work */
+    bool others_decode; /* some sequence is past its prompt, whether or not this step has its tree */
     int tree_rows, tree_streams;
 
     /* Once it has run. */
@@ -24,7 +26,7 @@ typedef struct ts_step {
 void ts_step_clear(ts_step *step);
 
 /* The rows that one more item may have. 0 if it wants other features than the step gives; `taps` is NULL for none. */
-int ts_step_room(const ts_step *step, const ts_taps *taps);
+int ts_step_room(const ts_step *step, const ts_taps *taps, bool has_all_logits);
 
 /* Adds a tree, or with no parents a piece of a prompt, and gives its index. There must be room. */
 int ts_step_add(ts_step *step, const ts_taps *taps, ts_step_item item);

@@ -1,6 +1,7 @@
 #include "common/rpc/messages/serving_options.h"
 
 #include "common/base/lifetime.h"
+#include "common/cache/limits.h"
 #include "common/rpc/messages/verify_messages.h"
 #include "kernels/batch.h"
 
@@ -23,11 +24,16 @@ static void add_http_options(ts_options *options, ts_serving_options *serving) {
 
 void ts_serving_options_add(ts_options *options, ts_serving_options *serving, ts_engine_role role) {
     serving->drain_seconds = TS_DEFAULT_DRAIN_SECONDS;
+    serving->prefill_step_ms = 100;
     serving->budget = -1;
     serving->max_queue = 1024;
     if (role & TS_ROLE_VERIFIER) {
         ts_options_add(options, (ts_option){"prefill-chunk", "N", "prompt tokens in one step", TS_OPTION_INT,
-                                            .to.integer = &serving->prefill_chunk, .min = 1, .max = TS_MAX_TREE_NODES});
+                                            .to.integer = &serving->prefill_chunk, .min = 1, .max = TS_LARGE_STEP_ROWS,
+                                            .allows_auto = true});
+        ts_options_add(options,
+                       (ts_option){"prefill-step-ms", "N", "how long an auto chunk may hold decoding up", TS_OPTION_INT,
+                                   .to.integer = &serving->prefill_step_ms, .min = 1, .max = 60000});
         ts_options_add(options,
                        (ts_option){"max-sequences", "N", "sequences open at once", TS_OPTION_INT,
                                    .to.integer = &serving->max_sequences, .min = 1, .max = TS_MAX_BATCH_TREES});

@@ -9,7 +9,8 @@ typedef struct ts_serving_options {
     bool no_prefix_cache;
 
     /* The verifier's. Their defaults are its engine's, so the program sets them beforehand. */
-    int prefill_chunk, max_sequences;
+    int prefill_chunk; /* 0 is auto */
+    int prefill_step_ms, max_sequences;
 
     /* The drafter's. */
     int budget; /* -1 is auto */

@@ -19,6 +19,7 @@ constexpr int FRAGMENT_QUERIES = 16;
 template <int KEY_WIDTH, int VALUE_WIDTH, int VALUE_START> struct head_sizes {
     static constexpr int KEY = KEY_WIDTH, VALUE = VALUE_WIDTH, VALUE_OFFSET = VALUE_START;
     static constexpr int CACHED = KEY > VALUE_OFFSET + VALUE ? KEY : VALUE_OFFSET + VALUE;
+    static constexpr bool IS_LATENT = VALUE_OFFSET == 0; // MLA's, whose values are the first columns of its keys
     static constexpr int QUARTER_OCTETS = VALUE / WARPGROUP_WARPS / 8;
 
     // A partial's sums are BF16, in the order of the fragments: what one thread holds of PACK_OCTETS octets lies
@@ -27,13 +28,6 @@ template <int KEY_WIDTH, int VALUE_WIDTH, int VALUE_START> struct head_sizes {
 
     struct alignas(4 * PACK_OCTETS) pack {
         uint32_t pairs[PACK_OCTETS];
-
-        // So that it does not push partials that are still to be read out of L2.
-        __device__ pack load_for_last_time() const {
-            using words = std::conditional_t<PACK_OCTETS == 4, uint4, uint2>;
-            const words loaded = __ldcs(reinterpret_cast<const words *>(this));
-            return reinterpret_cast<const pack &>(loaded);
-        }
     };
 
     static bool match(const ts_attention_shape &shape) {
@@ -63,8 +57,12 @@ struct attention_pass : ts_attention_params {
     int heads_per_kv;
     int splits;          // the most that a query has
     int queries;         // of the pass: [KV head][row][head]
+    int task_queries;    // the most in one: a power of two
     int top_grade;       // of any key
     bool has_many_tasks; // more than blocks, perhaps
+    // A task takes all of its queries' splits, and folds them as the combine kernel would. It leaves one partial.
+    bool folds;
+    bool heads_in_turn; // Tasks go through the KV heads one at a time, since L2 cannot hold the keys of all.
     float scale_in_bits;
     // A partial is what one query has of one split. Neighbouring queries lie together, as a warp holds eight of them.
     void *sums;            // [split][pack of columns][query][thread: 4], not divided by the total
@@ -78,13 +76,13 @@ struct attention_pass : ts_attention_params {
 
     template <typename Head> __device__ typename Head::pack *packs(int split, int number, int first_octet) const {
         const int pack = split * (Head::VALUE / 8 / Head::PACK_OCTETS) + first_octet / Head::PACK_OCTETS;
-        return static_cast<typename Head::pack *>(sums) + (pack * queries + number) * 4 + threadIdx.x % 4;
+        return static_cast<typename Head::pack *>(sums) + (pack * queries + number) * 4;
     }
 
     // Leaves zeros in `held`.
     template <typename Head, int OCTETS>
     __device__ void move_sums(partial_place place, int first_octet, float4 (&held)[OCTETS]) const {
-        typename Head::pack *out = packs<Head>(place.split, place.upper_query, first_octet);
+        typename Head::pack *out = packs<Head>(place.split, place.upper_query, first_octet) + threadIdx.x % 4;
 #pragma unroll
         for (int octet = 0; octet < OCTETS; octet += Head::PACK_OCTETS, out += 4 * queries) {
             typename Head::pack upper;
@@ -134,8 +132,8 @@ template <int ROWS, int WIDTH> struct alignas(1024) panels {
     }
 
     // Eight neighbouring threads copy a row, in whole 128-byte lines. One that is not wanted becomes zeros.
-    template <int COLUMNS> __device__ void start_row(int row, const uint16_t *from, bool wanted) {
-        const uint32_t to = address(row, threadIdx.x % 8);
+    template <int COLUMNS> __device__ void start_row(int row, const uint16_t *from, bool wanted, int first_panel = 0) {
+        const uint32_t to = address(row, first_panel * 8 + threadIdx.x % 8);
 #pragma unroll
         for (int panel = 0; panel < COLUMNS / 64; panel++) {
             start_copy(to + panel * PANEL_BYTES, from + panel * 64 + threadIdx.x % 8 * 8, wanted);
@@ -143,12 +141,19 @@ template <int ROWS, int WIDTH> struct alignas(1024) panels {
     }
 };
 
-// Each kernel for far keys, and the most queries in one of its tasks. The first is for mla_head, with `hopper_paths`.
-constexpr int WGMMA_QUERIES = 64;
-constexpr int MMA_QUERIES = 2 * FRAGMENT_QUERIES;
-void attend_far_with_wgmma(ts_device *device, const attention_pass &pass, int blocks);
-void attend_far_with_mma(ts_device *device, const attention_pass &pass, int blocks);
+// A kernel for far keys.
+struct far_kernel {
+    int task_queries; // at most
+    int resident;     // blocks on a multiprocessor
+    void (*launch)(ts_device *device, const attention_pass &pass, int blocks);
+};
+
+// Those with wgmma need `hopper_paths`. The three for grouped-query attention give the same bits. WIDE_GQA_WITH_WGMMA
+// always folds, and no other does.
+extern const far_kernel MLA_WITH_WGMMA, MLA_WITH_MMA;
+extern const far_kernel NARROW_GQA_WITH_WGMMA, WIDE_GQA_WITH_WGMMA, GQA_WITH_MMA;
 
 void combine_attention(ts_device *device, const attention_pass &pass);
+void combine_folded(ts_device *device, const attention_pass &pass); // if the pass folds
 
 } // namespace ts_cuda

@@ -16,23 +16,44 @@ size_t most_tasks(const attention_pass &pass, int task_queries) {
            pass.splits;
 }
 
-void run_pass(ts_device *device, attention_pass pass) {
-    const bool uses_wgmma = device->info.hopper_paths && mla_head::match(pass.shape);
-    const size_t tasks = most_tasks(pass, uses_wgmma ? WGMMA_QUERIES : MMA_QUERIES);
-    const int blocks = int(std::min(tasks, size_t(gpu_of(device)->multiprocessors)));
-    pass.queries = (pass.end_row - pass.first_row) * pass.shape.heads;
-    pass.has_many_tasks = tasks > size_t(blocks);
-    (uses_wgmma ? attend_far_with_wgmma : attend_far_with_mma)(device, pass, blocks);
-    combine_attention(device, pass);
+const far_kernel &choose_kernel(const gpu &device, const attention_pass &pass) {
+    if (mla_head::match(pass.shape)) {
+        return device.info.hopper_paths ? MLA_WITH_WGMMA : MLA_WITH_MMA;
+    }
+    return pass.folds ? WIDE_GQA_WITH_WGMMA : device.info.hopper_paths ? NARROW_GQA_WITH_WGMMA : GQA_WITH_MMA;
 }
 
-void run_passes(ts_device *device, const ts_attention_params &params) {
-    const int rows = params.batch.row_count;
+// With mma.sync a task of fewer queries ends sooner, so tasks are halved while multiprocessors would go without.
+int choose_task_queries(const gpu &device, const attention_pass &pass, const far_kernel &kernel) {
+    int queries = kernel.task_queries;
+    while (!device.info.hopper_paths && queries > FRAGMENT_QUERIES &&
+           2 * most_tasks(pass, queries / 2) <= 3 * size_t(device.multiprocessors)) {
+        queries /= 2;
+    }
+    return queries;
+}
+
+void run_pass(ts_device *device, attention_pass pass) {
+    const gpu &self = *gpu_of(device);
+    const far_kernel &kernel = choose_kernel(self, pass);
+    pass.task_queries = choose_task_queries(self, pass, kernel);
+    const size_t tasks = most_tasks(pass, pass.task_queries);
+    const int blocks = int(std::min(tasks, size_t(kernel.resident) * self.multiprocessors));
+    pass.queries = (pass.end_row - pass.first_row) * pass.shape.heads;
+    pass.has_many_tasks = tasks > size_t(blocks);
+    kernel.launch(device, pass, blocks);
+    (pass.folds ? combine_folded : combine_attention)(device, pass);
+}
+
+// Takes the rows from `first_row` to before `end_row`, in as many passes as the scratch memory needs.
+void run_passes(ts_device *device, const ts_attention_params &params, int first_row, int end_row, bool folds) {
+    constexpr size_t L2_KEY_BYTES = 32 << 20;
+    const int rows = end_row - first_row;
     const int last_key = ts_min(ts_max(params.batch.max_context - NEAR_KEYS, 1), TS_MAX_TUNED_CONTEXT) - 1;
-    const int splits = split_of_key(last_key) + 1;
+    const int splits = folds ? 1 : split_of_key(last_key) + 1;
     const size_t room = params.scratch_bytes / ts_attention_partial_bytes(&params.shape);
     const int most_rows = int(std::min({room / splits / params.shape.heads, size_t(rows), MOST_GRID_ROWS}));
-    if (most_rows == 0 || params.batch.max_context > TS_MAX_TUNED_CONTEXT) {
+    if (rows > 0 && (most_rows == 0 || params.batch.max_context > TS_MAX_TUNED_CONTEXT)) {
         ts_device_fail(device, TS_INVALID, "attention over %d tokens needs more scratch memory",
                        params.batch.max_context);
         return;
@@ -40,7 +61,9 @@ void run_passes(ts_device *device, const ts_attention_params &params) {
     attention_pass pass = {params};
     pass.heads_per_kv = params.shape.heads / params.shape.kv_heads;
     pass.splits = splits;
-    pass.top_grade = grade_of_key(last_key);
+    pass.top_grade = folds ? 0 : grade_of_key(last_key);
+    pass.folds = folds;
+    pass.heads_in_turn = !folds || size_t(last_key) * params.cache.stride * sizeof(uint16_t) > L2_KEY_BYTES;
     pass.scale_in_bits = params.scale * float(M_LOG2E);
     pass.sums = params.scratch;
     pass.states =
@@ -48,10 +71,25 @@ void run_passes(ts_device *device, const ts_attention_params &params) {
     pass.tasks_taken = &gpu_of(device)->signals->tasks_taken;
     // A power of two of rows leaves no task short of queries, and makes whole waves of tasks more often.
     const int pass_rows = most_rows == rows ? rows : ts_next_power_of_two(most_rows + 1) / 2;
-    for (; pass.first_row < rows; pass.first_row = pass.end_row) {
-        pass.end_row = ts_min(pass.first_row + pass_rows, rows);
+    for (pass.first_row = first_row; pass.first_row < end_row; pass.first_row = pass.end_row) {
+        pass.end_row = ts_min(pass.first_row + pass_rows, end_row);
         run_pass(device, pass);
     }
+}
+
+// Prompts that have queries enough to fill the GPU need no split-KV parallelism, so their tasks fold.
+void attend(ts_device *device, const ts_attention_params &params) {
+    const ts_batch &batch = params.batch;
+    const int chain_tasks = batch.chain_rows * params.shape.heads / WIDE_GQA_WITH_WGMMA.task_queries;
+    if (!device->info.hopper_paths || mla_head::match(params.shape) ||
+        4 * chain_tasks < 3 * gpu_of(device)->multiprocessors) {
+        run_passes(device, params, 0, batch.row_count, false);
+        return;
+    }
+    const int chains_end = batch.first_chain_row + batch.chain_rows;
+    run_passes(device, params, 0, batch.first_chain_row, false);
+    run_passes(device, params, batch.first_chain_row, chains_end, true);
+    run_passes(device, params, chains_end, batch.row_count, false);
 }
 
 } // namespace
@@ -59,7 +97,7 @@ void run_passes(ts_device *device, const ts_attention_params &params) {
 bool attend_on_tensor_cores(ts_device *device, const ts_attention_params *params) {
     return !device->portable && params->cache.dtype == TS_BF16 && params->scale > 0.0F &&
            has_aligned_rows(params->cache) && has_aligned_rows(params->query) && has_aligned_rows(params->out) &&
-           with_head(params->shape, [&](auto) { run_passes(device, *params); });
+           with_head(params->shape, [&](auto) { attend(device, *params); });
 }
 
 } // namespace ts_cuda

@@ -4,29 +4,48 @@
 #pragma once
 
 #include "kernels/cuda/attention/attention_tasks.cuh"
+#include "kernels/cuda/core/tma.cuh"
 
 namespace ts_cuda {
 
-struct no_copier {};
+// The tensor map of a pass's cache, with which TMA loads whole tiles.
+struct mapped_pass : attention_pass {
+    CUtensorMap pages;
 
-template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
-    static constexpr int SLOTS = RING_SLOTS;
-    // A task takes two slots or more, so its record is free again before the fourth after it is found.
-    static constexpr int RECORDS = 4;
-    static_assert(SLOTS <= 4);
+    // Fails the device's queue, and returns false, if the driver cannot map it.
+    bool map_cache(ts_device *device, int tile_keys) {
+        const int width = ts_cached_head_width(&shape);
+        if (!map_panels(pages, cache, uint64_t{1} << 31, width * shape.kv_heads, tile_keys, width / 64)) {
+            ts_device_fail(device, TS_INTERNAL, "the driver cannot map the cache for attention");
+            return false;
+        }
+        return true;
+    }
+};
+
+template <typename Head, int QUERIES, int ROWS, int SLOTS> struct far_ring {
+    // A task takes two slots or more, so its record is free again before it is needed for another.
+    static constexpr int RECORDS = SLOTS <= 4 ? 4 : 8;
+    static_assert(SLOTS <= 8 && QUERIES * Head::KEY <= ROWS * Head::CACHED);
+    using task_type = far_task<QUERIES, ROWS>;
     using tile = panels<ROWS, Head::CACHED>;
 
     mbarrier filled[SLOTS], emptied[SLOTS];
-    far_task<ROWS> tasks[RECORDS]; // in turn; each may be read once its slot of queries is filled
-    task_finder<ROWS> finder;
+    mbarrier found, wanted;   // the next task, by the finder and by the loaders
+    task_type tasks[RECORDS]; // in turn; each may be read once its slot of queries is filled
+    task_finder<QUERIES, ROWS> finder;
     bool has_first; // the block's first task had keys, so none need be taken before the kernel begins
 
     // By the whole block, whose last warp is the finder.
     __device__ void prepare(const attention_pass &pass, int emptying_warps) {
         if (threadIdx.x < SLOTS) {
             filled[threadIdx.x].init(LOADERS + 1);
-            emptied[threadIdx.x].init(emptying_warps);
+            emptied[threadIdx.x].init(emptying_warps * WARP_ARRIVALS);
             fence_for_async_path();
+        }
+        if (threadIdx.x == 0) {
+            found.init(WARP);
+            wanted.init(LOADERS);
         }
         if (kept_uniform(threadIdx.x / WARP) == blockDim.x / WARP - 1) {
             const bool is_found = finder.find_first(pass, tasks[0]);
@@ -41,16 +60,13 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
         return (record + 1) & (RECORDS - 1);
     }
 
-    // By the block's last WARPGROUP_THREADS threads, which take the barriers named `barriers` and the next for
-    // themselves. Given a copier, one thread has it start each tile of which every key is wanted, and the tiles suit
-    // wgmma.
-    template <typename Copier = no_copier>
-    __device__ void produce(const attention_pass &pass, tile (&slots)[SLOTS], pdl_state pdl, int barriers,
-                            Copier copier = {}) {
+    // By the block's last WARPGROUP_THREADS threads. With a mapped_pass, one thread starts each tile of which every key
+    // is wanted, and the tiles suit wgmma. Queries beyond the first ROWS lie in the panels after those.
+    template <typename Pass> __device__ void produce(const Pass &pass, tile *slots, pdl_state pdl) {
         if (threadIdx.x % WARPGROUP_THREADS >= LOADERS) {
-            find_tasks(pass, pdl, barriers, barriers + 1);
+            find_tasks(pass, pdl);
         } else {
-            load_tasks(pass, slots, pdl, barriers, barriers + 1, copier);
+            load_tasks(pass, slots, pdl);
         }
     }
 
@@ -61,39 +77,37 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
     // free, but in time for it to be found before the ring runs dry.
     static constexpr int NOTICE_TILES = 2;
 
-    __device__ void find_tasks(const attention_pass &pass, pdl_state pdl, int found, int wanted) {
-
+    __device__ void find_tasks(const attention_pass &pass, pdl_state pdl) {
         if (has_first) {
-            prefetch_keys(pass, tasks[0]);
+            prefetch_keys<Head>(pass, tasks[0], SLOTS - 1);
         } else {
             pdl.wait();
             finder.find_next(pass, tasks[0]);
         }
         for (int record = 0;; record = record_after(record)) {
-            sync_named(found, WARPGROUP_THREADS);
+            found.arrive_if(true);
             if (tasks[record].tiles == 0) {
                 return;
             }
-            sync_named(wanted, WARPGROUP_THREADS); // the loaders have begun, so the count of tasks is this kernel's
+            wanted.await(record & 1); // the loaders have begun, so the count of tasks is this kernel's
+            __syncwarp();
             finder.find_next(pass, tasks[record_after(record)]);
         }
     }
 
-    template <typename Copier>
-    __device__ void load_tasks(const attention_pass &pass, tile (&slots)[SLOTS], pdl_state pdl, int found, int wanted,
-                               Copier copier) {
+    template <typename Pass> __device__ void load_tasks(const Pass &pass, tile *slots, pdl_state pdl) {
         // The committed prefix was written before the batch was laid out, so its tiles need not wait for the queries.
-        sync_named(found, WARPGROUP_THREADS);
+        found.await(0);
         int loaded = 0;
         for (; loaded < ts_min(tasks[0].tiles, SLOTS - 1) &&
                tasks[0].first_key + (loaded + 1) * ROWS <= pass.batch.spans[tasks[0].span].prefix;
              loaded++) {
-            load_keys(pass, tasks[0], loaded, {loaded + 1}, slots[loaded + 1], copier);
+            load_keys(pass, tasks[0], loaded, {loaded + 1}, slots[loaded + 1]);
         }
         pdl.wait();
         ring_cursor at;
         for (int record = 0;; record = record_after(record), loaded = 0) {
-            const far_task<ROWS> &task = tasks[record];
+            const task_type &task = tasks[record];
             emptied[at.slot].await(at.parity ^ 1);
             if (task.tiles == 0) {
                 publish(at);
@@ -105,13 +119,13 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
             at.advance(SLOTS);
             for (int index = 0; index < task.tiles; index++, at.advance(SLOTS)) {
                 if (index == ts_max(task.tiles - NOTICE_TILES, 0)) {
-                    arrive_named(wanted, WARPGROUP_THREADS);
+                    wanted.arrive_if(true);
                 }
                 if (index >= loaded) {
-                    load_keys(pass, task, index, at, slots[at.slot], copier);
+                    load_keys(pass, task, index, at, slots[at.slot]);
                 }
             }
-            sync_named(found, WARPGROUP_THREADS);
+            found.await(~record & 1);
         }
     }
 
@@ -121,18 +135,8 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
         filled[at.slot].arrive_if(threadIdx.x % WARPGROUP_THREADS == 0);
     }
 
-    // The first tiles that the ring has no room for yet. A lane takes a tile.
-    __device__ static void prefetch_keys(const attention_pass &pass, const far_task<ROWS> &task) {
-        constexpr int MOST_TILES = 256 / ROWS;
-        const int lane = threadIdx.x % WARP;
-        if (lane >= SLOTS - 1 && lane < ts_min(task.tiles, MOST_TILES) && pass.shape.kv_heads == 1) {
-            const int slot = ts_slot(pass.batch.pages, &pass.batch.spans[task.span], task.first_key + lane * ROWS);
-            prefetch(pass.key_at<Head>(slot, 0), ((ROWS - 1) * pass.cache.stride + Head::CACHED) * sizeof(uint16_t));
-        }
-    }
-
     // A query beyond the span is left as whatever the slot holds: its results reach no other's, and are not stored.
-    __device__ static void start_queries(const attention_pass &pass, const far_task<ROWS> &task, tile &slot) {
+    __device__ static void start_queries(const attention_pass &pass, const task_type &task, tile &slot) {
         const int own = threadIdx.x % WARPGROUP_THREADS / 8;
         int row = task.first_row;
         int head = task.first_head + own;
@@ -141,28 +145,29 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
             for (; head >= pass.heads_per_kv; head -= pass.heads_per_kv) {
                 row++;
             }
-            slot.template start_row<Head::KEY>(query, pass.query_at<Head>(row, task.kv_head, head), true);
+            slot.template start_row<Head::KEY>(query % ROWS, pass.query_at<Head>(row, task.kv_head, head), true,
+                                               query / ROWS * (Head::KEY / 64));
         }
     }
 
     // Keys that no query sees become zeros, whatever the cache holds there. A tile lies within one page.
-    template <typename Copier>
-    __device__ void load_keys(const attention_pass &pass, const far_task<ROWS> &task, int index, ring_cursor at,
-                              tile &slot, Copier copier) {
+    template <typename Pass>
+    __device__ void load_keys(const Pass &pass, const task_type &task, int index, ring_cursor at, tile &slot) {
         static_assert(TS_PAGE_TOKENS % ROWS == 0);
-        constexpr bool HAS_COPIER = !std::is_same_v<Copier, no_copier>;
+        constexpr bool USES_TMA = std::is_same_v<Pass, mapped_pass>;
         const ts_span *span = &pass.batch.spans[task.span];
         const int first_key = task.first_key + index * ROWS;
         const int first_slot = ts_slot(pass.batch.pages, span, first_key);
         const int first_row = threadIdx.x % WARPGROUP_THREADS / 8;
         emptied[at.slot].await(at.parity ^ 1);
         if (task.gathered_row < 0 && first_key >= task.keys.first && first_key + ROWS <= task.keys.end) {
-            if constexpr (HAS_COPIER) {
+            if constexpr (USES_TMA) {
                 if (threadIdx.x % WARPGROUP_THREADS == 0) {
-                    copier.start(shared_address(&slot), first_slot, task.kv_head, filled[at.slot]);
+                    start_tile_copy(shared_address(&slot), pass.pages, first_slot, task.kv_head * (Head::CACHED / 64),
+                                    sizeof slot, filled[at.slot]);
                 }
             } else {
-                const uint16_t *from = pass.key_at<Head>(first_slot + first_row, task.kv_head);
+                const uint16_t *from = pass.template key_at<Head>(first_slot + first_row, task.kv_head);
 #pragma unroll 1
                 for (int row = first_row; row < ROWS; row += LOADED_ROWS, from += LOADED_ROWS * pass.cache.stride) {
                     slot.template start_row<Head::CACHED>(row, from, true);
@@ -177,9 +182,9 @@ template <typename Head, int ROWS, int RING_SLOTS> struct far_ring {
             const int key_slot = wanted && task.gathered_row >= 0
                                      ? ts_key_slot(&pass.batch, span, task.gathered_row, first_key + row)
                                      : first_slot + row;
-            slot.template start_row<Head::CACHED>(row, pass.key_at<Head>(key_slot, task.kv_head), wanted);
+            slot.template start_row<Head::CACHED>(row, pass.template key_at<Head>(key_slot, task.kv_head), wanted);
         }
-        if constexpr (HAS_COPIER) {
+        if constexpr (USES_TMA) {
             finish_copies();
             fence_for_async_path();
         }

@@ -32,12 +32,29 @@ struct __align__(8) softmax_state {
     __device__ float reference() const {
         return highest == -INFINITY ? 0.0F : highest;
     }
+
+    // Takes in the state of later keys. Returns the factors for the sums so far (x) and for theirs (y).
+    __device__ float2 absorb(softmax_state later) {
+        const float decay = raise(later.highest, 0.0F);
+        const float weight = power_of_two(later.highest - reference());
+        total = fmaf(later.total, weight, total);
+        return {decay, weight};
+    }
 };
+
+// Weights of up to 2^SLACK do no harm, and spare most tiles the decay of their sums.
+constexpr float SLACK = 24.0F;
+
+// Folds a partial's pair of BF16 sums into the running ones. Every kernel that folds does it through this.
+__device__ inline void fold_pair(float &even, float &odd, uint32_t pair, float2 factors) {
+    even = fmaf(__uint_as_float(pair << 16), factors.y, even * factors.x);
+    odd = fmaf(__uint_as_float(pair & 0xffff0000U), factors.y, odd * factors.x);
+}
 
 // Hides the scores of keys that query HALF does not see. `seen` counts from the tile's first key.
 template <int HALF, int OCTETS> __device__ void hide_unseen(float4 (&scores)[OCTETS], ts_key_range seen) {
-    if ((seen.first <= 0 && seen.end >= 8 * OCTETS) || seen.first == seen.end) {
-        return; // a query that sees nothing in its whole task has no result
+    if (seen.first <= 0 && seen.end >= 8 * OCTETS) {
+        return;
     }
     const int first = seen.first - int(threadIdx.x % 4 * 2);
     const int end = seen.end - int(threadIdx.x % 4 * 2);
@@ -56,7 +73,6 @@ struct running_softmax {
     // Turns a tile's products into weights, and returns each query's factor for what it has summed so far. A tile that
     // is wholly hidden from a query gives weights of 0 and a factor of 1, and so changes none of its bits.
     template <int OCTETS> __device__ float2 weigh(float4 (&scores)[OCTETS], float scale) {
-        constexpr float SLACK = 6.0F; // weights of up to 64 do no harm, and spare most tiles the decay
         float2 highest = {-INFINITY, -INFINITY};
 #pragma unroll
         for (int octet = 0; octet < OCTETS; octet++) {

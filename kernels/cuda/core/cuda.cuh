@@ -26,6 +26,8 @@ struct block_signals {
 struct gpu : ts_device {
     cudaStream_t stream;
     int multiprocessors;
+    float memory_rate;        // bytes a nanosecond, a little under the peak
+    int block_shared_bytes;   // the most that a block can have, which is all but 1 KB of its multiprocessor's
     bool has_pdl;             // the GPU, and the code built for it, have programmatic dependent launch
     pdl_trigger last_trigger; // of what was queued last; anything but a kernel has none
     const void *last_plan;    // the routing plan that the last kernel read, or null

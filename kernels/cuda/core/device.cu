@@ -110,6 +110,13 @@ const ts_backend BACKEND = {
     .read_through = read_through,
 };
 
+float memory_rate_of(ts_device *device, int index, const cudaDeviceProp &properties) {
+    constexpr float REACHED = 0.95F;
+    int kilohertz = 0;
+    check(device, cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, index), "starting");
+    return REACHED * 2e-6F * float(kilohertz) * float(properties.memoryBusWidth) / 8;
+}
+
 ts_status find_gpu(int index, cudaDeviceProp *properties) {
     int count = 0;
     cudaError_t result = cudaGetDeviceCount(&count);
@@ -166,6 +173,7 @@ ts_status ts_cuda_device_create(const ts_device_options *options, ts_device **ou
         check(device, cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking), "starting") &&
         check(device, cudaMalloc(&device->workspace, WORKSPACE_BYTES), "starting")) {
         device->signals = static_cast<block_signals *>(alloc(device, sizeof(block_signals), false));
+        device->memory_rate = memory_rate_of(device, options->gpu, properties);
         load_kernels(device, properties, options->sm120_limits);
     }
     ts_status status = ts_device_sync(device);

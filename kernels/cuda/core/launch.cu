@@ -31,6 +31,12 @@ void load_kernels(gpu *device, const cudaDeviceProp &properties, bool sm120_limi
     device->has_pdl = built.ptxVersion >= 90;
     device->info.hopper_paths = HAS_HOPPER_CODE && properties.major == 9 && built.ptxVersion == 90 && !sm120_limits;
 
+    // Under sm_120's limits a multiprocessor also keeps only as much shared memory as it would have there. CUDA rounds
+    // the share up to a size that the GPU supports.
+    const int most_bytes = int(properties.sharedMemPerBlockOptin);
+    device->block_shared_bytes = sm120_limits ? ts_min(most_bytes, TS_MAX_SHARED_BYTES) : most_bytes;
+    const int carveout_percent = device->block_shared_bytes * 100 / most_bytes;
+
     device->last_trigger = pdl_trigger::none;
     for (const ts_cuda_kernel *kernel = first_kernel; kernel != nullptr; kernel = kernel->next) {
         const auto set = [&](cudaFuncAttribute attribute, int value) {
@@ -38,7 +44,7 @@ void load_kernels(gpu *device, const cudaDeviceProp &properties, bool sm120_limi
         };
         set(cudaFuncAttributeMaxDynamicSharedMemorySize, granted_bytes(device, *kernel));
         // Kernels that divide L1 and shared memory differently could not share a multiprocessor.
-        set(cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared);
+        set(cudaFuncAttributePreferredSharedMemoryCarveout, carveout_percent);
     }
 }
 

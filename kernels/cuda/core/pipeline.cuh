@@ -82,10 +82,13 @@ __device__ inline bool sync_and_agree(int name, int threads, bool holds) {
     return all != 0;
 }
 
-// Counts towards such a barrier, without waiting for it.
-__device__ inline void arrive_named(int name, int threads) {
-    asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
-}
+// What a warp counts for at an mbarrier. One lane's arrival is enough, but racecheck understands only all of theirs:
+// see tests/gpu/racecheck_limits.cu.
+#ifdef TS_FOR_RACECHECK
+constexpr int WARP_ARRIVALS = WARP;
+#else
+constexpr int WARP_ARRIVALS = 1;
+#endif
 
 // A barrier in shared memory. Each time that it has counted its arrivals, a phase ends, and it starts again.
 struct mbarrier {
@@ -102,15 +105,20 @@ struct mbarrier {
             : "memory");
     }
 
-    // One arrival, for what all of a warp's lanes have done.
+    // WARP_ARRIVALS, for what all of a warp's lanes have done.
     __device__ void arrive_for_warp() {
         __syncwarp();
-        arrive_if(threadIdx.x % WARP == 0);
+        arrive_if(threadIdx.x % WARP < WARP_ARRIVALS);
     }
 
     // One arrival, once this thread's copies so far have landed.
     __device__ void arrive_after_copies() {
         asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+    }
+
+    // COUNT arrivals at once, from sm_90 on.
+    template <int COUNT> __device__ void arrive_for() {
+        asm volatile("mbarrier.arrive.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)), "n"(COUNT) : "memory");
     }
 
     // Whether the phase with this parity has ended. On a new barrier that holds for parity 1.
@@ -136,6 +144,13 @@ struct mbarrier {
     }
 };
 
+// True in one lane of the warp, from sm_90 on. A lane that is chosen any other way starts copies three times slower.
+__device__ inline bool is_elected() {
+    int is_chosen;
+    asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}" : "=r"(is_chosen));
+    return is_chosen != 0;
+}
+
 // `count` runs of bytes, evenly spaced on both sides. Everything is a multiple of 16 bytes.
 struct bulk_copies {
     uint32_t to;
@@ -145,16 +160,17 @@ struct bulk_copies {
     int count, bytes;
 };
 
+// On sm_120 only copies to the first of these are fast, and older compilers know only the second.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define TS_OWN_SHARED "shared::cta"
+#else
+#define TS_OWN_SHARED "shared::cluster"
+#endif
+
 #if __CUDA_ARCH__ >= 900
 
+constexpr bool HAS_TMA = true;
 constexpr int BULK_COPY_ARRIVALS = 1;
-
-// On sm_120 only the first of these is fast, and older compilers know only the second.
-#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
-#define TS_BULK_COPY "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes"
-#else
-#define TS_BULK_COPY "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-#endif
 
 // A whole warp calls this, and `done` gets BULK_COPY_ARRIVALS once the copies have landed. What is `read_once` is the
 // first to leave L2.
@@ -163,27 +179,25 @@ __device__ inline void start_bulk_copies(bulk_copies copies, bool read_once, mba
     uint64_t normal;
     asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first_out));
     asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
-    // A lane that is chosen any other way starts copies three times slower.
-    int is_chosen;
-    asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}" : "=r"(is_chosen));
-    if (is_chosen != 0) {
+    if (is_elected()) {
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(&done)),
                      "r"(copies.count * copies.bytes)
                      : "memory");
 #pragma unroll 4
         for (int i = 0; i < copies.count; i++, copies.to += copies.to_step, copies.from += copies.from_step) {
-            asm volatile(TS_BULK_COPY ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(copies.to), "l"(copies.from),
-                         "r"(copies.bytes), "r"(shared_address(&done)), "l"(read_once ? first_out : normal)
-                         : "memory");
+            asm volatile(
+                "cp.async.bulk." TS_OWN_SHARED
+                ".global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(copies.to),
+                "l"(copies.from), "r"(copies.bytes), "r"(shared_address(&done)), "l"(read_once ? first_out : normal)
+                : "memory");
         }
     }
     __syncwarp();
 }
 
-#undef TS_BULK_COPY
-
 #else
 
+constexpr bool HAS_TMA = false;
 constexpr int BULK_COPY_ARRIVALS = WARP;
 
 __device__ inline void start_bulk_copies(bulk_copies copies, bool, mbarrier &done) {

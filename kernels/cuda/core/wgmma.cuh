@@ -55,21 +55,50 @@ template <int UNFINISHED = 0> __device__ void wgmma_wait() {
 #define TS_TEN(n) "%" #n "0, %" #n "1, %" #n "2, %" #n "3, %" #n "4, %" #n "5, %" #n "6, %" #n "7, %" #n "8, %" #n "9, "
 #define TS_FIRST_SIXTY TS_TEN() TS_TEN(1) TS_TEN(2) TS_TEN(3) TS_TEN(4) TS_TEN(5)
 
-// sums += A B^T, where A is 64 x 16 in registers and B has a row for each column.
-template <int OCTETS> __device__ void wgmma(float4 (&sums)[OCTETS], uint4 a, uint64_t b) {
-#define TS_WGMMA(n, registers, ...)                                                                                    \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 " registers ", 1, 1, 0;"                    \
-                 : __VA_ARGS__                                                                                         \
-                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(1))
+// sums += A B^T, where A is 64 x 16 in registers and B has a row for each column. If TRANSPOSED, it is A B instead.
+template <bool TRANSPOSED = false, int OCTETS> __device__ void wgmma(float4 (&sums)[OCTETS], uint4 a, uint64_t b) {
+#define TS_WGMMA(n, operands, ...)                                                                                     \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 " operands:__VA_ARGS__                      \
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(int{TRANSPOSED}))
     if constexpr (OCTETS == 4) {
-        TS_WGMMA(32, "{" TS_TEN() "%10, %11, %12, %13, %14, %15}, {%16, %17, %18, %19}, %20, %21", TS_OCTET(0),
-                 TS_OCTET(1), TS_OCTET(2), TS_OCTET(3));
+        TS_WGMMA(32, "{" TS_TEN() "%10, %11, %12, %13, %14, %15}, {%16, %17, %18, %19}, %20, 1, 1, 1, %21;",
+                 TS_OCTET(0), TS_OCTET(1), TS_OCTET(2), TS_OCTET(3));
     } else if constexpr (OCTETS == 8) {
-        TS_WGMMA(64, "{" TS_TEN() TS_TEN(1) TS_TEN(2) "%30, %31}, {%32, %33, %34, %35}, %36, %37", TS_EIGHT_OCTETS(0));
+        TS_WGMMA(64, "{" TS_TEN() TS_TEN(1) TS_TEN(2) "%30, %31}, {%32, %33, %34, %35}, %36, 1, 1, 1, %37;",
+                 TS_EIGHT_OCTETS(0));
+    } else if constexpr (OCTETS == 10) {
+        TS_WGMMA(80,
+                 "{" TS_TEN() TS_TEN(1) TS_TEN(
+                     2) "%30, %31, %32, %33, %34, %35, %36, %37, %38, %39}, {%40, %41, %42, %43}, %44, 1, 1, 1, %45;",
+                 TS_EIGHT_OCTETS(0), TS_OCTET(8), TS_OCTET(9));
+    } else if constexpr (OCTETS == 16) {
+        TS_WGMMA(128,
+                 "{" TS_TEN() TS_TEN(1) TS_TEN(2) TS_TEN(3) TS_TEN(4)
+                     TS_TEN(5) "%60, %61, %62, %63}, {%64, %65, %66, %67}, %68, 1, 1, 1, %69;",
+                 TS_EIGHT_OCTETS(0), TS_EIGHT_OCTETS(8));
+    } else if constexpr (OCTETS == 18) {
+        TS_WGMMA(144,
+                 "{" TS_TEN() TS_TEN(1) TS_TEN(2) TS_TEN(3) TS_TEN(4) TS_TEN(5)
+                     TS_TEN(6) "%70, %71}, {%72, %73, %74, %75}, %76, 1, 1, 1, %77;",
+                 TS_EIGHT_OCTETS(0), TS_EIGHT_OCTETS(8), TS_OCTET(16), TS_OCTET(17));
+    } else if constexpr (OCTETS == 20) {
+        TS_WGMMA(160,
+                 "{" TS_TEN() TS_TEN(1) TS_TEN(2) TS_TEN(3) TS_TEN(4) TS_TEN(5) TS_TEN(
+                     6) "%70, %71, %72, %73, %74, %75, %76, %77, %78, %79}, {%80, %81, %82, %83}, %84, 1, 1, 1, %85;",
+                 TS_EIGHT_OCTETS(0), TS_EIGHT_OCTETS(8), TS_OCTET(16), TS_OCTET(17), TS_OCTET(18), TS_OCTET(19));
+    } else if constexpr (OCTETS == 24) {
+        TS_WGMMA(192,
+                 "{" TS_FIRST_SIXTY TS_TEN(6) TS_TEN(7)
+                     TS_TEN(8) "%90, %91, %92, %93, %94, %95}, {%96, %97, %98, %99}, %100, 1, 1, 1, %101;",
+                 TS_EIGHT_OCTETS(0), TS_EIGHT_OCTETS(8), TS_EIGHT_OCTETS(16));
+    } else if constexpr (OCTETS == 32) {
+        TS_WGMMA(256,
+                 "{" TS_TEN() TS_TEN(1) TS_TEN(2) TS_TEN(3) TS_TEN(4) TS_TEN(5) TS_TEN(6) TS_TEN(7) TS_TEN(8) TS_TEN(9)
+                     TS_TEN(10) TS_TEN(11) "%120, %121, %122, %123, %124, %125, %126, %127}, {%128, %129, %130, %131}, "
+                                           "%132, 1, 1, 1, %133;",
+                 TS_EIGHT_OCTETS(0), TS_EIGHT_OCTETS(8), TS_EIGHT_OCTETS(16), TS_EIGHT_OCTETS(24));
     } else {
-        static_assert(OCTETS == 16);
-        TS_WGMMA(128, "{" TS_FIRST_SIXTY "%60, %61, %62, %63}, {%64, %65, %66, %67}, %68, %69", TS_EIGHT_OCTETS(0),
-                 TS_EIGHT_OCTETS(8));
+        static_assert(OCTETS == 0, "this width has no instruction yet");
     }
 #undef TS_WGMMA
 }

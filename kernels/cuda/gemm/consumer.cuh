@@ -217,7 +217,7 @@ template <gemm_kind KIND> struct consumer {
                 out_rows[i] = job.out_row_or_none(task.rows, i * WARP + threadIdx.x % WARP);
             }
         };
-        for_each_task(job, pdl, true, begin_work, [&](const gemm_task &task) {
+        for_each_task<OCTETS>(job, pdl, true, begin_work, [&](const gemm_task &task) {
             sums total = {};
             if constexpr (KIND.has_one_split) {
                 add_used_octets(total, task, task.first_split);

@@ -37,18 +37,18 @@ struct workload {
     }
 };
 
-// On Hopper, a little is left for the small kernels that run beside a GEMM. A block that has no twin on its
+// A little is left for the small kernels that run beside a GEMM. On Hopper, a block that has no twin on its
 // multiprocessor takes about two thirds, so that more of its weights arrive while the kernel before it is running.
-int shared_room(const gpu &device, const gemm_kind &kind, int blocks) {
-    constexpr int LEFT_OVER = 7168, WITHOUT_TWIN = 146 * 1024;
+int shared_room(const gpu &device, const gemm_kind &kind, const gemm_geometry &shape) {
+    constexpr int WITHOUT_TWIN = 146 * 1024;
     if (!device.info.hopper_paths) {
-        return GEMM_SHARED_BYTES;
+        return ts_min((device.block_shared_bytes - 1024) / shape.resident - 512, GEMM_SHARED_BYTES);
     }
-    const int share = (HOPPER_SHARED_BYTES - LEFT_OVER) / kind.resident;
-    return blocks <= device.multiprocessors ? ts_max(share, WITHOUT_TWIN) : share;
+    const int share = (device.block_shared_bytes - 7168) / kind.resident;
+    return shape.blocks <= device.multiprocessors ? ts_max(share, WITHOUT_TWIN) : share;
 }
 
-// Fills in all that follows from the first four fields. Returns false if they do not fit the GPU.
+// Fills in all that follows from the first five fields. Returns false if they do not fit the GPU.
 bool complete(gemm_geometry &shape, const gpu &device, const gemm &job) {
     const gemm_kind &kind = GEMM_KINDS[shape.kind];
     const tile_format format = {kind.encoding};
@@ -73,27 +73,36 @@ bool complete(gemm_geometry &shape, const gpu &device, const gemm &job) {
     const int task_fills = ts_ceil_div(runs, shape.is_spread ? shape.splits : shape.sharers);
     // A short GEMM leaves room on the multiprocessors for the next kernel, or for one beside it.
     const bool is_short = tasks * task_fills <= 4U * device.multiprocessors;
-    shape.blocks = int(std::min(tasks, size_t(is_short ? 1 : kind.resident) * device.multiprocessors));
+    shape.blocks = int(std::min(tasks, size_t(is_short ? 1 : shape.resident) * device.multiprocessors));
+
+    // Short tasks are better off with neighbouring ones, as a change of work has to look its rows up.
+    constexpr int LONG_TASK_INPUTS = 1024, ROWS_TOGETHER = 2048;
+    if (tasks > size_t(shape.blocks) && kind.octets >= LEAST_OCTETS_TOGETHER &&
+        job.matrix.shape.inputs >= LONG_TASK_INPUTS) {
+        shape.works_together = job.is_routed() ? 1 : ROWS_TOGETHER / shape.task_rows;
+    }
 
     const size_t block_fills = (tasks + shape.blocks - 1) / shape.blocks * task_fills;
-    const int room = shared_room(device, kind, shape.blocks);
+    const int room = shared_room(device, kind, shape);
     const int most_slots = ts_min((room - shape.first_slot) / shape.slot_bytes, MOST_SLOTS);
     shape.slots = int(std::min(block_fills, size_t(most_slots)));
     shape.shared_bytes = shape.first_slot + shape.slots * shape.slot_bytes;
-    return most_slots >= 2 && (!shape.is_spread || tasks * sums_bytes <= SPREAD_BYTES);
+    return most_slots >= 2 &&
+           (!shape.is_spread || tasks * sums_bytes <= (kind.takes_pairs() ? SPREAD_BYTES : WORKSPACE_BYTES));
 }
 
-// In nanoseconds, apart from what every geometry costs. The constants are fitted to an H200's times for Kimi's shapes.
-// Only the order of the estimates matters.
+// In nanoseconds, apart from what every geometry costs. Memory's rate is the device's. The other constants are for one
+// multiprocessor, and are fitted to an H200's times for Kimi's and Qwen3's shapes. Only the order of the estimates
+// matters.
 float estimate(const gemm_geometry &shape, const gpu &device, const gemm &job, const workload &load) {
-    constexpr float MEMORY_RATE = 4600, L2_RATE = 11000, MULTIPROCESSOR_RATE = 116, SPREAD_RATE = 2650; // bytes a ns
-    constexpr float FILL = 219, LATENCY = 847, INPUT_BYTE = 0.03F;
-    constexpr float DEQUANTISING = 36, MMA = 10.2F, WGMMA = 5.1F; // for a chunk
-    constexpr float MEETING = 92, FRAGMENT = 71, SECOND_KERNEL = 1320;
-    constexpr float CROWDING = 1.4F, STRAGGLING = 0.15F;
+    constexpr float L2_SHARE = 82, MULTIPROCESSOR_RATE = 128, SPREAD_SHARE = 17.6F; // bytes a ns
+    constexpr float FILL = 165, LATENCY = 906, INPUT_BYTE = 0.03F, COPIED_BYTE = 0.003F;
+    constexpr float DEQUANTISING = 38, MMA = 8.9F, WGMMA = 5.3F, WGMMA_WAIT = 3; // for a chunk
+    constexpr float MEETING = 154, FRAGMENT = 34, FRAGMENT_SPLIT = 10, SECOND_KERNEL = 1520;
+    constexpr float CROWDING = 1.7F, STRAGGLING = 0.2F, BUNCHING = 1.2F;
     // Blocks that are only a few more than the multiprocessors tend to pair up in part of the GPU.
-    const bool bunches = shape.blocks > device.multiprocessors && 3 * shape.blocks < 4 * device.multiprocessors;
-    const float memory_rate = bunches ? MEMORY_RATE / 1.2F : MEMORY_RATE;
+    const bool bunches = shape.blocks > device.multiprocessors && 2 * shape.blocks < 3 * device.multiprocessors;
+    const float memory_rate = device.memory_rate / (bunches ? BUNCHING : 1.0F);
     const gemm_kind &kind = GEMM_KINDS[shape.kind];
     const int run = tile_format{kind.encoding}.run_chunks();
     const float row_groups = std::ceil(load.rows / float(shape.task_rows));
@@ -104,30 +113,33 @@ float estimate(const gemm_geometry &shape, const gpu &device, const gemm &job, c
     const float input_bytes = rows * float(shape.sharers * run * CHUNK_BYTES);
     const float task_bytes = fills * (float(shape.weight_bytes) + input_bytes);
 
-    const float products =
-        kind.uses_wgmma ? WGMMA * float(kind.fragments()) : MMA * std::ceil(rows / OCTET) * float(kind.units + 1);
+    const float products = kind.uses_wgmma ? WGMMA * float(kind.fragments()) + WGMMA_WAIT
+                                           : MMA * std::ceil(rows / OCTET) * float(kind.units + 1);
     const float fill_work = float(run) * (products + (kind.encoding != TS_PLAIN ? DEQUANTISING : 0.0F));
     const float meetings = shape.sharers > 1 ? float(shape.splits) / float(shape.sharers) : 0.0F;
-    const float ending = meetings * MEETING * std::sqrt(float(kind.fragments())) + FRAGMENT * float(kind.fragments());
+    const float own_splits = shape.is_spread || kind.has_one_split ? 0.0F : float(shape.splits) / float(shape.sharers);
+    const float ending = meetings * MEETING * std::sqrt(float(kind.fragments())) +
+                         (FRAGMENT + FRAGMENT_SPLIT * own_splits) * float(kind.fragments());
     const float refill = (LATENCY + INPUT_BYTE * input_bytes + fill_work) / float(ts_max(shape.slots, 2));
-    const float task_alone = fills * std::max(FILL + fill_work, refill) + ending;
+    const float copying = kind.uses_tma ? 0.0F : COPIED_BYTE * input_bytes;
+    const float task_alone = fills * std::max(FILL + fill_work + copying, refill) + ending;
 
     const auto most_tasks_among = [&](int takers) {
         const float each = tasks / float(takers);
         return load.varies ? std::max(each + 0.5F, 1.0F) : std::ceil(each);
     };
     const float waves = most_tasks_among(device.multiprocessors);
-    const float limits[] = {load.members * float(job.matrix.full.rows) * float(job.matrix.full.value_row_bytes) /
-                                memory_rate,
-                            tasks * task_bytes / L2_RATE, waves * task_bytes / MULTIPROCESSOR_RATE,
-                            most_tasks_among(kind.resident * device.multiprocessors) * task_alone,
-                            waves * (fills * fill_work + ending) * CROWDING};
+    const float limits[] = {
+        load.members * float(job.matrix.full.rows) * float(job.matrix.full.value_row_bytes) / memory_rate,
+        tasks * task_bytes / (L2_SHARE * float(device.multiprocessors)), waves * task_bytes / MULTIPROCESSOR_RATE,
+        most_tasks_among(shape.resident * device.multiprocessors) * task_alone,
+        waves * (fills * fill_work + ending) * CROWDING};
     float fourth_powers = 0.0F; // a limit starts to be felt before it is reached
     for (const float limit : limits) {
         fourth_powers += limit * limit * limit * limit;
     }
-    const float spreading =
-        SECOND_KERNEL + tasks * float(CONSUMER_WARPS * kind.fragments() * FRAGMENT_BYTES) / SPREAD_RATE;
+    const float spreading = SECOND_KERNEL + tasks * float(CONSUMER_WARPS * kind.fragments() * FRAGMENT_BYTES) /
+                                                (SPREAD_SHARE * float(device.multiprocessors));
     return std::sqrt(std::sqrt(fourth_powers)) + (shape.is_spread ? spreading : 0.0F) +
            (load.varies ? STRAGGLING * task_alone : 0.0F);
 }
@@ -139,7 +151,9 @@ bool suits(const gemm_kind &kind, const gpu &device, const gemm &job) {
     const bool suits_rows = job.is_routed()
                                 ? rows == job.experts.work_rows
                                 : rows >= ts_min(job.rows, FEW_ROWS) && (kind.octets == 1 || rows < 2 * job.rows);
-    return suits_rows && kind.encoding == job.matrix.shape.format.encoding &&
+    const bool suits_tma = !job.is_routed() && job.in_rows == nullptr && job.in_step % 64 == 0 &&
+                           job.matrix.shape.inputs % 64 == 0 && job.matrix.shape.narrow.period == 0;
+    return suits_rows && (!kind.uses_tma || suits_tma) && kind.encoding == job.matrix.shape.format.encoding &&
            (!kind.uses_wgmma || device.info.hopper_paths);
 }
 
@@ -162,13 +176,17 @@ gemm_geometry choose_geometry(const gpu &device, const gemm &job, int only_kind)
         if (!suits(kind, device, job) || (only_kind != ANY_KIND && index != only_kind)) {
             continue;
         }
-        for (int sharers = 1; sharers <= ts_min(splits, kind.most_sharers()); sharers *= 2) {
-            if (splits == 1 || !kind.has_one_split) {
-                consider({index, splits, sharers});
+        // One block with a deep ring may beat two.
+        for (int resident = kind.resident;
+             resident >= (device.info.hopper_paths && job.is_routed() ? kind.resident : 1); resident--) {
+            for (int sharers = 1; sharers <= ts_min(splits, kind.most_sharers()); sharers *= 2) {
+                if (splits == 1 || !kind.has_one_split) {
+                    consider({index, splits, sharers, false, resident});
+                }
             }
-        }
-        if (splits > 1 && !job.is_routed()) {
-            consider({index, splits, 1, true});
+            if (splits > 1 && !job.is_routed()) {
+                consider({index, splits, 1, true, resident});
+            }
         }
     }
     return best;

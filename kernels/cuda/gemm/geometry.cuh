@@ -6,6 +6,7 @@
 // warp computes which split.
 #pragma once
 
+#include "kernels/cuda/core/elements.cuh"
 #include "kernels/cuda/gemm/gemm.cuh"
 #include "kernels/cuda/gemm/tiles.cuh"
 
@@ -13,6 +14,7 @@ namespace ts_cuda {
 
 constexpr int CONSUMER_WARPS = 8;
 constexpr int MOST_SLOTS = 8;
+constexpr int LEAST_OCTETS_TOGETHER = 8; // of a kind that may have `works_together`
 constexpr int GEMM_SHARED_BYTES = TS_MAX_SHARED_BYTES - 1024;
 constexpr int GEMM_HEADER_BYTES = 128;                // of shared memory, for the ring's barriers
 constexpr int CHUNK_BYTES = CHUNK * sizeof(uint16_t); // of an input row
@@ -29,9 +31,19 @@ struct gemm_kind {
     // Hopper's wgmma rounds exactly as its mma.sync does, which the tests of row invariance check.
     bool uses_wgmma;
     bool has_one_split; // in a task, which saves the registers of the totals
+    bool uses_tma;      // for its inputs, which must then be the neighbouring rows of one dense GEMM
 
     __host__ __device__ constexpr int fragments() const {
         return units * octets;
+    }
+
+    // Whether its producers hand most of their registers to the consumers, for which they must be a whole warp group.
+    __host__ __device__ constexpr bool moves_registers() const {
+        return uses_tma || (uses_wgmma && units == 2 && octets >= 8 && resident == 1);
+    }
+
+    __host__ __device__ constexpr int threads() const {
+        return (CONSUMER_WARPS + (moves_registers() ? 4 : 2)) * WARP;
     }
 
     // Whether it is also built for two GEMMs in one launch, which pays only for small ones.
@@ -41,7 +53,10 @@ struct gemm_kind {
 
     // Sharers hand their sums over in shared memory, and the four warps of a wgmma must be at the same columns.
     __host__ __device__ constexpr int most_sharers() const {
-        return has_one_split ? 1 : uses_wgmma ? (fragments() <= 8 ? 2 : 1) : fragments() <= 4 ? CONSUMER_WARPS : 1;
+        return has_one_split || uses_tma ? 1
+               : uses_wgmma              ? (fragments() <= 8 ? 2 : 1)
+               : fragments() <= 4        ? CONSUMER_WARPS
+                                         : 1;
     }
 };
 
@@ -53,6 +68,11 @@ constexpr gemm_kind GEMM_KINDS[] = {
     {TS_INT4, 2, 1, 2}, {TS_INT4, 2, 2, 2}, {TS_INT4, 2, 4, 1},
     {TS_PLAIN, 1, 4, 2, true}, {TS_PLAIN, 1, 8, 1, true}, {TS_PLAIN, 1, 8, 2, true, true}, {TS_PLAIN, 1, 16, 1, true},
     {TS_INT4, 2, 4, 1, true}, {TS_INT4, 2, 4, 2, true, true},
+    {TS_PLAIN, 2, 8, 1}, {TS_INT8, 2, 8, 1}, {TS_INT4, 2, 8, 1}, {TS_INT4, 2, 8, 1, false, true},
+    {TS_INT4, 2, 8, 1, true}, {TS_INT4, 2, 8, 1, true, true},
+    {TS_PLAIN, 1, 10, 1, true, false, true}, {TS_PLAIN, 1, 16, 1, true, false, true},
+    {TS_PLAIN, 1, 20, 1, true, false, true}, {TS_PLAIN, 1, 24, 1, true, false, true}, {TS_PLAIN, 2, 10, 1, true, false, true},
+    {TS_PLAIN, 2, 18, 1, true, true, true}, {TS_PLAIN, 1, 32, 1, true, true, true},
 };
 // clang-format on
 
@@ -61,6 +81,7 @@ struct gemm_geometry {
     int splits;     // 1, 2, 4 or 8
     int sharers;    // warps that take a split each of one strip
     bool is_spread; // each split is a task of its own, and a second kernel adds them
+    int resident;   // blocks on a multiprocessor
 
     int strips;     // in a task
     int task_units; // of weight rows
@@ -68,6 +89,9 @@ struct gemm_geometry {
     int groups;     // of strips, in a full member
     int works;      // of a dense GEMM: for each member, its rows as many at a time as a task takes
     int tasks_per_work;
+    // If this is not 0, the blocks take tasks in turn, and go through all the groups for this many works at a time.
+    // Tasks that run together then share their weights and inputs in L2.
+    int works_together;
     // A slot holds a run for each warp, and then the inputs that those meet.
     int input_rows; // that it has room for
     int band_bytes, weight_bytes, slot_bytes;

@@ -8,24 +8,40 @@
 namespace ts_cuda {
 namespace {
 
-template <int COUNT> struct gemm_launch { tiled_gemm jobs[COUNT]; };
+template <int COUNT, typename Job = tiled_gemm> struct gemm_launch { Job jobs[COUNT]; };
 
 template <int INDEX, int COUNT>
-__global__ void __launch_bounds__(GEMM_THREADS, GEMM_KINDS[INDEX].resident)
-    gemm_kernel(const __grid_constant__ gemm_launch<COUNT> all, const pdl_state pdl) {
+using launch_of = gemm_launch<COUNT, std::conditional_t<GEMM_KINDS[INDEX].uses_tma, mapped_gemm, tiled_gemm>>;
+
+template <int INDEX, int COUNT>
+__global__ void __launch_bounds__(GEMM_KINDS[INDEX].threads(), GEMM_KINDS[INDEX].resident)
+    gemm_kernel(const __grid_constant__ launch_of<INDEX, COUNT> all, const pdl_state pdl) {
     constexpr gemm_kind KIND = GEMM_KINDS[INDEX];
     if constexpr (HAS_WGMMA || !KIND.uses_wgmma) {
-        const tiled_gemm &job = all.jobs[COUNT > 1 && blockIdx.x >= all.jobs[0].shape.blocks ? COUNT - 1 : 0];
-        dynamic_shared<gemm_ring>().init();
+        const auto &job = all.jobs[COUNT > 1 && blockIdx.x >= all.jobs[0].shape.blocks ? COUNT - 1 : 0];
+        dynamic_shared<gemm_ring>().init(KIND.uses_tma);
         __syncthreads();
         const int warp = kept_uniform(threadIdx.x / WARP);
+        constexpr int PRODUCER_REGISTERS = KIND.uses_tma ? 40 : 56;
         if (warp < CONSUMER_WARPS) {
+            if constexpr (KIND.moves_registers()) {
+                take_registers<(504 - PRODUCER_REGISTERS) / 2>();
+            }
             consumer<KIND>(job, warp).run(pdl);
             pdl.finish();
-        } else if (warp > CONSUMER_WARPS) {
-            produce_weights<KIND.encoding>(job, pdl);
         } else {
-            produce_inputs<KIND.encoding, KIND.octets>(job, pdl);
+            if constexpr (KIND.moves_registers()) {
+                give_up_registers<PRODUCER_REGISTERS>();
+            }
+            if (warp == CONSUMER_WARPS + 1) {
+                produce_weights<KIND.encoding, KIND.octets>(job, pdl);
+            } else if (warp == CONSUMER_WARPS) {
+                if constexpr (KIND.uses_tma) {
+                    produce_mapped_inputs<KIND.octets>(job, pdl);
+                } else {
+                    produce_inputs<KIND.encoding, KIND.octets>(job, pdl);
+                }
+            }
         }
     }
 }
@@ -64,13 +80,29 @@ __global__ void __launch_bounds__(ADDING_WARPS *WARP)
                format_of(job.matrix.shape).is_quantised() ? quantised_chunk<TS_INT4>::SUM_FACTOR : 1.0F);
 }
 
+// Adds the tensor map of the inputs, for a kind that needs it.
+template <int INDEX, int COUNT> launch_of<INDEX, COUNT> for_kind(ts_device *device, const gemm_launch<COUNT> &all) {
+    if constexpr (GEMM_KINDS[INDEX].uses_tma) {
+        mapped_gemm job = {all.jobs[0]};
+        const int columns = (job.matrix.shape.count - 1) * job.in_step + job.matrix.shape.inputs;
+        if (!map_panels(job.inputs, job.in, job.rows, columns, job.shape.task_rows, 1)) {
+            ts_device_fail(device, TS_INTERNAL, "the driver cannot map a GEMM's inputs; try --sm120-limits");
+            job.shape.works = 0;
+        }
+        return {{job}};
+    } else {
+        return all;
+    }
+}
+
 template <int COUNT, int INDEX = 0>
 void launch_kind(ts_device *device, const gemm_launch<COUNT> &all, launch_options options) {
     const tiled_gemm &last = all.jobs[COUNT - 1];
     if constexpr (COUNT == 1 || GEMM_KINDS[INDEX].takes_pairs()) {
         if (last.shape.kind == INDEX) {
             launch<gemm_kernel<INDEX, COUNT>, GEMM_SHARED_BYTES, HOPPER_SHARED_BYTES>(
-                device, last.first_block + last.shape.blocks, GEMM_THREADS, all, options);
+                device, last.first_block + last.shape.blocks, GEMM_KINDS[INDEX].threads(), for_kind<INDEX>(device, all),
+                options);
         }
     }
     if constexpr (INDEX + 1 < std::size(GEMM_KINDS)) {
@@ -91,7 +123,8 @@ output_way way_for(const gemm &job) {
 tiled_gemm tiled(const gpu &device, const gemm &job, const gemm_geometry &shape) {
     tiled_gemm out = {job, shape};
     out.knows_tasks_ahead = job.is_routed() ? device.last_plan == job.experts.picks : job.in_rows == nullptr;
-    out.streams = job.is_routed() || shape.works == job.matrix.shape.count;
+    out.streams = job.is_routed() ? job.rows * job.picks_per_row <= shape.task_rows * job.matrix.shape.count
+                                  : shape.works == job.matrix.shape.count;
     out.way = way_for(job);
     out.partial_sums = reinterpret_cast<float4 *>(device.workspace);
     return out;
@@ -133,7 +166,7 @@ bool multiply_pair_on_tensor_cores(ts_device *device, const gemm &first, const g
     const gemm_geometry leading = choose_geometry(self, first);
     const gemm_geometry following = choose_geometry(self, second, leading.kind);
     if (!GEMM_KINDS[leading.kind].takes_pairs() || following.blocks == 0 ||
-        leading.blocks + following.blocks > GEMM_KINDS[leading.kind].resident * self.multiprocessors) {
+        leading.blocks + following.blocks > ts_min(leading.resident, following.resident) * self.multiprocessors) {
         return false;
     }
     gemm_launch<2> both = {{tiled(self, first, leading), tiled(self, second, following)}};

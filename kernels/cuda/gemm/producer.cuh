@@ -3,12 +3,10 @@
 // only a few hundred cycles, and a lone warp issues an instruction every four or so, so these loops are kept bare.
 #pragma once
 
-#include "kernels/cuda/core/pipeline.cuh"
+#include "kernels/cuda/core/tma.cuh"
 #include "kernels/cuda/gemm/geometry.cuh"
 
 namespace ts_cuda {
-
-constexpr int GEMM_THREADS = (CONSUMER_WARPS + 2) * WARP;
 
 // Pairs are neighbouring outputs that are aligned for one store.
 enum class output_way {
@@ -27,14 +25,19 @@ struct tiled_gemm : gemm {
     float4 *partial_sums; // if spread: [work][unit][octet][split][lane]
 };
 
+// For a kind that uses TMA.
+struct mapped_gemm : tiled_gemm {
+    CUtensorMap inputs;
+};
+
 struct gemm_ring {
     mbarrier filled[MOST_SLOTS], emptied[MOST_SLOTS];
 
     // By the block's first warp, before a barrier of the block.
-    __device__ void init() {
+    __device__ void init(bool uses_tma) {
         if (threadIdx.x < MOST_SLOTS) {
-            filled[threadIdx.x].init(WARP + BULK_COPY_ARRIVALS);
-            emptied[threadIdx.x].init(CONSUMER_WARPS);
+            filled[threadIdx.x].init((uses_tma ? 1 : WARP) + BULK_COPY_ARRIVALS);
+            emptied[threadIdx.x].init(CONSUMER_WARPS * WARP_ARRIVALS);
             fence_for_async_path();
         }
     }
@@ -74,9 +77,10 @@ struct gemm_task {
     int first_split, end_split;
 };
 
-// A block takes neighbouring tasks, so that it seldom changes its work. `begin_work` is called when it does. The kernel
-// begins as late as it can: before the first `run` if that `must_wait`, or before the tasks are read if it has to.
-template <typename BeginWork, typename Run>
+// Unless the geometry has `works_together`, a block takes neighbouring tasks, so that it seldom changes its work.
+// `begin_work` is called when it does. The kernel begins as late as it can: before the first `run` if that `must_wait`,
+// or before the tasks are read if it has to.
+template <int OCTETS, typename BeginWork, typename Run>
 __device__ void for_each_task(const tiled_gemm &job, pdl_state pdl, bool must_wait, BeginWork begin_work, Run run) {
     if (!job.knows_tasks_ahead) {
         pdl.wait();
@@ -84,15 +88,26 @@ __device__ void for_each_task(const tiled_gemm &job, pdl_state pdl, bool must_wa
     }
     const gemm_geometry &shape = job.shape;
     const uint32_t per_work = shape.tasks_per_work;
-    const uint32_t tasks = (job.is_routed() ? *job.experts.work_count : shape.works) * per_work;
+    const uint32_t works = job.is_routed() ? *job.experts.work_count : shape.works;
+    const uint32_t tasks = works * per_work;
     const uint32_t block = blockIdx.x - job.first_block;
     const uint32_t each = tasks / shape.blocks;
     const uint32_t extra = tasks % shape.blocks;
-    const uint32_t first = block * each + min(block, extra);
-    int left = each + int{block < extra};
+    const uint32_t together = OCTETS >= LEAST_OCTETS_TOGETHER ? shape.works_together : 0;
+    uint32_t index = together > 0 ? block : block * each + min(block, extra);
     gemm_task task;
-    task.work_index = first / per_work;
-    for (uint32_t within = first % per_work; left > 0; task.work_index++, within = 0) {
+    for (int left = each + int{block < extra}; left > 0;) {
+        uint32_t within = index % per_work;
+        uint32_t end = per_work;
+        task.work_index = index / per_work;
+        if (together > 0) {
+            const uint32_t first_work = task.work_index / shape.works_together * together;
+            const uint32_t band_works = min(together, works - first_work);
+            within = (index - first_work * per_work) / band_works;
+            task.work_index = first_work + (index - first_work * per_work) % band_works;
+            end = within + 1;
+        }
+        index += together > 0 ? shape.blocks : end - within;
         task.rows = job.work_at(task.work_index, shape.task_rows);
         task.member = ts_member_of(&job.matrix, task.rows.member);
         begin_work(task);
@@ -100,7 +115,7 @@ __device__ void for_each_task(const tiled_gemm &job, pdl_state pdl, bool must_wa
             pdl.wait();
             must_wait = false;
         }
-        for (; within < per_work && left > 0; within++, left--) {
+        for (; within < end && left > 0; within++, left--) {
             task.first_unit = (shape.is_spread ? within >> (__ffs(shape.splits) - 1) : within) * shape.task_units;
             task.first_split = shape.is_spread ? within & (shape.splits - 1) : 0;
             task.end_split = shape.is_spread ? task.first_split + 1 : shape.splits;
@@ -136,7 +151,7 @@ __device__ inline const uint4 *octets_after(const uint4 *from, uint32_t octets) 
     return sum;
 }
 
-template <ts_encoding ENCODING> __device__ void produce_weights(const tiled_gemm &job, pdl_state pdl) {
+template <ts_encoding ENCODING, int OCTETS> __device__ void produce_weights(const tiled_gemm &job, pdl_state pdl) {
     constexpr int TILE_BYTES = tile_format{ENCODING}.tile_bytes();
     constexpr int BAND_UNITS = tile_format{ENCODING}.band_rows() / UNIT_ROWS;
     gemm_cursor at(job.shape);
@@ -150,7 +165,7 @@ template <ts_encoding ENCODING> __device__ void produce_weights(const tiled_gemm
                               job.streams, at.filled());
         });
     };
-    for_each_task(
+    for_each_task<OCTETS>(
         job, pdl, false, [](const gemm_task &) {}, run);
     finish_copies();
 }
@@ -211,7 +226,7 @@ template <ts_encoding ENCODING, int OCTETS> __device__ void produce_inputs(const
             at.filled().arrive_after_copies();
         });
     };
-    for_each_task(job, pdl, true, begin_work, [&](const gemm_task &task) {
+    for_each_task<OCTETS>(job, pdl, true, begin_work, [&](const gemm_task &task) {
         if (OCTETS == 1 && task.rows.count == 1) {
             run_lone_row(task);
         } else {
@@ -219,6 +234,29 @@ template <ts_encoding ENCODING, int OCTETS> __device__ void produce_inputs(const
         }
     });
     finish_copies();
+}
+
+// The same layout, for a kind that uses TMA: a fill is one panel, which one instruction loads.
+template <int OCTETS> __device__ void produce_mapped_inputs(const mapped_gemm &job, pdl_state pdl) {
+    static_assert(tile_format{TS_PLAIN}.run_chunks() == 2);
+    gemm_cursor at(job.shape);
+    const bool is_chosen = is_elected();
+    if (is_chosen) {
+        prefetch_map(job.inputs);
+    }
+    const auto run = [&](const gemm_task &task) {
+        const int first_panel = task.rows.member * job.in_step / (2 * CHUNK);
+        fill_slots<TS_PLAIN>(task, at, [&](int chunk, int) {
+            if (is_chosen) {
+                start_tile_copy(at.address() + job.shape.weight_bytes, job.inputs, task.rows.first,
+                                first_panel + chunk / 2, OCTETS * OCTET * PANEL_ROW_BYTES, at.filled());
+            }
+            at.filled().arrive_if(is_chosen);
+            __syncwarp();
+        });
+    };
+    for_each_task<OCTETS>(
+        job, pdl, true, [](const gemm_task &) {}, run);
 }
 
 } // namespace ts_cuda

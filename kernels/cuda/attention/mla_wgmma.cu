@@ -7,22 +7,15 @@
 #include "kernels/cuda/attention/attention_producer.cuh"
 #include "kernels/cuda/core/wgmma.cuh"
 
-#include <cudaTypedefs.h>
-
 namespace ts_cuda {
 namespace {
 
-constexpr int ROWS = WGMMA_QUERIES; // queries in a task, and keys in a tile
-constexpr int PANELS = mla_head::CACHED / 64;
+constexpr int ROWS = 64; // queries in a task, and keys in a tile
 constexpr int THREADS = 3 * WARPGROUP_THREADS;
 
-struct hopper_pass : attention_pass {
-    CUtensorMap pages; // the cache as [panel][slot][64 columns], so that one instruction loads a whole tile
-};
-
 struct hopper_memory {
-    using ring_type = far_ring<mla_head, ROWS, 3>;
-    static constexpr int SLOTS = ring_type::SLOTS;
+    static constexpr int SLOTS = 3;
+    using ring_type = far_ring<mla_head, ROWS, ROWS, SLOTS>;
     ring_type::tile slots[SLOTS];
     panels<ROWS, 64> rotary_queries;
     float2 decays[SLOTS][WARPGROUP_THREADS / 4]; // for what was summed before a slot's tile, by pair of queries
@@ -35,7 +28,7 @@ struct hopper_memory {
 constexpr int PANEL_BYTES = hopper_memory::ring_type::tile::PANEL_BYTES;
 constexpr int LATENT_STEPS = mla_head::VALUE / 16;
 constexpr int ROTARY_OFFSET = mla_head::VALUE / 64 * PANEL_BYTES;
-constexpr int SCORERS_BARRIER = 1, FEEDERS_BARRIERS = 2;
+constexpr int SCORERS_BARRIER = 1;
 
 // Bytes from a tile's start to its 16 columns of this number. The hardware applies the swizzle.
 __device__ constexpr int step_offset(int step) {
@@ -116,7 +109,7 @@ struct scorer {
 #pragma unroll
         for (int step = 0; step < 4; step++) {
             if (step == 0 && previous != nullptr) {
-                previous->arrive_if(threadIdx.x % WARP == 0);
+                previous->arrive_if(threadIdx.x % WARP < WARP_ARRIVALS);
             }
             wgmma(scores, rotary + (step_offset(step) >> 4), keys + (step_offset(LATENT_STEPS + step) >> 4));
         }
@@ -125,7 +118,7 @@ struct scorer {
 
     // Waits for the scores, which UNFINISHED later groups of products may follow, and stores the tile's weights.
     template <int UNFINISHED>
-    __device__ float2 weigh(float4 (&scores)[8], const far_task<ROWS> &task, int tile, float scale) {
+    __device__ float2 weigh(float4 (&scores)[8], const far_task<ROWS, ROWS> &task, int tile, float scale) {
         const ts_key_range upper = task.seen_in(tile, upper_query());
         const ts_key_range lower = task.seen_in(tile, upper_query() + 8);
         wgmma_wait<UNFINISHED>();
@@ -147,33 +140,45 @@ struct scorer {
     }
 
     // Also waits until all the warps have stored their weights.
-    __device__ bool is_next_ready(bool is_in_split) const {
+    __device__ bool is_next_ready(bool is_in_task) const {
         ring_cursor next = at;
         next.advance(shared.SLOTS);
         const bool has_landed = shared.ring.filled[next.slot].has_ended(next.parity);
-        return kept_uniform(int{sync_and_agree(SCORERS_BARRIER, WARPGROUP_THREADS, is_in_split && has_landed)}) != 0;
+        return kept_uniform(int{sync_and_agree(SCORERS_BARRIER, WARPGROUP_THREADS, is_in_task && has_landed)}) != 0;
     }
 
-    // Takes `tile`, and then the tiles after it for as long as they are of its split and have already landed. Those
-    // are scored before the values of the one before are added, which therefore happens during their softmax. Returns
-    // the last tile taken, whose slot is not yet emptied.
-    __device__ int take_tiles(const attention_pass &pass, const far_task<ROWS> &task, int tile,
+    __device__ static void end_split(const attention_pass &pass, partial_place place, running_softmax finished,
+                                     value_sums<0, SCORER_OCTETS> &values) {
+        finished.finish();
+        pass.store_states(place, finished);
+        pass.move_sums<mla_head>(place, 0, values.sums);
+    }
+
+    // Takes `tile`, and then the tiles after it for as long as they have already landed. Those are scored before the
+    // values of the one before are added, which therefore happens during their softmax. Returns the last tile taken,
+    // whose slot is not yet emptied.
+    __device__ int take_tiles(const attention_pass &pass, const far_task<ROWS, ROWS> &task, int tile,
                               value_sums<0, SCORER_OCTETS> &values) {
-        const int last = task.last_of_split(tile);
         float4 scores[8];
         at.advance(shared.SLOTS);
         shared.ring.filled[at.slot].await(at.parity);
         start_scoring(scores, nullptr);
         decay_sums(values.sums, weigh<0>(scores, task, tile, pass.scale_in_bits));
-        while (is_next_ready(tile < last)) {
+        while (is_next_ready(tile + 1 < task.tiles)) {
             const int previous = at.slot;
+            const bool starts_split = tile == task.last_of_split(tile);
+            const running_softmax before = softmax;
             tile++;
             at.advance(shared.SLOTS);
             start_scoring(scores, &shared.scored[previous]);
             values.start_adding(shared, previous);
+            softmax = starts_split ? running_softmax{} : softmax;
             const float2 decay = weigh<1>(scores, task, tile, pass.scale_in_bits);
             values.finish_adding();
             shared.ring.emptied[previous].arrive_for_warp();
+            if (starts_split) {
+                end_split(pass, task.place_of(tile - 1, upper_query()), before, values);
+            }
             decay_sums(values.sums, decay);
         }
         shared.scored[at.slot].arrive_for_warp();
@@ -182,7 +187,7 @@ struct scorer {
         return tile;
     }
 
-    __device__ void run_task(const attention_pass &pass, const far_task<ROWS> &task) {
+    __device__ void run_task(const attention_pass &pass, const far_task<ROWS, ROWS> &task) {
         take_queries();
         value_sums<0, SCORER_OCTETS> values;
         shared.scored[at.slot].arrive_for_warp();
@@ -193,9 +198,7 @@ struct scorer {
             const partial_place place = task.place_of(tile, upper_query());
             shared.ring.emptied[at.slot].arrive_for_warp();
             if (ends_split) {
-                softmax.finish();
-                pass.store_states(place, softmax);
-                pass.move_sums<mla_head>(place, 0, values.sums);
+                end_split(pass, place, softmax, values);
                 softmax = {};
             }
         }
@@ -218,7 +221,7 @@ __device__ void run_adder(const attention_pass &pass, hopper_memory &shared) {
     ring_cursor at;
     for (int record = 0;; record = shared.ring.record_after(record), at.advance(shared.SLOTS)) {
         shared.scored[at.slot].await(at.parity);
-        const far_task<ROWS> &task = shared.ring.tasks[record];
+        const far_task<ROWS, ROWS> &task = shared.ring.tasks[record];
         if (task.tiles == 0) {
             return;
         }
@@ -244,30 +247,16 @@ __device__ void run_adder(const attention_pass &pass, hopper_memory &shared) {
     }
 }
 
-// Loads whole tiles for the ring.
-struct page_copier {
-    const CUtensorMap &pages;
-
-    __device__ void start(uint32_t to, int first_slot, int kv_head, mbarrier &filled) const {
-        asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(shared_address(&filled)), "n"(PANELS * PANEL_BYTES)
-                     : "memory");
-        asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {0, %2, "
-                     "%3}], [%4];" ::"r"(to),
-                     "l"(&pages), "r"(first_slot), "r"(kv_head * PANELS), "r"(shared_address(&filled))
-                     : "memory");
-    }
-};
-
 #endif
 
 __global__ void __launch_bounds__(THREADS, 1)
-    hopper_far_kernel(const __grid_constant__ hopper_pass pass, const pdl_state pdl) {
+    mla_wgmma_kernel(const __grid_constant__ mapped_pass pass, const pdl_state pdl) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     auto &shared = dynamic_shared<hopper_memory>();
     if (threadIdx.x == 0) {
-        asm volatile("prefetch.tensormap [%0];" ::"l"(&pass.pages));
+        prefetch_map(pass.pages);
         for (mbarrier &scored : shared.scored) {
-            scored.init(WARPGROUP_WARPS);
+            scored.init(WARPGROUP_WARPS * WARP_ARRIVALS);
         }
     }
     shared.ring.prepare(pass, 2 * WARPGROUP_WARPS);
@@ -282,39 +271,20 @@ __global__ void __launch_bounds__(THREADS, 1)
         run_adder(pass, shared);
     } else {
         give_up_registers<24>();
-        shared.ring.produce(pass, shared.slots, pdl, FEEDERS_BARRIERS, page_copier{pass.pages});
+        shared.ring.produce(pass, shared.slots, pdl);
     }
 #endif
 }
 
-// Through the runtime, so that nothing links against the driver's library.
-PFN_cuTensorMapEncodeTiled_v12000 find_map_encoder() {
-    void *function = nullptr;
-    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault, nullptr);
-    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-}
-
-bool map_pages(hopper_pass &pass) {
-    static const auto encode = find_map_encoder();
-    const cuuint64_t sizes[] = {64, cuuint64_t{1} << 31, cuuint64_t(PANELS) * pass.shape.kv_heads};
-    const cuuint64_t strides[] = {pass.cache.stride * sizeof(uint16_t), 64 * sizeof(uint16_t)};
-    const cuuint32_t box[] = {64, ROWS, PANELS};
-    const cuuint32_t steps[] = {1, 1, 1};
-    return encode != nullptr &&
-           encode(&pass.pages, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, pass.cache.data, sizes, strides, box, steps,
-                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+void launch_kernel(ts_device *device, const attention_pass &pass, int blocks) {
+    mapped_pass mapped = {pass};
+    if (mapped.map_cache(device, ROWS)) {
+        launch<mla_wgmma_kernel, 0, sizeof(hopper_memory)>(device, blocks, THREADS, mapped);
+    }
 }
 
 } // namespace
 
-void attend_far_with_wgmma(ts_device *device, const attention_pass &pass, int blocks) {
-    hopper_pass mapped = {pass};
-    if (!map_pages(mapped)) {
-        ts_device_fail(device, TS_INTERNAL, "the driver cannot map the cache for attention; try --sm120-limits");
-        return;
-    }
-    launch<hopper_far_kernel, 0, sizeof(hopper_memory)>(device, blocks, THREADS, mapped);
-}
+const far_kernel MLA_WITH_WGMMA = {ROWS, 1, launch_kernel};
 
 } // namespace ts_cuda
