@@ -22,6 +22,8 @@ def read_options():
     made.add_argument("--budgets", type=int, nargs="+", default=[1, 3, 7, 15, 31], help="the fixed ones besides 0")
     made.add_argument("--only", choices=list(TARGETS), help="one of the two drafters")
     made.add_argument("--max-tokens", type=int, help="of a request: 128, or 64 with --kimi")
+    made.add_argument("--prompt-tokens", type=int, default=8, help="of a request, with --kimi")
+    made.add_argument("--distinct", type=int, help="different requests: twice the concurrency, and at least 10")
     made.add_argument("--scale", type=float, default=1, help="multiplies every run's warm-up and timed span")
     made.add_argument("--repeats", type=int, help="runs of each budget; the median counts. 3, or 1 with --kimi")
     return made.parse_args()
@@ -42,7 +44,7 @@ def workload(options, stage, distinct):
     """The same requests in every run. Their prompts are shorter than a page, or the prefix caches are filled first."""
     words = ["--distinct", distinct, "--max-tokens", options.max_tokens or (64 if options.kimi else 128)]
     if options.kimi:  # Random weights would soon repeat themselves if greedy.
-        return [*words, "--prompt-tokens", 8, "--vocabulary", stage.vocabulary, "--temperature", 1]
+        return [*words, "--prompt-tokens", options.prompt_tokens, "--vocabulary", stage.vocabulary, "--temperature", 1]
     return [*words, "--prompts", DEMO / "prompts.json"]
 
 
@@ -101,7 +103,7 @@ def main():
     rows = []
     with staged(options) as stage:
         say(f"{stage.title}; {'both drafters are' if options.kimi else 'the useless drafter is'} scripted")
-        distinct = max(2 * max(options.concurrency), 10)
+        distinct = options.distinct or max(2 * max(options.concurrency), 10)
         requests = workload(options, stage, distinct)
         recording = stage.folder / "tokens.json"
         record(stage, requests, distinct, recording)

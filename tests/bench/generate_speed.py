@@ -65,6 +65,7 @@ def main():
     parser.add_argument("--model", default=DEMO / "target", help="the target")
     parser.add_argument("--drafter", default=DEMO / "drafter", help="its drafter")
     parser.add_argument("--prompts", type=Path, default=DEMO / "prompts.json", help="a JSON list of strings")
+    parser.add_argument("--chat", action="store_true", help="put each prompt through the chat template")
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
     parser.add_argument("--ranks", default="1", help="of the verifier")
     parser.add_argument("--budgets", nargs="+", default=["auto"], help="to compare with 0")
@@ -81,7 +82,7 @@ def main():
         def generate(prompt, budget):
             command = [options.treespec, "generate", *where, "--prompt", prompt, "--budget", budget, "--json"]
             command += ["--max-tokens", options.max_tokens, "--temperature", options.temperature]
-            return json.loads(subprocess.check_output(command))
+            return json.loads(subprocess.check_output([*command, "--chat"] if options.chat else command))
 
         prompts = json.loads(options.prompts.read_text())
         report(measure(generate, prompts, ["0", *options.budgets], options.repeats))

@@ -60,18 +60,21 @@ class Service:
         command = [BUILD_DIR / "tests" / f"bench_{role}", "--listen=127.0.0.1:0", "--quiet", *map(str, words)]
         self._role = role
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        self._address = None
+        self._addresses = {}
 
-    @property
-    def address(self):
-        """Waits until it listens."""
-        while self._address is None:
+    def announced(self, words):
+        """Waits for the line that has these words before an address."""
+        while words not in self._addresses:
             line = self._process.stdout.readline()
             if not line:
                 sys.exit(f"the {self._role} did not start")
-            if line.startswith("listening on "):
-                self._address = line.split()[-1]
-        return self._address
+            said, _, address = line.strip().rpartition(" ")
+            self._addresses[said] = address
+        return self._addresses[words]
+
+    @property
+    def address(self):
+        return self.announced("listening on")
 
     def __enter__(self):
         return self

@@ -69,6 +69,16 @@ def test_a_second_turn_is_cached_and_the_same(small, tmp_path):
     assert [(row["prompt_tokens"], row["cached_tokens"]) for row in rows] == [(296, 256)] * 2
 
 
+def test_the_benchmark_beside_vllm_times_steps_and_whole_requests(configs, tmp_path):
+    cases = ["--steps=1x100,3x70", "--requests=1x200,2x200", "--max-tokens=40", "--repeats=1", "--cache-tokens=4096"]
+    [engines] = benchmark("beside_vllm.py", tmp_path, "treespec", configs / "target", *cases).values()
+    steps, requests = engines["treespec"]["steps"], engines["treespec"]["requests"]
+    assert [(row["users"], row["context"]) for row in steps + requests] == [(1, 100), (3, 70), (1, 200), (2, 200)]
+    assert steps[0]["prefill_tokens_per_second"] > 0
+    assert all(row["step_ms"] > 0 for row in steps)
+    assert all(row["seconds"] >= row["median_first_token_seconds"] and row["worst_gap_ms"] > 0 for row in requests)
+
+
 def test_the_cut_kimi_and_two_drafters_fit_one_h200(tmp_path):
     defaults = stage.parser("").parse_args([])
     stage.write_cut_configs(defaults.configs, defaults.layers, tmp_path)
