@@ -10,6 +10,11 @@
 
 #if defined(CUBIN_SUFFIX)
 
+enum {
+    /* CUDA keeps these for itself in every block, besides the 101,376 that a kernel may have. */
+    RESERVED_BYTES = 1024
+};
+
 typedef struct cubin_facts {
     int kernels;
     size_t most_static_bytes;
@@ -19,7 +24,8 @@ static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
 }
 
-/* A cubin is an ELF file, with sections .nv.constant0.KERNEL for each kernel and .nv.shared.KERNEL where it has any. */
+/* A cubin is an ELF file, with sections .nv.constant0.KERNEL for each kernel and .nv.shared.KERNEL where it has any.
+ * From sm_90 on, the second starts with the reserved bytes: an array of 128 bytes makes a section of 1,152. */
 static cubin_facts read_cubin(const char *source) {
     const char *name = strrchr(source, '/') + 1;
     ts_mapped_file file;
@@ -32,8 +38,9 @@ static cubin_facts read_cubin(const char *source) {
     cubin_facts facts = {0};
     for (const Elf64_Shdr *section = sections; section < sections + header->e_shnum; section++) {
         facts.kernels += starts_with(names + section->sh_name, ".nv.constant0.");
-        if (starts_with(names + section->sh_name, ".nv.shared.") && section->sh_size > facts.most_static_bytes) {
-            facts.most_static_bytes = section->sh_size;
+        if (starts_with(names + section->sh_name, ".nv.shared.") &&
+            section->sh_size > RESERVED_BYTES + facts.most_static_bytes) {
+            facts.most_static_bytes = section->sh_size - RESERVED_BYTES;
         }
     }
     ts_file_unmap(&file);
