@@ -16,7 +16,7 @@ struct gqa_kind {
     int slots;
     bool uses_wgmma;
 
-    __host__ __device__ constexpr int queries() const {
+    __host__ __device__ constexpr int queries() const noexcept {
         return warpgroups * WARPGROUP_QUERIES;
     }
 
