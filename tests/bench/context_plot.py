@@ -21,9 +21,10 @@ def draw(results):
         for axes, (key, label) in zip(column, FIGURES.items(), strict=True):
             for engine, name in ENGINES.items():
                 steps = engines.get(engine, {"steps": []})["steps"]
-                points = sorted((step["context"], step[key]) for step in steps if step["users"] == 1)
+                points = sorted((step["context"], step[key]) for step in steps if step["users"] == 1 and key in step)
                 axes.plot(*zip(*points, strict=True), marker="o", markersize=4, label=name)
             axes.set(ylabel=label, xlim=(0, None), ylim=(0, 1.1 * axes.get_ylim()[1]))
+            axes.locator_params(axis="x", nbins=4)
             axes.grid(axis="y", color="0.9")
     grid[0, 0].legend(frameon=False, fontsize=9)
     return figure
