@@ -222,12 +222,12 @@ static void a_batch_is_halved_only_where_drafting_costs_more_than_a_second_step(
     assert_true(overlap_pays(&(machine){cheap_rows_step, 100e-6, 250e-6, 100e-6}, 128));
 }
 
-/* Cuts two trees of four nodes, on a machine where a step has room for about four. */
-static void cut_two(const float chances[8], const int contexts[2], int sizes[2]) {
+/* Cuts two trees of four nodes, on a machine where a step takes 1 + 0.1 a row, but at least `least_a_row` a row. */
+static void cut_two(double least_a_row, const float chances[8], const int contexts[2], int sizes[2]) {
     ts_round_costs costs = {0};
     for (int band = 0; band < TS_CONTEXT_BANDS; band++) {
-        for (int rows = 1; rows <= 12; rows++) {
-            ts_cost_curve_add(&costs.verifying[band], rows, fmax(1 + 0.1 * rows, 0.27 * rows));
+        for (int rows = 1; rows <= 16; rows++) {
+            ts_cost_curve_add(&costs.verifying[band], rows, fmax(1 + 0.1 * rows, least_a_row * rows));
         }
     }
     ts_round_load load = {
@@ -239,7 +239,7 @@ static void cut_two(const float chances[8], const int contexts[2], int sizes[2])
 static void nodes_go_to_the_trees_that_are_likely(void **state) {
     (void)state;
     int sizes[2];
-    cut_two((float[]){0.9F, 0.8F, 0.7F, 0.6F, 0.05F, 0.04F, 0, 0}, (int[]){100, 100}, sizes);
+    cut_two(0, (float[]){0.9F, 0.8F, 0.7F, 0.6F, 0.05F, 0.04F, 0, 0}, (int[]){100, 100}, sizes);
     assert_int_equal(sizes[0], 4);
     assert_int_equal(sizes[1], 0);
 }
@@ -247,7 +247,8 @@ static void nodes_go_to_the_trees_that_are_likely(void **state) {
 static void a_node_after_a_long_context_must_be_likelier(void **state) {
     (void)state;
     int sizes[2];
-    cut_two((float[]){0.9F, 0.5F, 0.5F, 0.5F, 0.9F, 0.5F, 0.5F, 0.5F}, (int[]){16384, 100}, sizes);
+    /* A step has room for about four nodes. */
+    cut_two(0.27, (float[]){0.9F, 0.5F, 0.5F, 0.5F, 0.9F, 0.5F, 0.5F, 0.5F}, (int[]){16384, 100}, sizes);
     assert_int_equal(sizes[0], 1);
     assert_int_equal(sizes[1], 3);
 }
