@@ -50,6 +50,14 @@ typedef struct ts_batch {
     int first_chain_row, chain_rows;
 } ts_batch;
 
+/* Extends `chain_rows` over the span, if it is a chain. Spans must come in order. */
+static inline void ts_batch_note_chain(ts_batch *batch, const ts_span *span) {
+    if (!span->is_tree && span->rows > 0) {
+        batch->first_chain_row = batch->chain_rows > 0 ? batch->first_chain_row : span->first_row;
+        batch->chain_rows = span->first_row + span->rows - batch->first_chain_row;
+    }
+}
+
 /* The target's choice of the token that follows a row. */
 typedef struct ts_choice {
     int32_t token; /* -1 if the logits held NaN or no finite maximum */

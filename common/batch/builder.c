@@ -121,13 +121,6 @@ static bool is_replayed(const ts_batch_builder *stage, const ts_step_item *items
     return ts_device_describe(stage->device)->kind == TS_DEVICE_CUDA;
 }
 
-static void note_chain(ts_batch *batch, const ts_span *span) {
-    if (!span->is_tree) {
-        batch->first_chain_row = batch->chain_rows > 0 ? batch->first_chain_row : span->first_row;
-        batch->chain_rows = span->first_row + span->rows - batch->first_chain_row;
-    }
-}
-
 ts_status ts_batch_build(ts_batch_builder *stage, const ts_step_item *items, int count) {
     ts_batch_size exact;
     TS_TRY(measure(stage, items, count, &exact));
@@ -147,7 +140,7 @@ ts_status ts_batch_build(ts_batch_builder *stage, const ts_step_item *items, int
             span->outputs = outputs_of(&items[i]);
             span->temperature = items[i].sampling.temperature;
             span->seed = items[i].sampling.seed;
-            note_chain(&stage->batch, span);
+            ts_batch_note_chain(&stage->batch, span);
             write_item(host, &items[i], span);
             next.first_row += span->rows;
             next.first_output += span->outputs;

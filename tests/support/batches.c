@@ -33,10 +33,7 @@ static ts_span *place_spans(test_batch *out, const span_plan *plans, int count, 
             .temperature = plan.temperature,
             .seed = plan.seed,
         };
-        if (plan.rows > 0 && plan.parents == NULL) {
-            batch->first_chain_row = batch->chain_rows > 0 ? batch->first_chain_row : batch->row_count;
-            batch->chain_rows = batch->row_count + plan.rows - batch->first_chain_row;
-        }
+        ts_batch_note_chain(batch, &spans[i]);
         out->outputs += spans[i].outputs;
         batch->row_count += plan.rows + (padded && (i % 2 == 0 || i >= count) ? PADDING_ROWS : 0);
         batch->max_context = ts_max(batch->max_context, (plan.prefix + plan.rows) * (padded ? 3 : 1));

@@ -75,17 +75,29 @@ ts_memory_report ts_memory_report_of(ts_device *device, const ts_engine_options 
                               .limit_bytes = ts_engine_options_available(engine, SIZE_MAX, runtime)};
 }
 
-static size_t share_of_device(const ts_memory_report *report, size_t kept, int sharing) {
-    return report->free_bytes > kept ? (report->free_bytes - kept) / (size_t)sharing : 0;
+/* What a rank's plan may take, and why. */
+typedef struct rank_room {
+    size_t bytes;
+    size_t kept;  /* of its device, for the drafter */
+    int sharing;  /* ranks on that device */
+    bool limited; /* by --memory */
+} rank_room;
+
+static rank_room room_of(const ts_place *places, const ts_memory_report *reports, int ranks, size_t keep_free_bytes,
+                         int rank) {
+    const ts_memory_report *report = &reports[rank];
+    size_t kept = same_device(&places[0], &places[rank]) ? keep_free_bytes : 0;
+    int sharing = sharers(places, ranks, rank);
+    size_t share = report->free_bytes > kept ? (report->free_bytes - kept) / (size_t)sharing : 0;
+    bool limited = report->limit_bytes < share;
+    return (rank_room){limited ? report->limit_bytes : share, kept, sharing, limited};
 }
 
 bool ts_rank_placement_large_steps(const ts_place *places, ts_memory_report *reports, int ranks, size_t keep_free_bytes,
                                    int wanted) {
     for (int rank = 0; rank < ranks; rank++) {
-        size_t kept = same_device(&places[0], &places[rank]) ? keep_free_bytes : 0;
-        size_t share = share_of_device(&reports[rank], kept, sharers(places, ranks, rank));
-        size_t available = reports[rank].limit_bytes < share ? reports[rank].limit_bytes : share;
-        if (!ts_memory_affords_large_steps(&reports[rank].plan, available, wanted)) {
+        rank_room room = room_of(places, reports, ranks, keep_free_bytes, rank);
+        if (!ts_memory_affords_large_steps(&reports[rank].plan, room.bytes, wanted)) {
             return false;
         }
     }
@@ -95,29 +107,28 @@ bool ts_rank_placement_large_steps(const ts_place *places, ts_memory_report *rep
     return true;
 }
 
-static ts_status choose_for_rank(const ts_memory_report *report, size_t kept, int sharing, int wanted, int *tokens) {
-    size_t share = share_of_device(report, kept, sharing);
-    bool limited = report->limit_bytes < share;
-    ts_status status = ts_memory_choose_cache(&report->plan, limited ? report->limit_bytes : share, wanted, tokens);
+static ts_status choose_for_rank(const ts_memory_plan *plan, rank_room room, int wanted, int *tokens) {
+    ts_status status = ts_memory_choose_cache(plan, room.bytes, wanted, tokens);
     if (status == TS_OK) {
         return TS_OK;
     }
-    if (limited) {
+    if (room.limited) {
         return TS_FAIL(status, "%s; --memory sets that limit", ts_error_message());
     }
-    if (kept > 0) {
-        ts_error_set("%s; %.2f GB are kept for the drafter", ts_error_message(), (double)kept / 1e9);
+    if (room.kept > 0) {
+        ts_error_set("%s; %.2f GB are kept for the drafter", ts_error_message(), (double)room.kept / 1e9);
     }
-    return sharing > 1 ? TS_FAIL(status, "%s; %d ranks share the device", ts_error_message(), sharing) : status;
+    return room.sharing > 1 ? TS_FAIL(status, "%s; %d ranks share the device", ts_error_message(), room.sharing)
+                            : status;
 }
 
 ts_status ts_rank_placement_cache(const ts_place *places, const ts_memory_report *reports, int ranks,
                                   size_t keep_free_bytes, int wanted, int *tokens) {
     *tokens = TS_MAX_CACHE_TOKENS;
     for (int rank = 0; rank < ranks; rank++) {
-        size_t kept = same_device(&places[0], &places[rank]) ? keep_free_bytes : 0;
+        rank_room room = room_of(places, reports, ranks, keep_free_bytes, rank);
         int own = 0;
-        ts_status status = choose_for_rank(&reports[rank], kept, sharers(places, ranks, rank), wanted, &own);
+        ts_status status = choose_for_rank(&reports[rank].plan, room, wanted, &own);
         if (status != TS_OK) {
             return rank > 0 ? TS_FAIL(status, "rank %d: %s", rank, ts_error_message()) : status;
         }

@@ -8,7 +8,7 @@ typedef struct ts_serving_options {
     int drain_seconds;
     bool no_prefix_cache;
 
-    /* The verifier's. Their defaults are its engine's, so the program sets them beforehand. */
+    /* The verifier's. The default of `max_sequences` is its engine's, so the program sets it beforehand. */
     int prefill_chunk; /* 0 is auto */
     int prefill_step_ms, max_sequences;
 

@@ -131,6 +131,11 @@ template <int ROWS, int WIDTH> struct alignas(1024) panels {
         return shared_address(bytes) + (octet >> 3) * PANEL_BYTES + row * 128 + ((octet ^ row) & 7) * 16;
     }
 
+    // Bytes from the start to the 16 columns of this number, before the swizzle.
+    __device__ static constexpr int step_offset(int step) {
+        return step / 4 * PANEL_BYTES + step % 4 * 32;
+    }
+
     // Eight neighbouring threads copy a row, in whole 128-byte lines. One that is not wanted becomes zeros.
     template <int COLUMNS> __device__ void start_row(int row, const uint16_t *from, bool wanted, int first_panel = 0) {
         const uint32_t to = address(row, first_panel * 8 + threadIdx.x % 8);

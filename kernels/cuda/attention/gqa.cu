@@ -63,11 +63,6 @@ template <typename Head, gqa_kind KIND> struct gqa_consumer {
         return threadIdx.x / WARP * FRAGMENT_QUERIES + threadIdx.x % WARP / 4;
     }
 
-    // Bytes from a tile's start to its 16 columns of this number, before the swizzle.
-    __device__ static constexpr int step_offset(int step) {
-        return step / 4 * tile::PANEL_BYTES + step % 4 * 32;
-    }
-
     __device__ static uint32_t swizzled(uint32_t address, int step) {
         return (address ^ step % 4 * 32) + step / 4 * tile::PANEL_BYTES;
     }
@@ -99,7 +94,7 @@ template <typename Head, gqa_kind KIND> struct gqa_consumer {
             wgmma_first(scores, queries[0], operand);
 #pragma unroll
             for (int step = 1; step < KEY_STEPS; step++) {
-                wgmma(scores, queries[step], operand + step_offset(step) / 16);
+                wgmma(scores, queries[step], operand + tile::step_offset(step) / 16);
             }
             wgmma_commit();
         } else {
@@ -123,7 +118,7 @@ template <typename Head, gqa_kind KIND> struct gqa_consumer {
         const tile &keys = shared.slots[slot];
         if constexpr (KIND.uses_wgmma) {
             const uint64_t operand =
-                describe_operand(shared_address(&keys) + step_offset(Head::VALUE_OFFSET / 16), tile::PANEL_BYTES);
+                describe_operand(shared_address(&keys) + tile::step_offset(Head::VALUE_OFFSET / 16), tile::PANEL_BYTES);
             wgmma_fence();
 #pragma unroll
             for (int step = 0; step < TILE_KEYS / 16; step++) {

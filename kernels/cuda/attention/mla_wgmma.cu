@@ -25,15 +25,11 @@ struct hopper_memory {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-constexpr int PANEL_BYTES = hopper_memory::ring_type::tile::PANEL_BYTES;
+using key_tile = hopper_memory::ring_type::tile;
+constexpr int PANEL_BYTES = key_tile::PANEL_BYTES;
 constexpr int LATENT_STEPS = mla_head::VALUE / 16;
 constexpr int ROTARY_OFFSET = mla_head::VALUE / 64 * PANEL_BYTES;
 constexpr int SCORERS_BARRIER = 1;
-
-// Bytes from a tile's start to its 16 columns of this number. The hardware applies the swizzle.
-__device__ constexpr int step_offset(int step) {
-    return step / 4 * PANEL_BYTES + step % 4 * 32;
-}
 
 __device__ int upper_query() {
     return threadIdx.x % WARPGROUP_THREADS / WARP * 16 + threadIdx.x % WARP / 4;
@@ -54,7 +50,7 @@ template <int FIRST, int OCTETS> struct value_sums {
         wgmma_fence();
 #pragma unroll
         for (int step = 0; step < ROWS / 16; step++) {
-            const uint64_t weights = describe_operand(tile + ROTARY_OFFSET) + step_offset(step) / 16;
+            const uint64_t weights = describe_operand(tile + ROTARY_OFFSET) + key_tile::step_offset(step) / 16;
             const uint64_t values = describe_operand(tile + FIRST / 8 * PANEL_BYTES, PANEL_BYTES) + step * 128;
             if constexpr (OCTETS == 16) {
                 wgmma_transposed(sums, weights, values);
@@ -104,14 +100,15 @@ struct scorer {
         wgmma_first(scores, queries[0], keys);
 #pragma unroll
         for (int step = 1; step < LATENT_STEPS; step++) {
-            wgmma(scores, queries[step], keys + (step_offset(step) >> 4));
+            wgmma(scores, queries[step], keys + (key_tile::step_offset(step) >> 4));
         }
 #pragma unroll
         for (int step = 0; step < 4; step++) {
             if (step == 0 && previous != nullptr) {
                 previous->arrive_if(threadIdx.x % WARP < WARP_ARRIVALS);
             }
-            wgmma(scores, rotary + (step_offset(step) >> 4), keys + (step_offset(LATENT_STEPS + step) >> 4));
+            wgmma(scores, rotary + (key_tile::step_offset(step) >> 4),
+                  keys + (key_tile::step_offset(LATENT_STEPS + step) >> 4));
         }
         wgmma_commit();
     }

@@ -72,18 +72,14 @@ template <bool TRANSPOSED = false, int OCTETS> __device__ void wgmma(float4 (&su
                      2) "%30, %31, %32, %33, %34, %35, %36, %37, %38, %39}, {%40, %41, %42, %43}, %44, 1, 1, 1, %45;",
                  TS_EIGHT_OCTETS(0), TS_OCTET(8), TS_OCTET(9));
     } else if constexpr (OCTETS == 16) {
-        TS_WGMMA(128,
-                 "{" TS_TEN() TS_TEN(1) TS_TEN(2) TS_TEN(3) TS_TEN(4)
-                     TS_TEN(5) "%60, %61, %62, %63}, {%64, %65, %66, %67}, %68, 1, 1, 1, %69;",
+        TS_WGMMA(128, "{" TS_FIRST_SIXTY "%60, %61, %62, %63}, {%64, %65, %66, %67}, %68, 1, 1, 1, %69;",
                  TS_EIGHT_OCTETS(0), TS_EIGHT_OCTETS(8));
     } else if constexpr (OCTETS == 18) {
-        TS_WGMMA(144,
-                 "{" TS_TEN() TS_TEN(1) TS_TEN(2) TS_TEN(3) TS_TEN(4) TS_TEN(5)
-                     TS_TEN(6) "%70, %71}, {%72, %73, %74, %75}, %76, 1, 1, 1, %77;",
+        TS_WGMMA(144, "{" TS_FIRST_SIXTY TS_TEN(6) "%70, %71}, {%72, %73, %74, %75}, %76, 1, 1, 1, %77;",
                  TS_EIGHT_OCTETS(0), TS_EIGHT_OCTETS(8), TS_OCTET(16), TS_OCTET(17));
     } else if constexpr (OCTETS == 20) {
         TS_WGMMA(160,
-                 "{" TS_TEN() TS_TEN(1) TS_TEN(2) TS_TEN(3) TS_TEN(4) TS_TEN(5) TS_TEN(
+                 "{" TS_FIRST_SIXTY TS_TEN(
                      6) "%70, %71, %72, %73, %74, %75, %76, %77, %78, %79}, {%80, %81, %82, %83}, %84, 1, 1, 1, %85;",
                  TS_EIGHT_OCTETS(0), TS_EIGHT_OCTETS(8), TS_OCTET(16), TS_OCTET(17), TS_OCTET(18), TS_OCTET(19));
     } else if constexpr (OCTETS == 24) {
@@ -93,9 +89,9 @@ template <bool TRANSPOSED = false, int OCTETS> __device__ void wgmma(float4 (&su
                  TS_EIGHT_OCTETS(0), TS_EIGHT_OCTETS(8), TS_EIGHT_OCTETS(16));
     } else if constexpr (OCTETS == 32) {
         TS_WGMMA(256,
-                 "{" TS_TEN() TS_TEN(1) TS_TEN(2) TS_TEN(3) TS_TEN(4) TS_TEN(5) TS_TEN(6) TS_TEN(7) TS_TEN(8) TS_TEN(9)
-                     TS_TEN(10) TS_TEN(11) "%120, %121, %122, %123, %124, %125, %126, %127}, {%128, %129, %130, %131}, "
-                                           "%132, 1, 1, 1, %133;",
+                 "{" TS_FIRST_SIXTY TS_TEN(6) TS_TEN(7) TS_TEN(8) TS_TEN(9) TS_TEN(10)
+                     TS_TEN(11) "%120, %121, %122, %123, %124, %125, %126, %127}, {%128, %129, %130, %131}, "
+                                "%132, 1, 1, 1, %133;",
                  TS_EIGHT_OCTETS(0), TS_EIGHT_OCTETS(8), TS_EIGHT_OCTETS(16), TS_EIGHT_OCTETS(24));
     } else {
         static_assert(OCTETS == 0, "this width has no instruction yet");
