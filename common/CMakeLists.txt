@@ -18,7 +18,7 @@ add_library(ts_grpc INTERFACE)
 target_include_directories(ts_grpc SYSTEM INTERFACE ${GRPC_INCLUDE_DIR})
 target_link_libraries(ts_grpc INTERFACE ${GRPC_LIBRARY} ${GPR_LIBRARY})
 
-treespec_library(ts_base base ts_kernels)
+treespec_library(ts_base base ts_kernels PRIVATE PkgConfig::JANSSON m)
 treespec_library(ts_metrics metrics ts_base Threads::Threads)
 treespec_library(ts_formats formats ts_base PkgConfig::JANSSON)
 treespec_library(ts_text text ts_formats PRIVATE PkgConfig::CRYPTO PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -143,7 +143,7 @@ int main(int argc, char **argv) {
     if (!read_settings(argc, argv, &chosen, &exit_code)) {
         return exit_code;
     }
-    ts_log_setup("treespec-drafter", chosen.engine.quiet);
+    ts_engine_options_set_up_log(&chosen.engine, "treespec-drafter");
 
     program self = {0};
     ts_status status = run(&self, &chosen);

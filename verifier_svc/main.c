@@ -54,6 +54,8 @@ static ts_welcome describe(const ts_tp_group_model *model, const settings *chose
         .on_gpu = model->device->kind == TS_DEVICE_CUDA,
         .full_sampling = true,
         .drops_features = true,
+        .weights_digest = "",
+        .tokenizer_digest = "",
     };
 }
 
@@ -116,7 +118,7 @@ int main(int argc, char **argv) {
     if (!read_settings(argc, argv, &chosen, &exit_code)) {
         return exit_code;
     }
-    ts_log_setup("treespec-verifier", chosen.engine.quiet);
+    ts_engine_options_set_up_log(&chosen.engine, "treespec-verifier");
     if (ts_tp_group_options_check(&chosen.group, chosen.engine.ranks) != TS_OK ||
         ts_access_load(&chosen.ports.access) != TS_OK ||
         ts_hub_resolve_models(&chosen.engine, TS_ROLE_VERIFIER) != TS_OK) {

@@ -1,5 +1,6 @@
 #include "common/base/engine_options.h"
 
+#include "common/base/log.h"
 #include "kernels/collective.h"
 
 #include <errno.h>
@@ -23,6 +24,7 @@ static const char *const DEVICES[] = {
     [TS_DEVICE_AUTO] = "auto", [TS_DEVICE_CPU] = "cpu", [TS_DEVICE_CUDA] = "cuda", NULL};
 static const char *const DTYPES[] = {[DTYPE_AUTO] = "auto", [DTYPE_F32] = "f32", [DTYPE_BF16] = "bf16", NULL};
 static const char *const BITS[] = {[BITS_AUTO] = "auto", [BITS_16] = "16", [BITS_8] = "8", [BITS_4] = "4", NULL};
+static const char *const LOG_FORMATS[] = {[TS_LOG_TEXT] = "text", [TS_LOG_JSON] = "json", NULL};
 static const char NO_DRAFTER[] = "none";
 static const char LOOKUP_DRAFTER[] = "lookup";
 
@@ -69,6 +71,8 @@ void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_en
         {"sm120-limits", NULL, "on a Hopper GPU, use only the paths that an sm_120 GPU has", TS_OPTION_FLAG,
          .to.flag = &engine->sm120_limits},
         {"quiet", NULL, "log only errors", TS_OPTION_FLAG, .to.flag = &engine->quiet},
+        {"log-format", NULL, "json writes each line of the log as an object", TS_OPTION_CHOICE,
+         .to.integer = &engine->log_format, .choices = LOG_FORMATS},
     };
     for (size_t i = 0; i < sizeof shared / sizeof *shared; i++) {
         ts_options_add(options, shared[i]);
@@ -81,6 +85,11 @@ void ts_engine_options_add_named(ts_options *options, ts_engine_options *engine,
     for (; *names != NULL; names++) {
         ts_options_add(options, *ts_options_find(&all, *names, strlen(*names)));
     }
+}
+
+void ts_engine_options_set_up_log(const ts_engine_options *engine, const char *program) {
+    ts_log_setup(program, engine->quiet);
+    ts_log_use_json(engine->log_format == TS_LOG_JSON);
 }
 
 ts_status ts_model_path_check(const char *option, const char *path) {

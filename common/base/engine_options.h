@@ -7,6 +7,11 @@
 
 #include <limits.h>
 
+enum {
+    TS_LOG_TEXT,
+    TS_LOG_JSON,
+};
+
 typedef struct ts_engine_options {
     const char *model;
     const char *drafter;      /* once checked, NULL means no draft model */
@@ -23,6 +28,7 @@ typedef struct ts_engine_options {
     bool portable_kernels;
     bool sm120_limits;
     bool quiet;
+    int log_format;
     int drafter_bits_choice;                               /* read through ts_engine_options_drafter_bits */
     char model_folder[PATH_MAX], drafter_folder[PATH_MAX]; /* what a Hugging Face name has been resolved to */
 } ts_engine_options;
@@ -34,11 +40,14 @@ typedef enum ts_engine_role {
 } ts_engine_role;
 
 /* Sets the defaults, and adds --model, --drafter, --device, --dtype, --threads, --gpu, --cache-tokens, --memory,
- * --portable-kernels, --sm120-limits, --quiet and the role's own options. */
+ * --portable-kernels, --sm120-limits, --quiet, --log-format and the role's own options. */
 void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_engine_role role);
 
 /* The same, but it adds only those of either role that `names` lists, in that order. NULL ends the list. */
 void ts_engine_options_add_named(ts_options *options, ts_engine_options *engine, const char *const *names);
+
+/* ts_log_setup, by --quiet and --log-format. */
+void ts_engine_options_set_up_log(const ts_engine_options *engine, const char *program);
 
 /* Call after parsing. Refuses a missing --model, and a model or drafter that is not a path on disk. */
 ts_status ts_engine_options_check(ts_engine_options *engine);

@@ -71,8 +71,10 @@ ts_status ts_chat_encode(const ts_chat *chat, const ts_chat_request *request, ts
     ts_jinja_output prompt;
     TS_TRY(ts_chat_template_render(for_tools ? &chat->for_tools : &chat->plain, request, &prompt));
     out->in_reasoning = ends_in_reasoning(&prompt);
+    ts_encode_bound none = {0};
     ts_status status =
-        ts_tokenizer_encode_mixed(chat->tokenizer, prompt.text, prompt.bytes, prompt.from_data, &out->ids, &out->count);
+        ts_tokenizer_encode_mixed(chat->tokenizer, prompt.text, prompt.bytes, prompt.from_data,
+                                  request->bound != NULL ? request->bound : &none, &out->ids, &out->count);
     ts_jinja_output_free(&prompt);
     return status;
 }

@@ -23,6 +23,7 @@ typedef struct ts_chat_request {
     const json_t *messages;
     const json_t *tools;
     const json_t *variables; /* an object of further names for the template, such as enable_thinking */
+    ts_encode_bound *bound;  /* or NULL */
 } ts_chat_request;
 
 typedef struct ts_chat_prompt {

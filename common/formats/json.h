@@ -1,5 +1,6 @@
 /* Reading JSON files, and typed fields from them, on Jansson. Every number is held as a double, so 32.0 reads as 32
- * and a 31-digit integer does no harm. A field that is null counts as absent. */
+ * and a 31-digit integer does no harm. A field that is null counts as absent. What a client sends goes through
+ * client_json.h. */
 #ifndef TS_COMMON_FORMATS_JSON_H
 #define TS_COMMON_FORMATS_JSON_H
 

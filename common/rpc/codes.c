@@ -19,6 +19,21 @@ int ts_status_to_grpc(ts_status status) {
     return (int)CODES[status];
 }
 
+const char *ts_status_name(ts_status status) {
+    static const char *const NAMES[] = {
+        [TS_OK] = "ok",
+        [TS_INVALID] = "invalid_argument",
+        [TS_NOT_FOUND] = "not_found",
+        [TS_MISMATCH] = "failed_precondition",
+        [TS_UNSUPPORTED] = "unimplemented",
+        [TS_EXHAUSTED] = "resource_exhausted",
+        [TS_UNAVAILABLE] = "unavailable",
+        [TS_CANCELLED] = "cancelled",
+        [TS_INTERNAL] = "internal",
+    };
+    return NAMES[status];
+}
+
 ts_status ts_status_from_grpc(int code) {
     if (code == GRPC_STATUS_UNAUTHENTICATED) {
         return TS_MISMATCH;

@@ -6,6 +6,9 @@
 
 int ts_status_to_grpc(ts_status status);
 
+/* The name of that code, such as "invalid_argument". */
+const char *ts_status_name(ts_status status);
+
 /* A refused token gives TS_MISMATCH and a passed deadline TS_CANCELLED. Any other code that no status maps to gives
  * TS_INTERNAL. */
 ts_status ts_status_from_grpc(int code);

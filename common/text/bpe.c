@@ -1,5 +1,13 @@
 #include "common/text/bpe.h"
 
+#include <pthread.h>
+
+/* Merging takes 36 bytes of memory for each byte of a piece. */
+enum {
+    LONG_PIECE_BYTES = 1 << 10, /* It is worth asking first whether it can fit. */
+    HUGE_PIECE_BYTES = 1 << 20, /* A process merges one at a time. */
+};
+
 /* A run of bytes that has become one token, stored at the index of its first byte among those that are tokens. */
 typedef struct part {
     int32_t token;
@@ -77,14 +85,8 @@ static void merge(merger *state, int32_t start) {
     }
 }
 
-ts_status ts_bpe_encode(const ts_bpe *bpe, const char *piece, size_t bytes, ts_buffer *scratch, ts_buffer *ids) {
-    if (bytes > INT32_MAX) {
-        return TS_FAIL(TS_INVALID, "the text has a word of more than %d bytes", INT32_MAX);
-    }
-    int32_t whole = bpe->whole_pieces ? ts_vocabulary_find(bpe->vocabulary, piece, bytes) : -1;
-    if (whole >= 0) {
-        return ts_buffer_append(ids, &whole, sizeof whole);
-    }
+static ts_status merge_piece(const ts_bpe *bpe, const char *piece, size_t bytes, ts_encode_bound *bound,
+                             ts_buffer *scratch, ts_buffer *ids) {
     /* The heap starts with fewer than `bytes` entries, and each of as many merges takes one and adds at most two. */
     size_t heap_capacity = 2 * bytes;
     TS_TRY(ts_buffer_reserve(scratch, heap_capacity * sizeof(uint64_t) + bytes * sizeof(part)));
@@ -96,9 +98,11 @@ ts_status ts_bpe_encode(const ts_bpe *bpe, const char *piece, size_t bytes, ts_b
         state.count += token >= 0;
     }
     for (int32_t i = 0; i < state.count; i++) {
+        TS_TRY(ts_encode_bound_spend(bound, 1));
         offer_merge(&state, i);
     }
     while (state.heap_count > 0) {
+        TS_TRY(ts_encode_bound_spend(bound, 1));
         uint64_t entry = heap_pop(&state);
         int32_t start = (int32_t)(entry & UINT32_MAX);
         if (state.parts[start].merge.rank == (int32_t)(entry >> 32)) {
@@ -109,4 +113,27 @@ ts_status ts_bpe_encode(const ts_bpe *bpe, const char *piece, size_t bytes, ts_b
         TS_TRY(ts_buffer_append(ids, &state.parts[i].token, sizeof(int32_t)));
     }
     return TS_OK;
+}
+
+ts_status ts_bpe_encode(const ts_bpe *bpe, const char *piece, size_t bytes, ts_encode_bound *bound, ts_buffer *scratch,
+                        ts_buffer *ids) {
+    if (bytes > INT32_MAX) {
+        return TS_FAIL(TS_INVALID, "the text has a word of more than %d bytes", INT32_MAX);
+    }
+    size_t fewest = bytes > LONG_PIECE_BYTES ? ts_vocabulary_fewest_tokens(bpe->vocabulary, piece, bytes) : 0;
+    TS_TRY(ts_encode_bound_admit(bound, ids->bytes / sizeof(int32_t) + fewest));
+    TS_TRY(ts_encode_bound_spend(bound, bytes));
+    int32_t whole = bpe->whole_pieces ? ts_vocabulary_find(bpe->vocabulary, piece, bytes) : -1;
+    if (whole >= 0) {
+        return ts_buffer_append(ids, &whole, sizeof whole);
+    }
+    if (bytes <= HUGE_PIECE_BYTES) {
+        return merge_piece(bpe, piece, bytes, bound, scratch, ids);
+    }
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&turn);
+    ts_status status = merge_piece(bpe, piece, bytes, bound, scratch, ids);
+    ts_buffer_free(scratch);
+    pthread_mutex_unlock(&turn);
+    return status;
 }

@@ -3,6 +3,7 @@
 #define TS_COMMON_TEXT_BPE_H
 
 #include "common/base/buffer.h"
+#include "common/text/encode_bound.h"
 #include "common/text/merges.h"
 #include "common/text/vocabulary.h"
 
@@ -15,6 +16,7 @@ typedef struct ts_bpe {
 
 /* Appends the piece's tokens to `ids`, as int32_t, in O(n log n). A byte that is no token is left out, as the
  * tokenizers library does. `scratch` is working memory that the caller keeps between calls and frees. */
-ts_status ts_bpe_encode(const ts_bpe *bpe, const char *piece, size_t bytes, ts_buffer *scratch, ts_buffer *ids);
+ts_status ts_bpe_encode(const ts_bpe *bpe, const char *piece, size_t bytes, ts_encode_bound *bound, ts_buffer *scratch,
+                        ts_buffer *ids);
 
 #endif

@@ -25,6 +25,7 @@ typedef struct encoder {
     bool parse_special;
     const char *mixed;      /* the whole text, */
     const bool *stays_text; /* and a flag for each of its bytes; both NULL unless the caller gave flags */
+    ts_encode_bound *bound;
     ts_splitting *splitting;
     ts_buffer normalised;
     ts_buffer scratch;
@@ -120,7 +121,7 @@ int32_t ts_tokenizer_find_added(const ts_tokenizer *tokenizer, const char *spell
 
 static ts_status encode_piece(void *context, const char *piece, size_t bytes) {
     encoder *state = context;
-    return ts_bpe_encode(&state->definition->bpe, piece, bytes, &state->scratch, &state->ids);
+    return ts_bpe_encode(&state->definition->bpe, piece, bytes, state->bound, &state->scratch, &state->ids);
 }
 
 static ts_status encode_ordinary(encoder *state, const char *text, size_t bytes) {
@@ -143,6 +144,7 @@ static ts_status encode_added(encoder *state, const char *text, size_t bytes, bo
             return TS_OK;
         }
         TS_TRY(ts_buffer_append(&state->ids, &found.token, sizeof found.token));
+        TS_TRY(ts_encode_bound_admit(state->bound, state->ids.bytes / sizeof found.token));
     }
 }
 
@@ -226,19 +228,23 @@ static ts_status finish(encoder *state, ts_status status, int32_t **ids, size_t 
 
 ts_status ts_tokenizer_encode(const ts_tokenizer *tokenizer, const char *text, size_t bytes, bool parse_special,
                               int32_t **ids, size_t *count) {
-    encoder state = {.definition = &tokenizer->definition, .parse_special = parse_special};
+    encoder state = {
+        .definition = &tokenizer->definition, .parse_special = parse_special, .bound = &(ts_encode_bound){0}};
     return finish(&state, encode_after(&state, -1, text, bytes), ids, count);
 }
 
 ts_status ts_tokenizer_encode_prompt(const ts_tokenizer *tokenizer, const char *text, size_t bytes, bool parse_special,
-                                     int32_t **ids, size_t *count) {
-    encoder state = {.definition = &tokenizer->definition, .parse_special = parse_special};
+                                     ts_encode_bound *bound, int32_t **ids, size_t *count) {
+    encoder state = {.definition = &tokenizer->definition, .parse_special = parse_special, .bound = bound};
     return finish(&state, encode_after(&state, ts_tokenizer_leading_token(tokenizer), text, bytes), ids, count);
 }
 
 ts_status ts_tokenizer_encode_mixed(const ts_tokenizer *tokenizer, const char *text, size_t bytes,
-                                    const bool *stays_text, int32_t **ids, size_t *count) {
-    encoder state = {
-        .definition = &tokenizer->definition, .parse_special = true, .mixed = text, .stays_text = stays_text};
+                                    const bool *stays_text, ts_encode_bound *bound, int32_t **ids, size_t *count) {
+    encoder state = {.definition = &tokenizer->definition,
+                     .parse_special = true,
+                     .mixed = text,
+                     .stays_text = stays_text,
+                     .bound = bound};
     return finish(&state, encode_after(&state, -1, text, bytes), ids, count);
 }

@@ -3,7 +3,7 @@
 #ifndef TS_COMMON_TEXT_TOKENIZER_H
 #define TS_COMMON_TEXT_TOKENIZER_H
 
-#include "kernels/base/status.h"
+#include "common/text/encode_bound.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -39,15 +39,15 @@ int32_t ts_tokenizer_leading_token(const ts_tokenizer *tokenizer);
 ts_status ts_tokenizer_encode(const ts_tokenizer *tokenizer, const char *text, size_t bytes, bool parse_special,
                               int32_t **ids, size_t *count);
 
-/* The same for a whole prompt, which gets the leading token unless it starts with that already. A chat template writes
- * its own, so what it renders does not come here. */
+/* The same within a bound, for a whole prompt, which gets the leading token unless it starts with that already. A chat
+ * template writes its own, so what it renders does not come here. */
 ts_status ts_tokenizer_encode_prompt(const ts_tokenizer *tokenizer, const char *text, size_t bytes, bool parse_special,
-                                     int32_t **ids, size_t *count);
+                                     ts_encode_bound *bound, int32_t **ids, size_t *count);
 
 /* Like ts_tokenizer_encode with `parse_special`, but a spelling stays text if any of its bytes is flagged in
  * `stays_text`, [bytes]. */
 ts_status ts_tokenizer_encode_mixed(const ts_tokenizer *tokenizer, const char *text, size_t bytes,
-                                    const bool *stays_text, int32_t **ids, size_t *count);
+                                    const bool *stays_text, ts_encode_bound *bound, int32_t **ids, size_t *count);
 
 /* The bytes that a token adds to generated text, which need not be whole characters. Special tokens and ids that the
  * tokenizer does not name add none. */

@@ -24,6 +24,7 @@ struct ts_vocabulary {
     int32_t *slots; /* a hash table with linear probing, at most half full: id + 1, or 0 if free */
     size_t slot_mask;
     size_t longest_added[256]; /* by first byte */
+    size_t longest_with[256];  /* by any byte */
 };
 
 ts_status ts_vocabulary_create(int capacity, ts_vocabulary **out) {
@@ -100,6 +101,10 @@ ts_status ts_vocabulary_add(ts_vocabulary *vocabulary, int32_t id, ts_token toke
     if (id >= vocabulary->size) {
         vocabulary->size = id + 1;
     }
+    for (size_t i = 0; i < token.bytes; i++) {
+        size_t *known = &vocabulary->longest_with[(unsigned char)token.text[i]];
+        *known = token.bytes > *known ? token.bytes : *known;
+    }
     size_t *longest = &vocabulary->longest_added[(unsigned char)token.text[0]];
     if (!ordinary && token.bytes > *longest) {
         *longest = token.bytes;
@@ -129,6 +134,22 @@ ts_token ts_vocabulary_token(const ts_vocabulary *vocabulary, int32_t id) {
 
 int32_t ts_vocabulary_find(const ts_vocabulary *vocabulary, const char *text, size_t bytes) {
     return *find_slot(vocabulary, extend_hash(HASH_START, text, bytes), text, bytes, true) - 1;
+}
+
+/* A byte is at least one part in n of its token, if the longest token that holds such a byte has n. */
+size_t ts_vocabulary_fewest_tokens(const ts_vocabulary *vocabulary, const char *text, size_t bytes) {
+    size_t counts[256] = {0};
+    for (size_t i = 0; i < bytes; i++) {
+        counts[(unsigned char)text[i]]++;
+    }
+    size_t tokens = 0;
+    for (int value = 0; value < 256; value++) {
+        char byte = (char)value;
+        if (counts[value] > 0 && ts_vocabulary_find(vocabulary, &byte, 1) >= 0) {
+            tokens += counts[value] / vocabulary->longest_with[value];
+        }
+    }
+    return tokens;
 }
 
 int ts_vocabulary_missing_byte(const ts_vocabulary *vocabulary) {

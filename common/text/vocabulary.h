@@ -50,6 +50,9 @@ ts_token ts_vocabulary_token(const ts_vocabulary *vocabulary, int32_t id);
 /* The mergeable token with exactly these bytes, or -1. */
 int32_t ts_vocabulary_find(const ts_vocabulary *vocabulary, const char *text, size_t bytes);
 
+/* A lower bound on the tokens that merging makes of the text, in one pass over it. */
+size_t ts_vocabulary_fewest_tokens(const ts_vocabulary *vocabulary, const char *text, size_t bytes);
+
 /* The lowest byte that is not a mergeable token, or -1. */
 int ts_vocabulary_missing_byte(const ts_vocabulary *vocabulary);
 

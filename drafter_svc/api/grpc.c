@@ -12,21 +12,31 @@
 enum {
     DEFAULT_MAX_TOKENS = 128, /* A chat has no limit by default. */
     MAX_MESSAGES = 10000,
-    ARRIVAL_SECONDS = 60, /* A call that sends nothing must not keep its place in the queue. */
+    ARRIVAL_SECONDS = 60,       /* A call that sends nothing must not keep its place in the queue. */
+    MAX_HELD_BYTES = 128 << 20, /* of all the large messages that have arrived and are not yet requests */
+};
+
+/* Each size of message has a worker of its own, so that none waits for a much larger one. */
+static const size_t READER_BYTES[] = {TS_LARGE_REQUEST_BYTES, 2 << 20, SIZE_MAX};
+
+enum {
+    READERS = sizeof READER_BYTES / sizeof *READER_BYTES
 };
 
 struct ts_grpc_api {
     const ts_text_model *model;
     ts_scheduler *scheduler;
-    ts_worker *small_reader, *large_reader;
+    ts_worker *readers[READERS];
+    atomic_size_t held_bytes;
 };
 
 /* A call's message, and what a worker makes of it. It outlives a call that ends while the worker is at it. */
 typedef struct call_input {
     ts_job job;
     ts_worker *worker;
-    const ts_text_model *model;
+    ts_grpc_api *api;
     ts_packet *packet;
+    size_t large_bytes;          /* of the packet as it arrived; 0 for a small one */
     ts_generate_request request; /* It points into `packet` and `prompt`. */
     ts_prompt prompt;
     ts_status status;
@@ -34,7 +44,7 @@ typedef struct call_input {
 } call_input;
 
 typedef struct call {
-    const ts_grpc_api *api;
+    ts_grpc_api *api;
     ts_stream *stream;
     double deadline;   /* for its message to arrive */
     call_input *input; /* NULL before the message arrives, and once the scheduler has copied it */
@@ -54,14 +64,24 @@ static ts_status list_messages(const ts_generate_chat *chat, json_t *list) {
     return TS_OK;
 }
 
-static ts_status build_chat_prompt(const ts_text_model *model, const ts_generate_chat *chat, ts_prompt *out) {
+static bool is_discarded(void *job) {
+    return ((const ts_job *)job)->discarded;
+}
+
+static ts_status build_prompt(call_input *input, ts_prompt_source source) {
+    source.has_gone = is_discarded;
+    source.client = &input->job;
+    return ts_prompt_build(input->api->model, &source, &input->prompt);
+}
+
+static ts_status build_chat_prompt(call_input *input, const ts_generate_chat *chat) {
     json_t *variables = chat->no_thinking ? json_pack("{sb sb}", "enable_thinking", 0, "thinking", 0) : json_object();
     TS_TRY(ts_json_made(variables));
     json_t *messages = json_array();
     ts_status status = list_messages(chat, messages);
     if (status == TS_OK) {
         ts_chat_request conversation = {.messages = messages, .variables = variables};
-        status = ts_prompt_build(model, &(ts_prompt_source){.chat = &conversation}, out);
+        status = build_prompt(input, (ts_prompt_source){.chat = &conversation});
     }
     json_decref(messages);
     json_decref(variables);
@@ -72,17 +92,18 @@ static ts_status read_message(call_input *input) {
     ts_generate_request *request = &input->request;
     TS_TRY(ts_generate_request_read(input->packet, request));
     /* A bad setting is refused before the slow work. */
-    TS_TRY(ts_request_check_settings(input->model, request));
+    TS_TRY(ts_request_check_settings(input->api->model, request));
     if (request->chat != NULL) {
-        TS_TRY(build_chat_prompt(input->model, request->chat, &input->prompt));
+        TS_TRY(build_chat_prompt(input, request->chat));
     } else {
         ts_prompt_source source = {.text = request->has_text ? request->text : (ts_rpc_text){0},
                                    .parse_special = request->parse_special,
                                    .ids = request->token_ids,
                                    .id_count = request->token_count};
-        TS_TRY(ts_prompt_build(input->model, &source, &input->prompt));
+        TS_TRY(build_prompt(input, source));
         request->max_tokens = request->max_tokens > 0 ? request->max_tokens : DEFAULT_MAX_TOKENS;
     }
+    request->api = "grpc";
     request->token_ids = input->prompt.ids;
     request->token_count = input->prompt.count;
     return TS_OK;
@@ -96,6 +117,7 @@ static void read_input(void *context) {
 
 static void destroy_input(void *context) {
     call_input *input = context;
+    input->api->held_bytes -= input->large_bytes;
     ts_packet_destroy(input->packet);
     free(input->prompt.ids);
     free(input);
@@ -110,16 +132,27 @@ static ts_status take_message(call *self) {
         bool is_overdue = ts_stream_input_ended(self->stream) || ts_clock_seconds() > self->deadline;
         return is_overdue ? TS_FAIL(TS_INVALID, "the call sent no request") : TS_OK;
     }
-    call_input *input = self->input = malloc(sizeof *input);
+    ts_grpc_api *api = self->api;
+    size_t bytes = ts_packet_bytes(packet);
+    int reader = 0;
+    while (bytes > READER_BYTES[reader]) {
+        reader++;
+    }
+    size_t large_bytes = reader > 0 ? bytes : 0;
+    /* The largest leave room for the others. */
+    size_t room = reader == READERS - 1 ? MAX_HELD_BYTES / 2 : MAX_HELD_BYTES;
+    bool fits = large_bytes == 0 || api->held_bytes + large_bytes <= room;
+    call_input *input = self->input = fits ? malloc(sizeof *input) : NULL;
     if (input == NULL) {
         ts_packet_destroy(packet);
-        return TS_FAIL(TS_EXHAUSTED, "out of memory for a request");
+        return TS_FAIL(TS_EXHAUSTED, "too many large requests are arriving at once");
     }
-    bool is_large = ts_packet_bytes(packet) > TS_LARGE_REQUEST_BYTES;
+    api->held_bytes += large_bytes;
     *input = (call_input){.job = {.run = read_input, .destroy = destroy_input, .context = input},
-                          .worker = is_large ? self->api->large_reader : self->api->small_reader,
-                          .model = self->api->model,
-                          .packet = packet};
+                          .worker = api->readers[reader],
+                          .api = api,
+                          .packet = packet,
+                          .large_bytes = large_bytes};
     ts_worker_post(input->worker, &input->job);
     return TS_OK;
 }
@@ -182,7 +215,7 @@ static const ts_client_kind GRPC_CLIENT = {.receive = receive,
                                            .abort = abort_call};
 
 static void on_call(void *context, ts_stream *stream) {
-    const ts_grpc_api *api = context;
+    ts_grpc_api *api = context;
     call *self = malloc(sizeof *self);
     if (self == NULL) {
         ts_stream_finish(stream, TS_FAIL(TS_EXHAUSTED, "out of memory for a request"));
@@ -201,8 +234,10 @@ ts_status ts_grpc_api_create(const ts_text_model *model, ts_loop *loop, ts_sched
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
     *api = (ts_grpc_api){.model = model, .scheduler = scheduler};
-    TS_TRY(ts_worker_create(loop, &api->small_reader));
-    return ts_worker_create(loop, &api->large_reader);
+    for (int i = 0; i < READERS; i++) {
+        TS_TRY(ts_worker_create(loop, &api->readers[i]));
+    }
+    return TS_OK;
 }
 
 void ts_grpc_api_serve(ts_grpc_api *api, ts_server *server) {
@@ -210,9 +245,8 @@ void ts_grpc_api_serve(ts_grpc_api *api, ts_server *server) {
 }
 
 void ts_grpc_api_destroy(ts_grpc_api *api) {
-    if (api != NULL) {
-        ts_worker_destroy(api->small_reader);
-        ts_worker_destroy(api->large_reader);
-        free(api);
+    for (int i = 0; api != NULL && i < READERS; i++) {
+        ts_worker_destroy(api->readers[i]);
     }
+    free(api);
 }

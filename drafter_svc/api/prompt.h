@@ -19,11 +19,15 @@ typedef struct ts_prompt_source {
     bool parse_special; /* Spellings of special tokens in `text` become those tokens. */
     const int32_t *ids;
     size_t id_count;
+    /* Unless it is NULL, tokenizing asks this now and then, and fails with TS_CANCELLED once it says so. */
+    bool (*has_gone)(void *client);
+    void *client;
 } ts_prompt_source;
 
 typedef struct ts_prompt {
     int32_t *ids; /* from malloc */
     size_t count;
+    bool is_cut;       /* Tokenizing stopped, as the prompt was sure to exceed the context. It has no ids. */
     bool in_reasoning; /* The template left a <think> open, so the output starts with reasoning. */
 } ts_prompt;
 
@@ -39,7 +43,7 @@ ts_status ts_prompt_require_chat(const ts_text_model *model);
 
 /* Whether it leaves the context no room for a token. */
 static inline bool ts_prompt_is_too_long(const ts_text_model *model, const ts_prompt *prompt) {
-    return prompt->count >= (size_t)model->max_context;
+    return prompt->is_cut || prompt->count >= (size_t)model->max_context;
 }
 
 #endif

@@ -6,6 +6,8 @@
 #include "common/rpc/loop.h"
 #include "kernels/base/status.h"
 
+#include <stdatomic.h>
+
 typedef struct ts_worker ts_worker;
 
 /* The owner sets the first three members. From its posting until it is done, what `run` uses is the worker's alone. */
@@ -15,7 +17,8 @@ typedef struct ts_job {
     void *context;
 
     struct ts_job *next;
-    bool done, discarded;
+    bool done;
+    atomic_bool discarded; /* A long run may read it, and end early. */
 } ts_job;
 
 /* The loop must outlive the worker. */

@@ -163,7 +163,7 @@ static bool check_lossy_trips(const ts_tokenizer *tokenizer, part text) {
         check_plain_ids(tokenizer, ids, count, text);
     }
     free(ids);
-    status = ts_tokenizer_encode_prompt(tokenizer, exact, text.bytes, true, &ids, &count);
+    status = ts_tokenizer_encode_prompt(tokenizer, exact, text.bytes, true, &(ts_encode_bound){0}, &ids, &count);
     int32_t leading = ts_tokenizer_leading_token(tokenizer);
     REQUIRE(status != TS_OK || leading < 0 || (count > 0 && ids[0] == leading));
     for (size_t i = 0; i < count; i++) {

@@ -75,6 +75,9 @@ static bool check_prefill(const ts_prefill *prefill) {
 
 static bool check_request(const ts_verify_request *request) {
     switch (request->kind) {
+    case TS_VERIFY_WORKING:
+        REQUIRE(false);
+        break;
     case TS_VERIFY_HELLO:
         check_string(request->hello.model.fingerprint);
         check_string(request->hello.projection_fingerprint);

@@ -36,7 +36,7 @@ static ts_status answer(const ts_tokenizer *tokenizer, const char *text, size_t 
     ts_status status = write_decoded(tokenizer, ids, count);
     free(ids);
     TS_TRY(status);
-    TS_TRY(ts_tokenizer_encode_prompt(tokenizer, text, bytes, true, &ids, &count));
+    TS_TRY(ts_tokenizer_encode_prompt(tokenizer, text, bytes, true, &(ts_encode_bound){0}, &ids, &count));
     write_list(ids, sizeof *ids, count);
     free(ids);
     return TS_OK;

@@ -126,6 +126,8 @@ static ts_status begin_request(ts_session *session) {
     case TS_VERIFY_RELEASE:
         release(session, &request.release);
         break;
+    case TS_VERIFY_WORKING:
+        break;
     }
     return TS_OK;
 }

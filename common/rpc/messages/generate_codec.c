@@ -55,6 +55,8 @@ void ts_generate_request_send(ts_stream *stream, const ts_generate_request *requ
     wire.n_stop_token_ids = request->stop_token_count;
     wire.ignore_end_tokens = request->ignore_end_tokens;
     wire.parse_special = request->parse_special;
+    wire.cache_salt = ts_wire_bytes(request->cache_salt.data, request->cache_salt.bytes);
+    wire.request_id = ts_wire_bytes(request->request_id.data, request->request_id.bytes);
     ts_stream_send(stream, &wire.base);
     gpr_free(chat);
     gpr_free(wire.stop);
@@ -108,6 +110,8 @@ ts_status ts_generate_request_read(ts_packet *packet, ts_generate_request *out) 
     for (size_t i = 0; i < wire->n_stop; i++) {
         TS_TRY(read_text(wire->stop[i], "a stop string", &stops[i]));
     }
+    TS_TRY(read_text(wire->cache_salt, "cache_salt", &out->cache_salt));
+    TS_TRY(read_text(wire->request_id, "request_id", &out->request_id));
     return out->has_text ? read_text(wire->text, "the prompt", &out->text) : TS_OK;
 }
 

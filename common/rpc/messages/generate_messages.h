@@ -9,6 +9,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum {
+    TS_MAX_REQUEST_ID_BYTES = 128
+};
+
 typedef struct ts_chat_message {
     ts_rpc_text role, content;
 } ts_chat_message;
@@ -35,6 +39,8 @@ typedef struct ts_generate_request {
     bool parse_special;
     ts_sampling sampling;
     const ts_generate_chat *chat; /* unless NULL, the prompt is this instead */
+    ts_rpc_text cache_salt, request_id;
+    const char *api; /* for the log: "grpc", or an HTTP path. It lasts as long as the process, and is not sent. */
 } ts_generate_request;
 
 typedef struct ts_generate_finish {

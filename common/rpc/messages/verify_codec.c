@@ -71,6 +71,7 @@ static void send_hello(ts_stream *stream, Treespec__V1__VerifyRequest envelope, 
     wire.n_tap_layers = hello->tap_count;
     wire.projection_fingerprint = ts_wire_string(hello->projection_fingerprint);
     wire.interleave = hello->interleave;
+    wire.heartbeats = hello->heartbeats;
     envelope.kind_case = TREESPEC__V1__VERIFY_REQUEST__KIND_HELLO;
     envelope.hello = &wire;
     ts_stream_send(stream, &envelope.base);
@@ -82,7 +83,8 @@ static ts_hello read_hello(ts_packet *packet, const Treespec__V1__Hello *wire) {
                       wire->tap_layers,
                       wire->n_tap_layers,
                       read_string(packet, wire->projection_fingerprint),
-                      wire->interleave};
+                      wire->interleave,
+                      wire->heartbeats};
 }
 
 static void send_prefill(ts_stream *stream, Treespec__V1__VerifyRequest envelope, const ts_prefill *prefill) {
@@ -96,6 +98,7 @@ static void send_prefill(ts_stream *stream, Treespec__V1__VerifyRequest envelope
     wire.want_logits = prefill->want_logits;
     wire.generated_tokens = prefill->generated_tokens;
     wire.headroom_tokens = prefill->headroom_tokens;
+    wire.cache_salt = prefill->cache_salt;
     envelope.kind_case = TREESPEC__V1__VERIFY_REQUEST__KIND_PREFILL;
     envelope.prefill = &wire;
     ts_stream_send(stream, &envelope.base);
@@ -111,7 +114,8 @@ static ts_prefill read_prefill(ts_packet *packet, const Treespec__V1__Prefill *w
                         .reserve_tokens = wire->reserve_tokens,
                         .sampling = ts_sampling_read(packet, wire->sampling),
                         .generated_tokens = wire->generated_tokens,
-                        .headroom_tokens = wire->headroom_tokens};
+                        .headroom_tokens = wire->headroom_tokens,
+                        .cache_salt = wire->cache_salt};
 }
 
 static void send_trees(ts_stream *stream, Treespec__V1__VerifyRequest envelope, const ts_tree_batch *trees) {
@@ -162,6 +166,8 @@ void ts_verify_request_send(ts_stream *stream, const ts_verify_request *request)
     case TS_VERIFY_RELEASE:
         send_release(stream, envelope, &request->release);
         break;
+    case TS_VERIFY_WORKING:
+        break;
     }
 }
 
@@ -208,6 +214,9 @@ static void send_welcome(ts_stream *stream, Treespec__V1__VerifyResponse envelop
     wire.projected = welcome->projected;
     wire.projection_fingerprint = ts_wire_string(welcome->projection_fingerprint);
     wire.drops_features = welcome->drops_features;
+    wire.parts_caches = welcome->parts_caches;
+    wire.weights_digest = ts_wire_string(welcome->weights_digest);
+    wire.tokenizer_digest = ts_wire_string(welcome->tokenizer_digest);
     wire.full_sampling = welcome->full_sampling;
     wire.instance_id = welcome->instance_id;
     wire.numerics = ts_wire_string(welcome->numerics);
@@ -237,6 +246,9 @@ static ts_status read_welcome(ts_packet *packet, const Treespec__V1__Welcome *wi
                         .projection_fingerprint = read_string(packet, wire->projection_fingerprint),
                         .full_sampling = wire->full_sampling,
                         .drops_features = wire->drops_features,
+                        .parts_caches = wire->parts_caches,
+                        .weights_digest = read_string(packet, wire->weights_digest),
+                        .tokenizer_digest = read_string(packet, wire->tokenizer_digest),
                         .instance_id = wire->instance_id,
                         .numerics = read_string(packet, wire->numerics),
                         .device_id = read_string(packet, wire->device_id)};
@@ -345,6 +357,13 @@ static ts_released read_released(const Treespec__V1__Released *wire) {
                          wire->draining};
 }
 
+static void send_working(ts_stream *stream, Treespec__V1__VerifyResponse envelope) {
+    Treespec__V1__Working wire = TREESPEC__V1__WORKING__INIT;
+    envelope.kind_case = TREESPEC__V1__VERIFY_RESPONSE__KIND_WORKING;
+    envelope.working = &wire;
+    ts_stream_send(stream, &envelope.base);
+}
+
 void ts_verify_response_send(ts_stream *stream, const ts_verify_response *response) {
     Treespec__V1__VerifyResponse envelope = TREESPEC__V1__VERIFY_RESPONSE__INIT;
     switch (response->kind) {
@@ -359,6 +378,9 @@ void ts_verify_response_send(ts_stream *stream, const ts_verify_response *respon
         break;
     case TS_VERIFY_RELEASE:
         send_released(stream, envelope, &response->released);
+        break;
+    case TS_VERIFY_WORKING:
+        send_working(stream, envelope);
         break;
     }
 }
@@ -379,6 +401,9 @@ ts_status ts_verify_response_read(ts_packet *packet, ts_verify_response *out) {
         return TS_OK;
     case TREESPEC__V1__VERIFY_RESPONSE__KIND_RELEASED:
         *out = (ts_verify_response){TS_VERIFY_RELEASE, .released = read_released(wire->released)};
+        return TS_OK;
+    case TREESPEC__V1__VERIFY_RESPONSE__KIND_WORKING:
+        *out = (ts_verify_response){.kind = TS_VERIFY_WORKING};
         return TS_OK;
     default:
         return TS_FAIL(TS_INVALID, "the VerifyResponse is empty or of an unknown kind");

@@ -37,7 +37,7 @@ typedef struct ts_hello {
     const uint32_t *taps;
     size_t tap_count;
     const char *projection_fingerprint;
-    bool interleave;
+    bool interleave, heartbeats;
 } ts_hello;
 
 typedef struct ts_prefill {
@@ -47,6 +47,7 @@ typedef struct ts_prefill {
     uint32_t features_from, reserve_tokens;
     ts_sampling sampling;
     uint32_t generated_tokens, headroom_tokens;
+    uint64_t cache_salt;
 } ts_prefill;
 
 typedef struct ts_tree_batch {
@@ -71,7 +72,8 @@ typedef struct ts_welcome {
     bool full_sampling;
     uint64_t instance_id;
     const char *numerics, *device_id;
-    bool drops_features;
+    bool drops_features, parts_caches;
+    const char *weights_digest, *tokenizer_digest;
 } ts_welcome;
 
 typedef struct ts_sequence_error {
@@ -113,6 +115,7 @@ typedef enum ts_verify_kind {
     TS_VERIFY_PREFILL,
     TS_VERIFY_TREES,
     TS_VERIFY_RELEASE,
+    TS_VERIFY_WORKING, /* It is no request's, and has no content. */
 } ts_verify_kind;
 
 typedef struct ts_verify_request {
