@@ -15,7 +15,18 @@ typedef struct stop_matcher {
     uint16_t fallback[TS_MAX_STOP_STRING_BYTES];
     size_t bytes;
     size_t matched; /* the longest prefix that ends the text so far */
+    bool in_reasoning_too;
+    /* A ring over the bytes that it has been fed: those of a special token's spelling are not in the text. */
+    bool hidden[TS_MAX_STOP_STRING_BYTES];
+    size_t fed;
 } stop_matcher;
+
+typedef enum phase {
+    BEFORE_REASONING, /* nothing but line breaks has come */
+    IN_REASONING,
+    AFTER_REASONING, /* nothing but line breaks has come since */
+    IN_ANSWER,
+} phase;
 
 struct ts_commit {
     const ts_tokenizer *tokenizer;
@@ -29,6 +40,9 @@ struct ts_commit {
     ts_buffer text;             /* whole characters */
     size_t drained_bytes;       /* at the front of the text, which the last chunk still points to */
 
+    phase phase;
+    int32_t think_begin, think_end;
+    int stop_found; /* an index, or -1 */
     size_t stop_count;
     stop_matcher stops[];
 };
@@ -90,6 +104,18 @@ static ts_status gather_final_tokens(const ts_commit_rules *rules, ts_buffer *ou
     return ts_buffer_append(out, rules->end_tokens, rules->end_token_count * sizeof(int32_t));
 }
 
+static void find_phase(ts_commit *commit, const ts_commit_rules *rules) {
+    commit->phase = IN_ANSWER;
+    if (!rules->is_chat || rules->tokenizer == NULL) {
+        return;
+    }
+    commit->think_begin = ts_tokenizer_find_added(rules->tokenizer, TS_THINK_BEGIN, strlen(TS_THINK_BEGIN));
+    commit->think_end = ts_tokenizer_find_added(rules->tokenizer, TS_THINK_END, strlen(TS_THINK_END));
+    if (commit->think_end >= 0) {
+        commit->phase = rules->in_reasoning ? IN_REASONING : BEFORE_REASONING;
+    }
+}
+
 ts_status ts_commit_create(const ts_commit_rules *rules, ts_commit **out) {
     *out = NULL;
     TS_TRY(check_rules(rules));
@@ -100,8 +126,12 @@ ts_status ts_commit_create(const ts_commit_rules *rules, ts_commit **out) {
     commit->tokenizer = rules->tokenizer;
     commit->max_tokens = rules->max_tokens;
     commit->stop_count = rules->stop_string_count;
+    commit->stop_found = -1;
+    find_phase(commit, rules);
     for (size_t i = 0; i < commit->stop_count; i++) {
         prepare_stop(&commit->stops[i], rules->stop_strings[i], rules->stop_string_bytes[i]);
+        commit->stops[i].in_reasoning_too =
+            ts_tokenizer_find_added(rules->tokenizer, rules->stop_strings[i], rules->stop_string_bytes[i]) >= 0;
     }
     ts_status status = gather_final_tokens(rules, &commit->final_tokens);
     if (status != TS_OK) {
@@ -161,17 +191,78 @@ static ts_status decode(ts_commit *commit) {
     return TS_OK;
 }
 
-/* Scans the text from `from` on. A match cannot reach into drained text, since a drain holds back every partial one. */
-static void cut_at_stop_string(ts_commit *commit, size_t from) {
+/* How much of the text its match so far takes up. */
+static size_t shown_bytes(const stop_matcher *stop) {
+    size_t shown = 0;
+    for (size_t back = 1; back <= stop->matched; back++) {
+        shown += !stop->hidden[(stop->fed - back) % TS_MAX_STOP_STRING_BYTES];
+    }
+    return shown;
+}
+
+/* `end` is the length of the text up to and including this byte. */
+static void feed(ts_commit *commit, stop_matcher *stop, char byte, bool hidden, size_t end) {
+    stop->hidden[stop->fed++ % TS_MAX_STOP_STRING_BYTES] = hidden;
+    stop->matched = advance(stop, stop->matched, byte);
+    if (stop->matched == stop->bytes && (commit->stop_found < 0 || end - shown_bytes(stop) < commit->text.bytes)) {
+        commit->text.bytes = end - shown_bytes(stop);
+        commit->finish = TS_FINISH_STOP;
+        commit->stop_found = (int)(stop - commit->stops);
+    }
+}
+
+/* Moves the phase past a token whose text starts at `from`, and gives where the answer's part of that text starts. */
+static size_t pass_reasoning(ts_commit *commit, int32_t token, size_t from) {
+    const char *text = commit->text.data;
+    if (commit->phase == BEFORE_REASONING && token == commit->think_begin) {
+        commit->phase = IN_REASONING;
+        for (size_t i = 0; i < commit->stop_count; i++) {
+            commit->stops[i].matched = 0;
+        }
+    }
+    if (commit->phase == IN_REASONING) {
+        commit->phase = token == commit->think_end ? AFTER_REASONING : IN_REASONING;
+        return commit->text.bytes;
+    }
+    size_t first = from;
+    while (first < commit->text.bytes && text[first] == '\n') {
+        first++;
+    }
+    size_t start = commit->phase == AFTER_REASONING ? first : from;
+    commit->phase = first < commit->text.bytes ? IN_ANSWER : commit->phase;
+    return start;
+}
+
+/* The spelling of a token that adds no text though the output goes on; otherwise it has no bytes. */
+static const char *hidden_spelling(const ts_commit *commit, int32_t token, size_t *bytes) {
+    ts_tokenizer_piece(commit->tokenizer, token, bytes);
+    if (*bytes > 0 || commit->finish == TS_FINISH_STOP) {
+        *bytes = 0;
+        return NULL;
+    }
+    return ts_tokenizer_spelling(commit->tokenizer, token, bytes);
+}
+
+/* Scans the token's text, from `from` on. A match cannot reach into drained text, since a drain holds back every
+ * partial one. */
+static void cut_at_stop_string(ts_commit *commit, int32_t token, size_t from) {
+    if (commit->stop_count == 0) {
+        return;
+    }
     const char *text = commit->text.data;
     size_t end = commit->text.bytes;
+    bool was_reasoning = commit->phase == IN_REASONING;
+    size_t answer_from = pass_reasoning(commit, token, from);
+    size_t spelled_bytes;
+    const char *spelling = hidden_spelling(commit, token, &spelled_bytes);
     for (stop_matcher *stop = commit->stops; stop < commit->stops + commit->stop_count; stop++) {
-        for (size_t at = from; at < end; at++) {
-            stop->matched = advance(stop, stop->matched, text[at]);
-            if (stop->matched == stop->bytes && at + 1 - stop->bytes < commit->text.bytes) {
-                commit->text.bytes = at + 1 - stop->bytes;
-                commit->finish = TS_FINISH_STOP;
-            }
+        for (size_t at = stop->in_reasoning_too ? from : answer_from; at < end; at++) {
+            feed(commit, stop, text[at], false, at + 1);
+        }
+        bool sees_spelling = spelled_bytes > 0 && (stop->in_reasoning_too || !was_reasoning) &&
+                             memmem(stop->text, stop->bytes, spelling, spelled_bytes) != NULL;
+        for (size_t at = 0; sees_spelling && at < spelled_bytes; at++) {
+            feed(commit, stop, spelling[at], true, end);
         }
     }
 }
@@ -196,7 +287,7 @@ ts_status ts_commit_push(ts_commit *commit, int32_t token, float logprob) {
     drop_drained_text(commit);
     size_t scanned = commit->text.bytes;
     TS_TRY(decode(commit));
-    cut_at_stop_string(commit, scanned);
+    cut_at_stop_string(commit, token, scanned);
     return TS_OK;
 }
 
@@ -205,7 +296,8 @@ ts_commit_chunk ts_commit_drain(ts_commit *commit) {
     /* A stop string starts with a whole character, so what is held back does too. */
     size_t held = 0;
     for (size_t i = 0; commit->finish == TS_FINISH_NONE && i < commit->stop_count; i++) {
-        held = commit->stops[i].matched > held ? commit->stops[i].matched : held;
+        size_t shown = shown_bytes(&commit->stops[i]);
+        held = shown > held ? shown : held;
     }
     commit->drained_bytes = commit->text.bytes - held;
     ts_commit_chunk chunk = {.tokens = commit->tokens.data,
@@ -220,6 +312,10 @@ ts_commit_chunk ts_commit_drain(ts_commit *commit) {
 
 ts_finish ts_commit_finish(const ts_commit *commit) {
     return commit->finish;
+}
+
+int ts_commit_stop_string(const ts_commit *commit) {
+    return commit->stop_found;
 }
 
 int ts_commit_token_count(const ts_commit *commit) {

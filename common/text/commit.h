@@ -7,6 +7,9 @@
 
 #include "common/text/tokenizer.h"
 
+#define TS_THINK_BEGIN "<think>"
+#define TS_THINK_END "</think>"
+
 enum {
     TS_MAX_STOP_STRINGS = 64,
     TS_MAX_STOP_STRING_BYTES = 1024,
@@ -35,10 +38,15 @@ typedef struct ts_commit_rules {
     const int32_t *stop_tokens;
     size_t stop_token_count;
 
-    /* UTF-8, not empty and not terminated. The text ends before the earliest one that the last token completed. */
+    /* UTF-8, not empty and not terminated. The text ends before the earliest one that the last token completed. A
+     * special token has no text, but a stop string that holds its whole spelling matches it. */
     const char *const *stop_strings;
     const size_t *stop_string_bytes; /* [stop_string_count] */
     size_t stop_string_count;
+
+    /* A chat's reply may open with reasoning, or start inside it. Stop strings then pass over that and the line breaks
+     * after it, unless they are just the spelling of an added token. */
+    bool is_chat, in_reasoning;
 } ts_commit_rules;
 
 /* What became ready since the last drain. It points into the commit, and is valid until the next push or drain. */
@@ -67,6 +75,7 @@ ts_status ts_commit_push(ts_commit *commit, int32_t token, float logprob);
 ts_commit_chunk ts_commit_drain(ts_commit *commit);
 
 ts_finish ts_commit_finish(const ts_commit *commit);
+int ts_commit_stop_string(const ts_commit *commit); /* the index of the one that ended the text, or -1 */
 int ts_commit_token_count(const ts_commit *commit); /* taken so far: the completion's tokens */
 
 #endif

@@ -38,7 +38,9 @@ static ts_status create_commit(const ts_text_model *model, const ts_generate_req
                              .stop_token_count = input->stop_token_count,
                              .stop_strings = stops,
                              .stop_string_bytes = stop_bytes,
-                             .stop_string_count = input->stop_count};
+                             .stop_string_count = input->stop_count,
+                             .is_chat = input->is_chat,
+                             .in_reasoning = input->in_reasoning};
     return ts_commit_create(&rules, out);
 }
 
@@ -111,6 +113,7 @@ static ts_generate_finish finish_of(const ts_request_output *output) {
     ts_device_seconds first = output->waited_at_first_token;
     ts_device_seconds last = output->waited_at_last_token;
     return (ts_generate_finish){.stopped = ts_commit_finish(output->commit) == TS_FINISH_STOP,
+                                .stop_string = (uint32_t)(ts_commit_stop_string(output->commit) + 1),
                                 .prompt_tokens = output->prompt_tokens,
                                 .completion_tokens = (uint32_t)ts_request_output_count(output),
                                 .accept_lengths = output->accept_lengths.data,

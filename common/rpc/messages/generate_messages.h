@@ -39,12 +39,14 @@ typedef struct ts_generate_request {
     bool parse_special;
     ts_sampling sampling;
     const ts_generate_chat *chat; /* unless NULL, the prompt is this instead */
+    bool is_chat, in_reasoning;   /* Building the prompt tells these, as in ts_commit_rules. They are not sent. */
     ts_rpc_text cache_salt, request_id;
     const char *api; /* for the log: "grpc", or an HTTP path. It lasts as long as the process, and is not sent. */
 } ts_generate_request;
 
 typedef struct ts_generate_finish {
-    bool stopped; /* by a token or a string; otherwise by a limit on length */
+    bool stopped;         /* by a token or a string; otherwise by a limit on length */
+    uint32_t stop_string; /* which string that was, counted from 1, or 0. It is not sent. */
     uint32_t prompt_tokens, completion_tokens;
     const uint32_t *accept_lengths; /* [rounds] */
     size_t rounds;
