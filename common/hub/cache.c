@@ -3,10 +3,12 @@
 #include "common/base/log.h"
 #include "common/formats/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -50,7 +52,7 @@ static void absence_path(const ts_hub_cache *cache, const char *commit, const ch
     format_path(out, "%s/.no_exist/%s/%s", cache->folder, commit, file);
 }
 
-static void ref_path(const ts_hub_cache *cache, const char *revision, char out[PATH_MAX]) {
+void ts_hub_cache_ref_path(const ts_hub_cache *cache, const char *revision, char out[PATH_MAX]) {
     format_path(out, "%s/refs/%s", cache->folder, revision);
 }
 
@@ -85,6 +87,12 @@ bool ts_hub_cache_has(const ts_hub_cache *cache, const char *commit, const char 
     return access(path, F_OK) == 0;
 }
 
+ts_hub_condition ts_hub_cache_inspect(const ts_hub_cache *cache, const char *commit, const char *file) {
+    char path[PATH_MAX];
+    ts_hub_cache_snapshot_path(cache, commit, file, path);
+    return ts_hub_inspect(path, file);
+}
+
 bool ts_hub_cache_knows_absent(const ts_hub_cache *cache, const char *commit, const char *file) {
     char path[PATH_MAX];
     absence_path(cache, commit, file, path);
@@ -99,7 +107,7 @@ void ts_hub_cache_note_absent(const ts_hub_cache *cache, const char *commit, con
 
 bool ts_hub_cache_read_ref(const ts_hub_cache *cache, const char *revision, char commit[TS_HUB_COMMIT_BYTES]) {
     char path[PATH_MAX];
-    ref_path(cache, revision, path);
+    ts_hub_cache_ref_path(cache, revision, path);
     FILE *stream = fopen(path, "re");
     if (stream == NULL) {
         return false;
@@ -116,11 +124,66 @@ void ts_hub_cache_write_ref(const ts_hub_cache *cache, const char *revision, con
     }
     char path[PATH_MAX];
     char draft[PATH_MAX];
-    ref_path(cache, revision, path);
+    ts_hub_cache_ref_path(cache, revision, path);
     format_path(draft, "%s/ref.%d.incomplete", cache->folder, (int)getpid());
     if (make_folders(path) == TS_OK && (!write_text(draft, commit) || rename(draft, path) != 0)) {
         unlink(draft);
     }
+}
+
+/* Gives the last of them too. */
+static int count_snapshots(const ts_hub_cache *cache, char commit[TS_HUB_COMMIT_BYTES]) {
+    char path[PATH_MAX];
+    format_path(path, "%s/snapshots", cache->folder);
+    DIR *listing = opendir(path);
+    if (listing == NULL) {
+        return 0;
+    }
+    int count = 0;
+    for (const struct dirent *entry = readdir(listing); entry != NULL; entry = readdir(listing)) {
+        if (ts_hub_is_commit(entry->d_name)) {
+            memcpy(commit, entry->d_name, TS_HUB_COMMIT_BYTES);
+            count++;
+        }
+    }
+    closedir(listing);
+    return count;
+}
+
+/* Whether `path` is a model's part of a cache, or its snapshots/. */
+static bool find_model_part(const char *path, ts_hub_cache *cache) {
+    char entry[PATH_MAX];
+    format_path(entry, "%s/config.json", path);
+    if (ts_path_is_present(entry) || realpath(path, cache->folder) == NULL || strlen(cache->folder) > MAX_ROOT_BYTES) {
+        return false;
+    }
+    char *last = strrchr(cache->folder, '/');
+    if (strcmp(last, "/snapshots") == 0) {
+        *last = '\0';
+    }
+    format_path(entry, "%s/snapshots", cache->folder);
+    char commit[TS_HUB_COMMIT_BYTES];
+    return ts_path_is_folder(entry) &&
+           (strstr(cache->folder, "/models--") != NULL || count_snapshots(cache, commit) > 0);
+}
+
+ts_status ts_hub_cache_enter(const char **path, char folder[PATH_MAX]) {
+    ts_hub_cache cache;
+    if (!find_model_part(*path, &cache)) {
+        return TS_OK;
+    }
+    char commit[TS_HUB_COMMIT_BYTES];
+    bool has_main = ts_hub_cache_read_ref(&cache, "main", commit) && ts_hub_cache_has(&cache, commit, "");
+    int count = has_main ? 1 : count_snapshots(&cache, commit);
+    if (count != 1) {
+        return TS_FAIL(TS_INVALID,
+                       "%s: is a Hugging Face cache's folder with %d snapshots, and refs/main names none of them; give "
+                       "a folder in snapshots/, or the model's name",
+                       *path, count);
+    }
+    ts_hub_cache_snapshot_path(&cache, commit, "", folder);
+    *path = folder;
+    return TS_OK;
 }
 
 ts_status ts_hub_cache_make_room(const ts_hub_cache *cache, size_t bytes) {
@@ -164,9 +227,7 @@ ts_status ts_hub_cache_link(const ts_hub_cache *cache, const ts_hub_file *file) 
         used += sprintf(target + used, "../");
     }
     snprintf(target + used, sizeof target - used, "../../blobs/%s", file->etag);
-    if (!ts_hub_cache_has(cache, file->commit, file->name)) {
-        unlink(link); /* it may dangle */
-    }
+    unlink(link); /* it may dangle, or be a damaged copy */
     if (symlink(target, link) == 0 || errno == EEXIST) {
         return TS_OK;
     }

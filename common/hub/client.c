@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/base/options.h"
+#include "common/hub/rate_limit.h"
 
 #include <curl/curl.h>
 #include <math.h>
@@ -25,7 +26,7 @@ enum {
 };
 
 static const double FIRST_PAUSE_SECONDS = 0.25;
-static const double LONGEST_PAUSE_SECONDS = 300;
+static const double MOST_WAITED_SECONDS = 600; /* two of the hub's windows */
 
 struct ts_hub_client {
     const ts_hub_settings *settings;
@@ -166,7 +167,11 @@ static ts_status explain_refusal(const ts_hub_client *client, const char *revisi
                        "private, %s",
                        host, code, advice);
     }
-    bool may_pass = code == HTTP_TIMEOUT || code == HTTP_TOO_MANY || code >= HTTP_FIRST_SERVER_ERROR;
+    if (code == HTTP_TOO_MANY) {
+        return TS_FAIL(TS_UNAVAILABLE, "%s limits the rate of requests (HTTP %ld for %s)%s", host, code, file,
+                       client->settings->token[0] != '\0' ? "" : ", which HF_TOKEN would raise");
+    }
+    bool may_pass = code == HTTP_TIMEOUT || code >= HTTP_FIRST_SERVER_ERROR;
     return TS_FAIL(may_pass ? TS_UNAVAILABLE : TS_UNSUPPORTED, "%s answers HTTP %ld for %s", host, code, file);
 }
 
@@ -259,10 +264,41 @@ ts_status ts_hub_read(ts_hub_client *client, const ts_hub_file *file, size_t off
     return code == HTTP_OK || code == HTTP_PARTIAL ? TS_OK : explain_refusal(client, file->commit, file->name);
 }
 
-void ts_hub_back_off(const ts_hub_client *client, int failures) {
-    curl_off_t asked = 0;
-    curl_easy_getinfo(client->curl, CURLINFO_RETRY_AFTER, &asked);
-    double seconds = fmin(fmax(ldexp(FIRST_PAUSE_SECONDS, failures - 1), (double)asked), LONGEST_PAUSE_SECONDS);
+/* 0 if the answer names no time. */
+static double asked_seconds(const ts_hub_client *client) {
+    long code = response_code(client);
+    if (code < HTTP_FIRST_ERROR) {
+        return 0;
+    }
+    /* A date is set against the server's own clock, since this machine's may be wrong. */
+    time_t now = curl_getdate(last_header(client, "Date"), NULL);
+    double seconds = ts_retry_after_seconds(last_header(client, "Retry-After"), now > 0 ? now : time(NULL));
+    /* These come with every answer, so they explain only this one. */
+    if (code == HTTP_TOO_MANY) {
+        seconds = fmax(seconds, ts_rate_limit_reset_seconds(last_header(client, "RateLimit-Reset")));
+        struct curl_header *line;
+        for (size_t i = 0; curl_easy_header(client->curl, "RateLimit", i, CURLH_HEADER, -1, &line) == CURLHE_OK; i++) {
+            seconds = fmax(seconds, ts_rate_limit_seconds(line->value));
+        }
+    }
+    return seconds;
+}
+
+bool ts_hub_is_busy(const ts_hub_client *client) {
+    return response_code(client) == HTTP_TOO_MANY || asked_seconds(client) > 0;
+}
+
+ts_status ts_hub_back_off(const ts_hub_client *client, ts_hub_retries *retries) {
+    if (++retries->failures >= (ts_hub_is_busy(client) ? TS_HUB_ATTEMPTS : retries->attempts)) {
+        return TS_UNAVAILABLE;
+    }
+    double seconds = fmax(ldexp(FIRST_PAUSE_SECONDS, retries->failures - 1), asked_seconds(client));
+    retries->waited_seconds += seconds;
+    if (retries->waited_seconds > MOST_WAITED_SECONDS) {
+        return TS_FAIL(TS_UNAVAILABLE, "%s; try again in %.0f s, since treespec waits at most %.0f s in all",
+                       ts_error_message(), seconds, MOST_WAITED_SECONDS);
+    }
     ts_log_info("%s: %s; trying again in %g s", client->repository, ts_error_message(), seconds);
     poll(NULL, 0, (int)(seconds * 1e3));
+    return TS_OK;
 }

@@ -31,7 +31,23 @@ ts_status ts_hub_describe(ts_hub_client *client, const char *revision, ts_hub_fi
 /* Passes the file from `offset` on to the sink; or from its start, if the server takes no ranges. */
 ts_status ts_hub_read(ts_hub_client *client, const ts_hub_file *file, size_t offset, ts_hub_sink *sink, void *context);
 
-/* Logs the latest failure, and sleeps for longer the more there have been in a row, or as long as the server asked. */
-void ts_hub_back_off(const ts_hub_client *client, int failures);
+/* Whether the latest answer was to come back later: HTTP 429, or a refusal with Retry-After. */
+bool ts_hub_is_busy(const ts_hub_client *client);
+
+enum {
+    TS_HUB_ATTEMPTS = 8 /* in a row that bring nothing, with half a minute of pauses between them in all */
+};
+
+/* The failures in a row so far. Set `attempts`, and zero the rest. */
+typedef struct ts_hub_retries {
+    int attempts; /* to allow; a busy hub always gets TS_HUB_ATTEMPTS */
+    int failures;
+    double waited_seconds;
+} ts_hub_retries;
+
+/* After a request has failed with TS_UNAVAILABLE: logs that, and sleeps as long as the server asked, or for longer the
+ * more failures there have been. Instead it fails likewise, at once, if the attempts or the time to wait are used up.
+ */
+ts_status ts_hub_back_off(const ts_hub_client *client, ts_hub_retries *retries);
 
 #endif

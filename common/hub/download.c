@@ -4,17 +4,13 @@
 #include "common/base/progress.h"
 
 #include <fcntl.h>
-#include <openssl/evp.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum {
-    SHA1_DIGITS = 40,
-    SHA256_DIGITS = 64,
-    LEAST_LOGGED_BYTES = 100000,
-    HASH_BLOCK_BYTES = 1 << 16,
+    LEAST_LOGGED_BYTES = 100000
 };
 
 typedef struct download {
@@ -38,12 +34,26 @@ static off_t blob_bytes(const ts_hub_cache *cache, const ts_hub_file *file, bool
 }
 
 static bool has_blob(const ts_hub_cache *cache, const ts_hub_file *file) {
-    return blob_bytes(cache, file, false) == (off_t)file->bytes;
+    char path[PATH_MAX];
+    ts_hub_cache_blob_path(cache, file, false, path);
+    return blob_bytes(cache, file, false) == (off_t)file->bytes && ts_hub_inspect(path, file->name) == TS_HUB_WHOLE;
 }
 
 static size_t resumable_bytes(const ts_hub_cache *cache, const ts_hub_file *file) {
     off_t bytes = blob_bytes(cache, file, true);
     return bytes > 0 && (size_t)bytes <= file->bytes ? (size_t)bytes : 0;
+}
+
+/* A blob that was cut short serves as a download's start, if there is a hash to show whether that was right. */
+static size_t salvageable_bytes(const ts_hub_cache *cache, const ts_hub_file *file) {
+    off_t bytes = blob_bytes(cache, file, false);
+    return bytes > 0 && (size_t)bytes < file->bytes && ts_hub_etag_is_hash(file->etag) ? (size_t)bytes : 0;
+}
+
+static size_t lacking_bytes(const ts_hub_cache *cache, const ts_hub_file *file) {
+    size_t resumable = resumable_bytes(cache, file);
+    size_t salvageable = salvageable_bytes(cache, file);
+    return has_blob(cache, file) ? 0 : file->bytes - (resumable > salvageable ? resumable : salvageable);
 }
 
 static ts_status store(void *context, size_t offset, const char *data, size_t bytes) {
@@ -67,58 +77,27 @@ static ts_status store(void *context, size_t offset, const char *data, size_t by
 }
 
 static ts_status receive_rest(download *self) {
-    for (int failures = 0; self->held_bytes < self->file->bytes;) {
+    const ts_hub_retries fresh = {.attempts = TS_HUB_ATTEMPTS};
+    for (ts_hub_retries retries = fresh; self->held_bytes < self->file->bytes;) {
         size_t before = self->held_bytes;
         ts_status status = ts_hub_read(self->client, self->file, before, store, self);
         if (status == TS_OK && self->held_bytes < self->file->bytes) {
             status = TS_FAIL(TS_UNAVAILABLE, "%s ends after %zu of its %zu bytes", self->file->name, self->held_bytes,
                              self->file->bytes);
         }
-        failures = self->held_bytes > before ? 1 : failures + 1;
-        if (status != TS_UNAVAILABLE || failures == TS_HUB_ATTEMPTS) {
+        if (status != TS_UNAVAILABLE) {
             return status;
         }
-        ts_hub_back_off(self->client, failures);
+        retries = self->held_bytes > before ? fresh : retries;
+        TS_TRY(ts_hub_back_off(self->client, &retries));
     }
     return TS_OK;
 }
 
-static bool hash_partial(const download *self, EVP_MD_CTX *hash, bool as_git, unsigned char digest[EVP_MAX_MD_SIZE]) {
-    char block[HASH_BLOCK_BYTES];
-    bool sound = hash != NULL && EVP_DigestInit_ex(hash, as_git ? EVP_sha1() : EVP_sha256(), NULL) == 1;
-    if (sound && as_git) {
-        sound = EVP_DigestUpdate(hash, block, (size_t)sprintf(block, "blob %zu", self->file->bytes) + 1) == 1;
-    }
-    for (size_t offset = 0; sound && offset < self->file->bytes;) {
-        ssize_t bytes = pread(self->partial, block, sizeof block, (off_t)offset);
-        sound = bytes > 0 && EVP_DigestUpdate(hash, block, (size_t)bytes) == 1;
-        offset += (size_t)bytes;
-    }
-    return sound && EVP_DigestFinal_ex(hash, digest, NULL) == 1;
-}
-
-/* A large file's ETag is its SHA-256, and a small one's is its id in Git. A mirror's may be neither. */
 static ts_status check_hash(const download *self) {
-    const char *etag = self->file->etag;
-    size_t digits = strspn(etag, "0123456789abcdef");
-    if (etag[digits] != '\0' || (digits != SHA1_DIGITS && digits != SHA256_DIGITS)) {
-        return TS_OK;
-    }
-    unsigned char digest[EVP_MAX_MD_SIZE];
-    EVP_MD_CTX *hash = EVP_MD_CTX_new();
-    bool hashed = hash_partial(self, hash, digits == SHA1_DIGITS, digest);
-    EVP_MD_CTX_free(hash);
-    if (!hashed) {
-        return TS_FAIL(TS_INTERNAL, "%s: cannot be read back and hashed", self->partial_path);
-    }
-    char found[SHA256_DIGITS + 1];
-    for (size_t i = 0; i < digits / 2; i++) {
-        snprintf(found + 2 * i, 3, "%02x", digest[i]);
-    }
-    if (strcmp(found, etag) != 0) {
-        return TS_FAIL(TS_MISMATCH, "%s arrived damaged: its hash is %s, not %s", self->file->name, found, etag);
-    }
-    return TS_OK;
+    const ts_hub_file *file = self->file;
+    ts_status status = ts_hub_etag_is_hash(file->etag) ? ts_hub_check_hash(self->partial_path, file->etag) : TS_OK;
+    return status == TS_MISMATCH ? TS_FAIL(status, "%s arrived damaged: %s", file->name, ts_error_message()) : status;
 }
 
 /* Keeps the first `kept` bytes, and adds the others. */
@@ -142,12 +121,18 @@ static ts_status fill_partial(download *self) {
         unlink(self->partial_path);
     }
     TS_TRY(status);
-    /* A blob is trusted ever after, so it must survive a loss of power. */
+    /* Weights are not hashed again, so they must survive a loss of power. */
     return fsync(self->partial) == 0 ? TS_OK : ts_hub_cache_write_failure(self->partial_path);
 }
 
 static ts_status make_blob(download *self) {
     ts_hub_cache_blob_path(self->cache, self->file, true, self->partial_path);
+    char path[PATH_MAX];
+    ts_hub_cache_blob_path(self->cache, self->file, false, path);
+    if (salvageable_bytes(self->cache, self->file) > resumable_bytes(self->cache, self->file) &&
+        rename(path, self->partial_path) != 0) {
+        return ts_hub_cache_write_failure(path);
+    }
     self->partial = open(self->partial_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (self->partial < 0) {
         return ts_hub_cache_write_failure(self->partial_path);
@@ -155,14 +140,12 @@ static ts_status make_blob(download *self) {
     ts_status status = fill_partial(self);
     close(self->partial);
     TS_TRY(status);
-    char path[PATH_MAX];
-    ts_hub_cache_blob_path(self->cache, self->file, false, path);
     return rename(self->partial_path, path) == 0 ? TS_OK : ts_hub_cache_write_failure(path);
 }
 
 /* Another process may have done any part of this while it held the lock. */
 static ts_status fetch_locked(download *self) {
-    if (ts_hub_cache_has(self->cache, self->file->commit, self->file->name)) {
+    if (ts_hub_cache_inspect(self->cache, self->file->commit, self->file->name) == TS_HUB_WHOLE) {
         return TS_OK;
     }
     TS_TRY(has_blob(self->cache, self->file) ? TS_OK : make_blob(self));
@@ -173,7 +156,7 @@ ts_status ts_hub_download(ts_hub_client *client, const ts_hub_cache *cache, cons
                           size_t count) {
     download self = {.client = client, .cache = cache, .progress = ts_progress_start_download()};
     for (const ts_hub_file *file = files; file < files + count; file++) {
-        self.awaited_bytes += has_blob(cache, file) ? 0 : file->bytes - resumable_bytes(cache, file);
+        self.awaited_bytes += lacking_bytes(cache, file);
     }
     ts_status status = ts_hub_cache_make_room(cache, self.awaited_bytes);
     if (status == TS_OK && self.awaited_bytes >= LEAST_LOGGED_BYTES) {

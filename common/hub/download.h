@@ -4,10 +4,6 @@
 
 #include "common/hub/cache.h"
 
-enum {
-    TS_HUB_ATTEMPTS = 8 /* in a row that bring nothing, with half a minute of pauses between them in all */
-};
-
 /* What has arrived stays for the next try, unless it was wrong. `label` is for the log. */
 ts_status ts_hub_download(ts_hub_client *client, const ts_hub_cache *cache, const char *label, const ts_hub_file *files,
                           size_t count);

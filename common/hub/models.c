@@ -92,8 +92,8 @@ static ts_status fetch_weights(ts_hub_snapshot *snapshot, reader who) {
     TS_TRY(ts_hub_snapshot_fetch(snapshot, &INDEX, 1, false));
     if (!holds(snapshot, INDEX)) {
         return snapshot->client == NULL
-                   ? TS_FAIL(TS_NOT_FOUND, "%s: the cache lacks its weights; %s", snapshot->label,
-                             snapshot->why_offline)
+                   ? TS_FAIL(TS_NOT_FOUND, "%s: the cache lacks its weights, %s or %s; %s; %s", snapshot->label,
+                             SINGLE_FILE, INDEX, snapshot->why_offline, snapshot->remedy)
                    : TS_FAIL(TS_UNSUPPORTED, "%s: has neither %s nor %s, and no other form of weights is supported",
                              snapshot->label, SINGLE_FILE, INDEX);
     }
@@ -105,12 +105,12 @@ static ts_status fetch_weights(ts_hub_snapshot *snapshot, reader who) {
 }
 
 /* Leaves the snapshot zeroed unless *model is a name. */
-static ts_status open_if_named(const char **model, char folder[PATH_MAX], ts_hub_snapshot *snapshot) {
+static ts_status open_if_named(const char **model, char folder[PATH_MAX], bool insist, ts_hub_snapshot *snapshot) {
     ts_hub_name name;
     if (*model == NULL || ts_path_is_present(*model) || !ts_hub_name_parse(*model, &name)) {
-        return TS_OK;
+        return *model != NULL ? ts_hub_cache_enter(model, folder) : TS_OK;
     }
-    TS_TRY(ts_hub_snapshot_open(snapshot, *model, &name));
+    TS_TRY(ts_hub_snapshot_open(snapshot, *model, &name, insist));
     *model = memcpy(folder, snapshot->folder, PATH_MAX);
     return TS_OK;
 }
@@ -119,9 +119,15 @@ static bool is_named(const ts_hub_snapshot *snapshot) {
     return snapshot->label != NULL;
 }
 
-static ts_status fetch_config(const char **model, char folder[PATH_MAX], ts_hub_snapshot *snapshot) {
-    TS_TRY(open_if_named(model, folder, snapshot));
-    return is_named(snapshot) ? ts_hub_snapshot_fetch(snapshot, &CONFIG, 1, true) : TS_OK;
+static ts_status fetch_config(const char **model, char folder[PATH_MAX], bool insist, ts_hub_snapshot *snapshot) {
+    TS_TRY(open_if_named(model, folder, insist, snapshot));
+    if (!is_named(snapshot)) {
+        return TS_OK;
+    }
+    TS_TRY(ts_hub_snapshot_fetch(snapshot, &CONFIG, 1, true));
+    /* Whatever reads the config reads this too, if it is there, so it must be whole. */
+    bool is_there = ts_hub_cache_inspect(&snapshot->cache, snapshot->commit, GENERATION_CONFIG) != TS_HUB_MISSING;
+    return is_there ? ts_hub_snapshot_fetch(snapshot, &GENERATION_CONFIG, 1, false) : TS_OK;
 }
 
 static ts_status fetch_tokenizer(ts_hub_snapshot *snapshot) {
@@ -140,7 +146,7 @@ static ts_status check_supported(const char *folder) {
 
 static ts_status fetch_target(ts_hub_snapshot *snapshot, ts_engine_role role, bool has_drafter) {
     TS_TRY(check_supported(snapshot->folder));
-    TS_TRY(ts_hub_snapshot_fetch(snapshot, &GENERATION_CONFIG, 1, false));
+    TS_TRY(holds(snapshot, GENERATION_CONFIG) ? TS_OK : ts_hub_snapshot_fetch(snapshot, &GENERATION_CONFIG, 1, false));
     if (role & TS_ROLE_DRAFTER) {
         TS_TRY(fetch_tokenizer(snapshot));
         TS_TRY(ts_hub_snapshot_fetch(snapshot, CHAT_FILES, sizeof CHAT_FILES / sizeof *CHAT_FILES, false));
@@ -149,10 +155,10 @@ static ts_status fetch_target(ts_hub_snapshot *snapshot, ts_engine_role role, bo
 }
 
 /* Both names and paths are checked before anything large is fetched. `role` is NULL for configs alone. */
-static ts_status fetch_models(ts_engine_options *engine, const ts_engine_role *role, ts_hub_snapshot *target,
-                              ts_hub_snapshot *drafter) {
-    TS_TRY(fetch_config(&engine->model, engine->model_folder, target));
-    TS_TRY(fetch_config(&engine->drafter, engine->drafter_folder, drafter));
+static ts_status fetch_models(ts_engine_options *engine, const ts_engine_role *role, bool insist,
+                              ts_hub_snapshot *target, ts_hub_snapshot *drafter) {
+    TS_TRY(fetch_config(&engine->model, engine->model_folder, insist, target));
+    TS_TRY(fetch_config(&engine->drafter, engine->drafter_folder, insist, drafter));
     TS_TRY(ts_engine_options_check(engine));
     if (role == NULL) {
         return TS_OK;
@@ -164,7 +170,15 @@ static ts_status fetch_models(ts_engine_options *engine, const ts_engine_role *r
 static ts_status resolve(ts_engine_options *engine, const ts_engine_role *role) {
     ts_hub_snapshot target = {0};
     ts_hub_snapshot drafter = {0};
-    ts_status status = fetch_models(engine, role, &target, &drafter);
+    const ts_engine_options typed = *engine;
+    ts_status status = fetch_models(engine, role, false, &target, &drafter);
+    /* The cache was tried in place of a busy hub, and was not enough. */
+    if (status != TS_OK && (target.skipped_wait || drafter.skipped_wait)) {
+        ts_hub_snapshot_close(&drafter);
+        ts_hub_snapshot_close(&target);
+        *engine = typed;
+        status = fetch_models(engine, role, true, &target, &drafter);
+    }
     if (status == TS_OK) {
         ts_hub_snapshot_remember(&target, role != NULL);
         ts_hub_snapshot_remember(&drafter, role != NULL);
@@ -182,19 +196,26 @@ ts_status ts_hub_resolve_configs(ts_engine_options *engine) {
     return resolve(engine, NULL);
 }
 
-static ts_status require_tokenizer(ts_hub_snapshot *snapshot) {
+static ts_status require_tokenizer(const char **model, char folder[PATH_MAX], bool insist, ts_hub_snapshot *snapshot) {
+    TS_TRY(open_if_named(model, folder, insist, snapshot));
+    if (!is_named(snapshot)) {
+        return ts_model_path_check("model", *model);
+    }
     TS_TRY(fetch_tokenizer(snapshot));
     /* With neither form, this fails and says why. */
-    TS_TRY(holds(snapshot, TIKTOKEN) ? TS_OK : ts_hub_snapshot_fetch(snapshot, TOKENIZER_FILES, 1, true));
+    bool has_either = holds(snapshot, TIKTOKEN) || holds(snapshot, TOKENIZER_FILES[0]);
+    TS_TRY(has_either ? TS_OK : ts_hub_snapshot_fetch(snapshot, TOKENIZER_FILES, 1, true));
     ts_hub_snapshot_remember(snapshot, false);
     return TS_OK;
 }
 
 ts_status ts_hub_resolve_tokenizer(const char **model, char folder[PATH_MAX]) {
     ts_hub_snapshot snapshot = {0};
-    ts_status status = open_if_named(model, folder, &snapshot);
-    if (status == TS_OK) {
-        status = is_named(&snapshot) ? require_tokenizer(&snapshot) : ts_model_path_check("model", *model);
+    const char *typed = *model;
+    ts_status status = require_tokenizer(model, folder, false, &snapshot);
+    if (status != TS_OK && snapshot.skipped_wait) {
+        *model = typed;
+        status = require_tokenizer(model, folder, true, &snapshot);
     }
     ts_hub_snapshot_close(&snapshot);
     return status;

@@ -1,5 +1,6 @@
 /* Turns the Hugging Face names among a program's options into folders, with the files that the program will read. A
- * path on disk wins over a name, and touches neither the cache nor the network. Call these before any thread starts. */
+ * path on disk wins over a name, and never touches the network; one to a model's part of a cache becomes its snapshot.
+ * Call these before any thread starts. */
 #ifndef TS_COMMON_HUB_MODELS_H
 #define TS_COMMON_HUB_MODELS_H
 

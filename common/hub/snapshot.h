@@ -12,16 +12,19 @@ typedef struct ts_hub_snapshot {
     ts_hub_cache cache;
     ts_hub_client *client; /* NULL once only the cache is used */
     char why_offline[1024];
+    const char *remedy; /* for a file that the cache alone cannot give */
+    bool skipped_wait;  /* only the cache is used because the hub was busy */
     char commit[TS_HUB_COMMIT_BYTES];
     char folder[PATH_MAX];
 } ts_hub_snapshot;
 
-/* Finds the commit that the name stands for: on the hub, or else in the cache. `label` must outlive the snapshot, which
- * must not move, and must be closed whatever the outcome. */
-ts_status ts_hub_snapshot_open(ts_hub_snapshot *snapshot, const char *label, const ts_hub_name *name);
+/* Finds the commit that the name stands for: on the hub, or else in the cache. A busy hub is waited for only if the
+ * cache has no commit, or with `insist`. `label` must outlive the snapshot, which must not move, and must be closed
+ * whatever the outcome. */
+ts_status ts_hub_snapshot_open(ts_hub_snapshot *snapshot, const char *label, const ts_hub_name *name, bool insist);
 
-/* Sees that the folder has these files. Unless they are `required`, it passes over those that the model lacks, and
- * without the hub, those that the cache lacks. */
+/* Sees that the folder has these files, and replaces any that are damaged. Unless they are `required`, it passes over
+ * those that the model lacks, and without the hub, those that the cache lacks. */
 ts_status ts_hub_snapshot_fetch(ts_hub_snapshot *snapshot, const char *const *names, size_t count, bool required);
 
 /* Call once all is fetched. It makes this the commit that the revision stands for in the cache; but without weights it

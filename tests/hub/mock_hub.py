@@ -36,9 +36,10 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def answer(self, code, headers, body=b""):
-        self.send_response(code)
-        for name, value in {"Content-Length": len(body), **headers}.items():
-            self.send_header(name, value)
+        self.send_response_only(code)
+        for name, value in {"Date": self.date_time_string(), "Content-Length": len(body), **headers}.items():
+            for line in value if isinstance(value, list) else [value]:
+                self.send_header(name, line)
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)
@@ -64,7 +65,8 @@ class Handler(BaseHTTPRequestHandler):
     def resolve(self, hub, request, revision):
         repository, file = request.repository, request.file
         if hub.outages:
-            return self.answer(hub.outages.pop(0), {})
+            outage = hub.outages.pop(0)
+            return self.answer(*outage) if isinstance(outage, tuple) else self.answer(outage, {})
         if repository in hub.renamed:
             return self.answer(307, {"Location": self.path.replace(repository, hub.renamed[repository])})
         if repository not in hub.revisions:
@@ -141,7 +143,7 @@ class MockHub:
         self.requests = []
         self.faults = {}  # file: what goes wrong with its next downloads
         self.headers = {}  # file: what to say of it instead of the truth
-        self.outages = []  # HTTP codes for the next requests
+        self.outages = []  # for the next requests: an HTTP code, or one with its headers
         self.gate = None  # the token that every model needs
         self.is_mirror = False  # no redirects, ranges or error codes
         self._servers = [Server(("127.0.0.1", 0), Handler) for _ in range(2)]

@@ -9,6 +9,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import huggingface_hub
@@ -255,6 +256,144 @@ def test_a_spoilt_partial_file_and_a_deleted_blob_are_fetched_again(hub, cache, 
     blob(cache, target_files, "tiktoken.model", ".incomplete").write_bytes(b"wrong")
     assert tokenize().code == 0
     assert starts(hub, "tiktoken.model") == [0, 5, 0]
+
+
+DAMAGES = {
+    "truncated": lambda link: os.truncate(link, link.stat().st_size // 2),
+    "empty": lambda link: os.truncate(link, 0),
+    "zeroed": lambda link: link.write_bytes(bytes(link.stat().st_size)),
+    "dangling": lambda link: link.resolve().unlink(),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_every_damaged_file_is_fetched_again(hub, cache, target_files, expected, damage):
+    generate("--model", TARGET, *PROMPT)
+    files = hub.downloads(TARGET)
+    for link in [cached(cache, file) for file in files]:
+        DAMAGES[damage](link)
+    hub.requests.clear()
+    outcome = succeed("generate", "--json", "--model", TARGET, *PROMPT)
+    assert json.loads(outcome.output)["token_ids"] == expected
+    for file in files:
+        assert cached(cache, file).read_bytes() == target_files[file]
+        assert any(f"/{file}: " in line and line.endswith("fetching it again") for line in outcome.log)
+    assert starts(hub, LAYERS) == [len(target_files[LAYERS]) // 2 if damage == "truncated" else 0]
+    assert not huggingface_hub.scan_cache_dir(cache).warnings and not list(cache.rglob("*.incomplete"))
+
+
+def test_without_the_hub_damage_is_named_with_its_remedy_and_left_alone(hub, cache, target_files, dead_endpoint):
+    generate("--model", TARGET, *PROMPT)
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    for file in "config.json", "tiktoken.model", INDEX, HEAD:
+        link = cached(cache, file)
+        for damage in DAMAGES.values():
+            damage(link)
+            line = treespec("generate", "--model", TARGET, *PROMPT, env=offline).error()
+            assert f"{link}: " in line and "HF_HUB_OFFLINE" in line and "run once without" in line
+            blob(cache, target_files, file).write_bytes(target_files[file])
+    link = cached(cache, "tiktoken.model")
+    os.truncate(link, 100)
+    line = failure(tokenize(env=os.environ | {"HF_ENDPOINT": dead_endpoint}), 1)
+    assert f"{link}: is truncated" in line and "once the hub answers" in line and link.stat().st_size == 100
+    ref = cache / "models--someone--target/refs/main"
+    ref.write_text("")
+    assert f"{ref} names no snapshot" in tokenize(env=offline).error(2)
+    assert tokenize().code == 0 and tokenize(env=offline).code == 0
+
+
+def test_a_damaged_copy_in_a_cache_without_links_is_replaced(hub, cache, target_files, expected):
+    generate("--model", TARGET, *PROMPT)
+    for link in [cached(cache, file) for file in hub.downloads(TARGET)]:
+        link.resolve().replace(link)
+    for file in "config.json", HEAD:
+        DAMAGES["truncated"](cached(cache, file))
+    hub.requests.clear()
+    assert generate("--model", TARGET, *PROMPT)["token_ids"] == expected
+    assert hub.downloads(TARGET) == ["config.json", HEAD]
+
+
+def test_an_edit_in_the_cache_is_kept(hub, cache, target_files):
+    generate("--model", TARGET, *PROMPT)
+    edits = {"generation_config.json": b'{"note": "\\"}"}', "chat_template.jinja": b"{{2}}"}
+    for file, text in edits.items():
+        cached(cache, file).write_bytes(text)
+    log = succeed("generate", "--model", TARGET, *PROMPT).log
+    for file, text in edits.items():
+        assert cached(cache, file).read_bytes() == text
+        assert any(f"{file} is not the published file" in line for line in log)
+
+
+@pytest.mark.parametrize(
+    ("code", "headers", "seconds"),
+    [
+        (429, {"RateLimit": '"api";r=0;t=55', "RateLimit-Policy": '"fixed window";"api";q=500;w=300'}, 56),
+        (429, {"ratelimit": '"a,t=9"; r = 0; t = 40, "pages";r=7;t=200, "api";t=20;r=0'}, 41),
+        (429, {"RateLimit": ['"pages";r=7;t=200', '"api";r=0;t=30']}, 31),
+        (429, {"RateLimit": "limit=100, remaining=0, reset=50"}, 51),
+        (429, {"RateLimit-Reset": "70"}, 71),
+        (429, {"RateLimit": '"api";r=0;t=55', "Retry-After": "120"}, 120),
+        (503, {"RateLimit": '"api";r=0;t=55', "Retry-After": "30"}, 30),
+        (503, {"Date": "Sun, 06 Nov 1994 08:49:37 GMT", "Retry-After": "Sun, 06 Nov 1994 08:51:07 GMT"}, 90),
+    ],
+)
+def test_the_wait_is_what_the_hub_asks_and_a_signal_ends_it(hub, code, headers, seconds):
+    hub.outages = [(code, headers)]
+    with Command("tokenize", "--model", TARGET) as command:
+        assert command.process.stderr.readline().endswith(b"trying again in %d s\n" % seconds)
+        command.signal_group(signal.SIGINT)
+        assert command.finish().code == -signal.SIGINT and len(hub.requests) == 1
+
+
+def test_serve_stops_cleanly_while_it_waits(hub):
+    hub.outages = [(429, {"Retry-After": "500"})]
+    with Command("serve", "--model", TARGET) as command:
+        assert b"trying again in 500 s" in command.process.stderr.readline()
+        command.process.terminate()
+        assert command.finish().code == 0
+
+
+def test_a_rate_limit_is_waited_out(hub):
+    senseless = {"RateLimit": '"api";r=0;t=-9', "Retry-After": "soon"}
+    hub.outages = [(429, senseless), (429, {"RateLimit": '"api";r=3;t=99'}), (429, {"RateLimit": '"api";r=0;t=1'})]
+    began = time.monotonic()
+    outcome = tokenize()
+    assert outcome.code == 0 and time.monotonic() - began >= 2.75
+    assert [line.split("again in ")[1] for line in outcome.log if "HF_TOKEN" in line] == ["0.25 s", "0.5 s", "2 s"]
+
+
+def test_a_wait_past_the_bound_is_refused_at_once(hub):
+    hub.outages = [(429, {"RateLimit": '"api";r=0;t=3599'})]
+    line = tokenize().error()
+    assert "limits the rate" in line and "try again in 3600 s" in line and "at most 600 s" in line
+
+
+def test_a_busy_hub_is_waited_for_only_if_the_cache_is_not_enough(hub, cache, target_files):
+    tokens = tokenize().output
+    hub.outages = [(429, {"Retry-After": "500"})]
+    assert tokenize().output == tokens
+    DAMAGES["truncated"](cached(cache, "tiktoken.model"))
+    hub.outages = [429, 429]
+    assert tokenize().output == tokens
+    hub.outages = [429, 429]
+    succeed(*PLAN, "--model", TARGET)
+
+
+def test_a_models_folder_in_the_cache_stands_for_its_snapshot(hub, cache, target_files, expected, start):
+    generate("--model", TARGET, *PROMPT)
+    tokens = tokenize().output
+    hub.requests.clear()
+    folder = cache / "models--someone--target"
+    assert "is a Hugging Face cache" in treespec(*PLAN, "--model", cache).error()
+    other = folder / "snapshots" / ("0" * 40)
+    other.mkdir()
+    assert generate("--model", folder, *PROMPT)["token_ids"] == expected
+    assert start("verifier", model=folder).address
+    assert tokenize(f"{folder}/snapshots/").output == tokens
+    (folder / "refs/main").unlink()
+    assert "with 2 snapshots" in tokenize(folder).error(2)
+    other.rmdir()
+    assert tokenize(folder).output == tokens and not hub.requests
 
 
 def test_a_full_disk_is_named(hub, cache):
