@@ -46,6 +46,8 @@ class Target:
         self._tensors = checkpoint.tensors
         self._prefix = "language_model." if "language_model.model.norm.weight" in checkpoint.tensors else ""
         self._modules = Modules(checkpoint, self._prefix, self.config["rms_norm_eps"])
+        stores_head = any(name.startswith(f"{self._prefix}lm_head.") for name in checkpoint.tensors)
+        self._head = "model.embed_tokens" if self.config.get("tie_word_embeddings") and not stores_head else "lm_head"
         self._is_mla = "kv_lora_rank" in self.config
         if self._is_mla:
             rotary = self.config["qk_rope_head_dim"]
@@ -60,7 +62,7 @@ class Target:
         return np.asarray(self._modules.weight("model.embed_tokens")[list(tokens)])
 
     def head(self, x: Array) -> Array:
-        return self._modules.linear("model.embed_tokens" if self.config.get("tie_word_embeddings") else "lm_head", x)
+        return self._modules.linear(self._head, x)
 
     def forward(self, tokens: Sequence[int], cache: Cache | None = None) -> Pass:
         """Runs the tokens after those in `cache`, which it extends."""

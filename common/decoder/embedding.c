@@ -1,6 +1,7 @@
 /* Also holds ts_target_fingerprint, which reads the embedding. */
 #include "common/decoder/embedding.h"
 
+#include "common/base/log.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/math/noise.h"
 
@@ -14,10 +15,32 @@ static ts_weight find_embedding(ts_loader *loader, const ts_target_config *confi
     return embedding;
 }
 
+static bool stores_head(const ts_loader *loader) {
+    char name[2 * TS_MAX_TENSOR_NAME];
+    snprintf(name, sizeof name, "%slm_head.weight", loader->scope);
+    return ts_checkpoint_stores(loader->checkpoint, name) || ts_loader_has(loader, "lm_head.weight_packed");
+}
+
+/* A stored head wins over tie_word_embeddings: fine-tuning may part the two and leave the config as it was. */
+static ts_weight find_head(ts_loader *loader, const ts_target_config *config, const ts_weight *embedding) {
+    bool is_stored = loader->status == TS_OK && stores_head(loader);
+    if (loader->status != TS_OK || (config->tied_head && !is_stored)) {
+        return *embedding;
+    }
+    ts_weight head = ts_find_weight(loader, "lm_head", config->vocabulary, config->decoder.hidden);
+    if (loader->status == TS_NOT_FOUND && !is_stored) {
+        ts_error_set("%s; if the embedding is also the head, set tie_word_embeddings in config.json",
+                     ts_error_message());
+    }
+    return head;
+}
+
 ts_embedding ts_embedding_load(ts_loader *loader, const ts_target_config *config, ts_range tokens) {
     ts_weight embedding = find_embedding(loader, config);
-    ts_weight head =
-        config->tied_head ? embedding : ts_find_weight(loader, "lm_head", config->vocabulary, config->decoder.hidden);
+    ts_weight head = find_head(loader, config, &embedding);
+    if (config->tied_head && head.rows.values != embedding.rows.values && !loader->planning && tokens.first == 0) {
+        ts_log_info("config.json sets tie_word_embeddings, but %s is stored, so that is used", head.name);
+    }
     embedding = ts_weight_rows(embedding, tokens);
     head = ts_weight_rows(head, tokens);
     ts_embedding vocabulary = {.tokens = tokens, .embedding = ts_load_table(loader, &embedding)};

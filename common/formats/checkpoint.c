@@ -1,6 +1,7 @@
 #include "common/formats/checkpoint.h"
 
 #include "common/formats/file.h"
+#include "common/formats/folder_hints.h"
 #include "common/formats/kdtr.h"
 #include "common/formats/safetensors.h"
 
@@ -115,7 +116,8 @@ static ts_status read_index(json_file *index) {
 
 static ts_status read_folder_configs(ts_checkpoint *checkpoint) {
     TS_TRY(ts_path_join(checkpoint->path, CONFIG, checkpoint->config.path));
-    TS_TRY(ts_json_load(checkpoint->config.path, &checkpoint->config.object));
+    ts_status status = ts_json_load(checkpoint->config.path, &checkpoint->config.object);
+    TS_TRY(status == TS_NOT_FOUND ? ts_hint_at_config(checkpoint->path, status) : status);
     TS_TRY(ts_path_join(checkpoint->path, GENERATION_CONFIG, checkpoint->generation_config.path));
     if (ts_path_is_present(checkpoint->generation_config.path)) {
         TS_TRY(ts_json_load(checkpoint->generation_config.path, &checkpoint->generation_config.object));
@@ -134,7 +136,8 @@ static ts_status open_folder(ts_checkpoint *checkpoint) {
     }
     TS_TRY(ts_path_join(checkpoint->path, INDEX, checkpoint->index.path));
     if (!ts_path_is_present(checkpoint->index.path)) {
-        return TS_FAIL(TS_NOT_FOUND, "%s: is missing, and so is %s", single_path, INDEX);
+        return ts_hint_at_weights(checkpoint->path,
+                                  TS_FAIL(TS_NOT_FOUND, "%s: is missing, and so is %s", single_path, INDEX));
     }
     return read_index(&checkpoint->index);
 }
@@ -158,7 +161,8 @@ static ts_status open_bundle(ts_checkpoint *checkpoint) {
     TS_TRY(ts_file_map(checkpoint->path, &checkpoint->bundle_file));
     const char *reason = ts_kdtr_open(checkpoint->bundle_file.data, checkpoint->bundle_file.bytes, &checkpoint->bundle);
     if (reason != NULL) {
-        return TS_FAIL(TS_INVALID, "%s: %s; a model is a folder or a whole KDTR bundle", checkpoint->path, reason);
+        ts_error_set("%s: %s; a model is a folder or a whole KDTR bundle", checkpoint->path, reason);
+        return ts_hint_at_file(checkpoint->path, TS_INVALID);
     }
     TS_TRY(index_bundle(checkpoint));
     ts_kdtr_array config;
@@ -258,6 +262,15 @@ bool ts_checkpoint_has(const ts_checkpoint *checkpoint, const char *name) {
         return ts_safetensors_has(&checkpoint->shards->tensors, name);
     }
     return json_object_get(checkpoint->index.object, name) != NULL;
+}
+
+bool ts_checkpoint_stores(ts_checkpoint *checkpoint, const char *name) {
+    const char *file = json_string_value(json_object_get(ts_checkpoint_weight_map(checkpoint), name));
+    const shard *holder;
+    if (file != NULL && get_shard(checkpoint, file, &holder) == TS_OK) {
+        return ts_safetensors_has(&holder->tensors, name);
+    }
+    return ts_checkpoint_has(checkpoint, name);
 }
 
 static ts_status bundle_tensor(const ts_checkpoint *checkpoint, size_t offset, ts_tensor *out) {

@@ -37,6 +37,9 @@ ts_json_fields ts_checkpoint_generation_config(const ts_checkpoint *checkpoint, 
 const json_t *ts_checkpoint_weight_map(const ts_checkpoint *checkpoint);
 
 bool ts_checkpoint_has(const ts_checkpoint *checkpoint, const char *name);
+/* The same, but it opens the shard, since an index may still name a tied tensor that was dropped in saving. A shard
+ * that cannot be opened is taken to have it. */
+bool ts_checkpoint_stores(ts_checkpoint *checkpoint, const char *name);
 
 /* Fails, naming the file, if the tensor is absent, cut short, or of a type that ts_dtype lacks. */
 ts_status ts_checkpoint_tensor(ts_checkpoint *checkpoint, const char *name, ts_tensor *out);

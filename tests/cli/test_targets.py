@@ -1,6 +1,9 @@
 """A grouped-query target with a tied head, through both services."""
 
-from command import engine, generate
+import json
+import shutil
+
+from command import engine, generate, small_device, succeed, treespec
 from programs import Pair
 
 from refs.random_models import QWEN3, REAL_HEADS_DRAFTER, write_drafter, write_target
@@ -21,3 +24,31 @@ def test_a_drafter_with_a_tied_head_and_any_ranks_give_the_references_tokens(tmp
         result = generate(*engine(pair, device), *request, "--ranks", ranks)
         assert result["token_ids"] == expected
         assert result["draft_nodes"] > 0
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def test_a_stored_head_wins_over_a_config_that_ties_it(tiny_pair, tmp_path, device):
+    model = shutil.copytree(tiny_pair.target, tmp_path / "tied")
+    edit_json(model / "config.json", lambda config: config["text_config"].update(tie_word_embeddings=True))
+    request = [*small_device(device), "--prompt=hello", "--max-tokens=8"]
+    outcome = succeed("generate", "--json", model, *request)
+    result, unedited = json.loads(outcome.output), generate(tiny_pair.target, *request)
+    assert (result["token_ids"], result["logprobs"]) == (unedited["token_ids"], unedited["logprobs"])
+    assert sum("tie_word_embeddings" in line and "lm_head is stored" in line for line in outcome.log) == 1
+
+
+def test_a_head_that_only_the_index_names_is_not_a_stored_one(tmp_path, device):
+    checkpoint = write_target(tmp_path, QWEN3, shards=2)
+    edit_json(
+        tmp_path / "model.safetensors.index.json",
+        lambda index: index["weight_map"].update({"lm_head.weight": index["weight_map"]["model.embed_tokens.weight"]}),
+    )
+    request = [tmp_path, *small_device(device), "--prompt-ids=5,6", "--max-tokens=4", "--dtype=f32"]
+    assert generate(*request)["token_ids"] == Target(checkpoint).generate([5, 6], 4)
+    edit_json(tmp_path / "config.json", lambda config: config.pop("tie_word_embeddings"))
+    assert "set tie_word_embeddings" in treespec("generate", *request).error()
