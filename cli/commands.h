@@ -16,7 +16,8 @@ typedef struct ts_command {
     int (*run)(int argc, char **argv);
 } ts_command;
 
-/* Runs the command that argv[1] names, or answers --help from `options`. `noun` and `names` are for errors. */
+/* Runs the command that argv[1] names, or answers `help` or --help from `options`. `noun` and `names` are for errors.
+ */
 int ts_command_choose(const ts_command *commands, const char *noun, const char *names, ts_options *options, int argc,
                       char **argv);
 

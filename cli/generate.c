@@ -30,8 +30,9 @@ typedef struct generate_options {
 
 static void declare_options(generate_options *to) {
     *to = (generate_options){.max_tokens = -1, .budget = -1};
-    to->table.usage = "treespec generate (--model PATH | --server HOST:PORT) --prompt TEXT [options]";
-    to->table.about = "Continues a prompt, and streams the text to standard output. With --model it starts a verifier\n"
+    to->table.usage = "treespec generate (MODEL | --server HOST:PORT) --prompt TEXT [options]";
+    to->table.operand = "model";
+    to->table.about = "Continues a prompt, and streams the text to standard output. With a model it starts a verifier\n"
                       "and a drafter on loopback, and stops them afterwards.";
     const ts_option own[] = {
         {"prompt", "TEXT", "the text to continue", TS_OPTION_STRING, .to.string = &to->prompt},

@@ -19,7 +19,8 @@ static const char ABOUT[] = "Serves a language model faster, with a tree of draf
                             "  health     ask a running service whether it is ready\n"
                             "  plan       say whether a model fits the GPUs\n"
                             "  tokenize   turn text into token ids\n"
-                            "  bench      time the kernels, a model's step, or the services under load";
+                            "  bench      time the kernels, a model's step, or the services under load\n"
+                            "  help       show this, or a command's options";
 
 int main(int argc, char **argv) {
     ts_log_setup("treespec", false);

@@ -26,7 +26,8 @@ static void add_engine_options(plan_options *to) {
 
 static void declare_options(plan_options *to) {
     *to = (plan_options){.max_sequences = TS_DEFAULT_MAX_SEQUENCES};
-    to->table.usage = "treespec plan --model PATH --ranks N --gpu-memory SIZE [options]";
+    to->table.usage = "treespec plan MODEL --ranks N --gpu-memory SIZE [options]";
+    to->table.operand = "model";
     to->table.about = "Says what each device would hold and how many tokens fit. It needs no weights and no GPU.";
     const ts_option own[] = {
         {"model", "PATH", "the target: a hub name, a folder, a KDTR model bundle or a config's JSON file",

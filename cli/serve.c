@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "cli/local_engine.h"
 #include "cli/process.h"
+#include "common/base/lifetime.h"
 #include "common/base/log.h"
 #include "common/hub/models.h"
 #include "common/net/address.h"
@@ -31,7 +32,8 @@ typedef struct serve_options {
 
 static void declare_options(serve_options *to) {
     *to = (serve_options){.serving = {.max_sequences = TS_DEFAULT_MAX_SEQUENCES}};
-    to->table.usage = "treespec serve --model PATH [options]";
+    to->table.usage = "treespec serve MODEL [options]";
+    to->table.operand = "model";
     to->table.about = "Starts a verifier and a drafter, and serves generation over gRPC and HTTP until a signal.";
     ts_engine_options_add(&to->table, &to->engine, TS_ROLE_BOTH);
     ts_serving_options_add(&to->table, &to->serving, TS_ROLE_BOTH);
@@ -154,6 +156,8 @@ int ts_command_serve(int argc, char **argv) {
     if (check_options(&options) != TS_OK) {
         return ts_process_usage_error();
     }
+    /* A container's first process ignores a signal that it has no handler for, and the hub may take long. */
+    ts_lifetime_loading();
     ts_status status = ts_hub_resolve_models(&options.engine, TS_ROLE_BOTH);
     if (status != TS_OK) {
         return ts_process_model_error(status);

@@ -27,7 +27,8 @@ static ts_status print_tokens(const ts_tokenizer *tokenizer, bool parse_special)
 int ts_command_tokenize(int argc, char **argv) {
     const char *model = NULL;
     bool parse_special = false;
-    ts_options options = {.usage = "treespec tokenize --model PATH [options] < TEXT",
+    ts_options options = {.usage = "treespec tokenize MODEL [options] < TEXT",
+                          .operand = "model",
                           .about =
                               "Prints the token ids of standard input as a JSON list. Nothing is added or stripped."};
     ts_options_add(&options, (ts_option){"model", "PATH", "a folder with tokenizer.json or tiktoken.model",

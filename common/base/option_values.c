@@ -1,5 +1,7 @@
 #include "common/base/option_values.h"
 
+#include "common/base/suggestion.h"
+
 #include <ctype.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -119,15 +121,19 @@ static ts_status store_size(const ts_option *option, const char *value) {
 }
 
 static ts_status store_choice(const ts_option *option, const char *value) {
+    ts_suggestion meant = {.typed = value, .bytes = strlen(value)};
     for (int i = 0; option->choices[i] != NULL; i++) {
         if (strcmp(option->choices[i], value) == 0) {
             *option->to.integer = i;
             return TS_OK;
         }
+        ts_suggestion_consider(&meant, option->choices[i]);
     }
     char choices[TS_OPTION_TEXT_BYTES];
     ts_option_describe_value(option, choices);
-    return TS_FAIL(TS_INVALID, "--%s: '%s' is not one of %s", option->name, value, choices);
+    ts_error_set("--%s: '%s' is not one of %s", option->name, value, choices);
+    return meant.best != NULL ? TS_FAIL(TS_INVALID, "%s; did you mean %s?", ts_error_message(), meant.best)
+                              : TS_INVALID;
 }
 
 static ts_status store_repeat(const ts_option *option, const char *value) {

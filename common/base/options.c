@@ -1,7 +1,9 @@
 #include "common/base/options.h"
 
+#include "common/base/affixes.h"
 #include "common/base/log.h"
 #include "common/base/option_values.h"
+#include "common/base/suggestion.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -81,16 +83,28 @@ ts_option *ts_options_find(ts_options *options, const char *name, size_t bytes) 
     return NULL;
 }
 
+/* `word` starts with a dash, and its name ends after `bytes`. */
+static ts_status refuse_unknown(const ts_options *options, const char *word, size_t bytes) {
+    size_t dashes = strspn(word, "-");
+    ts_suggestion meant = {.typed = word + dashes, .bytes = bytes - dashes};
+    for (int i = 0; i < options->count; i++) {
+        ts_suggestion_consider(&meant, options->table[i].name);
+    }
+    ts_suggestion_consider(&meant, "help");
+    ts_suggestion_consider(&meant, "version");
+    if (meant.best == NULL) {
+        return TS_FAIL(TS_INVALID, "unknown option %.*s; see --help", (int)bytes, word);
+    }
+    return TS_FAIL(TS_INVALID, "unknown option %.*s; did you mean --%s?", (int)bytes, word, meant.best);
+}
+
 /* Parses the option at argv[*at], and leaves *at on the last word that it used. */
 static ts_status parse_option(ts_options *options, int argc, char *const *argv, int *at) {
     const char *word = argv[*at];
-    if (strncmp(word, "--", 2) != 0) {
-        return TS_FAIL(TS_INVALID, "unexpected argument '%s'; see --help", word);
-    }
     size_t bytes = strcspn(word, "=");
-    ts_option *option = ts_options_find(options, word + 2, bytes - 2);
+    ts_option *option = ts_starts_with(word, "--") ? ts_options_find(options, word + 2, bytes - 2) : NULL;
     if (option == NULL) {
-        return TS_FAIL(TS_INVALID, "unknown option %.*s; see --help", (int)bytes, word);
+        return refuse_unknown(options, word, bytes);
     }
     bool joined = word[bytes] == '=';
     if (option->kind == TS_OPTION_FLAG) {
@@ -118,7 +132,8 @@ static ts_status read_variables(ts_option *option) {
         char name[VARIABLE_BYTES];
         name_variable(option, ordinal, name);
         const char *value = getenv(name);
-        if (value == NULL || value[0] == '\0') {
+        /* Kubernetes sets TREESPEC_PORT to such an address wherever a Service is called treespec. */
+        if (value == NULL || value[0] == '\0' || (option->kind == TS_OPTION_INT && ts_starts_with(value, "tcp://"))) {
             break;
         }
         option->from_environment = true;
@@ -142,7 +157,18 @@ static bool is_settled(const ts_options *options, int index) {
     return false;
 }
 
+static ts_status refuse_argument(const char *word) {
+    return TS_FAIL(TS_INVALID, "unexpected argument '%s'; see --help", word);
+}
+
+/* Once the options are known, since beside the one that it stands for, or a rival, a bare word is a stray one. */
+static ts_status store_operand(ts_options *options, const char *word) {
+    ts_option *option = ts_options_find(options, options->operand, strlen(options->operand));
+    return is_settled(options, (int)(option - options->table)) ? refuse_argument(word) : ts_option_store(option, word);
+}
+
 ts_status ts_options_parse(ts_options *options, int argc, char *const *argv, FILE *out) {
+    const char *operand = NULL;
     for (int at = 1; at < argc; at++) {
         if (strcmp(argv[at], "--help") == 0 || strcmp(argv[at], "-h") == 0) {
             print_help(options, out);
@@ -152,8 +178,15 @@ ts_status ts_options_parse(ts_options *options, int argc, char *const *argv, FIL
             fputs("treespec " TS_VERSION "\n", out);
             return TS_CANCELLED;
         }
-        TS_TRY(parse_option(options, argc, argv, &at));
+        if (argv[at][0] == '-') {
+            TS_TRY(parse_option(options, argc, argv, &at));
+        } else if (options->operand != NULL && operand == NULL) {
+            operand = argv[at];
+        } else {
+            return refuse_argument(argv[at]);
+        }
     }
+    TS_TRY(operand != NULL ? store_operand(options, operand) : TS_OK);
     for (int i = 0; i < options->count; i++) {
         TS_TRY(is_settled(options, i) ? TS_OK : read_variables(&options->table[i]));
         if (options->table[i].required && options->table[i].given == NULL) {

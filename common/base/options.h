@@ -70,6 +70,7 @@ typedef struct ts_option {
 typedef struct ts_options {
     const char *usage; /* follows "Usage: " */
     const char *about;
+    const char *operand; /* the option whose value a bare word gives, as in `serve MODEL`; NULL if there is none */
     int count;
     ts_option table[TS_MAX_OPTIONS];
     bool rivals[TS_MAX_OPTIONS][TS_MAX_OPTIONS]; /* [first][second], by index in the table */

@@ -69,6 +69,39 @@ def test_a_bad_command_line_is_refused_by_name(line, named):
     assert named in treespec(*line.split()).error(code=2)
 
 
+@pytest.mark.parametrize(
+    ("line", "ending"),
+    [
+        ("srve", "did you mean serve?"),
+        ("gen", "did you mean generate?"),
+        ("hlep", "did you mean help?"),
+        ("help tokenise", "did you mean tokenize?"),
+        ("bench kernel", "did you mean kernels?"),
+        ("frobnicate", "see --help"),
+        ("--verison", "did you mean --version?"),
+        ("generate --temprature=1", "did you mean --temperature?"),
+        ("generate --temp 1", "did you mean --temperature?"),
+        ("generate --MAX_TOKENS 1", "did you mean --max-tokens?"),
+        ("generate -prompt x", "did you mean --prompt?"),
+        ("serve --model-path .", "did you mean --model?"),
+        ("serve . --device cdua", "did you mean cuda?"),
+        ("serve . --dtype BF16", "did you mean bf16?"),
+        ("serve . --dtype int8", "auto|f32|bf16"),
+        ("serve . --" + "x" * 99, "see --help"),
+        ("serve . other", "unexpected argument 'other'; see --help"),
+        ("generate --prompt two words --model .", "unexpected argument 'words'; see --help"),
+        ("generate --prompt two words --server 127.0.0.1:1", "unexpected argument 'words'; see --help"),
+    ],
+)
+def test_a_mistyped_word_gets_a_suggestion_if_one_is_near(line, ending):
+    assert treespec(*line.split()).error(code=2).endswith(ending)
+
+
+@pytest.mark.parametrize("words", [[], ["serve"], ["bench"], ["bench", "step"]])
+def test_help_is_a_command_too(words):
+    assert succeed("help", *words).output == succeed(*words, "--help").output != b""
+
+
 def test_help_and_version():
     overview = succeed("--help").output.decode()
     assert all(f"\n  {command} " in overview for command in ("generate", "serve", "plan", "tokenize", "bench"))
@@ -179,6 +212,37 @@ def test_a_bad_tensor_of_the_drafter_is_found_before_the_target_loads(pair, comm
     shrink_last_matrix(pair.drafter / "model.safetensors")
     line = treespec(*command, *engine(pair)).error()
     assert str(pair.drafter / "model.safetensors") in line and "o_proj" in line
+
+
+@pytest.mark.parametrize(
+    ("has_config", "file", "hint"),
+    [
+        (True, "pytorch_model.bin", "pytorch_model.bin is there, which must be converted"),
+        (True, "pytorch_model-00001-of-00002.bin", "must be converted"),
+        (True, "model-00001-of-00002.safetensors", "fetch the index"),
+        (True, "model (1).safetensors", "only under the name"),
+        (True, "model.safetensors.part", "unfinished"),
+        (False, "adapter_model.safetensors", "merge it"),
+        (False, "small-Q4_K_M.gguf", "llama.cpp"),
+        (False, "consolidated.00.pth", "Meta"),
+        (False, "checkpoint-500/config.json", "checkpoint-500 inside"),
+        (False, "../config.json", "folder above"),
+    ],
+)
+def test_a_wrong_folder_gets_a_hint(tiny_pair, tmp_path, has_config, file, hint):
+    folder = tmp_path / "model"
+    (folder / file).parent.resolve().mkdir(parents=True, exist_ok=True)
+    folder.mkdir(exist_ok=True)
+    (folder / file).write_text("x")
+    if has_config:
+        shutil.copy(tiny_pair.target / "config.json", folder)
+    assert hint in treespec("generate", folder, *small_device(), "--prompt=x").error()
+
+
+@pytest.mark.parametrize(("file", "hint"), [("a.gguf", "llama.cpp"), ("model.safetensors", "folder that holds")])
+def test_a_file_in_place_of_its_folder_gets_a_hint(tmp_path, file, hint):
+    (tmp_path / file).write_text("x" * 64)
+    assert hint in treespec("generate", tmp_path / file, *small_device(), "--prompt=x").error()
 
 
 def test_swapped_models_and_stray_files_are_refused(tiny_pair):
