@@ -126,6 +126,7 @@ ts_status ts_local_engine_start(ts_local_engine *engine, const ts_options *optio
                                 const char *listen) {
     ts_service_words drafter = {0};
     ts_service_words_add(&drafter, "listen", listen);
+    ts_service_words_add(&drafter, "no-request-log", NULL);
     return ts_local_engine_start_with(engine, options, settings, &(ts_service_words){0}, &drafter);
 }
 

@@ -67,6 +67,7 @@ static bool read_settings(int argc, char **argv, settings *out, int *exit_code) 
     scheduler->default_budget = out->serving.budget >= 0 ? out->serving.budget : TS_AUTO_BUDGET;
     scheduler->max_queue = out->serving.max_queue;
     scheduler->no_draft_noise = out->serving.no_draft_noise;
+    scheduler->no_request_log = out->serving.no_request_log;
     return goes_on;
 }
 
@@ -137,6 +138,7 @@ static ts_status run(program *self, settings *chosen) {
 
 int main(int argc, char **argv) {
     ts_lifetime_loading();
+    ts_lifetime_watch();
     ts_log_setup("treespec-drafter", false);
     settings chosen;
     int exit_code;

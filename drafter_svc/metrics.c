@@ -7,6 +7,8 @@ static void declare_requests(ts_drafter_metrics *to) {
     to->running = ts_gauge("treespec:num_requests_running", NULL, "Requests that are on a verifier");
     to->waiting = ts_gauge("treespec:num_requests_waiting", NULL, "Requests that wait for room or for a verifier");
     to->verifiers = ts_gauge("treespec:num_verifiers", NULL, "Verifiers that take requests");
+    to->set_aside =
+        ts_gauge("treespec:num_verifiers_set_aside", NULL, "Those that are avoided, as they failed a request");
     const char *name = "treespec:request_success_total";
     const char *help = "Requests that got their whole result";
     to->stopped = ts_counter(name, "finished_reason=\"stop\"", help);
@@ -18,6 +20,8 @@ static void declare_requests(ts_drafter_metrics *to) {
     to->failed = ts_counter(name, "reason=\"error\"", help);
     to->preemptions = ts_counter("treespec:num_preemptions_total", NULL, "Times that a request gave up its cache");
     to->failovers = ts_counter("treespec:num_failovers_total", NULL, "Times that a request lost its verifier");
+    to->retries = ts_counter("treespec:num_retries_total", NULL,
+                             "Times that a verifier served a request that another had failed");
     to->prompt_tokens = ts_counter("treespec:prompt_tokens_total", NULL, "Prompt tokens");
     to->cached_tokens = ts_counter("treespec:prompt_tokens_cached_total", NULL, "Those that a verifier had cached");
     to->generation_tokens = ts_counter("treespec:generation_tokens_total", NULL, "Generated tokens");
@@ -66,7 +70,8 @@ const ts_drafter_metrics *ts_metrics(void) {
     static bool declared;
     if (!declared) {
         declared = true;
-        all.cache = ts_cache_metrics_declare();
+        all.cache = ts_cache_metrics_declare(TS_TARGET_CACHE);
+        all.draft_cache = ts_cache_metrics_declare(TS_DRAFT_CACHE);
         declare_requests(&all);
         declare_latencies(&all);
         declare_speculation(&all);

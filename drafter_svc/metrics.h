@@ -18,10 +18,10 @@ typedef enum ts_fallback {
 } ts_fallback;
 
 typedef struct ts_drafter_metrics {
-    ts_cache_metrics cache;
-    ts_metric *running, *waiting, *verifiers;
+    ts_cache_metrics cache, draft_cache;
+    ts_metric *running, *waiting, *verifiers, *set_aside;
     ts_metric *stopped, *at_length, *cancelled, *failed, *refused;
-    ts_metric *preemptions, *failovers, *wakings, *overlapped_rounds, *fallbacks[TS_FALLBACK_KINDS];
+    ts_metric *preemptions, *failovers, *retries, *wakings, *overlapped_rounds, *fallbacks[TS_FALLBACK_KINDS];
     ts_metric *prompt_tokens, *cached_tokens, *generation_tokens;
     ts_metric *queue_seconds, *first_token_seconds, *between_seconds, *per_token_seconds, *request_seconds;
     ts_metric *drafts, *draft_tokens, *accepted_tokens, *accepted_at[TS_COUNTED_DEPTHS];

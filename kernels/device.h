@@ -64,6 +64,9 @@ ts_status ts_device_sync(ts_device *device);
  * cause and leave with _exit, destroying nothing. */
 void ts_device_abandon(ts_device *device);
 
+/* Has `watcher` called before each operation from now on, on the thread that queues it. NULL ends that. */
+void ts_device_watch(ts_device *device, void (*watcher)(void *context), void *context);
+
 /* Queues the operations that `enqueue` queues. A GPU records them as a CUDA graph the first time it sees `key` and
  * replays that from then on, so the key's bytes must determine every argument of every operation. */
 enum {

@@ -5,9 +5,11 @@
 #include "common/base/log.h"
 #include "common/hub/models.h"
 #include "common/rpc/messages/serving_options.h"
+#include "common/text/tokenizer.h"
 #include "kernels/base/arithmetic.h"
 #include "verifier_svc/server/service.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/random.h>
 
@@ -54,8 +56,8 @@ static ts_welcome describe(const ts_tp_group_model *model, const settings *chose
         .on_gpu = model->device->kind == TS_DEVICE_CUDA,
         .full_sampling = true,
         .drops_features = true,
-        .weights_digest = "",
-        .tokenizer_digest = "",
+        .parts_caches = true,
+        .weights_digest = model->weights_digest,
     };
 }
 
@@ -67,11 +69,39 @@ static ts_chunk_sizer size_chunks(const ts_tp_group_model *model, const ts_servi
                             .seconds = serving->prefill_step_ms / 1e3};
 }
 
+typedef struct tokenizer_job {
+    const char *model;
+    char digest[TS_DIGEST_BYTES]; /* It stays empty if there is no tokenizer to read: the verifier does not need one. */
+} tokenizer_job;
+
+static void *digest_tokenizer(void *context) {
+    tokenizer_job *job = context;
+    ts_tokenizer *tokenizer;
+    if (ts_tokenizer_open(job->model, &tokenizer) == TS_OK) {
+        ts_digest_print(ts_tokenizer_digest(tokenizer), job->digest);
+        ts_tokenizer_close(tokenizer);
+    }
+    return NULL;
+}
+
+/* The tokenizer is read while the weights load. */
+static ts_status load(ts_tp_group *group, const settings *chosen, tokenizer_job *job, const ts_tp_group_model **out) {
+    pthread_t reader;
+    if (pthread_create(&reader, NULL, digest_tokenizer, job) != 0) {
+        return TS_FAIL(TS_EXHAUSTED, "cannot start a thread");
+    }
+    ts_status status = ts_tp_group_start(group, chosen->serving.max_sequences, out);
+    pthread_join(reader, NULL);
+    return status;
+}
+
 static ts_status lead(program *self, const settings *chosen) {
+    ts_lifetime_watch();
     self->loop = ts_loop_create();
     TS_TRY(ts_server_open(self->loop, &chosen->ports, chosen->max_message_mib << 20, &self->server));
     const ts_tp_group_model *model;
-    TS_TRY(ts_tp_group_start(self->group, chosen->serving.max_sequences, &model));
+    tokenizer_job tokenizer = {.model = chosen->engine.model};
+    TS_TRY(load(self->group, chosen, &tokenizer, &model));
     ts_log_info("%s on %d x %s in %s, with %s kernels and a cache of %d tokens", chosen->engine.model,
                 chosen->engine.ranks, model->device->name, ts_dtype_name(model->limits.dtype), model->kernels,
                 model->limits.cache_tokens);
@@ -89,6 +119,7 @@ static ts_status lead(program *self, const settings *chosen) {
     ts_numerics_identity(model->device, model->limits.dtype, chosen->engine.ranks, model->kernels, numerics);
     ts_device_identity(model->device, device_id);
     verifier.welcome.numerics = numerics;
+    verifier.welcome.tokenizer_digest = tokenizer.digest;
     verifier.welcome.device_id = device_id;
     if (getentropy(&verifier.welcome.instance_id, sizeof verifier.welcome.instance_id) != 0) {
         return TS_FAIL(TS_UNAVAILABLE, "the system gives no random numbers");

@@ -81,7 +81,7 @@ static ts_status load(drafter_bench *bench, int bits) {
 
     bench->text = (ts_buffer){.data = &bench->root, .bytes = sizeof bench->root};
     size_t row_bytes = run->models.config.decoder.hidden * ts_dtype_size(setup.dtype);
-    ts_draft_seq form = {&bench->text, TS_MAX_CONTEXT, {setup.dtype, row_bytes, .projected = true}};
+    ts_draft_seq form = {&bench->text, TS_MAX_CONTEXT, {setup.dtype, row_bytes, .projected = true}, 0};
     int cached;
     TS_TRY(bench->kind->open(bench->drafter, &form, 0, &bench->seq, &cached));
     TS_TRY(bench->kind->pretend(bench->drafter, bench->seq, context));

@@ -1,7 +1,12 @@
 #include "common/base/identity.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
+
+void ts_digest_print(uint64_t digest, char out[TS_DIGEST_BYTES]) {
+    snprintf(out, TS_DIGEST_BYTES, "%016" PRIx64, digest);
+}
 
 void ts_device_identity(const ts_device_info *device, char out[TS_IDENTITY_BYTES]) {
     if (device->kind != TS_DEVICE_CPU || gethostname(out, TS_IDENTITY_BYTES) != 0) {

@@ -4,9 +4,15 @@
 
 #include "kernels/device.h"
 
+#include <stdint.h>
+
 enum {
-    TS_IDENTITY_BYTES = 256
+    TS_IDENTITY_BYTES = 256,
+    TS_DIGEST_BYTES = 17,
 };
+
+/* As 16 hexadecimal digits. */
+void ts_digest_print(uint64_t digest, char out[TS_DIGEST_BYTES]);
 
 /* A GPU's UUID, or for a CPU the host's name. */
 void ts_device_identity(const ts_device_info *device, char out[TS_IDENTITY_BYTES]);

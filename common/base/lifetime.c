@@ -2,6 +2,7 @@
 
 #include "kernels/base/clock.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
@@ -24,6 +25,27 @@ void ts_lifetime_loading(void) {
     sigaction(SIGINT, &action, NULL);
     /* A service outlives whatever reads its log. */
     signal(SIGPIPE, SIG_IGN);
+}
+
+static void *await_signals(void *context) {
+    for (int number; sigwait(context, &number) == 0;) {
+        on_signal(number);
+    }
+    return NULL;
+}
+
+void ts_lifetime_watch(void) {
+    static sigset_t watched;
+    sigemptyset(&watched);
+    sigaddset(&watched, SIGTERM);
+    sigaddset(&watched, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &watched, NULL);
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, await_signals, &watched) == 0) {
+        pthread_detach(thread);
+    } else {
+        pthread_sigmask(SIG_UNBLOCK, &watched, NULL);
+    }
 }
 
 void ts_lifetime_serving(void) {

@@ -11,6 +11,11 @@ enum {
 /* From now on a signal ends the process at once. For loading, which can take minutes and has nothing to save. */
 void ts_lifetime_loading(void);
 
+/* Leaves those signals to a thread that waits for them, and keeps them from the caller and the threads that it starts
+ * later. Call it after the process's last fork. A handler can be lost: ThreadSanitizer puts one off, at times for good.
+ */
+void ts_lifetime_watch(void);
+
 /* From now on a signal only sets ts_lifetime_stopping. */
 void ts_lifetime_serving(void);
 

@@ -118,8 +118,8 @@ ts_status ts_page_pool_reserve(ts_page_pool *pool, ts_kv_sequence *sequence, int
     return TS_OK;
 }
 
-static int32_t last_published(const ts_kv_sequence *sequence) {
-    return sequence->published > 0 ? sequence->pages[sequence->published - 1] : TS_NO_PAGE;
+static ts_prefix last_published(const ts_kv_sequence *sequence) {
+    return (ts_prefix){sequence->published > 0 ? sequence->pages[sequence->published - 1] : TS_NO_PAGE, sequence->salt};
 }
 
 static const int32_t *first_unpublished(const ts_kv_sequence *sequence, const int32_t *tokens) {
@@ -155,7 +155,7 @@ void ts_page_pool_attach(ts_page_pool *pool, ts_kv_sequence *sequence, const int
 
 void ts_page_pool_publish(ts_page_pool *pool, ts_kv_sequence *sequence, const int32_t *tokens) {
     while (sequence->published < sequence->length / TS_PAGE_TOKENS) {
-        int32_t previous = last_published(sequence);
+        ts_prefix previous = last_published(sequence);
         const int32_t *own = first_unpublished(sequence, tokens);
         int32_t known = ts_prefix_index_find(pool->index, previous, own);
         if (known != TS_NO_PAGE) {

@@ -17,6 +17,7 @@ typedef struct ts_kv_sequence {
     int page_count;
     int length;    /* committed tokens */
     int published; /* leading pages that other sequences can find */
+    uint64_t salt; /* It shares pages only with sequences that have the same. The owner sets it while it is empty. */
 } ts_kv_sequence;
 
 ts_status ts_page_pool_create(int pages, ts_page_pool **out);

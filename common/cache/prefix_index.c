@@ -17,7 +17,7 @@ typedef struct entry {
 } entry;
 
 struct ts_prefix_index {
-    uint64_t salt; /* so that no choice of prompts can crowd one bucket */
+    uint64_t seed; /* so that no choice of prompts can crowd one bucket */
     uint64_t last_serial;
     int bucket_count;
     entry **buckets;
@@ -31,7 +31,7 @@ ts_prefix_index *ts_prefix_index_create(int pages) {
     }
     index->bucket_count = ts_next_power_of_two(pages);
     index->buckets = calloc((size_t)index->bucket_count, sizeof(entry *));
-    if (index->buckets == NULL || getentropy(&index->salt, sizeof index->salt) != 0) {
+    if (index->buckets == NULL || getentropy(&index->seed, sizeof index->seed) != 0) {
         ts_prefix_index_destroy(index);
         return NULL;
     }
@@ -52,15 +52,16 @@ uint64_t ts_page_hash(uint64_t before, const int32_t *tokens) {
     return before;
 }
 
-static uint64_t serial_of(const ts_prefix_index *index, int32_t page) {
-    return page != TS_NO_PAGE ? index->entries[page].serial : 0;
+/* No page's serial number reaches the top bit. */
+static uint64_t serial_of(const ts_prefix_index *index, ts_prefix prefix) {
+    return prefix.page != TS_NO_PAGE ? index->entries[prefix.page].serial : prefix.salt | UINT64_C(1) << 63;
 }
 
 static entry **bucket_of(const ts_prefix_index *index, uint64_t previous_serial, const int32_t *tokens) {
-    return &index->buckets[ts_page_hash(ts_mix64(index->salt + previous_serial), tokens) & (index->bucket_count - 1)];
+    return &index->buckets[ts_page_hash(ts_mix64(index->seed + previous_serial), tokens) & (index->bucket_count - 1)];
 }
 
-int32_t ts_prefix_index_find(const ts_prefix_index *index, int32_t previous, const int32_t *tokens) {
+int32_t ts_prefix_index_find(const ts_prefix_index *index, ts_prefix previous, const int32_t *tokens) {
     uint64_t serial = serial_of(index, previous);
     for (const entry *at = *bucket_of(index, serial, tokens); at != NULL; at = at->next) {
         if (at->previous_serial == serial && memcmp(at->tokens, tokens, sizeof at->tokens) == 0) {
@@ -70,7 +71,7 @@ int32_t ts_prefix_index_find(const ts_prefix_index *index, int32_t previous, con
     return TS_NO_PAGE;
 }
 
-void ts_prefix_index_add(ts_prefix_index *index, int32_t previous, const int32_t *tokens, int32_t page) {
+void ts_prefix_index_add(ts_prefix_index *index, ts_prefix previous, const int32_t *tokens, int32_t page) {
     entry *added = &index->entries[page];
     added->serial = ++index->last_serial;
     added->previous_serial = serial_of(index, previous);

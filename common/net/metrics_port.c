@@ -8,8 +8,7 @@
 #include <string.h>
 
 enum {
-    MAX_CONNECTIONS = 128,
-    MAX_CONNECTIONS_A_HOST = 32,
+    MAX_CONNECTIONS = 24,
     IDLE_SECONDS = 10,
 };
 
@@ -57,20 +56,19 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
 }
 
 ts_status ts_metrics_listen(const char *address, const ts_access *access, ts_metrics_port **out) {
-    static const struct MHD_OptionItem SETTINGS[] = {
-        {MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS, NULL},
-        {MHD_OPTION_PER_IP_CONNECTION_LIMIT, MAX_CONNECTIONS_A_HOST, NULL},
-        {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, NULL},
-        {MHD_OPTION_END, 0, NULL},
-    };
     ts_process_metrics_declare();
     ts_metrics_port *port = calloc(1, sizeof *port);
     if (port == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
     port->access = access;
+    ts_http_handlers handlers = {.name = "metrics",
+                                 .connections = MAX_CONNECTIONS,
+                                 .idle_seconds = IDLE_SECONDS,
+                                 .on_request = on_request,
+                                 .context = port};
     if (ts_http_listener_bind(address, &port->listener) != TS_OK ||
-        ts_http_listener_start(&port->listener, access, 0, SETTINGS, on_request, port) != TS_OK) {
+        ts_http_listener_start(&port->listener, access, &handlers) != TS_OK) {
         ts_metrics_close(port);
         return TS_FAIL(TS_UNAVAILABLE, "cannot serve metrics on %s: %s", address, ts_error_message());
     }

@@ -44,7 +44,11 @@ static inline grpc_arg ts_integer_arg(const char *key, int value) {
 ts_stream *ts_stream_of_server_call(ts_loop *loop, grpc_call *call);
 ts_stream *ts_stream_of_client_call(ts_loop *loop, grpc_call *call, grpc_channel *channel, const ts_access *access);
 
-/* ts_stream_finish, as UNAUTHENTICATED. */
+/* For a server's call that has passed its checks. The stream releases the gate's `hold` in the end, and its messages
+ * may inflate to `max_bytes`, where other calls' must be small. */
+void ts_stream_admit(ts_stream *stream, uint64_t hold, size_t max_bytes);
+
+/* ts_stream_refuse, as UNAUTHENTICATED. */
 void ts_stream_deny(ts_stream *stream);
 
 /* Has the loop call the tag each time that an operation of the stream completes, until the stream is given up: for an
@@ -56,6 +60,10 @@ void ts_stream_send(ts_stream *stream, const ProtobufCMessage *message);
 
 /* Takes over the buffer. */
 ts_packet *ts_packet_create(grpc_byte_buffer *buffer);
+
+/* Call once, before it is read. If it came compressed, and is damaged or inflates past `max_bytes`, unpacking will
+ * fail. */
+void ts_packet_inflate(ts_packet *packet, size_t max_bytes);
 
 /* Both give memory that is aligned for any type and lives as long as the packet. */
 ts_status ts_packet_unpack(ts_packet *packet, const ProtobufCMessageDescriptor *type, void **out);

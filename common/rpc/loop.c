@@ -28,7 +28,8 @@ static void drop_log_line(gpr_log_func_args *line) {
 }
 
 ts_loop *ts_loop_create(void) {
-    /* Every failure reaches the caller as a status, and gRPC's own account of it runs to many lines. */
+    /* Until a server starts, every failure reaches the caller as a status, and gRPC's own account runs to many lines.
+     */
     gpr_set_log_function(drop_log_line);
     grpc_init();
     ts_loop *loop = gpr_zalloc(sizeof *loop);

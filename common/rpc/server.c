@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/net/address.h"
+#include "common/net/gate.h"
 #include "common/net/metrics_port.h"
 #include "common/rpc/health.h"
 #include "common/rpc/reflection.h"
@@ -9,6 +10,7 @@
 
 #include <grpc/grpc_security.h>
 #include <grpc/support/alloc.h>
+#include <grpc/support/log.h>
 #include <grpc/support/string_util.h>
 #include <math.h>
 #include <stdio.h>
@@ -16,8 +18,12 @@
 enum {
     /* gRPC's default of five minutes hangs up on clients that keep their connections alive. */
     MIN_PING_INTERVAL_MILLISECONDS = 500,
+    /* gRPC's buffers may hold this many of the largest messages. Beyond that it slows its clients, and then cancels
+     * calls. */
+    BUFFERED_MESSAGES = 48,
 };
 
+static const double FILE_SHARE = 0.35;      /* of the process's; an HTTP port and the devices need the rest */
 static const double FLUSH_SECONDS = 2;      /* for finished calls to deliver what they have queued */
 static const double PARTING_SECONDS = 0.25; /* the least for clients to confirm that they have read all */
 
@@ -26,6 +32,8 @@ struct ts_server {
     ts_access access; /* its text is borrowed */
     grpc_server *server;
     char *bound_address;
+    int max_message_bytes;
+    ts_gate *gate;
     ts_metrics_port *metrics;
     const char *method;
     char *service;
@@ -70,6 +78,20 @@ static ts_status admit(const ts_server *server) {
     return ts_access_admit(&server->access, NULL, 0);
 }
 
+/* Until its call ends, the connection cannot be cut to make room for another. */
+static void hand_over(ts_server *server, ts_stream *stream) {
+    char *peer = grpc_call_get_peer(server->call);
+    uint64_t hold;
+    ts_status status = ts_gate_hold_peer(server->gate, peer, &hold);
+    gpr_free(peer);
+    if (status != TS_OK) {
+        ts_stream_refuse(stream, status);
+        return;
+    }
+    ts_stream_admit(stream, hold, (size_t)server->max_message_bytes);
+    server->handler(server->context, stream);
+}
+
 /* Health comes before the token, which probes cannot send. */
 static void dispatch(ts_server *server) {
     ts_stream *stream = ts_stream_of_server_call(server->loop, server->call);
@@ -82,11 +104,11 @@ static void dispatch(ts_server *server) {
     } else if (admit(server) != TS_OK) {
         ts_stream_deny(stream);
     } else if (asks_for(server, server->method)) {
-        server->handler(server->context, stream);
+        hand_over(server, stream);
     } else if (asks_for(server, TS_REFLECTION_METHOD) || asks_for(server, TS_ALPHA_REFLECTION_METHOD)) {
         ts_own_calls_add(&server->reflection.streams, stream);
     } else {
-        ts_stream_finish(stream,
+        ts_stream_refuse(stream,
                          TS_FAIL(TS_UNSUPPORTED, "this port serves only %s, health and reflection", server->method));
     }
 }
@@ -118,7 +140,7 @@ static grpc_server_credentials *credentials_for(const ts_access *access) {
     return grpc_ssl_server_credentials_create_ex(NULL, &pair, 1, GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE, NULL);
 }
 
-static ts_status bind_port(ts_server *server, const char *address) {
+static ts_status bind_port(ts_server *server, const char *address, int connections) {
     size_t host_bytes;
     TS_TRY(ts_address_check(address, &host_bytes));
     grpc_server_credentials *credentials = credentials_for(&server->access);
@@ -129,7 +151,8 @@ static ts_status bind_port(ts_server *server, const char *address) {
                        address);
     }
     gpr_asprintf(&server->bound_address, "%.*s:%d", (int)host_bytes, address, port);
-    return TS_OK;
+    connections = ts_gate_affordable("gRPC", connections > 0 ? connections : TS_DEFAULT_CONNECTIONS, 1, FILE_SHARE);
+    return ts_gate_open("gRPC", port, connections, &server->gate);
 }
 
 bool ts_server_warn_if_exposed(const char *address, const ts_access *access) {
@@ -142,7 +165,14 @@ bool ts_server_warn_if_exposed(const char *address, const ts_access *access) {
 }
 
 ts_status ts_server_open(ts_loop *loop, const ts_server_options *options, int max_message_bytes, ts_server **out) {
+    grpc_resource_quota *quota = grpc_resource_quota_create("server");
+    grpc_resource_quota_resize(quota, (size_t)max_message_bytes * BUFFERED_MESSAGES);
     grpc_arg settings[] = {
+        {.type = GRPC_ARG_POINTER,
+         .key = GRPC_ARG_RESOURCE_QUOTA,
+         .value.pointer = {quota, grpc_resource_quota_arg_vtable()}},
+        /* gRPC would inflate a message to any size before it looks at the limit. */
+        ts_integer_arg(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0),
         ts_integer_arg(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, max_message_bytes),
         /* Otherwise a second service on the same port would start, and silently get half of the calls. */
         ts_integer_arg(GRPC_ARG_ALLOW_REUSEPORT, 0),
@@ -155,10 +185,12 @@ ts_status ts_server_open(ts_loop *loop, const ts_server_options *options, int ma
         (ts_server){.loop = loop,
                     .access = options->tls_metrics_only ? (ts_access){.token = options->access.token} : options->access,
                     .server = grpc_server_create(&arguments, NULL),
+                    .max_message_bytes = max_message_bytes,
                     .call_tag = {on_call, server, NULL},
                     .shutdown_tag = {on_shutdown, server, NULL}};
+    grpc_resource_quota_unref(quota);
     grpc_server_register_completion_queue(server->server, ts_loop_queue(loop), NULL);
-    ts_status status = bind_port(server, options->listen);
+    ts_status status = bind_port(server, options->listen, options->connections);
     if (status == TS_OK && options->metrics != NULL) {
         status = ts_metrics_listen(options->metrics, &options->access, &server->metrics);
     }
@@ -173,6 +205,14 @@ ts_status ts_server_open(ts_loop *loop, const ts_server_options *options, int ma
     return TS_OK;
 }
 
+static void log_grpc_error(gpr_log_func_args *line) {
+    if (line->severity == GPR_LOG_SEVERITY_ERROR) {
+        char text[512];
+        snprintf(text, sizeof text, "%s", line->message);
+        ts_log_frequent_event("grpc_error", &(ts_log_field){"message", text, 0}, 1);
+    }
+}
+
 void ts_server_start(ts_server *server, const char *method, ts_call_handler *handler, void *context) {
     server->method = method;
     server->handler = handler;
@@ -180,6 +220,7 @@ void ts_server_start(ts_server *server, const char *method, ts_call_handler *han
     gpr_asprintf(&server->service, "%.*s", (int)strcspn(method + 1, "/"), method + 1);
     ts_health_init(&server->health, server->service);
     ts_reflection_init(&server->reflection, server->service);
+    gpr_set_log_function(log_grpc_error);
     grpc_server_start(server->server);
     accept_next(server);
     printf("listening on %s\n", server->bound_address);
@@ -221,6 +262,7 @@ void ts_server_destroy(ts_server *server) {
         ts_loop_wait(server->loop);
     }
     grpc_server_destroy(server->server);
+    ts_gate_close(server->gate);
     ts_metrics_close(server->metrics);
     gpr_free(server->service);
     gpr_free(server->bound_address);

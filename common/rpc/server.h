@@ -22,7 +22,7 @@ ts_status ts_server_open(ts_loop *loop, const ts_server_options *options, int ma
 bool ts_server_warn_if_exposed(const char *address, const ts_access *access);
 
 /* Serves `method`, which must outlive the server, and prints "listening on HOST:PORT" on standard output, and
- * then "metrics on HOST:PORT" if they are served. */
+ * then "metrics on HOST:PORT" if they are served. From then on gRPC's own errors go to the log. */
 void ts_server_start(ts_server *server, const char *method, ts_call_handler *handler, void *context);
 
 /* What health checks are told from now on. A server starts as serving. */

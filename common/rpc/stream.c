@@ -1,3 +1,5 @@
+#include "common/base/log.h"
+#include "common/net/gate.h"
 #include "common/rpc/codes.h"
 #include "common/rpc/internal.h"
 #include "common/rpc/outcome.h"
@@ -10,6 +12,7 @@
 enum {
     MESSAGE_OVERHEAD_BYTES = 256, /* about what a queued message takes besides its content */
     STATUS_MESSAGE_BYTES = 1024,
+    SMALL_MESSAGE_BYTES = 64 << 10,
 };
 
 typedef struct outgoing {
@@ -28,6 +31,8 @@ struct ts_stream {
     const ts_tag *owner_tag; /* or NULL */
     const ts_access *access; /* a client's */
     grpc_metadata authorization;
+    uint64_t hold; /* a server's, on its connection */
+    size_t max_inflated_bytes;
 
     ts_tag read_tag, resume_tag;
     grpc_byte_buffer *incoming; /* gRPC's while `reading` */
@@ -77,6 +82,7 @@ static void free_if_unused(ts_stream *stream) {
     grpc_slice_unref(stream->details);
     grpc_slice_unref(stream->authorization.value);
     *ts_loop_flushing(stream->loop) -= stream->flushing;
+    ts_gate_release(stream->hold);
     grpc_call_unref(stream->call);
     if (stream->channel != NULL) {
         grpc_channel_destroy(stream->channel);
@@ -168,6 +174,7 @@ static ts_stream *create(ts_loop *loop, grpc_call *call, grpc_channel *channel) 
         .loop = loop,
         .call = call,
         .channel = channel,
+        .max_inflated_bytes = SMALL_MESSAGE_BYTES,
         .read_tag = {on_read, stream, NULL},
         .resume_tag = {on_resume, stream, NULL},
         .write_tag = {on_written, stream, NULL},
@@ -212,6 +219,11 @@ ts_stream *ts_stream_of_client_call(ts_loop *loop, grpc_call *call, grpc_channel
     return stream;
 }
 
+void ts_stream_admit(ts_stream *stream, uint64_t hold, size_t max_bytes) {
+    stream->hold = hold;
+    stream->max_inflated_bytes = max_bytes;
+}
+
 void ts_stream_notify(ts_stream *stream, const ts_tag *tag) {
     stream->owner_tag = tag;
 }
@@ -221,6 +233,7 @@ ts_packet *ts_stream_take(ts_stream *stream) {
         return NULL;
     }
     ts_packet *packet = ts_packet_create(stream->incoming);
+    ts_packet_inflate(packet, stream->max_inflated_bytes);
     stream->incoming = NULL;
     /* Asking for the next message makes gRPC write a window update at once. That can wait until this one is answered.
      */
@@ -295,7 +308,13 @@ void ts_stream_finish(ts_stream *stream, ts_status status) {
     finish(stream, (grpc_status_code)ts_status_to_grpc(status), status_message(status, message));
 }
 
+void ts_stream_refuse(ts_stream *stream, ts_status status) {
+    ts_log_refusal("grpc", "", ts_status_name(status), ts_error_message());
+    ts_stream_finish(stream, status);
+}
+
 void ts_stream_deny(ts_stream *stream) {
+    ts_log_refusal("grpc", "", "unauthenticated", ts_error_message());
     finish(stream, GRPC_STATUS_UNAUTHENTICATED, ts_error_message());
 }
 

@@ -32,11 +32,14 @@ size_t ts_stream_backlog(const ts_stream *stream);
 /* For a client: it will send nothing after what is queued. */
 void ts_stream_end_output(ts_stream *stream);
 
-/* The owner gives a stream up with one of these two. It is freed when its pending operations have completed. A status
+/* The owner gives a stream up with one of these. It is freed when its pending operations have completed. A status
  * other than TS_OK goes out with the thread's error message. */
 
 /* For a server: sends what is queued, then the status. */
 void ts_stream_finish(ts_stream *stream, ts_status status);
+
+/* The same for a call that is turned away, which also gets a line in the log. */
+void ts_stream_refuse(ts_stream *stream, ts_status status);
 
 /* Ends the call now, with a status other than TS_OK, and drops what is queued. NULL is allowed. */
 void ts_stream_abort(ts_stream *stream, ts_status status);

@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 static const char RANKS_FILE[] = "tiktoken.model";
 
@@ -92,6 +93,15 @@ void ts_tokenizer_close(ts_tokenizer *tokenizer) {
 
 int ts_tokenizer_size(const ts_tokenizer *tokenizer) {
     return ts_vocabulary_size(tokenizer->definition.bpe.vocabulary);
+}
+
+uint64_t ts_tokenizer_digest(const ts_tokenizer *tokenizer) {
+    uint64_t digest = 0;
+    for (int32_t id = 0; id < ts_tokenizer_size(tokenizer); id++) {
+        ts_token token = ts_vocabulary_token(tokenizer->definition.bpe.vocabulary, id);
+        digest = XXH3_64bits_withSeed(token.text, token.bytes, digest);
+    }
+    return digest;
 }
 
 int ts_tokenizer_end_tokens(const ts_tokenizer *tokenizer, const int32_t **ids) {

@@ -28,6 +28,9 @@ ts_status ts_tokenizer_open_optional(const char *model_path, ts_tokenizer **out,
 /* One more than the highest id that the tokenizer's files name. */
 int ts_tokenizer_size(const ts_tokenizer *tokenizer);
 
+/* A hash of what each id spells, whichever file it came from. */
+uint64_t ts_tokenizer_digest(const ts_tokenizer *tokenizer);
+
 /* The ids that the tokenizer's files say end a text or a turn. Returns how many. */
 int ts_tokenizer_end_tokens(const ts_tokenizer *tokenizer, const int32_t **ids);
 

@@ -9,6 +9,7 @@
 #define TS_COMMON_WEIGHTS_LOADER_H
 
 #include "common/formats/checkpoint.h"
+#include "common/weights/digest.h"
 #include "common/weights/quant_config.h"
 #include "common/weights/read_ahead.h"
 #include "kernels/ops.h"
@@ -30,6 +31,7 @@ typedef struct ts_loader {
     uint64_t next_seed;
     /* The caller may set 8 or 4, to quantise the floating-point matrices whose inputs make whole groups. */
     int weight_bits;
+    ts_weights_digest *digest; /* The caller may set one, which is told of each tensor that is found. */
 } ts_loader;
 
 ts_loader ts_loader_create(ts_checkpoint *checkpoint, ts_device *device, ts_arena *arena, ts_dtype activations,

@@ -52,7 +52,10 @@ static ts_status find_tensor(ts_loader *loader, const char *stem, const char *su
         return TS_FAIL(TS_MISMATCH, "%s: tensor %s has type %s, not %s", out->file, name, ts_dtype_name(out->dtype),
                        is_float ? "bf16, f16 or f32" : ts_dtype_name(form.dtype));
     }
-    return TS_OK;
+    if (loader->digest != NULL && !loader->planning) {
+        ts_weights_digest_pass(loader->digest, name);
+    }
+    return loader->digest != NULL && loader->planning ? ts_weights_digest_list(loader->digest, name, out) : TS_OK;
 }
 
 static bool has_tensor(const ts_loader *loader, const char *stem, const char *suffix) {

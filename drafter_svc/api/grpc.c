@@ -1,6 +1,8 @@
 #include "drafter_svc/api/grpc.h"
 
+#include "common/base/log.h"
 #include "common/chat/edit.h"
+#include "common/rpc/codes.h"
 #include "common/rpc/messages/generate_codec.h"
 #include "drafter_svc/api/prompt.h"
 #include "drafter_svc/api/worker.h"
@@ -48,6 +50,7 @@ typedef struct call {
     ts_stream *stream;
     double deadline;   /* for its message to arrive */
     call_input *input; /* NULL before the message arrives, and once the scheduler has copied it */
+    bool received;     /* The scheduler has had its input, and so logs its end. */
 } call;
 
 /* Reading a message, on a worker's thread. */
@@ -171,6 +174,7 @@ static ts_status receive(void *client, const ts_generate_request **out) {
         return TS_FAIL(input->status, "%s", input->message);
     }
     *out = &input->request;
+    self->received = true;
     return TS_OK;
 }
 
@@ -194,13 +198,28 @@ static bool has_gone(void *client) {
     return ts_stream_ended(((call *)client)->stream);
 }
 
+/* A template's refusal may quote a chat. */
+static void log_refusal(const call *self, ts_status status) {
+    if (self->received) {
+        return;
+    }
+    const call_input *input = self->input;
+    bool is_read = input != NULL && ts_worker_is_done(input->worker, &input->job);
+    char id[TS_MAX_REQUEST_ID_BYTES + 1];
+    ts_rpc_text_repair(is_read ? input->request.request_id : (ts_rpc_text){0}, id, sizeof id);
+    bool may_quote = is_read && input->request.chat != NULL && !ts_prompt_is_too_long(self->api->model, &input->prompt);
+    ts_log_refusal("grpc", id, ts_status_name(status), may_quote ? "" : ts_error_message());
+}
+
 static void finish_call(void *client, ts_status status) {
+    log_refusal(client, status);
     ts_stream_finish(((call *)client)->stream, status);
     release_input(client);
     free(client);
 }
 
 static void abort_call(void *client, ts_status status) {
+    log_refusal(client, status);
     ts_stream_abort(((call *)client)->stream, status);
     release_input(client);
     free(client);

@@ -318,5 +318,6 @@ void ts_budget_cut(ts_budget *budget, const ts_round_costs *costs, const ts_roun
     round_model model = model_of(budget, costs, load, plan->is_probe ? 0 : plan->drafts);
     /* Guessed costs are low, so a step is at most twice the largest that has been measured. */
     double most_rows = fmax(8, 2 * fmax(model.rows, ts_cost_curve_largest(model.verifying)));
+    most_rows = fmin(most_rows, fmax(model.rows, TS_MAX_BATCH_ROWS + round(costs->other_nodes)));
     deal(&all, best_choice(&model, &all, (int)(most_rows - model.rows)).nodes, plan, trees, shortest, sizes);
 }

@@ -8,8 +8,9 @@
 #include <stdbool.h>
 
 enum {
-    TS_MAX_AUTO_NODES = 64, /* in one tree, besides its root */
-    TS_CONTEXT_BANDS = 8,   /* under 4,096 tokens, and then one for each doubling */
+    TS_MAX_AUTO_NODES = 64,   /* in one tree, besides its root */
+    TS_CONTEXT_BANDS = 8,     /* under 4,096 tokens, and then one for each doubling */
+    TS_MAX_BATCH_ROWS = 2048, /* A batch has more only for its roots, and for one tree that would otherwise never go. */
 };
 
 /* What has been learnt of rounds with one verifier. All zeros is nothing. */

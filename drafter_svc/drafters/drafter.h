@@ -66,6 +66,7 @@ typedef struct ts_draft_seq {
     const ts_buffer *text; /* int32_t: its tokens, which only grow. The caller owns them, and the last is the root. */
     int max_length;        /* that the text may reach */
     ts_feature_format features;
+    uint64_t cache_salt; /* It may share cached prefixes only with texts that have the same. */
 } ts_draft_seq;
 
 static inline int ts_draft_seq_length(const ts_draft_seq *seq) {

@@ -52,6 +52,9 @@ static ts_status load_from(const ts_engine_options *options, const char *name, t
     TS_TRY(ts_target_config_read(setup->target, &out->target));
     TS_TRY(ts_target_fingerprint(setup->target, &out->target, out->fingerprint));
     TS_TRY(ts_text_model_open(options->model, name, &out->target, &out->text));
+    if (out->text.tokenizer != NULL) {
+        ts_digest_print(ts_tokenizer_digest(out->text.tokenizer), out->tokenizer_digest);
+    }
     if (options->drafter_word != NULL) {
         const ts_drafter_kind *kind = ts_drafter_named(options->drafter_word);
         TS_TRY(kind->describe(setup, &out->draft));

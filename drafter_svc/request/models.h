@@ -3,6 +3,7 @@
 #define TS_DRAFTER_SVC_REQUEST_MODELS_H
 
 #include "common/base/engine_options.h"
+#include "common/base/identity.h"
 #include "drafter_svc/drafters/drafter.h"
 #include "drafter_svc/request/text_model.h"
 
@@ -10,10 +11,11 @@ typedef struct ts_models {
     ts_target_config target;
     char fingerprint[TS_FINGERPRINT_BYTES];
     ts_text_model text;
-    ts_drafter *drafter;               /* NULL with --drafter none */
-    ts_drafter_info draft;             /* the drafter's; all zeros without one */
-    ts_projection_identity projection; /* all zeros unless the drafter has taps */
-    ts_device *device;                 /* NULL unless the drafter has a checkpoint */
+    char tokenizer_digest[TS_DIGEST_BYTES]; /* empty without a tokenizer */
+    ts_drafter *drafter;                    /* NULL with --drafter none */
+    ts_drafter_info draft;                  /* the drafter's; all zeros without one */
+    ts_projection_identity projection;      /* all zeros unless the drafter has taps */
+    ts_device *device;                      /* NULL unless the drafter has a checkpoint */
 } ts_models;
 
 /* `out` starts as all zeros, and must be unloaded whether or not this succeeds. */

@@ -109,7 +109,7 @@ ts_status ts_request_output_push(ts_request_output *output, const ts_path *path,
     return TS_OK;
 }
 
-static ts_generate_finish finish_of(const ts_request_output *output) {
+ts_generate_finish ts_request_output_finish(const ts_request_output *output) {
     ts_device_seconds first = output->waited_at_first_token;
     ts_device_seconds last = output->waited_at_last_token;
     return (ts_generate_finish){.stopped = ts_commit_finish(output->commit) == TS_FINISH_STOP,
@@ -135,7 +135,7 @@ bool ts_request_output_drain(ts_request_output *output, ts_generate_response *ou
                                   .token_count = chunk.token_count,
                                   .text = {chunk.text, chunk.text_bytes},
                                   .finished = ts_request_output_is_complete(output),
-                                  .finish = finish_of(output),
+                                  .finish = ts_request_output_finish(output),
                                   .top_token_ids = output->top_tokens.data,
                                   .top_logprobs = output->top_logprobs.data,
                                   .top_count = output->top_count};
@@ -146,7 +146,7 @@ bool ts_request_output_drain(ts_request_output *output, ts_generate_response *ou
 
 void ts_request_output_count_success(const ts_request_output *output) {
     const ts_drafter_metrics *metrics = ts_metrics();
-    ts_generate_finish finish = finish_of(output);
+    ts_generate_finish finish = ts_request_output_finish(output);
     ts_metric_observe(metrics->request_seconds, finish.prefill_seconds + finish.decode_seconds, 1);
     if (finish.completion_tokens > 1) {
         ts_metric_observe(metrics->per_token_seconds, finish.decode_seconds / (finish.completion_tokens - 1), 1);

@@ -39,6 +39,9 @@ bool ts_request_output_is_complete(const ts_request_output *output);
  * The prompt's ids and the scheduler's counts are left for the caller to fill in. */
 bool ts_request_output_drain(ts_request_output *output, ts_generate_response *out);
 
+/* The counts and times so far, less the scheduler's. It points into the output until the next push. */
+ts_generate_finish ts_request_output_finish(const ts_request_output *output);
+
 /* Records in the metrics that a complete output has been sent. */
 void ts_request_output_count_success(const ts_request_output *output);
 

@@ -13,6 +13,7 @@
 enum {
     TS_MAX_BUDGET = TS_MAX_TREE_NODES - 1,
     TS_AUTO_BUDGET = -1,
+    TS_MAX_FAULTS = 2, /* verifiers that may fail a request which is then tried again */
 };
 
 typedef enum ts_request_phase {
@@ -34,9 +35,18 @@ typedef struct ts_assignment {
     int cached;           /* those that it has not had to */
     size_t feature_bytes; /* that come with each token; 0 if it skips features */
     int features_from;    /* the first position whose features the drafter's cache would lack */
+    unsigned wide_turn;   /* the replica's, when it last went */
     bool asleep;          /* its features were dropped, as drafting did not pay */
     bool released;        /* the verifier has been told to close it, but still owes an answer */
 } ts_assignment;
+
+/* The verifiers that have failed a request, until it gets past that point on another. */
+typedef struct ts_request_faults {
+    int count;
+    uint64_t verifiers[TS_MAX_FAULTS]; /* their instance ids */
+    int reach;                         /* The fault lay within this many tokens. */
+    char *cause;                       /* of the latest, or NULL; its own */
+} ts_request_faults;
 
 typedef struct ts_request {
     struct ts_request *next; /* the scheduler's list */
@@ -50,21 +60,32 @@ typedef struct ts_request {
     int max_length;       /* of the prompt and the completion together */
     ts_sampling sampling; /* its biases are the request's own */
     int budget;           /* or TS_AUTO_BUDGET */
+    uint64_t cache_salt;  /* a hash of the client's; 0 without one */
 
     ts_assignment placement;
-    struct ts_draft_seq *draft;       /* NULL while it goes plainly; only scheduler/drafting.c changes it */
-    char numerics[TS_IDENTITY_BYTES]; /* of the verifier that gave its first token */
-    double stranded_since;            /* while no verifier could take it; otherwise 0 */
-    char *loss;                       /* how it lost its last verifier, or NULL; its own */
-    int fruitless_moves;              /* failovers since its last token */
+    struct ts_draft_seq *draft;             /* NULL while it goes plainly; only scheduler/drafting.c changes it */
+    char numerics[TS_IDENTITY_BYTES];       /* of the verifier that gave its first token */
+    char weights_digest[TS_IDENTITY_BYTES]; /* likewise */
+    double stranded_since;                  /* while no verifier could take it; otherwise 0 */
+    char *loss;                             /* how it lost its last verifier, or NULL; its own */
+    int fruitless_moves;                    /* failovers since its last token */
+    ts_request_faults faults;
+    ts_buffer given; /* int32_t: `tokens` as they were when it last started over */
+
+    /* For the log. */
+    bool is_logged;
+    const char *api;
+    char id[TS_MAX_REQUEST_ID_BYTES + 1];
+    char verifier[TS_IDENTITY_BYTES]; /* the address of its latest */
 
     ts_request_output *output; /* NULL while it is arriving */
     uint32_t cached_tokens, draft_nodes, preemptions, failovers;
     double arrival_time, placed_time;
 } ts_request;
 
-/* Takes over the client. If that fails, it ends the call and returns NULL. */
-ts_request *ts_request_create(const ts_client_kind *kind, void *client);
+/* Takes over the client. If that fails, it ends the call and returns NULL. With `is_logged`, its end gets a line in the
+ * log, unless it never had its input: that is for its API to log. */
+ts_request *ts_request_create(const ts_client_kind *kind, void *client, bool is_logged);
 
 /* Its draft cache must have been released. A call that is not over ends as TS_UNAVAILABLE, with the thread's error
  * message. */
@@ -86,6 +107,10 @@ void ts_request_start(ts_request *request, const ts_text_model *model, const ts_
  * the next write. */
 void ts_request_accept(ts_request *request, const ts_path *path, ts_device_seconds waited);
 
+/* Takes a queued request back to its prompt. The client gets nothing until the tokens that it has are all chosen again,
+ * and the request fails if one differs. So the whole output is the next verifier's own, whatever its bits. */
+void ts_request_start_over(ts_request *request);
+
 /* Sends the client what is new, and ends the call if the result is complete or the client has gone. */
 void ts_request_write(ts_request *request);
 
@@ -99,6 +124,7 @@ bool ts_request_wants_tokens(const ts_request *request);
 bool ts_request_is_backed_up(const ts_request *request);
 
 bool ts_request_has_begun(const ts_request *request); /* it has its first token */
+bool ts_request_has_faulted_on(const ts_request *request, uint64_t instance_id);
 
 /* The tokens that a cache holds for it between rounds: all but the latest choice, which is the next tree's root. */
 int ts_request_context(const ts_request *request);

@@ -5,6 +5,7 @@
 #include "kernels/base/arithmetic.h"
 #include "kernels/base/clock.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,6 +29,17 @@ static ts_status check_fit(const ts_link *link, const ts_request *request) {
     if (ts_request_has_begun(request) && strcmp(request->numerics, limits->numerics) != 0) {
         return TS_FAIL(TS_UNAVAILABLE, "the request began with %s, and its text could change with %s",
                        request->numerics, limits->numerics);
+    }
+    if (ts_request_has_begun(request) && strcmp(request->weights_digest, limits->weights_digest) != 0) {
+        return TS_FAIL(TS_UNAVAILABLE,
+                       "the request began with the weights \"%s\", and the verifier at %s has \"%.32s\"",
+                       request->weights_digest, link->address, limits->weights_digest);
+    }
+    if (ts_request_has_faulted_on(request, limits->instance_id)) {
+        return TS_FAIL(TS_INTERNAL, "the verifier at %s has failed the request", link->address);
+    }
+    if (request->cache_salt != 0 && !limits->parts_caches) {
+        return TS_FAIL(TS_UNSUPPORTED, "the verifier does not support cache_salt");
     }
     if ((uint32_t)request->max_length > limits->max_context) {
         return TS_FAIL(TS_EXHAUSTED, "the prompt and max_tokens come to %d tokens, but the verifier's cache holds %u",
@@ -65,13 +77,14 @@ typedef struct offer {
     int cost;         /* the tokens that `best` would compute */
 } offer;
 
-static offer find_offer(const ts_scheduler *scheduler, const ts_request *request, bool may_place, double now) {
+static offer find_offer_among(const ts_scheduler *scheduler, const ts_request *request, bool may_place, bool any,
+                              double now) {
     offer found = {0};
     int context = ts_request_context(request);
     int64_t lowest = INT64_MAX;
     uint64_t turn = scheduler->last_sequence_id;
     for (ts_replica *replica = scheduler->pool.first; replica != NULL; replica = replica->next) {
-        if (!ts_replica_is_usable(&scheduler->pool, replica)) {
+        if (!ts_replica_is_usable(&scheduler->pool, replica) || (!any && ts_replica_is_set_aside(replica, now))) {
             continue;
         }
         found.usable++;
@@ -83,7 +96,7 @@ static offer find_offer(const ts_scheduler *scheduler, const ts_request *request
         }
         found.with_room++;
         const ts_replica_state *state = &replica->state;
-        int cost = context - ts_prefix_hints_find(&state->hints, request->tokens.data, context);
+        int cost = context - ts_prefix_hints_find(&state->hints, request->cache_salt, request->tokens.data, context);
         int64_t load =
             (int64_t)TOKENS_A_SEQUENCE * (state->sequences + state->other_sequences) + state->prompt_cost + cost;
         /* Equals take turns, so that idle drafters do not all begin with the same one. */
@@ -95,6 +108,12 @@ static offer find_offer(const ts_scheduler *scheduler, const ts_request *request
         }
     }
     return found;
+}
+
+/* A verifier that is set aside is still better than none. */
+static offer find_offer(const ts_scheduler *scheduler, const ts_request *request, bool may_place, double now) {
+    offer found = find_offer_among(scheduler, request, may_place, false, now);
+    return found.fitting > 0 ? found : find_offer_among(scheduler, request, may_place, true, now);
 }
 
 static void count_prompt(const ts_assignment *placement, int sign) {
@@ -119,6 +138,7 @@ static void place(ts_scheduler *scheduler, ts_request *request, const offer *cho
                                          .features_from = takes_features ? drafter_cached : context};
     request->phase = TS_REQUEST_PREFILLING;
     request->placed_time = now;
+    snprintf(request->verifier, sizeof request->verifier, "%s", replica->link.address);
     /* The first round is sure to fit, so every placement yields a token; each other sequence is left a page. */
     int sequences = replica->state.sequences + replica->state.other_sequences;
     ts_prefill prefill = {.sequence_id = request->placement.id,
@@ -128,15 +148,21 @@ static void place(ts_scheduler *scheduler, ts_request *request, const offer *cho
                           .features_from = (uint32_t)drafter_cached,
                           .reserve_tokens = (uint32_t)(context + 1 + ts_tree_budget_most_nodes(request, welcome)),
                           .generated_tokens = (uint32_t)(context - request->prompt_length),
-                          .headroom_tokens = (uint32_t)sequences * TS_PAGE_TOKENS};
+                          .headroom_tokens = (uint32_t)sequences * TS_PAGE_TOKENS,
+                          .cache_salt = request->cache_salt};
     ts_link_send(&replica->link, &(ts_verify_request){TS_VERIFY_PREFILL, .prefill = prefill});
     replica->state.sequences++;
     count_prompt(&request->placement, 1);
-    ts_prefix_hints_add(&replica->state.hints, request->tokens.data, context);
+    ts_prefix_hints_add(&replica->state.hints, request->cache_salt, request->tokens.data, context);
 }
 
 /* No verifier could take it. A new request that all refuse is told so at once; any other waits for one to come. */
 static void strand(ts_scheduler *scheduler, ts_request *request, const offer *found, double now) {
+    if (found->usable > 0 && request->faults.count > 0) {
+        const char *cause = request->faults.cause;
+        ts_request_fail(request, TS_FAIL(TS_INTERNAL, "%s", cause != NULL ? cause : "the verifier failed"));
+        return;
+    }
     if (found->usable > 0 && request->failovers == 0) {
         ts_request_fail(request, found->misfit);
         return;
@@ -207,7 +233,8 @@ void ts_unplace(ts_scheduler *scheduler, ts_request *request, bool release) {
     ts_end_prompt(request);
     replica->state.sequences--;
     if (release) {
-        ts_prefix_hints_add(&replica->state.hints, request->tokens.data, request->placement.length);
+        ts_prefix_hints_add(&replica->state.hints, request->cache_salt, request->tokens.data,
+                            request->placement.length);
         ts_replica_release(replica, request->placement.id);
     }
     ts_drafting_stop(&scheduler->drafting, request);

@@ -45,8 +45,10 @@ bool ts_drafting_start(const ts_drafting *drafting, ts_request *request, const t
         return true;
     }
     size_t row_bytes = welcome->feature_width * ts_dtype_size(welcome->feature_dtype);
-    ts_draft_seq form = {
-        &request->tokens, request->max_length, {welcome->feature_dtype, row_bytes, welcome->projected}};
+    ts_draft_seq form = {&request->tokens,
+                         request->max_length,
+                         {welcome->feature_dtype, row_bytes, welcome->projected},
+                         request->cache_salt};
     int context = ts_request_context(request);
     int found;
     if (drafter->kind->open(drafter, &form, context, &request->draft, &found) != TS_OK) {
@@ -59,8 +61,8 @@ bool ts_drafting_start(const ts_drafting *drafting, ts_request *request, const t
     }
     if (request->draft != NULL && drafter->pages != NULL) {
         *cached = found;
-        ts_metric_add(ts_metrics()->cache.queries, context);
-        ts_metric_add(ts_metrics()->cache.hits, found);
+        ts_metric_add(ts_metrics()->draft_cache.queries, context);
+        ts_metric_add(ts_metrics()->draft_cache.hits, found);
     }
     return true;
 }

@@ -1,5 +1,5 @@
 /* What the scheduler's files share: scheduler.c has the tick and the clients, admission.c puts requests on verifiers
- * and takes them off, prefill.c follows their prompts, and rounds.c their rounds. */
+ * and takes them off, prefill.c follows their prompts, rounds.c their rounds, and faults.c their retries. */
 #ifndef TS_DRAFTER_SVC_SCHEDULER_INTERNAL_H
 #define TS_DRAFTER_SVC_SCHEDULER_INTERNAL_H
 
@@ -58,6 +58,16 @@ bool ts_preempt_paused(ts_scheduler *scheduler, const ts_replica *replica);
 
 /* Closes the link after a failure, whose cause is the thread's error message, and queues its requests again. */
 void ts_fail_over(ts_scheduler *scheduler, ts_replica *replica, ts_status failure);
+
+/* faults.c */
+
+/* The request's verifier has failed it, for the reason in the thread's error message, with that many nodes in hand. It
+ * is between rounds, and goes back to the queue or fails. With `starts_over`, it may go to a verifier with other bits.
+ */
+void ts_take_fault(ts_scheduler *scheduler, ts_request *request, int unverified_nodes, bool starts_over);
+
+/* Call after it has gained tokens. Once it is past its faults, their verifiers are set aside. */
+void ts_judge_faults(ts_scheduler *scheduler, ts_request *request);
 
 /* These fail if the link must be closed. */
 

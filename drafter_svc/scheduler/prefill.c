@@ -21,6 +21,12 @@ static ts_request *find_prompt(const ts_scheduler *scheduler, const ts_replica *
 
 static void take_refusal(ts_scheduler *scheduler, ts_request *request, const ts_sequence_error *error) {
     ts_replica *replica = request->placement.replica;
+    if (error->status == TS_INTERNAL) {
+        ts_end_prompt(request);
+        ts_error_set("%s", error->message);
+        ts_take_fault(scheduler, request, 0, true);
+        return;
+    }
     ts_unplace(scheduler, request, false);
     if (error->status == TS_EXHAUSTED) {
         replica->state.tight = true;
@@ -51,12 +57,15 @@ static ts_status check_chunk(const ts_scheduler *scheduler, const ts_request *re
                        : TS_OK;
 }
 
-static void begin_output(const ts_scheduler *scheduler, ts_request *request, const ts_prefill_chunk *chunk) {
-    snprintf(request->numerics, sizeof request->numerics, "%s", request->placement.replica->link.welcome.numerics);
+static void begin_output(ts_scheduler *scheduler, ts_request *request, const ts_prefill_chunk *chunk) {
+    const ts_welcome *verifier = &request->placement.replica->link.welcome;
+    snprintf(request->numerics, sizeof request->numerics, "%s", verifier->numerics);
+    snprintf(request->weights_digest, sizeof request->weights_digest, "%s", verifier->weights_digest);
     request->cached_tokens = (uint32_t)request->placement.cached;
     ts_path first = {
         .length = 1, .tokens = &chunk->token, .logprobs = &chunk->logprob, .alternatives = chunk->top_logprobs.data};
     ts_request_accept(request, &first, ts_scheduler_waited(scheduler));
+    ts_judge_faults(scheduler, request);
     ts_request_write(request); /* the first token does not wait for a draft */
 }
 
@@ -83,8 +92,8 @@ ts_status ts_take_chunk(ts_scheduler *scheduler, ts_replica *replica, const ts_p
         begin_output(scheduler, request, chunk);
     } else if (chunk->token != *ts_request_root(request)) {
         /* A resumed sequence chooses its root again, which checks the exactness rule for free. */
-        ts_request_fail(request, TS_FAIL(TS_INTERNAL, "the verifier at %s does not reproduce the output so far",
-                                         replica->link.address));
+        ts_error_set("the verifier at %s does not reproduce the output so far", replica->link.address);
+        ts_take_fault(scheduler, request, 0, false);
     }
     return TS_OK;
 }

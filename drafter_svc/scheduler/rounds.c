@@ -54,25 +54,60 @@ static size_t round_bytes(const ts_scheduler *scheduler, const ts_request *reque
     return ts_acceptance_bytes(longest_path, token_bytes, 0) + 2 * sizeof(int32_t) * nodes;
 }
 
-/* Fills scheduler->chosen, earliest first, and counts them into the load. */
-static void choose_requests(ts_scheduler *scheduler, const ts_replica *replica, int limit, ts_round_load *load) {
+typedef struct choosing {
+    ts_replica *replica;
+    int limit; /* on requests */
+    ts_round_load *load;
+    size_t bytes;
+    bool has_wide;
+} choosing;
+
+/* Its fixed budget is more than an even share of a batch's rows. */
+static bool is_wide(const choosing *self, const ts_request *request) {
+    return ts_tree_budget_fixed_nodes(request, &self->replica->link.welcome) >=
+           ts_max(1, TS_MAX_BATCH_ROWS / self->limit);
+}
+
+/* Adds the ready requests that are not wide, or the wide ones that have yet to go in this turn, earliest first. Returns
+ * whether the batch may have room for more. */
+static bool choose_some(ts_scheduler *scheduler, choosing *self, bool wide) {
+    ts_replica *replica = self->replica;
     const ts_welcome *limits = &replica->link.welcome;
-    size_t bytes = TS_ACCEPTANCE_BASE_BYTES;
-    for (ts_request *request = scheduler->requests; request != NULL && load->sequences < limit;
+    ts_round_load *load = self->load;
+    for (ts_request *request = scheduler->requests; request != NULL && load->sequences < self->limit;
          request = request->next) {
+        if (!is_ready(request, replica) || is_wide(self, request) != wide ||
+            (wide && request->placement.wide_turn == replica->state.wide_turn)) {
+            continue;
+        }
         while (is_ready(request, replica) && !ts_drafting_make_room(&scheduler->drafting, request)) {
             ts_preempt(scheduler, NULL);
         }
         if (!is_ready(request, replica)) {
             continue;
         }
-        bytes += round_bytes(scheduler, request, limits);
-        if (load->sequences > 0 && bytes > limits->max_message_bytes) {
-            return;
+        self->bytes += round_bytes(scheduler, request, limits);
+        int rows = load->sequences + load->fixed_nodes + 1 + ts_tree_budget_fixed_nodes(request, limits);
+        if ((load->sequences > 0 && self->bytes > limits->max_message_bytes) ||
+            (self->has_wide && rows > TS_MAX_BATCH_ROWS)) {
+            return false;
         }
+        self->has_wide = wide;
+        request->placement.wide_turn = replica->state.wide_turn;
         request->phase = TS_REQUEST_VERIFYING;
         scheduler->chosen[load->sequences] = request;
         ts_tree_budget_count(load, request, limits);
+    }
+    return load->sequences < self->limit;
+}
+
+/* Fills scheduler->chosen, and counts them into the load. Narrow trees go in every batch, and wide ones take turns in
+ * the rows that are left, so that they cannot hold the others up for long. */
+static void choose_requests(ts_scheduler *scheduler, ts_replica *replica, int limit, ts_round_load *load) {
+    choosing self = {.replica = replica, .limit = limit, .load = load, .bytes = TS_ACCEPTANCE_BASE_BYTES};
+    if (choose_some(scheduler, &self, false) && choose_some(scheduler, &self, true)) {
+        replica->state.wide_turn++;
+        choose_some(scheduler, &self, true);
     }
 }
 
@@ -129,6 +164,7 @@ static void take_path(ts_scheduler *scheduler, const ts_round_batch *batch, int 
     request->draft_nodes += (uint32_t)entry->sent - 1;
     ts_drafting_keep(&scheduler->drafting, request, path->features, path->length);
     ts_request_accept(request, path, ts_scheduler_waited(scheduler));
+    ts_judge_faults(scheduler, request);
 }
 
 /* Frees about as much of the verifier's cache as the refused trees need. They are sent again in the next round. */
@@ -178,6 +214,9 @@ ts_status ts_take_acceptance(ts_scheduler *scheduler, ts_replica *replica, const
             take_path(scheduler, batch, i);
         } else if (error->status == TS_EXHAUSTED) {
             wanted_tokens += ts_round_up(entry->sent, TS_PAGE_TOKENS);
+        } else if (error->status == TS_INTERNAL) {
+            ts_error_set("%s", error->message);
+            ts_take_fault(scheduler, entry->request, entry->sent - 1, true);
         } else {
             ts_request_fail(entry->request, TS_FAIL(error->status, "%s", error->message));
         }

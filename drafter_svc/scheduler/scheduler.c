@@ -64,7 +64,7 @@ static ts_status find_place(ts_scheduler *scheduler, ts_request ***end) {
 ts_status ts_scheduler_submit(ts_scheduler *scheduler, const ts_client_kind *kind, void *client) {
     ts_request **end;
     TS_TRY(find_place(scheduler, &end));
-    *end = ts_request_create(kind, client);
+    *end = ts_request_create(kind, client, !scheduler->options.no_request_log);
     return TS_OK;
 }
 
@@ -156,6 +156,7 @@ static ts_status take_answer(ts_scheduler *scheduler, ts_replica *replica) {
     }
     if (received) {
         note_load(replica, answer.released.open_sequences);
+        replica->state.cache = answer.released;
         if (answer.released.draining) {
             ts_verifier_pool_note_draining(&scheduler->pool, replica);
         }
@@ -182,6 +183,23 @@ static bool serve_verifiers(ts_scheduler *scheduler) {
     return started;
 }
 
+static void update_verifier_gauges(const ts_scheduler *scheduler, const ts_drafter_metrics *metrics) {
+    ts_cache_tokens tokens = {0};
+    int set_aside = 0;
+    double now = ts_clock_seconds();
+    for (const ts_replica *replica = scheduler->pool.first; replica != NULL; replica = replica->next) {
+        if (ts_replica_is_usable(&scheduler->pool, replica)) {
+            tokens.total += replica->state.cache.total_cache_tokens;
+            tokens.free += replica->state.cache.free_cache_tokens;
+            tokens.cached += replica->state.cache.cached_tokens;
+            set_aside += ts_replica_is_set_aside(replica, now);
+        }
+    }
+    ts_metric_set(metrics->verifiers, scheduler->usable);
+    ts_metric_set(metrics->set_aside, set_aside);
+    ts_cache_metrics_update(&metrics->cache, tokens);
+}
+
 static void update_gauges(const ts_scheduler *scheduler) {
     int running = 0;
     int waiting = 0;
@@ -192,10 +210,10 @@ static void update_gauges(const ts_scheduler *scheduler) {
     const ts_drafter_metrics *metrics = ts_metrics();
     ts_metric_set(metrics->running, running);
     ts_metric_set(metrics->waiting, waiting);
-    ts_metric_set(metrics->verifiers, scheduler->usable);
+    update_verifier_gauges(scheduler, metrics);
     const ts_drafter *drafter = scheduler->drafting.drafter;
     if (drafter != NULL && drafter->pages != NULL) {
-        ts_cache_metrics_update(&metrics->cache, drafter->pages);
+        ts_cache_metrics_update(&metrics->draft_cache, ts_cache_tokens_of(drafter->pages));
     }
 }
 

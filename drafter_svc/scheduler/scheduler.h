@@ -22,7 +22,7 @@ typedef struct ts_scheduler_options {
     int max_queue;         /* requests that are on no verifier */
     int failover_wait;     /* seconds that a request may wait while no verifier could take it */
     int overlap;           /* a ts_overlap */
-    bool no_draft_noise;
+    bool no_draft_noise, no_request_log;
 } ts_scheduler_options;
 
 /* What the arguments point to must outlive the scheduler. Even after a failure, *out is to be destroyed. */

@@ -25,7 +25,7 @@ static bool is_automatic(const ts_request *request, const ts_welcome *limits) {
            ts_request_context(request) + 2 < request->max_length;
 }
 
-static int fixed_nodes(const ts_request *request, const ts_welcome *limits) {
+int ts_tree_budget_fixed_nodes(const ts_request *request, const ts_welcome *limits) {
     return request->budget != TS_AUTO_BUDGET ? ts_tree_budget_most_nodes(request, limits) : 0;
 }
 
@@ -34,8 +34,8 @@ void ts_tree_budget_count(ts_round_load *load, const ts_request *request, const 
     load->tokens += ts_request_context(request);
     load->automatic += is_automatic(request, limits);
     load->sleeping += request->placement.asleep;
-    load->fixed_drafts += fixed_nodes(request, limits) > 0;
-    load->fixed_nodes += fixed_nodes(request, limits);
+    load->fixed_drafts += ts_tree_budget_fixed_nodes(request, limits) > 0;
+    load->fixed_nodes += ts_tree_budget_fixed_nodes(request, limits);
 }
 
 static ts_calibration *calibration_for(ts_tree_budget *budgets, const ts_request *request) {
@@ -51,9 +51,9 @@ static ts_status sort_requests(ts_tree_budget *budgets, const ts_tree_budget_rou
     for (int i = 0; i < round->load.sequences; i++) {
         ts_request *request = round->requests[(first + i) % round->load.sequences];
         int place = -1;
-        if (fixed_nodes(request, round->limits) > 0) {
+        if (ts_tree_budget_fixed_nodes(request, round->limits) > 0) {
             place = plan->drafts + fixed++;
-            budgets->sizes[place] = fixed_nodes(request, round->limits);
+            budgets->sizes[place] = ts_tree_budget_fixed_nodes(request, round->limits);
         } else if (automatic < plan->drafts && is_automatic(request, round->limits)) {
             place = automatic++;
             budgets->sizes[place] = ts_min(plan->nodes, ts_tree_budget_most_nodes(request, round->limits));

@@ -30,6 +30,9 @@ typedef struct ts_tree_budget_round {
 /* The most nodes besides the root that the request's next tree may have. */
 int ts_tree_budget_most_nodes(const ts_request *request, const ts_welcome *limits);
 
+/* The same if it has a budget of its own, and otherwise 0. */
+int ts_tree_budget_fixed_nodes(const ts_request *request, const ts_welcome *limits);
+
 /* Counts one more request into a load. */
 void ts_tree_budget_count(ts_round_load *load, const ts_request *request, const ts_welcome *limits);
 

@@ -9,7 +9,7 @@
 
 enum {
     GREETING_SECONDS = 10,
-    IDLE_PROBE_SECONDS = 1,
+    PROBE_SECONDS = 1,
 };
 
 /* A longer gap between two looks at the link is this process's own absence, and is not held against the verifier. */
@@ -32,7 +32,8 @@ ts_status ts_link_open(ts_link *link) {
                       taps,
                       (size_t)models->draft.taps.count,
                       models->projection.fingerprint,
-                      .interleave = true};
+                      .interleave = true,
+                      .heartbeats = true};
     ts_verify_request_send(link->stream, &(ts_verify_request){TS_VERIFY_HELLO, .hello = hello});
     return TS_OK;
 }
@@ -61,6 +62,7 @@ void ts_link_send(ts_link *link, const ts_verify_request *request) {
 }
 
 static void ask_for_load(ts_link *link) {
+    link->probing = true;
     ts_link_send(link, &(ts_verify_request){TS_VERIFY_RELEASE, .release = {0}});
 }
 
@@ -89,6 +91,12 @@ static ts_status take_welcome(ts_link *link, ts_welcome welcome) {
         return TS_FAIL(TS_MISMATCH, "its features have %u elements, but the drafter needs %u", welcome.feature_width,
                        width);
     }
+    const char *tokenizer = link->setup->models->tokenizer_digest;
+    if (tokenizer[0] != '\0' && welcome.tokenizer_digest[0] != '\0' &&
+        strcmp(tokenizer, welcome.tokenizer_digest) != 0) {
+        return TS_FAIL(TS_MISMATCH, "its model's tokenizer (%.32s) gives ids other meanings than the drafter's (%s)",
+                       welcome.tokenizer_digest, tokenizer);
+    }
     if (welcome.max_sequences == 0) {
         return TS_FAIL(TS_MISMATCH, "it allows no open sequence");
     }
@@ -109,7 +117,7 @@ static ts_status watch_silence(ts_link *link) {
     if (link->owed > 0 && link->silence > link->setup->timeout) {
         return TS_FAIL(TS_UNAVAILABLE, "it has not answered for %d s (--verifier-timeout)", link->setup->timeout);
     }
-    if (link->owed == 0 && link->silence > IDLE_PROBE_SECONDS) {
+    if (!link->probing && now > link->load_time + PROBE_SECONDS) {
         ask_for_load(link);
     }
     return TS_OK;
@@ -142,6 +150,13 @@ ts_status ts_link_receive(ts_link *link, ts_verify_response *answer, bool *recei
         return TS_FAIL(TS_MISMATCH, "it must answer Hello, and only Hello, with Welcome");
     }
     restart_silence(link);
+    if (answer->kind == TS_VERIFY_WORKING) {
+        return TS_OK;
+    }
+    if (answer->kind == TS_VERIFY_RELEASE) {
+        link->probing = false;
+        link->load_time = link->watch_time;
+    }
     link->owed -= link->owed > 0 && completes_request(answer);
     *received = link->ready;
     return link->ready ? TS_OK : take_welcome(link, answer->welcome);

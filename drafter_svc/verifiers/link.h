@@ -27,6 +27,8 @@ typedef struct ts_link {
     int owed;           /* requests that have not been answered in full */
     double silence;     /* seconds since the last answer, or since the request that ended an idle time */
     double watch_time;  /* when `silence` was last brought up to date */
+    double load_time;   /* of the last Released */
+    bool probing;       /* It has asked for another. */
     bool ready;         /* it has been welcomed, so requests may be sent on the stream */
     ts_welcome welcome; /* once ready; it points into `greeting` */
     ts_packet *greeting;
@@ -41,7 +43,7 @@ void ts_link_close(ts_link *link); /* does nothing if it is closed */
 void ts_link_send(ts_link *link, const ts_verify_request *request);
 
 /* Call on an open link after each turn of the loop. Takes the Welcome itself, and gives any other answer that has come,
- * which is valid until the next call. An idle link sends an empty Release now and then, to learn the
+ * which is valid until the next call. After a second without a Released it sends an empty Release, to learn the
  * verifier's load, and to find one that has stalled without a request. After a failure the link must be closed. */
 ts_status ts_link_receive(ts_link *link, ts_verify_response *answer, bool *received);
 

@@ -3,11 +3,14 @@
 #include "common/base/log.h"
 #include "kernels/base/clock.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 static const double RECONNECT_SECONDS = 1;
 static const double URGENT_RECONNECT_SECONDS = 0.1;
+static const double FIRST_ASIDE_SECONDS = 2;
+static const double MOST_ASIDE_SECONDS = 512;
 
 ts_status ts_verifier_pool_open(ts_verifier_pool *pool, const ts_link_setup *setup, const char *names,
                                 int resolve_seconds) {
@@ -141,6 +144,25 @@ int ts_verifier_pool_usable(const ts_verifier_pool *pool) {
         count += ts_replica_is_usable(pool, replica);
     }
     return count;
+}
+
+bool ts_replica_is_set_aside(const ts_replica *replica, double now) {
+    return replica->link.ready && replica->set_aside.instance == replica->link.welcome.instance_id &&
+           now < replica->set_aside.end_time;
+}
+
+void ts_replica_set_aside(ts_replica *replica, const char *cause) {
+    double now = ts_clock_seconds();
+    if (ts_replica_is_set_aside(replica, now)) {
+        return;
+    }
+    bool relapses = ts_replica_is_set_aside(replica, now - MOST_ASIDE_SECONDS);
+    replica->set_aside.instance = replica->link.welcome.instance_id;
+    replica->set_aside.seconds =
+        relapses ? fmin(2 * replica->set_aside.seconds, MOST_ASIDE_SECONDS) : FIRST_ASIDE_SECONDS;
+    replica->set_aside.end_time = now + replica->set_aside.seconds;
+    ts_log_error("the verifier at %s is set aside for %.0f s, as another served a request that it failed: %s",
+                 replica->link.address, replica->set_aside.seconds, cause);
 }
 
 ts_status ts_verifier_pool_check_refusals(const ts_verifier_pool *pool) {

@@ -24,6 +24,8 @@ typedef struct ts_replica_state {
     bool tight;        /* it has refused a prompt for want of room, and has taken none since */
     double retry_time; /* before which it gets no prompt, unless this drafter frees some of its cache */
     int oldest_batch, batches_in_flight;
+    unsigned wide_turn; /* Each request with a wide tree goes once in a turn. */
+    ts_released cache;  /* as last heard of */
     ts_round_costs costs;
     ts_prefix_hints hints;
 } ts_replica_state;
@@ -34,6 +36,10 @@ typedef struct ts_replica {
     ts_link link;
     bool listed;       /* its name still resolves to it; otherwise it only finishes the requests that it has */
     ts_status failure; /* of its last stream, or TS_OK */
+    struct {
+        uint64_t instance; /* that failed a request which another served */
+        double seconds, end_time;
+    } set_aside;
     ts_replica_state state;
     ts_round_batch batches[TS_BATCHES_IN_FLIGHT];
     ts_buffer releases; /* uint64_t: sequences that it has yet to be told to close */
@@ -67,6 +73,11 @@ void ts_replica_forget(ts_replica *replica);
 /* It may be given new requests. Of several addresses of one verifier, only one is. */
 bool ts_replica_is_usable(const ts_verifier_pool *pool, const ts_replica *replica);
 int ts_verifier_pool_usable(const ts_verifier_pool *pool);
+
+/* It has failed a request that another verifier served. For a while, which doubles if that soon happens again, it gets
+ * only the requests that no other can take. A restart ends that. */
+void ts_replica_set_aside(ts_replica *replica, const char *cause);
+bool ts_replica_is_set_aside(const ts_replica *replica, double now);
 
 /* If every one has refused this drafter, fails with the last cause. */
 ts_status ts_verifier_pool_check_refusals(const ts_verifier_pool *pool);

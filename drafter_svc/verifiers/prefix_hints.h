@@ -10,9 +10,9 @@ typedef struct ts_prefix_hints {
     uint32_t marks[1 << 15]; /* by the hash of a prefix of whole pages */
 } ts_prefix_hints;
 
-void ts_prefix_hints_add(ts_prefix_hints *hints, const int32_t *tokens, int count);
+void ts_prefix_hints_add(ts_prefix_hints *hints, uint64_t salt, const int32_t *tokens, int count);
 
 /* The length of the longest prefix that it remembers. */
-int ts_prefix_hints_find(const ts_prefix_hints *hints, const int32_t *tokens, int count);
+int ts_prefix_hints_find(const ts_prefix_hints *hints, uint64_t salt, const int32_t *tokens, int count);
 
 #endif

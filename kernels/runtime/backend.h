@@ -82,6 +82,8 @@ struct ts_device {
     uint64_t *stamp;        /* or NULL: where a GPU's next kernel writes its clock, in nanoseconds, as it begins */
     struct ts_trace *trace; /* or NULL; see trace.h */
     bool abandoned;         /* read and written atomically */
+    void (*watcher)(void *context); /* or NULL */
+    void *watcher_context;
     ts_status failure;
     char failure_message[512];
 };

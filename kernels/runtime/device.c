@@ -51,6 +51,11 @@ void ts_device_fail(ts_device *device, ts_status status, const char *format, ...
     va_end(arguments);
 }
 
+void ts_device_watch(ts_device *device, void (*watcher)(void *context), void *context) {
+    device->watcher = watcher;
+    device->watcher_context = context;
+}
+
 void ts_device_abandon(ts_device *device) {
     __atomic_store_n(&device->abandoned, true, __ATOMIC_RELAXED);
 }

@@ -8,6 +8,9 @@ static bool may_run(ts_device *device, const char *operation, int work, bool val
     if (device->failure != TS_OK || work <= 0) {
         return false;
     }
+    if (device->watcher != NULL) {
+        device->watcher(device->watcher_context);
+    }
     if (!valid) {
         ts_device_fail(device, TS_INVALID, "%s needs %s", operation, requirement);
     }

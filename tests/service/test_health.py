@@ -76,7 +76,7 @@ def test_a_stalled_verifier_fails_requests_and_health_until_it_goes_on(start, ti
 
 def test_a_drafter_finds_a_restarted_verifier_unasked_and_logs_only_the_changes(start, tiny_pair):
     verifier = start("verifier", model=tiny_pair.target)
-    service = start("drafter", model=tiny_pair.target, verifier=verifier.address, failover_wait=0)
+    service = start("drafter", model=tiny_pair.target, verifier=verifier.address, failover_wait=0, no_request_log=True)
     assert health(service.address) == "SERVING"
     verifier.kill()
     await_health(service, "NOT_SERVING")

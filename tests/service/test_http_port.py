@@ -72,13 +72,14 @@ def test_tls_and_the_token(drafter, verifier, tmp_path):
 
 
 def test_only_idle_and_surplus_connections_are_cut_off(drafter, verifier):
-    service = drafter(http_idle_seconds=1, http_connections=3)
+    service = drafter(http_idle_seconds=1, http_connections=2)
     stream, gate = held(service, verifier, stream=True)
     queued = begin(service, prompt="x", max_tokens=3, seed=verifier.add(Script(LETTERS, 1)))
     wait_until(lambda: metric(service, "num_requests_waiting") == 1)
     with connect(service) as idle:
-        with pytest.raises(ConnectionError):  # one too many
-            exchange(service, "GET", "/health")
+        surplus = exchange(service, "POST", "/v1/completions")
+        assert (surplus.status, surplus.text) == (503, "the service has reached its limit of 2 HTTP connections")
+        assert exchange(service, "GET", "/health").status == 200
         assert idle.recv(1) == b""
     time.sleep(0.1)  # the other two are older still
     gate.open()

@@ -77,7 +77,7 @@ def test_one_host_cannot_hold_all_connections(services):
 
     with contextlib.ExitStack() as held:
         silent = [held.enter_context(call_from_elsewhere()) for _ in range(140)]
-        assert silent[-1].recv(1) == b""
+        assert silent[0].recv(1) == b""
         assert verifier.metrics()
     wait_until(lambda: len(list(Path(f"/proc/{verifier.process.pid}/fd").iterdir())) < 32)
 

@@ -81,7 +81,9 @@ def test_a_drafter_follows_whatever_each_verifier_holds(start, demo_pair, tmp_pa
     ]:
         verifier = start("verifier", **settings, drafter=held, listen=address)
         address = verifier.address
-        service = service or start("drafter", **settings, drafter=demo_pair.drafter, verifier=address)
+        service = service or start(
+            "drafter", **settings, drafter=demo_pair.drafter, verifier=address, no_request_log=True
+        )
         results.append(DrafterClient(service.address).generate("def mean(values):", max_tokens=32, budget=7))
         assert drafter_says in service.log.splitlines()[-1]
         assert verifier_says in verifier.log.splitlines()[-1]

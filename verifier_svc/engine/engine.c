@@ -31,6 +31,7 @@ static ts_status load_weights(ts_engine *engine, const ts_engine_setup *setup) {
     }
     ts_loader loader =
         ts_loader_create(setup->target, engine->device, engine->arena, setup->limits.dtype, setup->reading);
+    loader.digest = setup->digest;
     TS_TRY(ts_target_load(&loader, &engine->config, setup->ranks, &engine->target));
     if (setup->drafter == NULL) {
         return TS_OK;
@@ -158,6 +159,10 @@ ts_page_pool *ts_engine_pages(ts_engine *engine) {
 
 size_t ts_engine_device_bytes(const ts_engine *engine) {
     return ts_arena_device_bytes(engine->arena) + ts_arena_rounding_bytes(engine->arena);
+}
+
+void ts_engine_watch(ts_engine *engine, void (*watcher)(void *context), void *context) {
+    ts_device_watch(engine->device, watcher, context);
 }
 
 void ts_engine_fill_cache(ts_engine *engine, uint64_t seed) {

@@ -10,6 +10,7 @@
 #include "common/cache/memory.h"
 #include "common/decoder/config.h"
 #include "common/decoder/ranks.h"
+#include "common/weights/digest.h"
 #include "common/weights/read_ahead.h"
 
 typedef struct ts_engine ts_engine;
@@ -19,8 +20,9 @@ typedef struct ts_engine_setup {
     ts_checkpoint *drafter; /* or NULL; only its `fc` is read, for steps whose taps are `projected` */
     ts_model_limits limits;
     ts_ranks ranks;
-    ts_read_ahead *reading; /* or NULL; the plan fills it, and the load that follows uses it */
-    int layers;             /* if not 0, the target is cut to this depth: for measuring, from a config alone */
+    ts_read_ahead *reading;    /* or NULL; the plan fills it, and the load that follows uses it */
+    ts_weights_digest *digest; /* or NULL; a plan lists the target's tensors there, and a load paces it */
+    int layers;                /* if not 0, the target is cut to this depth: for measuring, from a config alone */
 } ts_engine_setup;
 
 /* The limits that the service runs with, so that `treespec plan` can use the same. */
@@ -43,7 +45,8 @@ ts_status ts_engine_plan(const ts_device_options *device, const ts_engine_setup 
 ts_status ts_engine_create(ts_device *device, const ts_engine_setup *setup, ts_engine **out);
 void ts_engine_destroy(ts_engine *engine); /* NULL is allowed */
 
-/* On every rank. Decodes one token, so that a device which cannot run the model fails at start. Says which kernels
+/* On every rank. Decodes one token, so that a device which cannot run the model, or weights that give NaN, fail at
+ * start. Says which kernels
  * served its GEMMs and attention: "tuned", "general" or "tuned and general". */
 ts_status ts_engine_warm_up(ts_engine *engine, const char **kernels);
 
@@ -51,6 +54,9 @@ const ts_target_config *ts_engine_config(const ts_engine *engine);
 int ts_engine_cache_width(const ts_engine *engine); /* a token's elements in each layer, on this rank */
 ts_page_pool *ts_engine_pages(ts_engine *engine);
 size_t ts_engine_device_bytes(const ts_engine *engine); /* all that it has allocated */
+
+/* As ts_device_watch, for the engine's device. */
+void ts_engine_watch(ts_engine *engine, void (*watcher)(void *context), void *context);
 
 /* As ts_cache_fill_random, for the target's cache. */
 void ts_engine_fill_cache(ts_engine *engine, uint64_t seed);

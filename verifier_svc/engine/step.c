@@ -163,6 +163,10 @@ ts_status ts_engine_warm_up(ts_engine *engine, const char **kernels) {
     ts_step_result result;
     ts_status status = ts_engine_step(engine, &(ts_taps){0}, &root, 1, &result);
     ts_page_pool_release(engine->cache.pool, &sequence);
+    if (status == TS_OK && engine->ranks.rank == 0 && result.path[0].next.token < 0) {
+        status = TS_FAIL(TS_INTERNAL,
+                         "a trial step gives logits that hold NaN, so a weight is damaged or a device is faulty");
+    }
 
     const ts_device_info *after = ts_device_describe(engine->device);
     *kernels = after->general_calls == before.general_calls ? "tuned"

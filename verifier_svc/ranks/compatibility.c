@@ -1,12 +1,16 @@
 #include "verifier_svc/ranks/compatibility.h"
 
+#include "common/base/identity.h"
+
 #include <stdio.h>
 #include <string.h>
 
 enum {
     TARGET,
+    CONFIG,
     PROJECTION,
     KERNELS, /* before the device, whose name shows them too */
+    LIMITS,
     DEVICE,
     DTYPE,
     STEP,
@@ -15,16 +19,19 @@ enum {
 
 static const char *const NAMES[TS_PROFILE_VALUES] = {
     [TARGET] = "a target with fingerprint",
+    [CONFIG] = "a config with digest",
     [PROJECTION] = "--drafter",
     [DEVICE] = "the device",
     [KERNELS] = "--portable-kernels",
+    [LIMITS] = "--sm120-limits",
     [DTYPE] = "--dtype",
     [STEP] = "--max-sequences",
     [CACHE] = "--cache-tokens",
 };
 
-ts_compatibility ts_compatibility_of(const char *fingerprint, const char *projection, const ts_model_limits *limits,
-                                     const ts_device_info *device, bool portable) {
+ts_compatibility ts_compatibility_of(const char *fingerprint, uint64_t config_digest, const char *projection,
+                                     const ts_model_limits *limits, const ts_device_info *device,
+                                     const ts_device_options *options) {
     ts_compatibility profile = {0};
     size_t room = TS_PROFILE_VALUE_BYTES;
     snprintf(profile.values[TARGET], room, "%s", fingerprint);
@@ -33,7 +40,9 @@ ts_compatibility ts_compatibility_of(const char *fingerprint, const char *projec
     bool is_cpu = device->kind == TS_DEVICE_CPU;
     snprintf(profile.values[DEVICE], room, "%.*s%s", (int)strcspn(device->name, is_cpu ? "," : ""), device->name,
              is_cpu ? ")" : "");
-    snprintf(profile.values[KERNELS], room, "%s", portable ? "on" : "off");
+    snprintf(profile.values[KERNELS], room, "%s", options->portable ? "on" : "off");
+    snprintf(profile.values[LIMITS], room, "%s", options->sm120_limits ? "on" : "off");
+    ts_digest_print(config_digest, profile.values[CONFIG]);
     snprintf(profile.values[DTYPE], room, "%s", ts_dtype_name(limits->dtype));
     snprintf(profile.values[STEP], room, "%d, in steps of %d rows", limits->max_sequences, limits->max_rows);
     snprintf(profile.values[CACHE], room, limits->cache_tokens > 0 ? "%d" : "auto", limits->cache_tokens);

@@ -6,7 +6,7 @@
 #include "verifier_svc/engine/engine.h"
 
 enum {
-    TS_PROFILE_VALUES = 7,
+    TS_PROFILE_VALUES = 9,
     TS_PROFILE_VALUE_BYTES = 128,
 };
 
@@ -15,8 +15,9 @@ typedef struct ts_compatibility {
 } ts_compatibility;
 
 /* `projection` is a sampled fingerprint, or empty. limits->cache_tokens is the size that was asked for. */
-ts_compatibility ts_compatibility_of(const char *fingerprint, const char *projection, const ts_model_limits *limits,
-                                     const ts_device_info *device, bool portable);
+ts_compatibility ts_compatibility_of(const char *fingerprint, uint64_t config_digest, const char *projection,
+                                     const ts_model_limits *limits, const ts_device_info *device,
+                                     const ts_device_options *options);
 
 /* Fails with TS_MISMATCH, giving both values, for the first rank that differs from rank 0. */
 ts_status ts_compatibility_check(const ts_compatibility *profiles, int ranks);

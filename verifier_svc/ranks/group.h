@@ -5,6 +5,7 @@
 #define TS_VERIFIER_SVC_RANKS_GROUP_H
 
 #include "common/base/engine_options.h"
+#include "common/base/identity.h"
 #include "common/decoder/projection.h"
 #include "verifier_svc/engine/engine.h"
 #include "verifier_svc/ranks/options.h"
@@ -25,8 +26,9 @@ typedef struct ts_tp_group_model {
     const ts_device_info *device;
     const char *kernels;
     char fingerprint[TS_FINGERPRINT_BYTES];
-    ts_projection_identity projection; /* on rank 0; no taps without --drafter */
-    const double *device_seconds;      /* as from ts_stopwatch_start */
+    char weights_digest[TS_DIGEST_BYTES]; /* on rank 0 */
+    ts_projection_identity projection;    /* on rank 0; no taps without --drafter */
+    const double *device_seconds;         /* as from ts_stopwatch_start */
 } ts_tp_group_model;
 
 /* On every rank. Checks that the ranks agree, that the model fits and that collectives work; then loads. */

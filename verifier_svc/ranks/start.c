@@ -1,6 +1,7 @@
 /* Takes every rank from its options to a loaded model. Whatever can fail quickly is tried before any weights load. */
 #include "common/base/log.h"
 #include "common/base/progress.h"
+#include "common/decoder/config_digest.h"
 #include "kernels/base/clock.h"
 #include "kernels/profile/stopwatch.h"
 #include "verifier_svc/ranks/compatibility.h"
@@ -21,6 +22,7 @@ typedef struct starter {
     ts_memory_plan plan;
     ts_compatibility profile;
     ts_membership membership;
+    uint64_t config_digest;
     /* On rank 0. */
     ts_place places[TS_MAX_RANKS];
     ts_progress progress;
@@ -70,9 +72,25 @@ static ts_status identify(starter *self) {
         TS_TRY(self->group->rank == 0 ? ts_projection_identify(setup->drafter, &config, false, &model->projection)
                                       : TS_OK);
     }
-    self->profile = ts_compatibility_of(model->fingerprint, sampled.fingerprint, &setup->limits, model->device,
-                                        self->device.portable);
+    self->config_digest = ts_target_config_digest(&config);
+    self->profile = ts_compatibility_of(model->fingerprint, self->config_digest, sampled.fingerprint, &setup->limits,
+                                        model->device, &self->device);
     return TS_OK;
+}
+
+/* A rank whose share of a tensor is empty never looks for it, so the digest's list is from a plan for one rank. */
+static ts_status plan(starter *self) {
+    const ts_tp_group *group = self->group;
+    ts_engine_setup *setup = &self->setup;
+    TS_TRY(ts_weights_digest_create(group->rank - group->options->first_rank, group->options->local_ranks,
+                                    &setup->digest));
+    ts_engine_setup share = *setup;
+    share.digest = group->ranks == 1 ? setup->digest : NULL;
+    TS_TRY(ts_engine_plan(&self->device, &share, &self->plan));
+    ts_engine_setup whole = {
+        .target = setup->target, .limits = setup->limits, .ranks = TS_SINGLE_RANK, .digest = setup->digest};
+    return group->ranks > 1 ? ts_engine_plan(&(ts_device_options){.kind = TS_DEVICE_CPU}, &whole, &(ts_memory_plan){0})
+                            : TS_OK;
 }
 
 /* Each rank on its own. */
@@ -83,7 +101,7 @@ static ts_status prepare(starter *self, int max_sequences) {
     TS_TRY(open_device(self, max_sequences));
     TS_TRY(identify(self));
     TS_TRY(ts_read_ahead_create(on_progress, self, &self->setup.reading));
-    return ts_engine_plan(&self->device, &self->setup, &self->plan);
+    return plan(self);
 }
 
 static ts_status compare_ranks(starter *self) {
@@ -176,6 +194,31 @@ static void watch_others_load(starter *self) {
     }
 }
 
+/* Each host has its own copy of the files, and its ranks check all of that between them. */
+static ts_status compare_weights(starter *self, uint64_t own_part) {
+    ts_tp_group *group = self->group;
+    uint64_t own[] = {(uint64_t)group->options->first_rank, own_part};
+    uint64_t all[TS_MAX_RANKS][2];
+    TS_TRY(ts_tp_group_gather(group, all, own, sizeof own));
+    if (group->rank > 0) {
+        return TS_OK;
+    }
+    uint64_t sums[TS_MAX_RANKS] = {0}; /* by a host's first rank */
+    for (int rank = 0; rank < group->ranks; rank++) {
+        sums[all[rank][0] % TS_MAX_RANKS] += all[rank][1];
+    }
+    for (int rank = 1; rank < group->ranks; rank++) {
+        if (all[rank][0] == (uint64_t)rank && sums[rank] != sums[0]) {
+            return TS_FAIL(
+                TS_MISMATCH,
+                "rank %d's host has other weights than rank 0's; one copy of the checkpoint is changed or damaged",
+                rank);
+        }
+    }
+    ts_digest_print(sums[0] + self->config_digest, group->model.weights_digest);
+    return TS_OK;
+}
+
 static ts_status load(starter *self) {
     ts_tp_group *group = self->group;
     size_t own_bytes = ts_read_ahead_total_bytes(self->setup.reading);
@@ -186,15 +229,20 @@ static ts_status load(starter *self) {
     }
     self->progress = ts_progress_start();
     TS_TRY(ts_engine_create(group->device, &self->setup, &group->model.engine));
+    uint64_t own_part = ts_weights_digest_finish(self->setup.digest);
     group->model.limits = self->setup.limits;
-    if (group->rank > 0) {
-        return meet(group);
+    if (group->rank == 0) {
+        watch_others_load(self);
     }
-    watch_others_load(self);
+    TS_TRY(compare_weights(self, own_part));
     TS_TRY(meet(group));
+    if (group->rank > 0) {
+        return TS_OK;
+    }
     double seconds = ts_clock_seconds() - self->progress.start_time;
     double gigabytes = (double)self->total_bytes / 1e9;
     ts_log_info("loaded %.2f GB in %.2f s (%.2f GB/s)", gigabytes, seconds, gigabytes / seconds);
+    ts_log_info("the weights' digest is %s", group->model.weights_digest);
     return TS_OK;
 }
 
@@ -241,6 +289,7 @@ static ts_status start(starter *self, int max_sequences) {
 ts_status ts_tp_group_start(ts_tp_group *group, int max_sequences, const ts_tp_group_model **out) {
     starter self = {.group = group, .setup.ranks = {.rank = group->rank, .count = group->ranks}};
     ts_status status = start(&self, max_sequences);
+    ts_weights_digest_destroy(self.setup.digest);
     ts_read_ahead_destroy(self.setup.reading);
     ts_checkpoint_close(self.setup.drafter);
     ts_checkpoint_close(self.setup.target);

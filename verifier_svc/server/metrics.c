@@ -2,7 +2,7 @@
 
 ts_verifier_metrics ts_verifier_metrics_declare(void) {
     return (ts_verifier_metrics){
-        .cache = ts_cache_metrics_declare(),
+        .cache = ts_cache_metrics_declare(TS_TARGET_CACHE),
         .streams = ts_gauge("treespec:num_streams", NULL, "Open Verify streams"),
         .sequences = ts_gauge("treespec:num_requests_running", NULL, "Open sequences"),
         .prompts = ts_gauge("treespec:num_requests_prefilling", NULL, "Open sequences whose prompt has not ended"),

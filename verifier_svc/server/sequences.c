@@ -1,6 +1,7 @@
 #include "verifier_svc/server/sequences.h"
 
 #include "kernels/base/arithmetic.h"
+#include "kernels/base/clock.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -38,14 +39,22 @@ static void destroy_sequence(const ts_verifier *verifier, ts_sequence *sequence)
     free(sequence);
 }
 
+static int reserved_tokens(const ts_prefill *request) {
+    return ts_round_up(ts_max((int)request->reserve_tokens, (int)(request->tokens.bytes / sizeof(int32_t))),
+                       TS_PAGE_TOKENS);
+}
+
 /* Headroom is checked before pages are taken, so that a refusal evicts no prefix. */
 static ts_status take_cache(const ts_verifier *verifier, const ts_prefill *request, int cacheable,
-                            ts_sequence *sequence) {
+                            int64_t awaited_tokens, ts_sequence *sequence) {
     ts_page_pool *pool = ts_engine_pages(verifier->engine);
     TS_TRY(ts_buffer_append(&sequence->tokens, request->tokens.data, request->tokens.bytes));
     ts_page_pool_attach(pool, &sequence->cache, sequence->tokens.data, cacheable);
-    int tokens = ts_max((int)request->reserve_tokens, (int)(request->tokens.bytes / sizeof(int32_t)));
-    int left = ts_page_pool_free_tokens(pool) - (ts_round_up(tokens, TS_PAGE_TOKENS) - sequence->cache.length);
+    int tokens = reserved_tokens(request);
+    int left = ts_page_pool_free_tokens(pool) - (tokens - sequence->cache.length);
+    if (left >= 0 && left < awaited_tokens) {
+        return TS_FAIL(TS_EXHAUSTED, "another stream has waited longer for the cache");
+    }
     if (verifier->open_sequences > 0 && left >= 0 && (uint32_t)left < request->headroom_tokens) {
         return TS_FAIL(TS_EXHAUSTED, "the cache would have %d tokens left, and headroom_tokens is %u", left,
                        request->headroom_tokens);
@@ -60,6 +69,7 @@ static ts_sequence *create_sequence(const ts_peer *peer, const ts_prefill *reque
     }
     *sequence =
         (ts_sequence){.id = request->sequence_id,
+                      .cache.salt = request->cache_salt,
                       .sampling = request->sampling,
                       .prompt_length = (int)(request->tokens.bytes / sizeof(int32_t) - request->generated_tokens),
                       .feature_bytes = request->skip_features ? 0 : peer->feature_bytes};
@@ -70,37 +80,50 @@ static ts_sequence *create_sequence(const ts_peer *peer, const ts_prefill *reque
     return sequence;
 }
 
-ts_status ts_peer_open(ts_peer *peer, const ts_prefill *request, int cacheable, ts_sequence **out) {
+/* It leaves the room that other streams await. */
+static ts_status open_sequence(ts_peer *peer, const ts_prefill *request, int cacheable, ts_room awaited,
+                               ts_sequence **out) {
     ts_verifier *verifier = peer->verifier;
-    uint64_t id = request->sequence_id;
-    if (ts_peer_find(peer, id) != NULL) {
-        return TS_FAIL(TS_MISMATCH, "sequence %" PRIu64 " is already open", id);
-    }
-    if (verifier->draining) {
-        return TS_FAIL(TS_UNAVAILABLE, "the verifier is shutting down");
-    }
-    if (verifier->open_sequences == verifier->welcome.max_sequences) {
+    if (verifier->open_sequences + awaited.sequences >= verifier->welcome.max_sequences) {
         return TS_FAIL(TS_EXHAUSTED, "the verifier has reached its limit of %u open sequences",
-                       verifier->open_sequences);
+                       verifier->welcome.max_sequences);
     }
     TS_TRY(ts_buffer_reserve(&peer->sequences, sizeof(ts_sequence *)));
     ts_sequence *sequence = create_sequence(peer, request);
     if (sequence == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of memory for a sequence");
     }
-    ts_status status = take_cache(verifier, request, cacheable, sequence);
+    ts_status status = take_cache(verifier, request, cacheable, awaited.tokens, sequence);
     if (status != TS_OK) {
         destroy_sequence(verifier, sequence);
         return status;
     }
     ts_sequence **sequences = peer->sequences.data;
-    size_t place = place_of(peer, id);
+    size_t place = place_of(peer, sequence->id);
     memmove(&sequences[place + 1], &sequences[place], (sequence_count(peer) - place) * sizeof(ts_sequence *));
     sequences[place] = sequence;
     peer->sequences.bytes += sizeof(ts_sequence *);
     verifier->open_sequences++;
     *out = sequence;
     return TS_OK;
+}
+
+ts_status ts_peer_open(ts_peer *peer, const ts_prefill *request, int cacheable, ts_sequence **out) {
+    if (ts_peer_find(peer, request->sequence_id) != NULL) {
+        return TS_FAIL(TS_MISMATCH, "sequence %" PRIu64 " is already open", request->sequence_id);
+    }
+    if (peer->verifier->draining) {
+        return TS_FAIL(TS_UNAVAILABLE, "the verifier is shutting down");
+    }
+    ts_waiting_line *line = &peer->verifier->line;
+    double now = ts_clock_seconds();
+    ts_status status = open_sequence(peer, request, cacheable, ts_waiting_line_ahead(line, &peer->place, now), out);
+    if (status == TS_OK) {
+        ts_waiting_line_leave(line, &peer->place);
+    } else {
+        ts_waiting_line_refused(line, &peer->place, (int64_t)reserved_tokens(request) + request->headroom_tokens, now);
+    }
+    return status;
 }
 
 static void close_at(ts_peer *peer, size_t place) {
@@ -122,6 +145,7 @@ void ts_peer_close_all(ts_peer *peer) {
         close_at(peer, left - 1);
     }
     ts_buffer_free(&peer->sequences);
+    ts_waiting_line_leave(&peer->verifier->line, &peer->place);
 }
 
 ts_step_item ts_sequence_item(ts_sequence *sequence, const int32_t *tokens, const int32_t *parents, int rows) {

@@ -8,6 +8,7 @@
 #include "verifier_svc/ranks/group.h"
 #include "verifier_svc/server/chunk_size.h"
 #include "verifier_svc/server/metrics.h"
+#include "verifier_svc/server/waiting_line.h"
 
 /* What all streams share. */
 typedef struct ts_verifier {
@@ -21,6 +22,7 @@ typedef struct ts_verifier {
     int drain_seconds;
     bool draining;
     uint32_t open_sequences;
+    ts_waiting_line line;
     ts_verifier_metrics metrics;
     const double *device_seconds; /* that rank 0 has waited for its device */
 } ts_verifier;
@@ -44,6 +46,7 @@ typedef struct ts_peer {
     ts_taps taps;
     size_t feature_bytes; /* of one token */
     ts_buffer sequences;  /* ts_sequence *, in order of id */
+    ts_line_place place;
 } ts_peer;
 
 /* Opens the sequence of a checked Prefill, with cache for it, of which up to `cacheable` tokens may be filled already.

@@ -14,6 +14,8 @@ enum {
     MAX_PASSES_BEFORE_STEP = 256, /* so that a flood of requests cannot keep others from their steps */
 };
 
+static const double PULSE_SECONDS = 0.2;
+
 typedef struct service {
     ts_verifier *verifier;
     ts_loop *loop;
@@ -21,15 +23,16 @@ typedef struct service {
     ts_session *sessions[MAX_STREAMS];
     int first;          /* the session that is served first in the next step */
     bool prompts_first; /* trees left no room for them in the last step */
+    double pulse_time;  /* of the last, moved on by the time that it has since been idle */
     ts_step step;
 } service;
 
 static void on_call(void *context, ts_stream *stream) {
     service *self = context;
     if (self->verifier->draining) {
-        ts_stream_finish(stream, TS_FAIL(TS_UNAVAILABLE, "the verifier is shutting down"));
+        ts_stream_refuse(stream, TS_FAIL(TS_UNAVAILABLE, "the verifier is shutting down"));
     } else if (self->count == MAX_STREAMS) {
-        ts_stream_finish(stream,
+        ts_stream_refuse(stream,
                          TS_FAIL(TS_EXHAUSTED, "the verifier has reached its limit of %d streams", MAX_STREAMS));
     } else {
         self->sessions[self->count] = ts_session_create(self->verifier, stream);
@@ -87,6 +90,21 @@ static void offer_prompts(service *self) {
     }
 }
 
+/* Called before each step, and between the operations of one, since a CPU can take many seconds over a step. A hung
+ * device or thread gives no pulse. The poll writes the heartbeats and answers health checks; it takes no request. */
+static void pulse(void *context) {
+    service *self = context;
+    double now = ts_clock_seconds();
+    if (now < self->pulse_time + PULSE_SECONDS) {
+        return;
+    }
+    self->pulse_time = now;
+    for (int i = 0; i < self->count; i++) {
+        ts_session_pulse(self->sessions[i]);
+    }
+    ts_loop_poll(self->loop);
+}
+
 static ts_status run_step(service *self) {
     ts_step *step = &self->step;
     ts_step_clear(step);
@@ -107,7 +125,9 @@ static ts_status run_step(service *self) {
     /* Where the two kinds of step alternate, each session still comes first in both. */
     self->first = (self->first + !self->prompts_first) % self->count;
     if (step->count > 0) {
+        pulse(self);
         TS_TRY(ts_step_run(step));
+        self->verifier->line.step_seconds = step->seconds;
     }
     for (int i = 0; i < self->count; i++) {
         TS_TRY(ts_session_collect(self->sessions[i], step));
@@ -124,7 +144,7 @@ static void update_gauges(const service *self) {
     ts_metric_set(metrics->streams, self->count);
     ts_metric_set(metrics->sequences, self->verifier->open_sequences);
     ts_metric_set(metrics->prompts, prompts);
-    ts_cache_metrics_update(&metrics->cache, ts_engine_pages(self->verifier->engine));
+    ts_cache_metrics_update(&metrics->cache, ts_cache_tokens_of(ts_engine_pages(self->verifier->engine)));
 }
 
 static bool has_drained(ts_verifier *verifier, ts_server *server) {
@@ -145,7 +165,9 @@ static ts_status serve(service *self, ts_server *server) {
     while (!has_drained(self->verifier, server)) {
         update_gauges(self);
         if (!busy) {
+            double start = ts_clock_seconds();
             ts_loop_wait(self->loop);
+            self->pulse_time += ts_clock_seconds() - start;
         }
         /* A lone stream's trees start at once. With several, the step takes those of all. */
         if (busy || self->count > 1) {
@@ -175,7 +197,10 @@ ts_status ts_verifier_serve(ts_verifier *verifier, ts_loop *loop, ts_server *ser
     ts_loop_set_spinning(loop, verifier->welcome.on_gpu);
     ts_lifetime_serving();
     ts_server_start(server, TS_VERIFY_METHOD, on_call, self);
+    self->pulse_time = ts_clock_seconds();
+    ts_engine_watch(verifier->engine, verifier->welcome.on_gpu ? NULL : pulse, self);
     ts_status status = serve(self, server);
+    ts_engine_watch(verifier->engine, NULL, NULL);
     if (status != TS_OK) {
         ts_error_set("the device failed: %s", ts_error_message());
     }

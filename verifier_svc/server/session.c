@@ -1,5 +1,7 @@
 #include "verifier_svc/server/session.h"
 
+#include "common/base/log.h"
+#include "common/rpc/codes.h"
 #include "common/rpc/messages/verify_codec.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/base/clock.h"
@@ -21,7 +23,8 @@ static const double PATIENCE = 0.25;
 
 struct ts_session {
     ts_peer peer; /* its stream is NULL once the session has ended */
-    bool greeted, interleaves;
+    bool greeted, interleaves, wants_heartbeats;
+    bool has_answered; /* a round, since the last pulse */
     ts_packet *packet; /* of the round */
     ts_round *round;   /* or NULL; no later request is taken until it is answered */
     TAILQ_HEAD(, ts_prefill_job) prompts;
@@ -114,6 +117,7 @@ static ts_status begin_request(ts_session *session) {
     switch (request.kind) {
     case TS_VERIFY_HELLO:
         session->interleaves = request.hello.interleave;
+        session->wants_heartbeats = request.hello.heartbeats;
         return ts_peer_greet(&session->peer, &request.hello);
     case TS_VERIFY_PREFILL:
         add_prompt(session, &request.prefill);
@@ -160,6 +164,7 @@ ts_session_event ts_session_receive(ts_session *session) {
     }
     ts_status status = begin_request(session);
     if (status != TS_OK) {
+        ts_log_refusal("grpc", "", ts_status_name(status), ts_error_message());
         return end(session, status);
     }
     if (session->round == NULL) {
@@ -196,6 +201,13 @@ bool ts_session_is_due(ts_session *session, double now) {
     return false;
 }
 
+void ts_session_pulse(ts_session *session) {
+    if (session->wants_heartbeats && !session->has_answered && ts_stream_backlog(session->peer.stream) == 0) {
+        ts_verify_response_send(session->peer.stream, &(ts_verify_response){.kind = TS_VERIFY_WORKING});
+    }
+    session->has_answered = false;
+}
+
 void ts_session_offer_trees(ts_session *session, ts_step *step) {
     if (session->round != NULL) {
         ts_round_offer(session->round, step);
@@ -218,6 +230,7 @@ static ts_status collect_trees(ts_session *session, const ts_step *step) {
     TS_TRY(ts_round_collect(session->round, step, &done));
     if (done) {
         drop_round(session);
+        session->has_answered = true;
         session->due_time = session->pause == 0 ? ts_clock_seconds() + PATIENCE * step->seconds : 0;
         session->pause -= session->pause > 0;
     }

@@ -30,6 +30,9 @@ bool ts_session_decodes(const ts_session *session); /* It has a sequence that is
 /* Its next trees have not come, but are due so soon that a step should wait for them. */
 bool ts_session_is_due(ts_session *session, double now);
 
+/* Call a few times a second while steps are making progress, even within one. It may send a heartbeat. */
+void ts_session_pulse(ts_session *session);
+
 void ts_session_offer_trees(ts_session *session, ts_step *step);
 
 /* With `only_short`, just those that can end within half of what a step takes of prompts. */

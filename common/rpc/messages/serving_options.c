@@ -46,6 +46,8 @@ void ts_serving_options_add(ts_options *options, ts_serving_options *serving, ts
                                             .to.integer = &serving->max_queue, .min = 1, .max = 1 << 16});
         ts_options_add(options, (ts_option){"no-draft-noise", NULL, "draft sampled requests as if they were greedy",
                                             TS_OPTION_FLAG, .to.flag = &serving->no_draft_noise});
+        ts_options_add(options, (ts_option){"no-request-log", NULL, "leave out the log's line for each request",
+                                            TS_OPTION_FLAG, .to.flag = &serving->no_request_log});
         add_http_options(options, serving);
     }
     ts_options_add(options, (ts_option){"no-prefix-cache", NULL, "keep nothing of a request once it is over",

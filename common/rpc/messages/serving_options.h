@@ -15,7 +15,7 @@ typedef struct ts_serving_options {
     /* The drafter's. */
     int budget; /* -1 is auto */
     int max_queue;
-    bool no_draft_noise;
+    bool no_draft_noise, no_request_log;
     const char *http, *served_model_name; /* or NULL */
     int http_idle_seconds, http_connections;
 } ts_serving_options;

@@ -1,12 +1,10 @@
 #include "drafter_svc/api/http/port.h"
 
-#include "common/base/log.h"
 #include "drafter_svc/api/http/server.h"
 #include "kernels/base/clock.h"
 
 #include <poll.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <time.h>
 
 enum {
@@ -15,6 +13,8 @@ enum {
     FLUSH_SECONDS = 2,
     FLUSH_POLL_MILLISECONDS = 2,
 };
+
+static const double FILE_SHARE = 0.45; /* of the process's; gRPC's port and the verifiers need the rest */
 
 struct ts_http_port {
     const ts_serving_options *options;
@@ -40,22 +40,6 @@ ts_status ts_http_port_open(const ts_serving_options *options, const ts_access *
     return explain(port, ts_http_listener_bind(options->http, &port->listener));
 }
 
-/* The connections get at most half of the process's files, so that they cannot keep it from its verifiers. */
-static int connection_limit(int wanted) {
-    struct rlimit files = {0};
-    rlim_t needed = (rlim_t)wanted * FILES_A_CONNECTION * 2;
-    if (getrlimit(RLIMIT_NOFILE, &files) != 0 || files.rlim_cur >= needed) {
-        return wanted;
-    }
-    struct rlimit raised = {files.rlim_max < needed ? files.rlim_max : needed, files.rlim_max};
-    files = setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised : files;
-    int allowed = (int)(files.rlim_cur / 2 / FILES_A_CONNECTION);
-    if (allowed < wanted) {
-        ts_log_info("warning: the limit on open files (ulimit -n) allows only %d HTTP connections", allowed);
-    }
-    return allowed;
-}
-
 ts_status ts_http_port_start(ts_http_port *port, const ts_text_model *model, ts_loop *loop, ts_scheduler *scheduler) {
     if (port == NULL) {
         return TS_OK;
@@ -65,14 +49,15 @@ ts_status ts_http_port_start(ts_http_port *port, const ts_text_model *model, ts_
     server->start_time = time(NULL);
     server->serving = true;
     TS_TRY(ts_inbox_create(loop, scheduler, &server->inbox));
-    struct MHD_OptionItem settings[] = {
-        {MHD_OPTION_CONNECTION_LIMIT, connection_limit(port->options->http_connections), NULL},
-        {MHD_OPTION_CONNECTION_TIMEOUT, server->idle_seconds, NULL},
-        {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)ts_http_on_completed, server},
-        {MHD_OPTION_END, 0, NULL},
-    };
-    return explain(port, ts_http_listener_start(&port->listener, server->access, MHD_USE_THREAD_PER_CONNECTION,
-                                                settings, ts_http_on_request, server));
+    ts_http_handlers handlers = {
+        .name = "HTTP",
+        .connections = ts_gate_affordable("HTTP", port->options->http_connections, FILES_A_CONNECTION, FILE_SHARE),
+        .flags = MHD_USE_THREAD_PER_CONNECTION,
+        .idle_seconds = server->idle_seconds,
+        .on_request = ts_http_on_request,
+        .on_completed = ts_http_on_completed,
+        .context = server};
+    return explain(port, ts_http_listener_start(&port->listener, server->access, &handlers));
 }
 
 void ts_http_port_announce(const ts_http_port *port) {

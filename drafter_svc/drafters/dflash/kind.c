@@ -93,7 +93,7 @@ static ts_status open_seq(ts_drafter *drafter, const ts_draft_seq *form, int con
     if (self == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
-    *self = (dflash_seq){.base = *form};
+    *self = (dflash_seq){.base = *form, .cache.salt = form->cache_salt};
     ts_page_pool_attach(pool_of(drafter), &self->cache, form->text->data, context);
     *cached = self->cache.length;
     *out = &self->base;
