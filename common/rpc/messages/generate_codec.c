@@ -15,6 +15,7 @@ static Treespec__V1__Chat *chat_to_wire(const ts_generate_chat *chat) {
     wire->messages = (Treespec__V1__ChatMessage **)(messages + count);
     wire->n_messages = count;
     wire->no_thinking = chat->no_thinking;
+    wire->split_reasoning = chat->split_reasoning;
     for (size_t i = 0; i < count; i++) {
         treespec__v1__chat_message__init(&messages[i]);
         messages[i].role = ts_wire_bytes(chat->messages[i].role.data, chat->messages[i].role.bytes);
@@ -77,7 +78,7 @@ static ts_status read_chat(ts_packet *packet, const Treespec__V1__Chat *wire, co
         TS_TRY(read_text(wire->messages[i]->content, "a message's content", &messages[i].content));
     }
     ts_generate_chat *chat = ts_packet_alloc(packet, sizeof *chat);
-    *chat = (ts_generate_chat){messages, wire->n_messages, wire->no_thinking};
+    *chat = (ts_generate_chat){messages, wire->n_messages, wire->no_thinking, wire->split_reasoning};
     *out = chat;
     return TS_OK;
 }
@@ -127,6 +128,7 @@ void ts_generate_response_send(ts_stream *stream, const ts_generate_response *re
     wire.top_logprobs = (float *)response->top_logprobs;
     wire.n_top_token_ids = wire.n_top_logprobs = response->token_count * response->top_count;
     wire.text = ts_wire_bytes(response->text.data, response->text.bytes);
+    wire.reasoning = ts_wire_bytes(response->reasoning.data, response->reasoning.bytes);
     Treespec__V1__Finish finish = TREESPEC__V1__FINISH__INIT;
     if (response->finished) {
         finish.reason = response->finish.stopped ? TREESPEC__V1__FINISH_REASON__FINISH_REASON_STOP
@@ -186,5 +188,6 @@ ts_status ts_generate_response_read(ts_packet *packet, ts_generate_response *out
             .failovers = wire->finish->failovers,
         };
     }
+    TS_TRY(read_text(wire->reasoning, "a response's reasoning", &out->reasoning));
     return read_text(wire->text, "a response's text", &out->text);
 }

@@ -20,7 +20,7 @@ typedef struct ts_chat_message {
 typedef struct ts_generate_chat {
     const ts_chat_message *messages;
     size_t message_count;
-    bool no_thinking;
+    bool no_thinking, split_reasoning;
 } ts_generate_chat;
 
 typedef struct ts_generate_request {
@@ -67,6 +67,7 @@ typedef struct ts_generate_response {
     const int32_t *top_token_ids; /* [token_count, top_count] */
     const float *top_logprobs;    /* [token_count, top_count] */
     size_t top_count;
+    ts_rpc_text reasoning;
 } ts_generate_response;
 
 #endif
