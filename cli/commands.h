@@ -5,6 +5,7 @@
 #include "common/base/options.h"
 
 int ts_command_bench(int argc, char **argv);
+int ts_command_chat(int argc, char **argv);
 int ts_command_generate(int argc, char **argv);
 int ts_command_health(int argc, char **argv);
 int ts_command_plan(int argc, char **argv);

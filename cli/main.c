@@ -3,17 +3,15 @@
 #include "common/base/log.h"
 
 static const ts_command COMMANDS[] = {
-    {"bench", ts_command_bench},
-    {"generate", ts_command_generate},
-    {"health", ts_command_health},
-    {"plan", ts_command_plan},
-    {"serve", ts_command_serve},
-    {"tokenize", ts_command_tokenize},
-    {NULL, NULL},
+    {"bench", ts_command_bench},       {"chat", ts_command_chat},
+    {"generate", ts_command_generate}, {"health", ts_command_health},
+    {"plan", ts_command_plan},         {"serve", ts_command_serve},
+    {"tokenize", ts_command_tokenize}, {NULL, NULL},
 };
 
 static const char ABOUT[] = "Serves a language model faster, with a tree of drafts, without changing a token.\n\n"
                             "Commands, each with its own --help:\n"
+                            "  chat       talk with a model in the terminal\n"
                             "  generate   continue a prompt\n"
                             "  serve      serve a model over gRPC and HTTP\n"
                             "  health     ask a running service whether it is ready\n"
@@ -25,6 +23,6 @@ static const char ABOUT[] = "Serves a language model faster, with a tree of draf
 int main(int argc, char **argv) {
     ts_log_setup("treespec", false);
     ts_options options = {.usage = "treespec COMMAND [options]", .about = ABOUT};
-    return ts_command_choose(COMMANDS, "command", "generate, serve, health, plan, tokenize or bench", &options, argc,
-                             argv);
+    return ts_command_choose(COMMANDS, "command", "chat, generate, serve, health, plan, tokenize or bench", &options,
+                             argc, argv);
 }

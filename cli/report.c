@@ -77,14 +77,14 @@ static void leave_open_line(ts_report *report) {
     report->line_open = false;
 }
 
-static void log_summary(const ts_generate_finish *finish) {
+void ts_report_summary(const ts_generate_finish *finish, const char *remarks) {
     double accepted = 0;
     for (size_t i = 0; i < finish->rounds; i++) {
         accepted += finish->accept_lengths[i];
     }
-    ts_log_info("%u token%s, %.1f tokens/s, mean accepted length %.2f", finish->completion_tokens,
+    ts_log_info("%u token%s, %.1f tokens/s, mean accepted length %.2f%s", finish->completion_tokens,
                 finish->completion_tokens == 1 ? "" : "s", tokens_per_second(finish),
-                finish->rounds > 0 ? accepted / (double)finish->rounds : 0);
+                finish->rounds > 0 ? accepted / (double)finish->rounds : 0, remarks);
 }
 
 static ts_status stream(ts_report *report, const ts_generate_response *response) {
@@ -129,7 +129,7 @@ ts_status ts_report_response(void *context, const ts_generate_response *response
     TS_TRY(stream(report, response));
     if (response->finished) {
         leave_open_line(report);
-        log_summary(&response->finish);
+        ts_report_summary(&response->finish, "");
     }
     return TS_OK;
 }

@@ -25,6 +25,9 @@ typedef struct ts_report {
 /* A ts_generate_listener's on_response, whose context is the report. */
 ts_status ts_report_response(void *context, const ts_generate_response *response);
 
+/* Logs a generation's tokens, their rate and the mean accepted length, with `remarks` at the end of the line. */
+void ts_report_summary(const ts_generate_finish *finish, const char *remarks);
+
 /* Frees the report, and moves a terminal to a fresh line for whatever is logged next. */
 void ts_report_close(ts_report *report);
 

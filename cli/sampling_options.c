@@ -25,8 +25,6 @@ void ts_sampling_options_add(ts_options *table, ts_sampling_options *to) {
          .to.real = &sampling->frequency_penalty, .min = -2, .max = 2},
         {"logit-bias", "ID=BIAS", "add to one token's logit; may be repeated", TS_OPTION_STRINGS,
          .to.strings = &to->bias_words},
-        {"top-logprobs", "N", "with --json, show the N most probable tokens at each position", TS_OPTION_INT,
-         .to.integer = &to->top_logprobs, .min = 0, .max = TS_MAX_TOP_LOGPROBS},
     };
     for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
         ts_options_add(table, all[i]);
@@ -53,7 +51,6 @@ ts_status ts_sampling_options_finish(ts_sampling_options *options) {
         }
     }
     options->values.top_k = (uint32_t)options->top_k;
-    options->values.top_logprobs = (uint32_t)options->top_logprobs;
     options->values.biases = options->biases;
     options->values.bias_count = (size_t)options->bias_words.count;
     return TS_OK;

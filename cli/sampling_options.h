@@ -7,7 +7,7 @@
 
 typedef struct ts_sampling_options {
     ts_sampling values; /* whole after ts_sampling_options_finish; it points into this struct */
-    int top_k, top_logprobs;
+    int top_k;
     ts_option_strings bias_words;
     ts_logit_bias biases[TS_MAX_OPTION_REPEATS];
 } ts_sampling_options;

@@ -1,7 +1,8 @@
 # The Debian packages that treespec needs, and a function that installs the missing ones. Source this file.
 
 BUILD_PACKAGES=(build-essential cmake pkg-config ca-certificates libcurl4-openssl-dev libgrpc-dev libprotobuf-c-dev
-    protobuf-c-compiler protobuf-compiler libjansson-dev libmicrohttpd-dev libpcre2-dev libssl-dev libutf8proc-dev
+    protobuf-c-compiler protobuf-compiler libedit-dev libjansson-dev libmicrohttpd-dev libpcre2-dev libssl-dev
+    libutf8proc-dev
     libxxhash-dev zlib1g-dev)
 ARCHIVE_PACKAGES=(patchelf)
 DEB_PACKAGES=(dpkg-dev file)

@@ -1,4 +1,4 @@
-foreach(name bench_kernels environment errors generate generate_chat health manual plan processes tokenize)
+foreach(name bench_kernels chat environment errors generate generate_chat health manual plan processes tokenize)
     treespec_python_test(cli_${name} tests/cli/test_${name}.py)
 endforeach()
 set_tests_properties(cli_plan PROPERTIES RUN_SERIAL ON) # it reads a GPU's free memory

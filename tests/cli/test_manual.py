@@ -15,6 +15,7 @@ EVERYWHERE = {"--help", "--version"}
 SERVICES = ["Engine options", "The services", "Ports"]
 SECTIONS = {
     "treespec generate": ["Engine options", "treespec generate"],
+    "treespec chat": ["Engine options", "treespec generate", "treespec chat"],
     "treespec serve": ["Engine options", "treespec serve", "Ports"],
     "treespec health": ["treespec health"],
     "treespec plan": ["treespec plan"],
