@@ -1,6 +1,7 @@
 #include "common/base/engine_options.h"
 
 #include "common/base/log.h"
+#include "common/base/suggestion.h"
 #include "kernels/collective.h"
 
 #include <errno.h>
@@ -101,6 +102,16 @@ ts_status ts_model_path_check(const char *option, const char *path) {
     return TS_OK;
 }
 
+static ts_status check_drafter_path(const char *path) {
+    ts_status status = ts_model_path_check("drafter", path);
+    ts_suggestion meant = {.typed = path, .bytes = strlen(path)};
+    ts_suggestion_consider(&meant, LOOKUP_DRAFTER);
+    ts_suggestion_consider(&meant, NO_DRAFTER);
+    return status != TS_OK && meant.best != NULL
+               ? TS_FAIL(status, "%s; did you mean %s?", ts_error_message(), meant.best)
+               : status;
+}
+
 ts_status ts_engine_options_check(ts_engine_options *engine) {
     if (engine->model == NULL) {
         return TS_FAIL(TS_INVALID, "--model is required; see --help");
@@ -112,7 +123,7 @@ ts_status ts_engine_options_check(ts_engine_options *engine) {
         engine->drafter = NULL;
     }
     TS_TRY(ts_model_path_check("model", engine->model));
-    return engine->drafter != NULL ? ts_model_path_check("drafter", engine->drafter) : TS_OK;
+    return engine->drafter != NULL ? check_drafter_path(engine->drafter) : TS_OK;
 }
 
 ts_device_options ts_engine_options_device(const ts_engine_options *engine) {

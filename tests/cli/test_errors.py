@@ -86,6 +86,7 @@ def test_a_bad_command_line_is_refused_by_name(line, named):
         ("serve --model-path .", "did you mean --model?"),
         ("serve . --device cdua", "did you mean cuda?"),
         ("serve . --dtype BF16", "did you mean bf16?"),
+        ("serve . --drafter lokup", "did you mean lookup?"),
         ("serve . --dtype int8", "auto|f32|bf16"),
         ("serve . --" + "x" * 99, "see --help"),
         ("serve . other", "unexpected argument 'other'; see --help"),
