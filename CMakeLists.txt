@@ -21,6 +21,7 @@ function(treespec_library name folder)
     target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
+include(deploy/llguidance.cmake)
 foreach(folder proto common verifier_svc drafter_svc cli)
     add_subdirectory(${folder})
 endforeach()

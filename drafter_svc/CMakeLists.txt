@@ -1,7 +1,7 @@
 # Each kind of drafter is a folder below this one.
 file(GLOB_RECURSE drafter_sources CONFIGURE_DEPENDS drafters/*.c)
 add_library(ts_drafters STATIC ${drafter_sources})
-target_link_libraries(ts_drafters PUBLIC ts_decoder)
+target_link_libraries(ts_drafters PUBLIC ts_decoder ts_grammar)
 treespec_library(ts_budget budget ts_kernels)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS api/*.c request/*.c scheduler/*.c verifiers/*.c)

@@ -5,6 +5,7 @@
 #ifndef TS_KERNELS_SAMPLING_H
 #define TS_KERNELS_SAMPLING_H
 
+#include "kernels/base/inline.h"
 #include "kernels/collective.h"
 #include "kernels/ops.h"
 
@@ -48,6 +49,32 @@ typedef struct ts_join_slices_params {
 } ts_join_slices_params;
 void ts_op_join_slices(ts_device *device, const ts_join_slices_params *params);
 
+/* A token mask allows token t if bit t % 32 of its word t / 32 is set. */
+TS_INLINE int ts_token_mask_words(int vocabulary) {
+    return (vocabulary + 31) / 32;
+}
+
+TS_INLINE bool ts_token_mask_allows(const uint32_t *mask, int32_t token) {
+    return (mask[token / 32] >> token % 32 & 1U) != 0;
+}
+
+TS_INLINE void ts_token_mask_set(uint32_t *mask, int32_t token, bool allowed) {
+    uint32_t bit = 1U << token % 32;
+    mask[token / 32] = allowed ? mask[token / 32] | bit : mask[token / 32] & ~bit;
+}
+
+/* Copies rows of logits, with -inf for each token that the row's mask does not allow. It comes before
+ * ts_op_process_logits, which then works in place, and like that it passes over a row whose processors do not change
+ * its choice. */
+typedef struct ts_mask_logits_params {
+    float *masked;       /* [rows.count, vocabulary] */
+    const float *logits; /* the same */
+    ts_logit_rows rows;
+    const int32_t *mask_of_row; /* [rows.count]: an index into `masks`, or negative to allow every token */
+    const uint32_t *masks;      /* [any number, ts_token_mask_words] */
+} ts_mask_logits_params;
+void ts_op_mask_logits(ts_device *device, const ts_mask_logits_params *params);
+
 /* Which tokens of a row may be drawn. */
 typedef struct ts_cutoff {
     uint64_t floor; /* the lowest ts_order_key among them (logits_processors.h), or less */
@@ -61,7 +88,7 @@ typedef struct ts_process_logits_params {
     ts_cutoff *cutoffs;  /* [rows.count] */
     const float *logits; /* [rows.count, vocabulary] */
     ts_logit_rows rows;
-    const ts_logit_bias *biases;
+    const ts_logit_bias *biases; /* One whose token is negative adds nothing. */
     /* [slots], as ts_op_accept keeps it: the committed tokens. If it is NULL there are no penalties. */
     const int32_t *history;
     bool any_top_k, any_top_p; /* whether a row may have one; false saves a GPU the launches */

@@ -60,7 +60,7 @@ add_test(NAME write_bundles COMMAND ${TREESPEC_PYTHON} -m refs.generate ${TREESP
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(write_bundles PROPERTIES FIXTURES_SETUP bundles)
 
-foreach(folder support unit text chat kernels model service ranks cli hub train bench property fuzz sanitizers)
+foreach(folder support unit text chat grammar kernels model service ranks cli hub train bench property fuzz sanitizers)
     add_subdirectory(${folder})
 endforeach()
 

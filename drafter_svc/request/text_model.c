@@ -1,6 +1,7 @@
 #include "drafter_svc/request/text_model.h"
 
 #include "common/base/log.h"
+#include "common/text/utf8.h"
 
 #include <string.h>
 
@@ -14,11 +15,14 @@ ts_status ts_text_model_open(const char *path, const char *name, const ts_target
     if (out->tokenizer_refusal[0] != '\0') {
         ts_log_info("%s; so this model takes only token ids", out->tokenizer_refusal);
     }
+    TS_TRY(ts_grammar_compiler_create(out->tokenizer, out->vocabulary, out->end_tokens, out->end_token_count,
+                                      &out->grammars));
     ts_status opened = out->tokenizer != NULL ? ts_chat_open(path, out->tokenizer, &out->chat) : TS_OK;
     return opened == TS_NOT_FOUND ? TS_OK : opened;
 }
 
 void ts_text_model_close(ts_text_model *model) {
+    ts_grammar_compiler_destroy(model->grammars);
     ts_chat_close(model->chat);
     ts_tokenizer_close(model->tokenizer);
 }
@@ -29,4 +33,17 @@ ts_status ts_text_model_check_name(const ts_text_model *model, ts_rpc_text name)
     }
     return TS_FAIL(TS_NOT_FOUND, "the model \"%.*s\" is not served here; the one that is has the name \"%s\"",
                    (int)(name.bytes < 200 ? name.bytes : 200), name.data, model->name);
+}
+
+ts_status ts_text_model_encode_prediction(const ts_text_model *model, ts_rpc_text text, int32_t **ids, size_t *count) {
+    enum {
+        MOST_BYTES = 1 << 20
+    };
+    *ids = NULL;
+    *count = 0;
+    if (model->tokenizer == NULL || text.bytes == 0) {
+        return TS_OK;
+    }
+    size_t bytes = text.bytes > MOST_BYTES ? ts_utf8_valid_bytes(text.data, MOST_BYTES) : text.bytes;
+    return ts_tokenizer_encode(model->tokenizer, text.data, bytes, false, ids, count);
 }

@@ -5,6 +5,7 @@
 
 #include "common/chat/chat.h"
 #include "common/decoder/config.h"
+#include "common/grammar/grammar.h"
 #include "common/rpc/text.h"
 
 #include <limits.h>
@@ -14,6 +15,7 @@ typedef struct ts_text_model {
     ts_tokenizer *tokenizer;                            /* NULL if the model takes only token ids */
     char tokenizer_refusal[TS_TOKENIZER_REFUSAL_BYTES]; /* why its tokenizer file is not used; otherwise empty */
     ts_chat *chat;                                      /* NULL if it has no chat template */
+    ts_grammar_compiler *grammars;                      /* It has locks of its own. */
     int vocabulary, max_context;
     int end_token_count;
     int32_t end_tokens[TS_MAX_END_TOKENS];
@@ -26,5 +28,9 @@ void ts_text_model_close(ts_text_model *model);
 
 /* Fails with TS_NOT_FOUND unless this is the model's name. */
 ts_status ts_text_model_check_name(const ts_text_model *model, ts_rpc_text name);
+
+/* The tokens of a predicted output, which the caller frees whatever the outcome. A prediction changes only speed, so
+ * just its first MiB is read, and a model without a tokenizer gives none. It is not for the scheduler's thread. */
+ts_status ts_text_model_encode_prediction(const ts_text_model *model, ts_rpc_text text, int32_t **ids, size_t *count);
 
 #endif

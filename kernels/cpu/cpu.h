@@ -48,6 +48,7 @@ void ts_cpu_choose(ts_device *device, const ts_choose_params *params);
 void ts_cpu_combine_argmax(ts_device *device, const ts_choose_params *params, const ts_partial_argmax *partials,
                            int ranks);
 void ts_cpu_join_slices(ts_device *device, const ts_join_slices_params *params);
+void ts_cpu_mask_logits(ts_device *device, const ts_mask_logits_params *params);
 void ts_cpu_process_logits(ts_device *device, const ts_process_logits_params *params);
 void ts_cpu_draw(ts_device *device, const ts_draw_params *params);
 void ts_cpu_blend_noise(ts_device *device, const ts_blend_noise_params *params);

@@ -57,6 +57,7 @@ static const ts_backend BACKEND = {
     .choose = ts_cpu_choose,
     .combine_argmax = ts_cpu_combine_argmax,
     .join_slices = ts_cpu_join_slices,
+    .mask_logits = ts_cpu_mask_logits,
     .process_logits = ts_cpu_process_logits,
     .draw = ts_cpu_draw,
     .blend_noise = ts_cpu_blend_noise,

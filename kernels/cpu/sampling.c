@@ -24,6 +24,22 @@ void ts_cpu_join_slices(ts_device *device, const ts_join_slices_params *params) 
     }
 }
 
+static void mask_row(const void *context, int output) {
+    const ts_mask_logits_params *params = context;
+    ts_logit_row row = ts_logit_row_at(&params->rows, output);
+    if (!ts_changes_choice(&row.processors)) {
+        return;
+    }
+    size_t start = (size_t)output * params->rows.vocabulary;
+    for (int token = 0; token < params->rows.vocabulary; token++) {
+        params->masked[start + token] = ts_masked_logit(params, output, token, params->logits[start + token]);
+    }
+}
+
+void ts_cpu_mask_logits(ts_device *device, const ts_mask_logits_params *params) {
+    for_each_row(device, &params->rows, mask_row, params);
+}
+
 /* For `count` tokens from `first` on. */
 static void penalise(const ts_process_logits_params *params, const ts_logit_row *row, float *logits, int first,
                      int count) {

@@ -48,6 +48,14 @@ TS_INLINE bool ts_changes_choice(const ts_logits_processors *processors) {
            processors->bias_count > 0 || ts_has_penalty(processors);
 }
 
+/* ---- Masks ---- */
+
+TS_INLINE float ts_masked_logit(const ts_mask_logits_params *params, int output, int32_t token, float logit) {
+    int32_t index = params->mask_of_row[output];
+    size_t words = ts_token_mask_words(params->rows.vocabulary);
+    return index < 0 || ts_token_mask_allows(params->masks + index * words, token) ? logit : -INFINITY;
+}
+
 /* ---- Penalties ---- */
 
 /* The first position whose token a penalty counts; the last is the row's own. */

@@ -59,6 +59,7 @@ typedef struct ts_backend {
     void (*combine_argmax)(ts_device *device, const ts_choose_params *params, const ts_partial_argmax *partials,
                            int ranks);
     void (*join_slices)(ts_device *device, const ts_join_slices_params *params);
+    void (*mask_logits)(ts_device *device, const ts_mask_logits_params *params);
     void (*process_logits)(ts_device *device, const ts_process_logits_params *params);
     void (*draw)(ts_device *device, const ts_draw_params *params);
     void (*blend_noise)(ts_device *device, const ts_blend_noise_params *params);

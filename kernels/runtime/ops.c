@@ -182,6 +182,12 @@ static bool admit_logit_rows(ts_device *device, const char *operation, const ts_
                  "a vocabulary within TS_MAX_PROCESSED_VOCABULARY");
 }
 
+void ts_op_mask_logits(ts_device *device, const ts_mask_logits_params *params) {
+    if (admit_logit_rows(device, "mask_logits", &params->rows)) {
+        device->backend->mask_logits(device, params);
+    }
+}
+
 void ts_op_process_logits(ts_device *device, const ts_process_logits_params *params) {
     if (admit_logit_rows(device, "process_logits", &params->rows)) {
         device->backend->process_logits(device, params);

@@ -35,6 +35,7 @@ LAYERS = [
     "common/chat",
     "common/cache",
     "common/batch",
+    "common/grammar",
     "common/weights",
     "common/decoder",
     "common/hub",

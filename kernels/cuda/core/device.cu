@@ -99,6 +99,7 @@ const ts_backend BACKEND = {
     .choose = choose,
     .combine_argmax = combine_argmax,
     .join_slices = join_slices,
+    .mask_logits = mask_logits,
     .process_logits = process_logits,
     .draw = draw,
     .blend_noise = blend_noise,

@@ -1,5 +1,5 @@
-// The operations of sampling.h that read a row's logits once: joining the ranks' slices, Gumbel-max sampling, and the
-// drafter's noise blend.
+// The operations of sampling.h that read a row's logits once: joining the ranks' slices, masking, Gumbel-max sampling,
+// and the drafter's noise blend.
 #include "kernels/cuda/sampling/logit_parts.cuh"
 #include "kernels/cuda/sampling/logit_tiles.cuh"
 #include "kernels/math/noise_blend.h"
@@ -19,6 +19,30 @@ __global__ void __launch_bounds__(TILE_THREADS)
     for (int i = 0; i < THREAD_TOKENS; i++) {
         if (tile_token(i) < width) {
             out[tile_token(i)] = logits.at[i];
+        }
+    }
+}
+
+__global__ void __launch_bounds__(TILE_THREADS)
+    mask_logits_kernel(const __grid_constant__ ts_mask_logits_params params, const pdl_state pdl) {
+    pdl.wait();
+    const ts_logit_row row = ts_logit_row_at(&params.rows, blockIdx.x);
+    if (!ts_changes_choice(&row.processors)) {
+        return;
+    }
+    const size_t start = size_t(blockIdx.x) * params.rows.vocabulary;
+    tile_logits logits(params.logits + start, params.rows.vocabulary);
+    // All the loads come before the first store, which might otherwise alias them.
+#pragma unroll
+    for (int i = 0; i < THREAD_TOKENS; i++) {
+        if (tile_token(i) < params.rows.vocabulary) {
+            logits.at[i] = ts_masked_logit(&params, blockIdx.x, tile_token(i), logits.at[i]);
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < THREAD_TOKENS; i++) {
+        if (tile_token(i) < params.rows.vocabulary) {
+            params.masked[start + tile_token(i)] = logits.at[i];
         }
     }
 }
@@ -97,6 +121,11 @@ void join_slices(ts_device *device, const ts_join_slices_params *params) {
         widest = ts_max(widest, params->starts[rank + 1] - params->starts[rank]);
     }
     launch<join_slices_kernel>(device, dim3(params->rows, tiles_in(widest), params->ranks), TILE_THREADS, *params);
+}
+
+void mask_logits(ts_device *device, const ts_mask_logits_params *params) {
+    const dim3 grid(params->rows.count, tiles_in(params->rows.vocabulary));
+    launch<mask_logits_kernel>(device, grid, TILE_THREADS, *params);
 }
 
 void draw(ts_device *device, const ts_draw_params *params) {

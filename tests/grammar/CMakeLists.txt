@@ -1,0 +1,2 @@
+treespec_c_test(grammar ts_unit_fixtures ts_grammar)
+treespec_c_test(tree_masks ts_unit_fixtures ts_drafters ts_grammar)
