@@ -15,9 +15,11 @@ typedef struct ts_step_item {
     const int32_t *tokens;  /* [rows], or NULL if the step reads none */
     const int32_t *parents; /* [rows] for a tree; NULL for a chain */
     int rows;
-    int outputs;          /* for a chain: how many of its last rows need logits; all rows of a tree have them */
-    ts_sampling sampling; /* checked by the caller */
-    int prompt_length;    /* the tokens from this position on are the sequence's own output */
+    int outputs;           /* for a chain: how many of its last rows need logits; all rows of a tree have them */
+    ts_sampling sampling;  /* checked by the caller */
+    int prompt_length;     /* the tokens from this position on are the sequence's own output */
+    bool is_masked;        /* Its outputs have token masks. */
+    const int32_t *scored; /* for a chain, or NULL. [outputs]: a token whose log-probability is wanted after each */
 } ts_step_item;
 
 /* The rounded counts of a staged batch, fit for a graph key. */

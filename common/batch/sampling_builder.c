@@ -49,6 +49,12 @@ ts_status ts_sampling_build(ts_sampling_builder *staged, const ts_step_item *ite
         for (size_t entry = 0; entry < asked->bias_count; entry++) {
             biases[bias_count++] = asked->biases[entry];
         }
+        /* The kernels pass over a row that has no processor, so a masked one gets a bias for no token. */
+        if (items[i].is_masked && !ts_changes_choice(&processors)) {
+            staged->host_block[i].bias_count = processors.bias_count = 1;
+            biases[bias_count++] = (ts_logit_bias){.token = -1};
+        }
+        staged->needs |= (items[i].is_masked ? TS_NEEDS_MASKS : 0) | (items[i].scored != NULL ? TS_NEEDS_SCORES : 0);
         staged->needs |= (ts_changes_choice(&processors) ? TS_NEEDS_PROCESSORS : 0) |
                          (processors.top_k > 0 ? TS_NEEDS_TOP_K : 0) | (processors.top_p > 0 ? TS_NEEDS_TOP_P : 0) |
                          (asked->top_logprobs > 0 ? TS_NEEDS_ALTERNATIVES : 0);

@@ -12,6 +12,8 @@ enum {
     TS_NEEDS_TOP_K = 2,
     TS_NEEDS_TOP_P = 4,
     TS_NEEDS_ALTERNATIVES = 8,
+    TS_NEEDS_MASKS = 16,
+    TS_NEEDS_SCORES = 32,
 };
 
 typedef struct ts_sampling_builder {

@@ -15,8 +15,9 @@ enum {
 
 /* Rows often share a mask, as all do inside a string, and only the `count` in use go to the device and the ranks. */
 typedef struct ts_token_masks {
-    int words;          /* of one mask */
-    int32_t *of_output; /* [the step's outputs] */
+    int words; /* of one mask */
+    int outputs;
+    int32_t *of_output; /* [outputs] */
     uint32_t *bits;     /* [count, words], with room for one mask for each output */
     atomic_int count;
 } ts_token_masks;

@@ -46,6 +46,9 @@ static ts_status create_commit(const ts_text_model *model, const ts_generate_req
 
 ts_status ts_request_output_create(const ts_text_model *model, const ts_generate_request *input, int max_tokens,
                                    double arrival_time, ts_request_output **out) {
+    if (input->grammar != NULL || input->min_tokens > 0 || input->prompt_logprobs || input->prompt_only) {
+        return TS_FAIL(TS_UNSUPPORTED, "the verifier does not support grammars, min_tokens or scoring a prompt");
+    }
     ts_commit *commit;
     TS_TRY(create_commit(model, input, max_tokens, &commit));
     *out = malloc(sizeof **out);

@@ -54,6 +54,11 @@ static void allocate_results(ts_engine *engine, ts_arena *arena, const ts_model_
     engine->host_paths = ts_arena_alloc_host(arena, ts_paths_bytes(limits->max_sequences, limits->max_rows));
     engine->output_alternatives = ts_arena_alloc_host(arena, ts_alternatives_bytes(ts_max_outputs(limits)));
     engine->path_alternatives = ts_arena_alloc_host(arena, ts_alternatives_bytes(limits->max_rows));
+    engine->masks.words = ts_token_mask_words(engine->config.vocabulary);
+    engine->masks.of_output = ts_arena_alloc_host(arena, ts_max_outputs(limits) * sizeof(int32_t));
+    engine->masks.bits = ts_arena_alloc_host(arena, sizeof(uint32_t) * ts_max_outputs(limits) * engine->masks.words);
+    engine->scored = ts_arena_alloc_host(arena, ts_max_outputs(limits) * sizeof(int32_t));
+    engine->scores = ts_arena_alloc_host(arena, ts_alternatives_bytes(ts_max_outputs(limits)));
     engine->output = ts_sampler_create(engine->device, arena, &engine->config, ts_max_outputs(limits), engine->ranks);
 }
 

@@ -7,6 +7,7 @@
 #define TS_VERIFIER_SVC_ENGINE_ENGINE_H
 
 #include "common/batch/builder.h"
+#include "common/batch/token_masks.h"
 #include "common/cache/memory.h"
 #include "common/decoder/config.h"
 #include "common/decoder/ranks.h"
@@ -69,6 +70,8 @@ typedef struct ts_step_result {
     /* [length, TS_MAX_TOP_LOGPROBS] if the item's processors ask for top_logprobs: that many of each row are set, for
      * the rows that have logits. */
     const ts_choice *alternatives;
+    /* [outputs, TS_MAX_TOP_LOGPROBS] if the item has `scored` tokens: each row's first is that token and its score. */
+    const ts_choice *scores;
 } ts_step_result;
 
 /* On every rank. Runs `count` items, of different sequences and within the limits, and fills as many results. A chain
@@ -76,6 +79,13 @@ typedef struct ts_step_result {
  * nothing ran, is a fault of the device or of another rank. */
 ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_item *items, int count,
                          ts_step_result *results);
+
+/* On every rank. The same in two halves, for items that are masked. If any is, the first gives masks that allow every
+ * token, and otherwise NULL. The caller fills them in, alike on all ranks, while a GPU runs the forward pass. The
+ * second must follow unless the first failed. */
+ts_status ts_engine_begin_step(ts_engine *engine, const ts_taps *taps, const ts_step_item *items, int count,
+                               ts_token_masks **masks);
+ts_status ts_engine_end_step(ts_engine *engine, const ts_step_item *items, int count, ts_step_result *results);
 
 /* On every rank. Copies the logits of one item of the last step, [rows, vocabulary] for a tree, else [outputs,
  * vocabulary], unless `out` is NULL. */

@@ -27,6 +27,10 @@ struct ts_engine {
     int32_t *paths, *host_paths;
     /* In host memory, TS_MAX_TOP_LOGPROBS a row: as the outputs have them, and along the accepted paths. */
     ts_choice *output_alternatives, *path_alternatives;
+    /* In host memory, as the sampler has them on the device. */
+    ts_token_masks masks;
+    int32_t *scored;
+    ts_choice *scores;
 };
 
 static inline size_t ts_paths_bytes(int spans, int rows) {

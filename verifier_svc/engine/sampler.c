@@ -23,6 +23,7 @@ static ts_processor_buffers create_processor_buffers(const ts_sampler *output, t
         buffers.whole = ts_arena_alloc(arena, rows * row_bytes);
         buffers.choices = ts_arena_alloc(arena, rows * sizeof(ts_choice));
         buffers.alternatives = ts_arena_alloc(arena, rows * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
+        buffers.scores = ts_arena_alloc(arena, rows * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
     }
     return buffers;
 }
@@ -41,7 +42,18 @@ ts_sampler ts_sampler_create(ts_device *device, ts_arena *arena, const ts_target
         output.gathered = ts_arena_alloc(arena, widest_row(&output) * ranks.count * GATHERED_ROWS * sizeof(float));
     }
     output.processing = create_processor_buffers(&output, arena, max_rows);
+    output.mask_of_output = ts_arena_alloc(arena, max_rows * sizeof(int32_t));
+    output.masks = ts_arena_alloc(arena, sizeof(uint32_t) * max_rows * ts_token_mask_words(config->vocabulary));
+    output.scored = ts_arena_alloc(arena, max_rows * sizeof(int32_t));
+    output.scores = ts_arena_alloc(arena, owned_rows * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
     return output;
+}
+
+void ts_sampler_set_masks(const ts_sampler *output, const ts_token_masks *masks) {
+    ts_device_copy(output->device, output->mask_of_output, masks->of_output, masks->outputs * sizeof(int32_t));
+    if (masks->count > 0) {
+        ts_device_copy(output->device, output->masks, masks->bits, sizeof(uint32_t) * masks->count * masks->words);
+    }
 }
 
 static ts_choose_params choose_params(const ts_sampler *output, const ts_batch_builder *stage) {
@@ -75,9 +87,19 @@ void ts_sampler_choose(const ts_sampler *output, const ts_batch_builder *stage) 
     }
 }
 
+/* A score is an alternative whose token is given, so it has the bits that the same token would have if it were drawn.
+ * The choices that this makes, without processors, are replaced afterwards. */
+static void score_rows(const ts_sampler *output, int first, ts_draw_params draw, ts_choice *scores) {
+    draw.rows.processors = NULL;
+    draw.alternatives = scores;
+    draw.top_tokens = output->scored + first;
+    draw.top_count = 1;
+    ts_op_draw(output->device, &draw);
+}
+
 /* Fills in the results for the rows in `own`, whose whole logits `draw` has. */
 static void draw_rows(const ts_sampler *output, const ts_sampling_builder *processors, const int32_t *history,
-                      ts_range own, ts_draw_params draw) {
+                      ts_range own, ts_draw_params draw, ts_choice *scores) {
     const ts_processor_buffers *buffers = &output->processing;
     int vocabulary = output->config->vocabulary;
     ts_process_logits_params apply = ts_built_sampling(processors, own.first, own.count);
@@ -85,6 +107,14 @@ static void draw_rows(const ts_sampler *output, const ts_sampling_builder *proce
     apply.history = history;
     draw.adjusted = apply.adjusted = buffers->adjusted;
     draw.cutoffs = apply.cutoffs = buffers->cutoffs;
+    if (processors->needs & TS_NEEDS_MASKS) {
+        ts_op_mask_logits(output->device, &(ts_mask_logits_params){.masked = apply.adjusted,
+                                                                   .logits = draw.logits,
+                                                                   .rows = apply.rows,
+                                                                   .mask_of_row = output->mask_of_output + own.first,
+                                                                   .masks = output->masks});
+        apply.logits = apply.adjusted;
+    }
     if (processors->needs & TS_NEEDS_PROCESSORS) {
         ts_op_process_logits(output->device, &apply);
     }
@@ -98,6 +128,9 @@ static void draw_rows(const ts_sampler *output, const ts_sampling_builder *proce
     draw.partials = output->all_partials + own.first;
     draw.ranks = output->ranks.count;
     draw.partial_step = processors->stage->size.outputs;
+    if (processors->needs & TS_NEEDS_SCORES) {
+        score_rows(output, own.first, draw, scores);
+    }
     ts_op_draw(output->device, &draw);
 }
 
@@ -122,11 +155,16 @@ static void draw_owned_rows(const ts_sampler *output, const ts_sampling_builder 
     ts_op_join_slices(output->device, &join);
     draw_rows(
         output, processors, history, own,
-        (ts_draw_params){.choices = buffers->choices, .logits = buffers->whole, .alternatives = buffers->alternatives});
+        (ts_draw_params){.choices = buffers->choices, .logits = buffers->whole, .alternatives = buffers->alternatives},
+        buffers->scores);
     ts_collective_all_gather(collective, output->choices + first, buffers->choices, each * sizeof(ts_choice));
     if (processors->needs & TS_NEEDS_ALTERNATIVES) {
         ts_collective_all_gather(collective, output->alternatives + (size_t)first * TS_MAX_TOP_LOGPROBS,
                                  buffers->alternatives, (size_t)each * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
+    }
+    if (processors->needs & TS_NEEDS_SCORES) {
+        ts_collective_all_gather(collective, output->scores + (size_t)first * TS_MAX_TOP_LOGPROBS, buffers->scores,
+                                 (size_t)each * TS_MAX_TOP_LOGPROBS * sizeof(ts_choice));
     }
 }
 
@@ -143,7 +181,8 @@ void ts_sampler_choose_processed(const ts_sampler *output, const ts_sampling_bui
             draw_rows(output, processors, history, (ts_range){first, each},
                       (ts_draw_params){.choices = output->choices + first,
                                        .logits = ts_view_from_row(output->logits, first).data,
-                                       .alternatives = output->alternatives + (size_t)first * TS_MAX_TOP_LOGPROBS});
+                                       .alternatives = output->alternatives + (size_t)first * TS_MAX_TOP_LOGPROBS},
+                      output->scores + (size_t)first * TS_MAX_TOP_LOGPROBS);
         }
     }
 }

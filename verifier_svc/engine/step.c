@@ -56,6 +56,9 @@ static void enqueue_choice(void *context) {
         ts_device_copy(device, engine->output_alternatives, engine->output.alternatives,
                        ts_alternatives_bytes(stage->size.outputs));
     }
+    if (engine->processors.needs & TS_NEEDS_SCORES) {
+        ts_device_copy(device, engine->scores, engine->output.scores, ts_alternatives_bytes(stage->size.outputs));
+    }
 }
 
 static void enqueue_step(void *context) {
@@ -82,20 +85,14 @@ static void replay(ts_engine *engine, void (*enqueue)(void *), int needs) {
 }
 
 /* Steps of trees recur, so they are replayed. A prompt's pieces differ in size, and would each need a recording. */
-static void launch_step(ts_engine *engine, const ts_step_item *items, int count) {
+static void launch(ts_engine *engine, const ts_step_item *items, int count, void (*enqueue)(void *), int needs) {
     for (int i = 0; i < count; i++) {
         if (items[i].parents == NULL) {
-            enqueue_step(engine);
+            enqueue(engine);
             return;
         }
     }
-    if (engine->processors.needs == 0) {
-        replay(engine, enqueue_step, 0);
-        return;
-    }
-    /* The mix of processors changes as requests come and go. In two graphs, a new mix records only the short one. */
-    replay(engine, enqueue_forward, 0);
-    replay(engine, enqueue_choice, engine->processors.needs);
+    replay(engine, enqueue, needs);
 }
 
 static ts_status set_taps(ts_engine *engine, const ts_taps *taps) {
@@ -127,8 +124,40 @@ static const ts_choice *alternatives_along(ts_engine *engine, const ts_span *spa
     return along;
 }
 
-ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_item *items, int count,
-                         ts_step_result *results) {
+static void stage_scored(ts_engine *engine, const ts_step_item *items, int count) {
+    size_t bytes = engine->stage.size.outputs * sizeof *engine->scored;
+    memset(engine->scored, 0, bytes);
+    for (int i = 0; i < count; i++) {
+        const ts_span *span = &engine->stage.spans[i];
+        if (items[i].scored != NULL) {
+            memcpy(engine->scored + span->first_output, items[i].scored, span->outputs * sizeof *engine->scored);
+        }
+    }
+    ts_device_copy(engine->device, engine->output.scored, engine->scored, bytes);
+}
+
+static ts_token_masks *clear_masks(ts_engine *engine) {
+    ts_token_masks *masks = &engine->masks;
+    masks->count = 0;
+    masks->outputs = engine->stage.size.outputs;
+    for (int output = 0; output < masks->outputs; output++) {
+        masks->of_output[output] = TS_MASK_NONE;
+    }
+    return masks;
+}
+
+/* Rows that the device accepted beyond this lie past the sequence's end in the cache, where they do no harm. */
+static int length_with_masks(const ts_engine *engine, const ts_span *span, const ts_step_result *result) {
+    const int32_t *of_node = engine->masks.of_output + span->first_output;
+    int length = 1;
+    while (length < result->length && of_node[result->path[length].node] != TS_MASK_UNKNOWN) {
+        length++;
+    }
+    return length;
+}
+
+ts_status ts_engine_begin_step(ts_engine *engine, const ts_taps *taps, const ts_step_item *items, int count,
+                               ts_token_masks **masks) {
     TS_TRY(set_taps(engine, taps));
     TS_TRY(ts_batch_build(&engine->stage, items, count));
     int most_rows = ts_engine_step_rows(&engine->stage.limits, taps->count);
@@ -136,23 +165,54 @@ ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_i
         return TS_FAIL(TS_INVALID, "a step with %d taps takes at most %d rows", taps->count, most_rows);
     }
     TS_TRY(ts_sampling_build(&engine->processors, items, count));
-    launch_step(engine, items, count);
+    int needs = engine->processors.needs;
+    if (needs & TS_NEEDS_SCORES) {
+        stage_scored(engine, items, count);
+    }
+    /* The mix of processors changes as requests come and go. In two graphs, a new mix records only the short one. */
+    launch(engine, items, count, needs == 0 ? enqueue_step : enqueue_forward, 0);
+    *masks = needs & TS_NEEDS_MASKS ? clear_masks(engine) : NULL;
+    return TS_OK;
+}
+
+ts_status ts_engine_end_step(ts_engine *engine, const ts_step_item *items, int count, ts_step_result *results) {
+    int needs = engine->processors.needs;
+    if (needs & TS_NEEDS_MASKS) {
+        ts_sampler_set_masks(&engine->output, &engine->masks);
+    }
+    if (needs != 0) {
+        launch(engine, items, count, enqueue_choice, needs);
+    }
     if (ts_device_sync(engine->device) != TS_OK) {
         return TS_INTERNAL;
     }
     ts_paths paths = paths_in(engine->host_paths, engine->stage.size);
     for (int i = 0; i < count; i++) {
-        int first_row = engine->stage.spans[i].first_row;
+        const ts_span *span = &engine->stage.spans[i];
+        int first_row = span->first_row;
         results[i] = (ts_step_result){
             .length = paths.lengths[i],
             .path = paths.steps + first_row,
             .features = engine->features.stride > 0 ? ts_view_from_row(engine->features, first_row).data : NULL};
-        if (items[i].sampling.top_logprobs > 0) {
-            results[i].alternatives = alternatives_along(engine, &engine->stage.spans[i], &results[i]);
+        if (items[i].is_masked && span->is_tree) {
+            results[i].length = length_with_masks(engine, span, &results[i]);
         }
-        items[i].sequence->length += paths.lengths[i];
+        if (items[i].scored != NULL) {
+            results[i].scores = engine->scores + (size_t)span->first_output * TS_MAX_TOP_LOGPROBS;
+        }
+        if (items[i].sampling.top_logprobs > 0) {
+            results[i].alternatives = alternatives_along(engine, span, &results[i]);
+        }
+        items[i].sequence->length += results[i].length;
     }
     return TS_OK;
+}
+
+ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_item *items, int count,
+                         ts_step_result *results) {
+    ts_token_masks *masks;
+    TS_TRY(ts_engine_begin_step(engine, taps, items, count, &masks));
+    return ts_engine_end_step(engine, items, count, results);
 }
 
 ts_status ts_engine_warm_up(ts_engine *engine, const char **kernels) {

@@ -6,7 +6,7 @@
 #include <string.h>
 
 /* A step's body is a wire_taps, a wire_item for each item, and then each item's pages, tokens and, in a tree, parents,
- * and its logit biases. */
+ * its scored tokens and its logit biases. */
 typedef struct wire_taps {
     int32_t count, projected;
     int32_t layers[TS_MAX_TAPS];
@@ -14,7 +14,7 @@ typedef struct wire_taps {
 
 typedef struct wire_item {
     ts_sampling sampling; /* its `biases` is NULL, since they follow among the arrays */
-    int32_t length, pages, rows, outputs, is_tree, prompt_length;
+    int32_t length, pages, rows, outputs, is_tree, prompt_length, is_masked, is_scored;
 } wire_item;
 
 enum {
@@ -45,7 +45,9 @@ ts_status ts_command_write_step(const ts_taps *taps, const ts_step_item *items, 
                           .rows = item->rows,
                           .outputs = item->outputs,
                           .is_tree = item->parents != NULL,
-                          .prompt_length = item->prompt_length};
+                          .prompt_length = item->prompt_length,
+                          .is_masked = item->is_masked,
+                          .is_scored = item->scored != NULL};
         sent.sampling.biases = NULL;
         TS_TRY(ts_buffer_append(out, &sent, sizeof sent));
     }
@@ -53,6 +55,7 @@ ts_status ts_command_write_step(const ts_taps *taps, const ts_step_item *items, 
         TS_TRY(ts_buffer_append(out, item->sequence->pages, pages_in_use(item) * sizeof(int32_t)));
         TS_TRY(ts_buffer_append(out, item->tokens, item->rows * sizeof(int32_t)));
         TS_TRY(item->parents != NULL ? ts_buffer_append(out, item->parents, item->rows * sizeof(int32_t)) : TS_OK);
+        TS_TRY(item->scored != NULL ? ts_buffer_append(out, item->scored, item->outputs * sizeof(int32_t)) : TS_OK);
         TS_TRY(ts_buffer_append(out, item->sampling.biases, item->sampling.bias_count * sizeof(ts_logit_bias)));
     }
     ((ts_command_header *)out->data)->body_bytes = out->bytes - sizeof(ts_command_header);
@@ -150,6 +153,11 @@ static ts_status read_item(const wire_item *sent, values *left, const ts_target_
         TS_TRY(take(left, "parent", sent->rows, -1, sent->rows - 1, &parents));
         TS_TRY(check_tree(parents, sent->rows));
     }
+    int32_t *scored = NULL;
+    if (sent->is_scored) {
+        TS_TRY(check_range("mark of a scored tree", sent->is_tree, 0, 0));
+        TS_TRY(take(left, "scored token", sent->outputs, 0, config->vocabulary - 1, &scored));
+    }
     int room = ts_min(config->max_context, sent->pages * TS_PAGE_TOKENS) - sent->rows;
     TS_TRY(check_range("sequence length", sent->length, 0, room));
     *item->sequence = (ts_kv_sequence){.pages = pages, .page_count = sent->pages, .length = sent->length};
@@ -158,8 +166,9 @@ static ts_status read_item(const wire_item *sent, values *left, const ts_target_
                            parents,
                            sent->rows,
                            sent->outputs,
-
-                           .prompt_length = sent->prompt_length};
+                           .prompt_length = sent->prompt_length,
+                           .is_masked = sent->is_masked != 0,
+                           .scored = scored};
     return read_sampling(&sent->sampling, left, config->vocabulary, &item->sampling);
 }
 
@@ -175,4 +184,12 @@ ts_status ts_command_read_step(const ts_command_header *header, void *body, cons
         TS_TRY(read_item(&sent[i], &left, config, limits, &out->items[i]));
     }
     return check_range("count of spare values", left.count, 0, 0);
+}
+
+ts_status ts_command_check_masks(const ts_token_masks *masks) {
+    TS_TRY(check_range("count of masks", masks->count, 0, masks->outputs));
+    for (int output = 0; output < masks->outputs; output++) {
+        TS_TRY(check_range("mask", masks->of_output[output], TS_MASK_UNKNOWN, masks->count - 1));
+    }
+    return TS_OK;
 }

@@ -5,6 +5,7 @@
 
 #include "common/base/buffer.h"
 #include "common/batch/builder.h"
+#include "common/batch/token_masks.h"
 #include "common/decoder/config.h"
 
 typedef enum ts_command_kind {
@@ -35,5 +36,8 @@ typedef struct ts_step_command {
 ts_status ts_command_check_header(const ts_command_header *header, const ts_model_limits *limits, int last_count);
 ts_status ts_command_read_step(const ts_command_header *header, void *body, const ts_target_config *config,
                                const ts_model_limits *limits, ts_step_command *out);
+
+/* The same for the count and the indices of the masks that follow a step with masked items. */
+ts_status ts_command_check_masks(const ts_token_masks *masks);
 
 #endif

@@ -37,9 +37,15 @@ ts_status ts_tp_group_start(ts_tp_group *group, int max_sequences, const ts_tp_g
 /* On the other ranks: makes rank 0's calls until the group ends, which shows as a failure for ts_tp_group_conclude. */
 ts_status ts_tp_group_follow(ts_tp_group *group);
 
+/* Fills in a step's masks, if it has masked items. */
+typedef struct ts_mask_writer {
+    void (*write)(void *context, ts_token_masks *masks);
+    void *context;
+} ts_mask_writer;
+
 /* On rank 0: the engine's calls of the same names, on all ranks. */
 ts_status ts_tp_group_step(ts_tp_group *group, const ts_taps *taps, const ts_step_item *items, int count,
-                           ts_step_result *results);
+                           ts_mask_writer writer, ts_step_result *results);
 ts_status ts_tp_group_read_logits(ts_tp_group *group, int item, float *out);
 
 /* Fails once the group has ended. It costs no more than reading a flag. */

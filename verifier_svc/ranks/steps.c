@@ -22,14 +22,36 @@ static ts_status end_call(const ts_tp_group *group, ts_status status) {
     return status;
 }
 
+/* On every rank. The others get rank 0's. */
+static ts_status share_masks(const ts_tp_group *group, ts_token_masks *masks) {
+    int32_t count = masks->count;
+    TS_TRY(ts_tp_group_broadcast(group, &count, sizeof count));
+    masks->count = count;
+    TS_TRY(ts_tp_group_broadcast(group, masks->of_output, masks->outputs * sizeof *masks->of_output));
+    TS_TRY(ts_command_check_masks(masks) == TS_OK ? TS_OK : TS_INTERNAL); /* Half of the step has run. */
+    return ts_tp_group_broadcast(group, masks->bits, sizeof *masks->bits * count * masks->words);
+}
+
+/* On every rank. Only rank 0 has a writer. */
+static ts_status run_step(const ts_tp_group *group, const ts_taps *taps, const ts_step_item *items, int count,
+                          const ts_mask_writer *writer, ts_step_result *results) {
+    ts_token_masks *masks;
+    TS_TRY(ts_engine_begin_step(group->model.engine, taps, items, count, &masks));
+    if (masks != NULL && writer != NULL) {
+        writer->write(writer->context, masks);
+    }
+    TS_TRY(masks != NULL && group->ranks > 1 ? share_masks(group, masks) : TS_OK);
+    return ts_engine_end_step(group->model.engine, items, count, results);
+}
+
 ts_status ts_tp_group_step(ts_tp_group *group, const ts_taps *taps, const ts_step_item *items, int count,
-                           ts_step_result *results) {
+                           ts_mask_writer writer, ts_step_result *results) {
     if (group->ranks > 1) {
         TS_TRY(ts_command_write_step(taps, items, count, &group->command));
         begin_call(group);
         TS_TRY(ts_tp_group_broadcast(group, group->command.data, group->command.bytes));
     }
-    return end_call(group, ts_engine_step(group->model.engine, taps, items, count, results));
+    return end_call(group, run_step(group, taps, items, count, &writer, results));
 }
 
 ts_status ts_tp_group_read_logits(ts_tp_group *group, int item, float *out) {
@@ -63,7 +85,7 @@ static ts_status follow_once(ts_tp_group *group, follower *self) {
     TS_TRY(ts_socket_receive(socket, group->command.data, header.body_bytes, patience));
     TS_TRY(ts_command_read_step(&header, group->command.data, ts_engine_config(model->engine), &model->limits, step));
     begin_call(group);
-    ts_status status = ts_engine_step(model->engine, &step->taps, step->items, step->count, self->results);
+    ts_status status = run_step(group, &step->taps, step->items, step->count, NULL, self->results);
     return end_call(group, status == TS_INVALID ? TS_OK : status); /* rank 0's engine has refused it too */
 }
 

@@ -61,7 +61,7 @@ ts_status ts_step_run(ts_step *step) {
     double start = ts_clock_seconds();
     double waited = *verifier->device_seconds;
     step->status = ts_tp_group_step(verifier->group, step->taps != NULL ? step->taps : &NO_TAPS, step->items,
-                                    step->count, step->results);
+                                    step->count, (ts_mask_writer){0}, step->results);
     step->seconds = ts_clock_seconds() - start;
     step->device_seconds = *verifier->device_seconds - waited;
     if (step->status == TS_OK) {

@@ -4,6 +4,7 @@
 #define TS_COMMON_RPC_MESSAGES_GENERATE_MESSAGES_H
 
 #include "common/batch/sampling.h"
+#include "common/grammar/source.h"
 #include "common/rpc/text.h"
 
 #include <stdbool.h>
@@ -42,6 +43,21 @@ typedef struct ts_generate_request {
     bool is_chat, in_reasoning;   /* Building the prompt tells these, as in ts_commit_rules. They are not sent. */
     ts_rpc_text cache_salt, request_id;
     const char *api; /* for the log: "grpc", or an HTTP path. It lasts as long as the process, and is not sent. */
+
+    /* Only `grammar_source` travels. The API that reads a request compiles it with ts_grammar_compile, off the
+     * scheduler's thread, and keeps its reference as long as the request; the scheduler reads only `grammar`. */
+    ts_grammar_source grammar_source;
+    struct ts_grammar *grammar;
+
+    uint32_t min_tokens;  /* No end token, stop token or stop string ends the output before it has this many. */
+    bool prompt_logprobs; /* with sampling.top_logprobs alternatives at each position */
+    bool prompt_only;     /* Generate nothing, whatever max_tokens is: one response has no tokens and is the last. */
+
+    /* What the output is expected to resemble. The scheduler reads only the ids, which an API makes of the text with
+     * ts_text_model_encode_prediction. */
+    ts_rpc_text prediction_text;
+    const int32_t *prediction_ids;
+    size_t prediction_count;
 } ts_generate_request;
 
 typedef struct ts_generate_finish {
@@ -68,6 +84,11 @@ typedef struct ts_generate_response {
     const float *top_logprobs;    /* [token_count, top_count] */
     size_t top_count;
     ts_rpc_text reasoning;
+    /* In the first message, if they were asked for: of each of the prompt's tokens but its first, which has none. */
+    size_t prompt_logprob_count;
+    const float *prompt_logprobs;        /* [prompt_logprob_count] */
+    const int32_t *prompt_top_token_ids; /* [prompt_logprob_count, top_count] */
+    const float *prompt_top_logprobs;    /* [prompt_logprob_count, top_count] */
 } ts_generate_response;
 
 #endif
