@@ -67,14 +67,17 @@ int ts_gate_affordable(const char *name, int wanted, int files_in_use, double sh
     return allowed;
 }
 
+static int open_spare_file(void) {
+    return open("/", O_PATH | O_CLOEXEC);
+}
+
 ts_status ts_gate_open(const char *name, int port, int limit, ts_gate **out) {
     ts_gate *gate = *out = calloc(1, sizeof *gate + ts_gate_most_sockets(limit) * sizeof(connection));
     if (gate == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
     pthread_mutex_lock(&lock);
-    *gate = (ts_gate){
-        .next = gates, .name = name, .port = port, .limit = limit, .spare_file = open("/", O_PATH | O_CLOEXEC)};
+    *gate = (ts_gate){.next = gates, .name = name, .port = port, .limit = limit, .spare_file = open_spare_file()};
     gates = gate;
     pthread_mutex_unlock(&lock);
     return TS_OK;
@@ -258,9 +261,9 @@ static void refuse_without_files(ts_gate *gate, accept_function *next, int liste
     int socket = next(listener, NULL, NULL, SOCK_CLOEXEC);
     if (socket >= 0) {
         close(socket);
-        ts_log_refusal(gate->name, "", "connection_refused", "the process has no file left (ulimit -n)");
     }
-    gate->spare_file = open("/", O_PATH | O_CLOEXEC);
+    gate->spare_file = open_spare_file();
+    ts_log_refusal(gate->name, "", "connection_refused", "the process has no file left (ulimit -n)");
 }
 
 /* It fails only with EAGAIN. The listener does not block. */
@@ -270,6 +273,7 @@ static int accept_through(ts_gate *gate, accept_function *next, int listener, st
         *peer_bytes = sizeof *peer;
         int socket = next(listener, (struct sockaddr *)peer, peer_bytes, flags);
         if (socket >= 0 && take_in(gate, socket, peer)) {
+            gate->spare_file = gate->spare_file >= 0 ? gate->spare_file : open_spare_file();
             return socket;
         }
         if (socket >= 0) {

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import shutil
 import socket
 import struct
 
@@ -117,3 +118,18 @@ def test_the_tightest_host_sets_the_cache(host):
     assert exit_code(tight) == 0
     for each in host(2, 0), host(2, 1, memory="1MB"):
         assert_never_loads(each, "rank 1: ", "--memory")
+
+
+def test_hosts_whose_weights_differ_do_not_start(host, tiny_pair, tmp_path):
+    shutil.copytree(tiny_pair.target, tmp_path, dirs_exist_ok=True)
+    shard = max(tmp_path.glob("*.safetensors"))
+    data = bytearray(shard.read_bytes())
+    data[len(data) // 2 & ~1] ^= 1
+    shard.write_bytes(data)
+    for service in [host(3, 0, 2), host(3, 2, model=tmp_path)]:
+        assert_gives_up(service, "rank 2's host has other weights than rank 0's")
+
+
+def test_hosts_that_differ_in_their_limits_do_not_load(host):
+    for service in [host(2, 0), host(2, 1, sm120_limits=True)]:
+        assert_never_loads(service, "rank 1 has --sm120-limits on, but rank 0 has off")

@@ -1,5 +1,5 @@
 /* Reading JSON files and their typed fields. */
-#include "common/formats/json.h"
+#include "common/formats/client_json.h"
 #include "tests/unit/fixtures.h"
 
 #include <string.h>
@@ -137,12 +137,31 @@ static void broken_files_are_named_with_the_cause(void **state) {
     assert_fails(ts_json_load("pipe.json", &object), TS_INVALID, "pipe.json", "not a regular file");
 }
 
+static void a_clients_texts_count_together_and_their_strings_do_not(void **state) {
+    (void)state;
+    const char *text = "{\"a\": [1, \"[{,:\\\"[\\\\\", {}], \"b\": 2}";
+    ts_json_usage usage = {0};
+    assert_ok(ts_client_json_count(text, strlen(text), "body", &usage));
+    assert_true(usage.values == 6 && usage.structures == 5);
+    usage.structures = TS_MAX_JSON_STRUCTURES - 4;
+    assert_fails(ts_client_json_count(text, strlen(text), "body", &usage), TS_EXHAUSTED, "body",
+                 "objects, lists and keys");
+    usage = (ts_json_usage){.values = TS_MAX_JSON_VALUES - 5};
+    assert_fails(ts_client_json_count(text, strlen(text), "body", &usage), TS_EXHAUSTED, "JSON values");
+
+    char deep[TS_MAX_JSON_DEPTH + 1];
+    memset(deep, '[', sizeof deep);
+    assert_ok(ts_client_json_count(deep, sizeof deep - 1, "body", &(ts_json_usage){0}));
+    assert_fails(ts_client_json_count(deep, sizeof deep, "body", &(ts_json_usage){0}), TS_EXHAUSTED, "levels");
+}
+
 int main(void) {
     const struct CMUnitTest fields[] = {
         cmocka_unit_test(fields_read_as_their_types),
         cmocka_unit_test(null_and_absent_fields_give_the_fallback),
         cmocka_unit_test(wrong_fields_name_the_file_the_key_and_the_value),
         cmocka_unit_test(the_first_failure_stays),
+        cmocka_unit_test(a_clients_texts_count_together_and_their_strings_do_not),
     };
     const struct CMUnitTest files[] = {
         scratch_test(files_from_windows_editors_load),

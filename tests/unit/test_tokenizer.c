@@ -213,6 +213,38 @@ static void broken_files_are_named_with_the_cause(void **state) {
     }
 }
 
+static bool gives_up_on_the_third_ask(void *asks) {
+    return ++*(int *)asks == 3;
+}
+
+static ts_status encode_within(const ts_tokenizer *tokenizer, const char *text, size_t bytes, ts_encode_bound *bound,
+                               size_t *count) {
+    int32_t *ids;
+    ts_status status = ts_tokenizer_encode_prompt(tokenizer, text, bytes, true, bound, &ids, count);
+    free(ids);
+    return status;
+}
+
+static void a_bound_stops_only_a_text_that_passes_it_or_is_abandoned(void **state) {
+    (void)state;
+    ts_tokenizer *tokenizer = OPEN("aa", "aaaa");
+    static char text[1 << 20];
+    memset(text, 'a', sizeof text);
+    size_t count;
+    assert_ok(encode_within(tokenizer, text, 4000, &(ts_encode_bound){.max_tokens = 1000}, &count));
+    assert_int_equal(count, 1000);
+    ts_encode_bound bound = {.max_tokens = 999};
+    assert_fails(encode_within(tokenizer, text, 4000, &bound, &count), TS_INVALID, "more than 999 tokens");
+    assert_true(bound.exceeded);
+    assert_int_equal(bound.unwatched_work, 0); /* It merged nothing. */
+
+    int asks = 0;
+    bound = (ts_encode_bound){.is_abandoned = gives_up_on_the_third_ask, .context = &asks};
+    assert_fails(encode_within(tokenizer, text, sizeof text, &bound, &count), TS_CANCELLED, "has gone");
+    assert_int_equal(asks, 3);
+    ts_tokenizer_close(tokenizer);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(the_lowest_rank_merges_first_and_the_leftmost_on_ties),
@@ -220,6 +252,7 @@ int main(void) {
         scratch_test(added_tokens_stay_text_unless_asked_for),
         scratch_test(only_special_and_unnamed_ids_add_no_text),
         scratch_test(long_runs_and_long_texts_are_cut),
+        scratch_test(a_bound_stops_only_a_text_that_passes_it_or_is_abandoned),
         scratch_test(invalid_utf8_is_refused_with_its_place),
         scratch_test(windows_line_ends_and_blank_lines_are_fine),
         scratch_test(only_a_model_without_ranks_has_no_tokenizer),
