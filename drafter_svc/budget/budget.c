@@ -9,6 +9,9 @@ enum {
     SMALL_DRAFT_NODES = 16, /* drafts have one of two sizes, as each needs graphs of its own */
     PROBE_DRAFTS = 2,
     REMEMBERED_TREES = 48,
+    PRIOR_TREES = 2,  /* what the belief in a good drafter weighs */
+    TRIAL_DRAFTS = 4, /* the first ones, which are made whatever they promise */
+    FRESH_TREES = 24, /* Until it has seen so many, probes are frequent and no sequence sleeps. */
     MIXED_STEPS_PASSED_OVER = 8,
     ROUNDS_BEFORE_SLEEP = 24,
     ROUNDS_BEFORE_WAKING = 4,
@@ -20,6 +23,7 @@ enum {
 };
 
 static const double PROBE_SHARE = 0.01; /* of the time in which nothing else is drafted */
+static const double FRESH_PROBE_SHARE = 0.1;
 static const double PROBE_WEIGHT = 0.3;
 static const double HYSTERESIS = 1.02;
 static const double WAKING_MARGIN = 1.15;
@@ -193,7 +197,8 @@ static double probe_cost(const ts_budget *budget) {
 }
 
 static ts_draft_plan plan_probe(ts_budget *budget, const ts_round_costs *costs, const ts_round_load *load) {
-    budget->probe_credit += PROBE_SHARE * costs->plain_seconds / load->verifiers / load->batches;
+    double share = budget->trees < FRESH_TREES ? FRESH_PROBE_SHARE : PROBE_SHARE;
+    budget->probe_credit += share * costs->plain_seconds / load->verifiers / load->batches;
     if (load->automatic == 0 || budget->probe_credit < probe_cost(budget)) {
         return (ts_draft_plan){0};
     }
@@ -216,19 +221,21 @@ ts_draft_plan ts_budget_plan(ts_budget *budget, ts_round_costs *costs, const ts_
     choice for_all = expected_choice(budget, costs, load, load->automatic + load->sleeping);
     costs->gain = for_all.rate / plain_rate;
     bool pays = for_all.nodes > 0 && costs->gain > (costs->speculating ? 1 / HYSTERESIS : HYSTERESIS);
+    bool is_trial = budget->drafts < TRIAL_DRAFTS && load->automatic > 0;
+    pays = pays || is_trial;
     costs->streak = pays == costs->speculating && costs->streak < INT_MAX ? costs->streak + 1 : 1;
     costs->speculating = pays;
 
     choice now = pays && load->sleeping > 0 ? expected_choice(budget, costs, load, load->automatic) : for_all;
-    if (!pays || now.nodes == 0 || now.rate * HYSTERESIS <= plain_rate) {
+    if (!is_trial && (!pays || now.nodes == 0 || now.rate * HYSTERESIS <= plain_rate)) {
         return plan_probe(budget, costs, load);
     }
     bool is_small = now.nodes <= load->automatic * SMALL_DRAFT_NODES * 3 / 4;
     return (ts_draft_plan){load->automatic, is_small ? SMALL_DRAFT_NODES : TS_MAX_AUTO_NODES, false};
 }
 
-bool ts_budget_is_dormant(const ts_round_costs *costs) {
-    return !costs->speculating && costs->streak >= ROUNDS_BEFORE_SLEEP;
+bool ts_budget_is_dormant(const ts_budget *budget, const ts_round_costs *costs) {
+    return budget->trees >= FRESH_TREES && !costs->speculating && costs->streak >= ROUNDS_BEFORE_SLEEP;
 }
 
 bool ts_budget_wakes(ts_budget *budget, const ts_round_costs *costs, int missed, int remaining) {
@@ -262,8 +269,9 @@ void ts_budget_add_draft(ts_budget *budget, const ts_draft_plan *plan, int seque
 }
 
 static void remember_trees(ts_budget *budget, const ts_draft_plan *plan, const float *chances) {
-    budget->trees = ts_min(budget->trees + plan->drafts, REMEMBERED_TREES);
-    double weight = fmin(1, fmax((double)plan->drafts / budget->trees, plan->is_probe ? PROBE_WEIGHT : 0));
+    double weight =
+        fmin(1, fmax((double)plan->drafts / ts_min(PRIOR_TREES + budget->trees + plan->drafts, REMEMBERED_TREES),
+                     plan->is_probe ? PROBE_WEIGHT : 0));
     double mean = 0;
     for (int node = 0; node < TS_MAX_AUTO_NODES; node++) {
         if (node < plan->nodes) {
@@ -274,8 +282,10 @@ static void remember_trees(ts_budget *budget, const ts_draft_plan *plan, const f
         } else {
             mean *= (node - 0.5) / (node + 1); /* beyond the draft, chances fall about as the rank to the power 1.5 */
         }
-        budget->chances[node] += weight * (mean - budget->chances[node]);
+        budget->chances[node] = typical_chance(budget, node) + weight * (mean - typical_chance(budget, node));
     }
+    budget->trees = ts_min(budget->trees + plan->drafts, REMEMBERED_TREES);
+    budget->drafts = ts_min(budget->drafts + 1, TRIAL_DRAFTS);
 }
 
 /* Of a node of that tree, over that of one after the shortest context. */
@@ -319,5 +329,11 @@ void ts_budget_cut(ts_budget *budget, const ts_round_costs *costs, const ts_roun
     /* Guessed costs are low, so a step is at most twice the largest that has been measured. */
     double most_rows = fmax(8, 2 * fmax(model.rows, ts_cost_curve_largest(model.verifying)));
     most_rows = fmin(most_rows, fmax(model.rows, TS_MAX_BATCH_ROWS + round(costs->other_nodes)));
-    deal(&all, best_choice(&model, &all, (int)(most_rows - model.rows)).nodes, plan, trees, shortest, sizes);
+    choice best = best_choice(&model, &all, (int)(most_rows - model.rows));
+    deal(&all, best.nodes, plan, trees, shortest, sizes);
+    if (plan->is_probe && model.verifying->count > 0) {
+        /* The time that a probe saves goes towards the next, so a run of easy text is followed from its first tree. */
+        double plain_rate = model.tokens / cycle_seconds(&model, 0);
+        budget->probe_credit += cycle_seconds(&model, best.nodes) * (best.rate / plain_rate - 1);
+    }
 }

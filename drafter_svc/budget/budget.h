@@ -45,6 +45,7 @@ typedef struct ts_budget {
     ts_cost_curve drafting;            /* by the sequences of a draft */
     double chances[TS_MAX_AUTO_NODES]; /* of a typical tree's nodes, best first */
     int trees;                         /* how many that is the mean of */
+    int drafts;                        /* so far, while they are few */
     double probe_seconds;              /* what the last probe took */
     double probe_credit;               /* the seconds that may be spent on the next */
 } ts_budget;
@@ -78,7 +79,7 @@ bool ts_budget_overlap_pays(const ts_budget *budget, const ts_round_costs *costs
 ts_draft_plan ts_budget_plan(ts_budget *budget, ts_round_costs *costs, const ts_round_load *load);
 
 /* Drafting has not paid for a while, so sequences should sleep: even their features are not worth their cost. */
-bool ts_budget_is_dormant(const ts_round_costs *costs);
+bool ts_budget_is_dormant(const ts_budget *budget, const ts_round_costs *costs);
 
 /* Whether to wake a sequence, for which the verifier must then compute `missed` tokens again, if it has `remaining` to
  * generate. Now and then that is so only to have one to probe. */

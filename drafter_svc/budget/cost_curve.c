@@ -6,7 +6,8 @@
 #include <stdbool.h>
 
 enum {
-    FIRST_TRUST_ROUNDS = 24, /* doubled by each further sample */
+    LONE_TRUST_ROUNDS = 3, /* for a size that has been measured only once */
+    TRUST_ROUNDS = 24,     /* doubled by each further sample */
     MOST_DOUBLINGS = 4,
 };
 
@@ -52,7 +53,7 @@ void ts_cost_curve_add(ts_cost_curve *curve, int size, double seconds) {
         mean->size += SAMPLE_WEIGHT * (size - mean->size);
         mean->seconds += SAMPLE_WEIGHT * (fmin(seconds, MOST_SURPRISE * scaled) - mean->seconds);
     }
-    curve->knots[index].rounds_left = FIRST_TRUST_ROUNDS << *samples;
+    curve->knots[index].rounds_left = *samples == 0 ? LONE_TRUST_ROUNDS : TRUST_ROUNDS << *samples;
     *samples = ts_min(*samples + 1, MOST_DOUBLINGS);
     list_trusted(curve);
 }

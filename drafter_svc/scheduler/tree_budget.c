@@ -131,7 +131,7 @@ static ts_status add_trees(ts_tree_budget *budgets, const ts_tree_budget_round *
 ts_status ts_tree_budget_add_trees(ts_tree_budget *budgets, const ts_tree_budget_round *round, ts_round_batch *batch) {
     TS_TRY(add_trees(budgets, round, batch));
     if (ts_drafting_is_cheap(round->drafting) || !round->limits->drops_features ||
-        !ts_budget_is_dormant(round->costs)) {
+        !ts_budget_is_dormant(&budgets->budget, round->costs)) {
         return TS_OK;
     }
     for (int i = 0; i < round->load.sequences; i++) {

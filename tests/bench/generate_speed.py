@@ -56,6 +56,15 @@ def report(results):
             f"{budget:>6}  {overall_speed(runs):8.0f}  {overall_speed(runs) / overall_speed(plain):8.2f}"
             f"  {min(gains):18.2f} to {max(gains):4.2f}  {accepted:15.2f}"
         )
+    fixed = {budget: overall_speed(runs) for budget, runs in results.items() if budget != "auto"}
+    if "auto" in results and len(fixed) > 1:
+        best = max(fixed, key=fixed.get)
+        pairs = zip(results["auto"], results[best], strict=True)
+        least = min(run["tokens_per_second"] / base["tokens_per_second"] for run, base in pairs)
+        share = overall_speed(results["auto"]) / fixed[best]
+        print(
+            f"auto has {share:.0%} of the speed of the best fixed budget, {best}, and {least:.0%} on its worst prompt."
+        )
     print(f"All budgets gave the same tokens, on {len(plain)} prompts.")
 
 
@@ -68,6 +77,7 @@ def main():
     parser.add_argument("--chat", action="store_true", help="put each prompt through the chat template")
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
     parser.add_argument("--ranks", default="1", help="of the verifier")
+    parser.add_argument("--threads", default="auto", help="of each service")
     parser.add_argument("--budgets", nargs="+", default=["auto"], help="to compare with 0")
     parser.add_argument("--max-tokens", default="128", help="for each prompt")
     parser.add_argument("--temperature", default="0", help="0 is greedy")
@@ -76,7 +86,7 @@ def main():
     options = parser.parse_args()
 
     engine = ["--model", options.model, "--drafter", options.drafter, "--device", options.device]
-    engine += ["--ranks", options.ranks]
+    engine += ["--ranks", options.ranks, "--threads", options.threads]
     with contextlib.nullcontext([*engine, "--quiet"]) if options.cold else serving(options.treespec, engine) as where:
 
         def generate(prompt, budget):

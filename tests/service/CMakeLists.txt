@@ -6,7 +6,7 @@ foreach(name conformance drafter_script generate health lifecycle load long_prom
 endforeach()
 
 treespec_c_test(rpc_ends ts_messages)
-foreach(name access connections floods identity logs metrics_port reflection sharing)
+foreach(name access connections first_request floods identity logs metrics_port reflection sharing)
     treespec_python_test(service_${name} tests/service/test_${name}.py)
 endforeach()
 

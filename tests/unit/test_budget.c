@@ -52,6 +52,8 @@ typedef struct simulation {
     ts_calibration calibration;
     uint64_t draws;
     double tokens, seconds;
+    double slowness;   /* of a cold machine, beyond 1 */
+    double hesitation; /* the share of its usual claims that the drafter does not make */
 } simulation;
 
 static double uniform(simulation *self) {
@@ -60,7 +62,7 @@ static double uniform(simulation *self) {
 
 /* A few percent of noise, and now and then a stall. */
 static double noisy(simulation *self, double seconds) {
-    return seconds * (0.97 + 0.06 * uniform(self)) * (uniform(self) < 0.002 ? 4 : 1);
+    return seconds * (1 + self->slowness) * (0.97 + 0.06 * uniform(self)) * (uniform(self) < 0.002 ? 4 : 1);
 }
 
 static double draft_seconds(const machine *of, int sequences) {
@@ -81,6 +83,7 @@ static void run_round(simulation *self, int sequences, double honesty) {
                           .verifiers = 1,
                           .batches = 1};
     ts_draft_plan plan = ts_budget_plan(&self->budget, &self->costs, &load);
+    double sure = 1 - self->hesitation;
     int rows = sequences;
     self->tokens += sequences;
     if (plan.drafts > 0) {
@@ -91,7 +94,7 @@ static void run_round(simulation *self, int sequences, double honesty) {
             ts_calibration_fade(&self->calibration);
         }
         for (int i = 0; i < plan.drafts * plan.nodes; i++) {
-            float chance = (float)ts_calibration_chance(&self->calibration, log(claim(i % plan.nodes)));
+            float chance = (float)ts_calibration_chance(&self->calibration, log(sure * claim(i % plan.nodes)));
             chances[i] = i % plan.nodes > 0 ? fminf(chance, chances[i - 1]) : chance;
         }
         ts_budget_cut(&self->budget, &self->costs, &load, &plan, &(ts_drafted_trees){chances, contexts}, sizes);
@@ -100,8 +103,9 @@ static void run_round(simulation *self, int sequences, double honesty) {
         assert_in_range(sizes[tree], 0, plan.nodes);
         rows += sizes[tree];
         for (int node = 0; node <= sizes[tree] && node < plan.nodes; node++) {
-            self->tokens += node < sizes[tree] ? honesty * claim(node) : 0;
-            ts_calibration_add(&self->calibration, log(claim(node)), uniform(self) < honesty * claim(node));
+            self->tokens += node < sizes[tree] ? honesty * sure * claim(node) : 0;
+            ts_calibration_add(&self->calibration, log(sure * claim(node)),
+                               uniform(self) < honesty * sure * claim(node));
         }
     }
     double step = noisy(self, self->machine->step(rows));
@@ -162,6 +166,25 @@ static void an_honest_drafter_gets_near_the_best_fixed_budget(void **state) {
 static void an_overconfident_drafter_is_seen_through(void **state) {
     (void)state;
     check_everywhere(0.4, 0.92);
+}
+
+static void a_slow_first_round_with_a_poor_tree_does_not_end_drafting(void **state) {
+    (void)state;
+    for (size_t i = 0; i < sizeof MACHINES / sizeof *MACHINES; i++) {
+        simulation self = {.machine = &MACHINES[i], .slowness = 4, .hesitation = 0.9};
+        rate_over(&self, 1, 1, 1);
+        self.slowness = self.hesitation = 0;
+        assert_near_best(&self, 30, 1, 1, 0.85);
+    }
+}
+
+static void a_fresh_service_soon_notices_that_the_text_has_become_easy(void **state) {
+    (void)state;
+    simulation self = {.machine = &MACHINES[0], .hesitation = 0.95};
+    rate_over(&self, 30, 1, 1);
+    assert_false(self.costs.speculating || ts_budget_is_dormant(&self.budget, &self.costs));
+    self.hesitation = 0;
+    assert_near_best(&self, 30, 1, 1, 0.85);
 }
 
 static void speculation_comes_back_when_the_drafter_does(void **state) {
@@ -257,14 +280,14 @@ static void a_sleeper_is_woken_only_if_its_remaining_tokens_repay_those_it_misse
     (void)state;
     simulation self = {.machine = &MACHINES[0]};
     rate_over(&self, 200, 1, 1);
-    assert_false(ts_budget_is_dormant(&self.costs));
+    assert_false(ts_budget_is_dormant(&self.budget, &self.costs));
     assert_true(ts_budget_wakes(&self.budget, &self.costs, 100, 500));
     assert_false(ts_budget_wakes(&self.budget, &self.costs, 100, 5));
     assert_false(ts_budget_wakes(&self.budget, &self.costs, 100000, 500));
 
     /* With a useless drafter, only for a probe, once enough plain rounds have paid for it. */
     rate_over(&self, 1000, 1, 0);
-    assert_true(ts_budget_is_dormant(&self.costs));
+    assert_true(ts_budget_is_dormant(&self.budget, &self.costs));
     ts_round_load asleep = {.sequences = 1, .sleeping = 1, .verifiers = 1, .batches = 1};
     int wakings = 0;
     for (int round = 0; round < 5000; round++) {
@@ -289,6 +312,8 @@ int main(void) {
         cmocka_unit_test(a_confident_and_useless_drafter_costs_little),
         cmocka_unit_test(an_honest_drafter_gets_near_the_best_fixed_budget),
         cmocka_unit_test(an_overconfident_drafter_is_seen_through),
+        cmocka_unit_test(a_slow_first_round_with_a_poor_tree_does_not_end_drafting),
+        cmocka_unit_test(a_fresh_service_soon_notices_that_the_text_has_become_easy),
         cmocka_unit_test(speculation_comes_back_when_the_drafter_does),
         cmocka_unit_test(it_follows_a_swinging_load),
         cmocka_unit_test(a_batch_is_halved_only_where_drafting_costs_more_than_a_second_step),
