@@ -23,8 +23,10 @@ typedef struct settings {
 
 typedef struct program {
     ts_tp_group *group;
-    ts_loop *loop; /* this and the server are rank 0's */
+    ts_loop *loop; /* this and what follows are rank 0's */
     ts_server *server;
+    ts_tokenizer *tokenizer; /* or NULL: only grammars need one */
+    ts_grammar_compiler *grammars;
 } program;
 
 static bool read_settings(int argc, char **argv, settings *out, int *exit_code) {
@@ -57,6 +59,8 @@ static ts_welcome describe(const ts_tp_group_model *model, const settings *chose
         .full_sampling = true,
         .drops_features = true,
         .parts_caches = true,
+        .obeys_min_tokens = true,
+        .scores_prompts = true,
         .weights_digest = model->weights_digest,
     };
 }
@@ -71,15 +75,14 @@ static ts_chunk_sizer size_chunks(const ts_tp_group_model *model, const ts_servi
 
 typedef struct tokenizer_job {
     const char *model;
-    char digest[TS_DIGEST_BYTES]; /* It stays empty if there is no tokenizer to read: the verifier does not need one. */
+    ts_tokenizer **tokenizer;
+    char digest[TS_DIGEST_BYTES]; /* It stays empty if there is no tokenizer to read. */
 } tokenizer_job;
 
 static void *digest_tokenizer(void *context) {
     tokenizer_job *job = context;
-    ts_tokenizer *tokenizer;
-    if (ts_tokenizer_open(job->model, &tokenizer) == TS_OK) {
-        ts_digest_print(ts_tokenizer_digest(tokenizer), job->digest);
-        ts_tokenizer_close(tokenizer);
+    if (ts_tokenizer_open(job->model, job->tokenizer) == TS_OK) {
+        ts_digest_print(ts_tokenizer_digest(*job->tokenizer), job->digest);
     }
     return NULL;
 }
@@ -100,26 +103,32 @@ static ts_status lead(program *self, const settings *chosen) {
     self->loop = ts_loop_create();
     TS_TRY(ts_server_open(self->loop, &chosen->ports, chosen->max_message_mib << 20, &self->server));
     const ts_tp_group_model *model;
-    tokenizer_job tokenizer = {.model = chosen->engine.model};
+    tokenizer_job tokenizer = {.model = chosen->engine.model, .tokenizer = &self->tokenizer};
     TS_TRY(load(self->group, chosen, &tokenizer, &model));
     ts_log_info("%s on %d x %s in %s, with %s kernels and a cache of %d tokens", chosen->engine.model,
                 chosen->engine.ranks, model->device->name, ts_dtype_name(model->limits.dtype), model->kernels,
                 model->limits.cache_tokens);
-    ts_verifier verifier = {.group = self->group,
-                            .engine = model->engine,
-                            .limits = model->limits,
-                            .welcome = describe(model, chosen),
-                            .projection = model->projection,
-                            .chunks = size_chunks(model, &chosen->serving),
-                            .caches_prefixes = !chosen->serving.no_prefix_cache,
-                            .drain_seconds = chosen->serving.drain_seconds,
-                            .device_seconds = model->device_seconds};
+    const ts_target_config *config = ts_engine_config(model->engine);
+    TS_TRY(ts_grammar_compiler_create(self->tokenizer, config->vocabulary, config->end_tokens, config->end_token_count,
+                                      &self->grammars));
+    ts_verifier verifier = {
+        .group = self->group,
+        .engine = model->engine,
+        .limits = model->limits,
+        .welcome = describe(model, chosen),
+        .projection = model->projection,
+        .chunks = size_chunks(model, &chosen->serving),
+        .masking = {.grammars = self->grammars, .loop = self->loop, .vocabulary = config->vocabulary},
+        .caches_prefixes = !chosen->serving.no_prefix_cache,
+        .drain_seconds = chosen->serving.drain_seconds,
+        .device_seconds = model->device_seconds};
     char numerics[TS_IDENTITY_BYTES];
     char device_id[TS_IDENTITY_BYTES];
     ts_numerics_identity(model->device, model->limits.dtype, chosen->engine.ranks, model->kernels, numerics);
     ts_device_identity(model->device, device_id);
     verifier.welcome.numerics = numerics;
     verifier.welcome.tokenizer_digest = tokenizer.digest;
+    verifier.welcome.obeys_grammars = ts_grammar_compiler_is_usable(self->grammars);
     verifier.welcome.device_id = device_id;
     if (getentropy(&verifier.welcome.instance_id, sizeof verifier.welcome.instance_id) != 0) {
         return TS_FAIL(TS_UNAVAILABLE, "the system gives no random numbers");
@@ -164,6 +173,8 @@ int main(int argc, char **argv) {
     ts_tp_group_conclude(self.group, status);
     ts_server_destroy(self.server);
     ts_loop_destroy(self.loop);
+    ts_grammar_compiler_destroy(self.grammars);
+    ts_tokenizer_close(self.tokenizer);
     ts_access_unload(&chosen.ports.access);
     return ts_tp_group_leave(self.group);
 }

@@ -140,8 +140,7 @@ static void keep(ts_grammar_compiler *compiler, ts_grammar *grammar) {
 
 static ts_status check_source(const ts_grammar_source *source, int vocabulary) {
     if (source->bytes > TS_MAX_GRAMMAR_BYTES) {
-        return TS_FAIL(TS_INVALID, "the schema or grammar has %zu bytes; the limit is %d", source->bytes,
-                       TS_MAX_GRAMMAR_BYTES);
+        return TS_FAIL(TS_INVALID, "the schema or grammar is too long; the limit is %d bytes", TS_MAX_GRAMMAR_BYTES);
     }
     const ts_reasoning_gate *gate = &source->gate;
     if (gate->is_used && (gate->close_token < 0 || gate->close_token >= vocabulary || gate->open_token < -1 ||

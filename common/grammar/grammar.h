@@ -5,10 +5,6 @@
 #include "common/grammar/source.h"
 #include "common/text/tokenizer.h"
 
-enum {
-    TS_MAX_GRAMMAR_BYTES = 1 << 20 /* of a source's text */
-};
-
 /* A model's tokens as llguidance takes them, and the grammars that were last compiled for them. */
 typedef struct ts_grammar_compiler ts_grammar_compiler;
 

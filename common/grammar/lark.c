@@ -159,6 +159,7 @@ ts_status ts_lark_put_source(ts_buffer *out, const ts_grammar_source *source) {
         TS_TRY(memchr(text, '\0', source->bytes) == NULL ? TS_OK : TS_FAIL(TS_INVALID, "the grammar holds a NUL byte"));
         return ts_buffer_append(out, text, source->bytes);
     case TS_GRAMMAR_NONE:
+    case TS_GRAMMAR_UNKNOWN:
         break;
     }
     return TS_FAIL(TS_INVALID, "the grammar is of no known kind");

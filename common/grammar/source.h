@@ -6,6 +6,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum {
+    TS_MAX_GRAMMAR_BYTES = 1 << 20 /* of a source's text */
+};
+
 typedef enum ts_grammar_kind {
     TS_GRAMMAR_NONE,
     TS_GRAMMAR_JSON_OBJECT, /* any JSON object; there is no text */
@@ -13,6 +17,7 @@ typedef enum ts_grammar_kind {
     TS_GRAMMAR_REGEX,       /* the text is a pattern that the whole answer matches, in the syntax of Rust's regex */
     TS_GRAMMAR_CHOICES,     /* the text is a JSON list of strings, and the answer is one of them */
     TS_GRAMMAR_LARK,        /* the text is a grammar in llguidance's dialect of Lark; lark.h helps to write one */
+    TS_GRAMMAR_UNKNOWN,     /* what a peer sent, if it is none of these */
 } ts_grammar_kind;
 
 /* Leaves a model's reasoning free, so that the grammar holds only the answer after it. One token of line breaks may

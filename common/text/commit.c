@@ -30,7 +30,7 @@ typedef enum phase {
 
 struct ts_commit {
     const ts_tokenizer *tokenizer;
-    int max_tokens;
+    int max_tokens, min_tokens;
     ts_buffer final_tokens; /* int32_t: the end tokens that apply, and the stop tokens */
 
     int token_count;
@@ -125,6 +125,7 @@ ts_status ts_commit_create(const ts_commit_rules *rules, ts_commit **out) {
     }
     commit->tokenizer = rules->tokenizer;
     commit->max_tokens = rules->max_tokens;
+    commit->min_tokens = rules->min_tokens;
     commit->stop_count = rules->stop_string_count;
     commit->stop_found = -1;
     find_phase(commit, rules);
@@ -204,6 +205,9 @@ static size_t shown_bytes(const stop_matcher *stop) {
 static void feed(ts_commit *commit, stop_matcher *stop, char byte, bool hidden, size_t end) {
     stop->hidden[stop->fed++ % TS_MAX_STOP_STRING_BYTES] = hidden;
     stop->matched = advance(stop, stop->matched, byte);
+    if (stop->matched == stop->bytes && commit->token_count <= commit->min_tokens) {
+        stop->matched = stop->fallback[stop->bytes - 1];
+    }
     if (stop->matched == stop->bytes && (commit->stop_found < 0 || end - shown_bytes(stop) < commit->text.bytes)) {
         commit->text.bytes = end - shown_bytes(stop);
         commit->finish = TS_FINISH_STOP;
@@ -308,6 +312,11 @@ ts_commit_chunk ts_commit_drain(ts_commit *commit) {
     commit->tokens.bytes = 0;
     commit->logprobs.bytes = 0;
     return chunk;
+}
+
+size_t ts_commit_final_tokens(const ts_commit *commit, const int32_t **ids) {
+    *ids = commit->final_tokens.data;
+    return commit->final_tokens.bytes / sizeof **ids;
 }
 
 ts_finish ts_commit_finish(const ts_commit *commit) {

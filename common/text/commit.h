@@ -28,6 +28,7 @@ typedef enum ts_finish {
 typedef struct ts_commit_rules {
     const ts_tokenizer *tokenizer; /* NULL: there is no text, and stop strings are refused */
     int max_tokens;                /* at least 1; the caller has cut it to what the context leaves */
+    int min_tokens;                /* No stop string ends the text at one of the first this many tokens. */
 
     /* From the model's config. The tokenizer's own end tokens are added to them. */
     const int32_t *end_tokens;
@@ -73,6 +74,9 @@ ts_status ts_commit_push(ts_commit *commit, int32_t token, float logprob);
 
 /* Call after each round. Once finished, nothing is held back. */
 ts_commit_chunk ts_commit_drain(ts_commit *commit);
+
+/* The end tokens and stop tokens that it stops at. Returns how many. */
+size_t ts_commit_final_tokens(const ts_commit *commit, const int32_t **ids);
 
 ts_finish ts_commit_finish(const ts_commit *commit);
 int ts_commit_stop_string(const ts_commit *commit); /* the index of the one that ended the text, or -1 */

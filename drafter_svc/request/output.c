@@ -11,6 +11,9 @@
 struct ts_request_output {
     ts_commit *commit;
     uint32_t prompt_tokens;
+    bool scores_prompt, is_prompt_only;
+    bool has_prompt, has_drained; /* The prompt's pass has ended; the first message has been given. */
+    ts_buffer prompt_logprobs, prompt_top_tokens, prompt_top_logprobs; /* as in a response */
     int drained_tokens;
     size_t top_count;
     ts_buffer top_tokens, top_logprobs; /* int32_t and float: [tokens not yet drained, top_count] */
@@ -31,6 +34,7 @@ static ts_status create_commit(const ts_text_model *model, const ts_generate_req
     }
     ts_commit_rules rules = {.tokenizer = model->tokenizer,
                              .max_tokens = max_tokens,
+                             .min_tokens = input->min_tokens < INT32_MAX ? (int)input->min_tokens : INT32_MAX,
                              .end_tokens = model->end_tokens,
                              .end_token_count = (size_t)model->end_token_count,
                              .ignore_end_tokens = input->ignore_end_tokens,
@@ -46,9 +50,6 @@ static ts_status create_commit(const ts_text_model *model, const ts_generate_req
 
 ts_status ts_request_output_create(const ts_text_model *model, const ts_generate_request *input, int max_tokens,
                                    double arrival_time, ts_request_output **out) {
-    if (input->grammar != NULL || input->min_tokens > 0 || input->prompt_logprobs || input->prompt_only) {
-        return TS_FAIL(TS_UNSUPPORTED, "the verifier does not support grammars, min_tokens or scoring a prompt");
-    }
     ts_commit *commit;
     TS_TRY(create_commit(model, input, max_tokens, &commit));
     *out = malloc(sizeof **out);
@@ -58,6 +59,8 @@ ts_status ts_request_output_create(const ts_text_model *model, const ts_generate
     }
     **out = (ts_request_output){.commit = commit,
                                 .prompt_tokens = (uint32_t)input->token_count,
+                                .scores_prompt = input->prompt_logprobs,
+                                .is_prompt_only = input->prompt_only,
                                 .top_count = input->sampling.top_logprobs,
                                 .arrival_time = arrival_time};
     return TS_OK;
@@ -69,6 +72,9 @@ void ts_request_output_destroy(ts_request_output *output) {
         ts_buffer_free(&output->top_tokens);
         ts_buffer_free(&output->top_logprobs);
         ts_buffer_free(&output->accept_lengths);
+        ts_buffer_free(&output->prompt_logprobs);
+        ts_buffer_free(&output->prompt_top_tokens);
+        ts_buffer_free(&output->prompt_top_logprobs);
         free(output);
     }
 }
@@ -78,24 +84,45 @@ int ts_request_output_count(const ts_request_output *output) {
 }
 
 bool ts_request_output_is_complete(const ts_request_output *output) {
-    return ts_commit_finish(output->commit) != TS_FINISH_NONE;
+    return output->is_prompt_only ? output->has_prompt : ts_commit_finish(output->commit) != TS_FINISH_NONE;
 }
 
-static ts_status keep_alternatives(ts_request_output *output, const ts_path *path, int tokens) {
-    for (size_t i = 0; i < tokens * output->top_count; i++) {
-        TS_TRY(ts_buffer_append(&output->top_tokens, &path->alternatives[i].token, sizeof(int32_t)));
-        TS_TRY(ts_buffer_append(&output->top_logprobs, &path->alternatives[i].logprob, sizeof(float)));
+size_t ts_request_output_final_tokens(const ts_request_output *output, const int32_t **ids) {
+    return ts_commit_final_tokens(output->commit, ids);
+}
+
+bool ts_request_output_wants_scores(const ts_request_output *output) {
+    return output->scores_prompt && !output->has_prompt;
+}
+
+static ts_status keep_choices(const ts_choice *choices, size_t count, ts_buffer *tokens, ts_buffer *logprobs) {
+    for (size_t i = 0; i < count; i++) {
+        TS_TRY(ts_buffer_append(tokens, &choices[i].token, sizeof(int32_t)));
+        TS_TRY(ts_buffer_append(logprobs, &choices[i].logprob, sizeof(float)));
+    }
+    return TS_OK;
+}
+
+ts_status ts_request_output_score(ts_request_output *output, size_t first, const ts_choice *scores, size_t count) {
+    output->prompt_logprobs.bytes = first * sizeof(float);
+    output->prompt_top_tokens.bytes = first * output->top_count * sizeof(int32_t);
+    output->prompt_top_logprobs.bytes = first * output->top_count * sizeof(float);
+    for (size_t position = 0; position < count; position++) {
+        const ts_choice *row = scores + position * (1 + output->top_count);
+        TS_TRY(ts_buffer_append(&output->prompt_logprobs, &row->logprob, sizeof(float)));
+        TS_TRY(keep_choices(row + 1, output->top_count, &output->prompt_top_tokens, &output->prompt_top_logprobs));
     }
     return TS_OK;
 }
 
 ts_status ts_request_output_push(ts_request_output *output, const ts_path *path, ts_device_seconds waited) {
     int before = ts_request_output_count(output);
-    for (int i = 0; i < path->length; i++) {
+    output->has_prompt = true;
+    for (int i = 0; i < path->length && !output->is_prompt_only; i++) {
         TS_TRY(ts_commit_push(output->commit, path->tokens[i], path->logprobs[i]));
     }
     int added = ts_request_output_count(output) - before;
-    TS_TRY(keep_alternatives(output, path, added));
+    TS_TRY(keep_choices(path->alternatives, added * output->top_count, &output->top_tokens, &output->top_logprobs));
     const ts_drafter_metrics *metrics = ts_metrics();
     ts_metric_add(metrics->generation_tokens, added);
     double now = ts_clock_seconds();
@@ -128,11 +155,12 @@ ts_generate_finish ts_request_output_finish(const ts_request_output *output) {
 }
 
 bool ts_request_output_drain(ts_request_output *output, ts_generate_response *out) {
-    if (ts_request_output_count(output) == output->drained_tokens) {
+    bool is_first = output->has_prompt && !output->has_drained;
+    if (!is_first && ts_request_output_count(output) == output->drained_tokens) {
         return false;
     }
     ts_commit_chunk chunk = ts_commit_drain(output->commit);
-    *out = (ts_generate_response){.prompt_count = output->drained_tokens == 0 ? output->prompt_tokens : 0,
+    *out = (ts_generate_response){.prompt_count = is_first ? output->prompt_tokens : 0,
                                   .token_ids = chunk.tokens,
                                   .logprobs = chunk.logprobs,
                                   .token_count = chunk.token_count,
@@ -141,7 +169,12 @@ bool ts_request_output_drain(ts_request_output *output, ts_generate_response *ou
                                   .finish = ts_request_output_finish(output),
                                   .top_token_ids = output->top_tokens.data,
                                   .top_logprobs = output->top_logprobs.data,
-                                  .top_count = output->top_count};
+                                  .top_count = output->top_count,
+                                  .prompt_logprob_count = is_first ? output->prompt_logprobs.bytes / sizeof(float) : 0,
+                                  .prompt_logprobs = output->prompt_logprobs.data,
+                                  .prompt_top_token_ids = output->prompt_top_tokens.data,
+                                  .prompt_top_logprobs = output->prompt_top_logprobs.data};
+    output->has_drained = true;
     output->drained_tokens += (int)chunk.token_count;
     output->top_tokens.bytes = output->top_logprobs.bytes = 0;
     return true;

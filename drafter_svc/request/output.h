@@ -29,13 +29,23 @@ ts_status ts_request_output_create(const ts_text_model *model, const ts_generate
                                    double arrival_time, ts_request_output **out);
 void ts_request_output_destroy(ts_request_output *output); /* NULL is allowed */
 
+/* As ts_commit_final_tokens. */
+size_t ts_request_output_final_tokens(const ts_request_output *output, const int32_t **ids);
+
+/* It needs the prompt's log-probabilities, before its first push. */
+bool ts_request_output_wants_scores(const ts_request_output *output);
+
+/* Takes those after `count` positions, from `first` on, in place of any that it has from there. `scores` is
+ * [count, 1 + top_logprobs], as in a PrefillChunk. */
+ts_status ts_request_output_score(ts_request_output *output, size_t first, const ts_choice *scores, size_t count);
+
 /* Takes the prompt's one token, or a round's accepted path. Tokens after a stop are ignored. */
 ts_status ts_request_output_push(ts_request_output *output, const ts_path *path, ts_device_seconds waited);
 
 int ts_request_output_count(const ts_request_output *output); /* the tokens that it has taken */
 bool ts_request_output_is_complete(const ts_request_output *output);
 
-/* Returns whether there are tokens that no earlier call gave. `out` then points into the output until the next push.
+/* Returns whether there is anything that no earlier call gave. `out` then points into the output until the next push.
  * The prompt's ids and the scheduler's counts are left for the caller to fill in. */
 bool ts_request_output_drain(ts_request_output *output, ts_generate_response *out);
 

@@ -57,6 +57,8 @@ void ts_request_destroy(ts_request *request) {
         request->client_kind->abort(request->client, TS_UNAVAILABLE);
     }
     ts_request_output_destroy(request->output);
+    ts_guide_destroy(request->guide);
+    ts_grammar_release(request->grammar);
     ts_buffer_free(&request->tokens);
     free((void *)request->sampling.biases);
     free(request->loss);
@@ -69,6 +71,9 @@ ts_status ts_request_check_settings(const ts_text_model *model, const ts_generat
     TS_TRY(ts_sampling_check(&input->sampling, model->vocabulary));
     if (input->has_budget && input->budget > TS_MAX_BUDGET) {
         return TS_FAIL(TS_INVALID, "budget is %u; the limit is %d", input->budget, TS_MAX_BUDGET);
+    }
+    if (!input->prompt_only && input->max_tokens > 0 && input->min_tokens > input->max_tokens) {
+        return TS_FAIL(TS_INVALID, "min_tokens is %u, but max_tokens is only %u", input->min_tokens, input->max_tokens);
     }
     return TS_OK;
 }
@@ -103,6 +108,24 @@ static uint64_t hash_salt(ts_rpc_text salt) {
     return hash;
 }
 
+/* No output can use more of a prediction than the context holds. */
+static ts_status copy_guidance(ts_request *request, const ts_text_model *model, const ts_generate_request *input) {
+    if (input->grammar == NULL && input->grammar_source.kind != TS_GRAMMAR_NONE) {
+        return TS_FAIL(TS_UNSUPPORTED, "this API does not support grammars");
+    }
+    size_t most = (size_t)model->max_context;
+    size_t predicted = input->prediction_count < most ? input->prediction_count : most;
+    TS_TRY(ts_tokens_check("the prediction", input->prediction_ids, predicted, model->vocabulary));
+    if (input->prompt_only) {
+        return TS_OK;
+    }
+    request->grammar = ts_grammar_retain(input->grammar);
+    request->min_tokens = input->min_tokens;
+    ts_guide_setup setup = {&request->tokens, request->prompt_length, request->max_length,
+                            request->grammar, input->prediction_ids,  predicted};
+    return request->budget != 0 ? ts_guide_create(&setup, &request->guide) : TS_OK;
+}
+
 static ts_status copy_input(ts_request *request, const ts_text_model *model, const ts_generate_request *input,
                             uint32_t max_tokens) {
     request->api = input->api;
@@ -114,6 +137,7 @@ static ts_status copy_input(ts_request *request, const ts_text_model *model, con
     request->prompt_length = (int)input->token_count;
     int64_t max_length = (int64_t)request->prompt_length + max_tokens;
     request->max_length = max_length < model->max_context ? (int)max_length : model->max_context;
+    TS_TRY(copy_guidance(request, model, input));
     return ts_request_output_create(model, input, request->max_length - request->prompt_length, request->arrival_time,
                                     &request->output);
 }
@@ -121,8 +145,9 @@ static ts_status copy_input(ts_request *request, const ts_text_model *model, con
 void ts_request_start(ts_request *request, const ts_text_model *model, const ts_generate_request *input,
                       uint32_t max_tokens, int budget) {
     request->phase = TS_REQUEST_QUEUED;
-    request->budget = budget;
-    ts_status status = copy_input(request, model, input, max_tokens);
+    /* A prompt's pass always chooses a token, which is then dropped. */
+    request->budget = input->prompt_only ? 0 : budget;
+    ts_status status = copy_input(request, model, input, input->prompt_only ? 1 : max_tokens);
     if (status != TS_OK) {
         ts_request_fail(request, status);
     } else if (request->client_kind->release_input != NULL) {

@@ -6,6 +6,7 @@
 
 #include "common/base/buffer.h"
 #include "common/base/identity.h"
+#include "drafter_svc/drafters/guide.h"
 #include "drafter_svc/request/client.h"
 #include "drafter_svc/request/output.h"
 #include "kernels/batch.h"
@@ -36,6 +37,7 @@ typedef struct ts_assignment {
     size_t feature_bytes; /* that come with each token; 0 if it skips features */
     int features_from;    /* the first position whose features the drafter's cache would lack */
     unsigned wide_turn;   /* the replica's, when it last went */
+    bool is_scored;       /* Its prompt's log-probabilities come with the chunks. */
     bool asleep;          /* its features were dropped, as drafting did not pay */
     bool released;        /* the verifier has been told to close it, but still owes an answer */
 } ts_assignment;
@@ -61,6 +63,9 @@ typedef struct ts_request {
     ts_sampling sampling; /* its biases are the request's own */
     int budget;           /* or TS_AUTO_BUDGET */
     uint64_t cache_salt;  /* a hash of the client's; 0 without one */
+    ts_grammar *grammar;  /* or NULL; it holds a reference */
+    uint32_t min_tokens;
+    ts_guide *guide; /* NULL unless a grammar or a prediction can improve its trees */
 
     ts_assignment placement;
     struct ts_draft_seq *draft;             /* NULL while it goes plainly; only scheduler/drafting.c changes it */
@@ -91,7 +96,7 @@ ts_request *ts_request_create(const ts_client_kind *kind, void *client, bool is_
  * message. */
 void ts_request_destroy(ts_request *request);
 
-/* Fails with TS_INVALID if a sampling parameter or the budget is out of range. Any thread may call it. */
+/* Fails with TS_INVALID if a sampling parameter, the budget or min_tokens is out of range. Any thread may call it. */
 ts_status ts_request_check_settings(const ts_text_model *model, const ts_generate_request *input);
 
 /* Polls the client of an arriving request. Gives its input, or NULL if that has yet to come or the request has failed.

@@ -23,6 +23,30 @@ enum {
 
 static const double DRAFT_RETRY_SECONDS = 0.05;
 
+static ts_status check_abilities(const ts_link *link, const ts_request *request) {
+    const ts_welcome *able = &link->welcome;
+    if (request->grammar != NULL && !able->obeys_grammars) {
+        return TS_FAIL(TS_UNSUPPORTED, "the verifier does not support schemas or grammars; it must be of this release "
+                                       "or a later one, and have llguidance and the model's tokenizer");
+    }
+    const char *parameter = able->full_sampling ? NULL : ts_sampling_extra_in_use(&request->sampling);
+    parameter = request->min_tokens > 0 && !able->obeys_min_tokens ? "min_tokens" : parameter;
+    parameter =
+        ts_request_output_wants_scores(request->output) && !able->scores_prompts ? "prompt_logprobs" : parameter;
+    return parameter == NULL ? TS_OK : TS_FAIL(TS_UNSUPPORTED, "the verifier does not support %s", parameter);
+}
+
+/* What its constraint adds to a Prefill. */
+static void add_constraint(const ts_request *request, ts_prefill *prefill) {
+    prefill->grammar = ts_grammar_source_of(request->grammar);
+    prefill->min_tokens = request->min_tokens;
+    if (request->min_tokens > 0) {
+        const int32_t *ids;
+        size_t count = ts_request_output_final_tokens(request->output, &ids);
+        prefill->stop_tokens = (ts_packed){ids, count * sizeof *ids};
+    }
+}
+
 /* Fails if no amount of waiting would let this verifier take the request. */
 static ts_status check_fit(const ts_link *link, const ts_request *request) {
     const ts_welcome *limits = &link->welcome;
@@ -50,13 +74,15 @@ static ts_status check_fit(const ts_link *link, const ts_request *request) {
                        request->budget, limits->max_tree_nodes);
     }
     int context = ts_request_context(request);
-    if (context * sizeof(int32_t) + request->sampling.bias_count * BIAS_BYTES + PREFILL_HEADER_BYTES >
+    ts_prefill constraint = {0};
+    add_constraint(request, &constraint);
+    if (context * sizeof(int32_t) + request->sampling.bias_count * BIAS_BYTES + constraint.grammar.bytes +
+            constraint.stop_tokens.bytes + PREFILL_HEADER_BYTES >
         limits->max_message_bytes) {
         return TS_FAIL(TS_EXHAUSTED, "a prompt of %d tokens exceeds the verifier's messages of %u bytes", context,
                        limits->max_message_bytes);
     }
-    const char *parameter = limits->full_sampling ? NULL : ts_sampling_extra_in_use(&request->sampling);
-    return parameter == NULL ? TS_OK : TS_FAIL(TS_UNSUPPORTED, "the verifier does not support %s", parameter);
+    return check_abilities(link, request);
 }
 
 static bool is_full(const ts_replica *replica) {
@@ -135,7 +161,8 @@ static void place(ts_scheduler *scheduler, ts_request *request, const offer *cho
                                          .prefill_length = context,
                                          .prefill_cost = chosen->cost,
                                          .feature_bytes = feature_bytes,
-                                         .features_from = takes_features ? drafter_cached : context};
+                                         .features_from = takes_features ? drafter_cached : context,
+                                         .is_scored = ts_request_output_wants_scores(request->output)};
     request->phase = TS_REQUEST_PREFILLING;
     request->placed_time = now;
     snprintf(request->verifier, sizeof request->verifier, "%s", replica->link.address);
@@ -149,7 +176,9 @@ static void place(ts_scheduler *scheduler, ts_request *request, const offer *cho
                           .reserve_tokens = (uint32_t)(context + 1 + ts_tree_budget_most_nodes(request, welcome)),
                           .generated_tokens = (uint32_t)(context - request->prompt_length),
                           .headroom_tokens = (uint32_t)sequences * TS_PAGE_TOKENS,
-                          .cache_salt = request->cache_salt};
+                          .cache_salt = request->cache_salt,
+                          .score_prompt = request->placement.is_scored};
+    add_constraint(request, &prefill);
     ts_link_send(&replica->link, &(ts_verify_request){TS_VERIFY_PREFILL, .prefill = prefill});
     replica->state.sequences++;
     count_prompt(&request->placement, 1);

@@ -4,6 +4,8 @@
 #include "drafter_svc/metrics.h"
 #include "kernels/base/arithmetic.h"
 
+#include <math.h>
+
 int ts_drafting_stop(const ts_drafting *drafting, ts_request *request) {
     ts_draft_seq *seq = request->draft;
     request->draft = NULL;
@@ -113,7 +115,38 @@ int ts_drafting_catch_up(const ts_drafting *drafting, ts_request *const *request
     return most_tokens;
 }
 
-/* For the same. */
+/* The trees that guides are to improve. */
+typedef struct guided_trees {
+    int count;
+    ts_guide *guides[TS_DRAFT_CALL_SEQUENCES];
+    int budgets[TS_DRAFT_CALL_SEQUENCES];
+    ts_draft_tree *trees[TS_DRAFT_CALL_SEQUENCES];
+} guided_trees;
+
+static void improve_tree(const void *context, int index) {
+    const guided_trees *guided = context;
+    ts_guide_improve(guided->guides[index], guided->budgets[index], guided->trees[index]);
+}
+
+/* `trees` has one for each request that has not fallen back. */
+static void improve_trees(const ts_drafting *drafting, ts_request *const *requests, const int *budgets, int count,
+                          ts_draft_tree *trees) {
+    guided_trees guided;
+    guided.count = 0;
+    for (int i = 0; i < count; trees += requests[i++]->draft != NULL) {
+        if (requests[i]->draft != NULL && requests[i]->guide != NULL) {
+            guided.guides[guided.count] = requests[i]->guide;
+            guided.budgets[guided.count] = budgets[i];
+            guided.trees[guided.count++] = trees;
+        }
+    }
+    (void)drafting;
+    for (int i = 0; i < guided.count; i++) {
+        improve_tree(&guided, i);
+    }
+}
+
+/* For at most TS_DRAFT_CALL_SEQUENCES requests. */
 static ts_status propose(const ts_drafting *drafting, ts_request *const *requests, const int *budgets, int count,
                          ts_round_batch *batch) {
     ts_draft_query queries[TS_DRAFT_CALL_SEQUENCES];
@@ -129,6 +162,7 @@ static ts_status propose(const ts_drafting *drafting, ts_request *const *request
     if (active > 0 && drafting->drafter->kind->propose(drafting->drafter, queries, active, trees) != TS_OK) {
         give_up(drafting, requests, count);
     }
+    improve_trees(drafting, requests, budgets, count, trees);
     const ts_draft_tree *next = trees;
     for (int i = 0; i < count; i++) {
         TS_TRY(requests[i]->draft != NULL ? ts_round_batch_add(batch, requests[i], next++)

@@ -15,7 +15,7 @@ static inline bool ts_drafting_is_cheap(const ts_drafting *drafting) {
     return drafting->drafter == NULL || drafting->drafter->info.is_cheap;
 }
 
-/* The most tokens that a round can yield from one tree. */
+/* The most tokens that a round can yield from one of the drafter's own trees. */
 static inline int ts_drafting_longest_path(const ts_drafting *drafting) {
     return drafting->drafter != NULL ? drafting->drafter->info.max_depth + 1 : 1;
 }

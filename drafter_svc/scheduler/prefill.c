@@ -39,6 +39,10 @@ static void take_refusal(ts_scheduler *scheduler, ts_request *request, const ts_
     }
 }
 
+static size_t scored_positions(const ts_request *request, const ts_prefill_chunk *chunk) {
+    return request->placement.is_scored ? chunk->positions - chunk->done : 0;
+}
+
 static ts_status check_chunk(const ts_scheduler *scheduler, const ts_request *request, const ts_prefill_chunk *chunk,
                              int *feature_rows) {
     const ts_assignment *placement = &request->placement;
@@ -50,6 +54,8 @@ static ts_status check_chunk(const ts_scheduler *scheduler, const ts_request *re
     int end = placement->length + (int)chunk->positions;
     *feature_rows = ts_max(0, end - ts_max(placement->length, placement->features_from));
     if (chunk->features.bytes != *feature_rows * placement->feature_bytes ||
+        chunk->scores.bytes !=
+            scored_positions(request, chunk) * (1 + request->sampling.top_logprobs) * sizeof(ts_choice) ||
         chunk->top_logprobs.bytes != (chunk->done ? request->sampling.top_logprobs * sizeof(ts_choice) : 0)) {
         return TS_FAIL(TS_INVALID, "its PrefillChunk has a tensor of the wrong length");
     }
@@ -80,6 +86,11 @@ ts_status ts_take_chunk(ts_scheduler *scheduler, ts_replica *replica, const ts_p
     }
     int feature_rows;
     TS_TRY(check_chunk(scheduler, request, chunk, &feature_rows));
+    if (request->placement.is_scored && request->client != NULL &&
+        ts_request_output_score(request->output, chunk->first_position, chunk->scores.data,
+                                scored_positions(request, chunk)) != TS_OK) {
+        ts_request_fail(request, TS_EXHAUSTED);
+    }
     replica->state.tight = replica->state.tight && request->placement.length > 0;
     request->placement.length += (int)chunk->positions;
     request->placement.cached += chunk->cached ? (int)chunk->positions : 0;

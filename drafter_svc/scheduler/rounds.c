@@ -49,7 +49,7 @@ static int batch_limit(const ts_scheduler *scheduler, const ts_replica *replica,
 /* At least what the request's next tree adds to the TreeBatch, and to its Acceptance. */
 static size_t round_bytes(const ts_scheduler *scheduler, const ts_request *request, const ts_welcome *limits) {
     int nodes = ts_tree_budget_most_nodes(request, limits) + 1;
-    int longest_path = ts_min(nodes, ts_drafting_longest_path(&scheduler->drafting));
+    int longest_path = request->guide != NULL ? nodes : ts_min(nodes, ts_drafting_longest_path(&scheduler->drafting));
     size_t token_bytes = request->placement.feature_bytes + request->sampling.top_logprobs * sizeof(ts_choice);
     return ts_acceptance_bytes(longest_path, token_bytes, 0) + 2 * sizeof(int32_t) * nodes;
 }

@@ -16,6 +16,8 @@ typedef struct ts_prefill_job {
     int features_from;  /* the first position whose features are sent */
     int cacheable;      /* leading positions for which nothing is sent */
     size_t logit_bytes; /* sent for each position */
+    size_t score_bytes; /* likewise, but for the last */
+    bool is_held;       /* Its last piece waits for its grammar to be compiled. */
     int item;           /* its part in the step in hand, or -1 */
 } ts_prefill_job;
 
@@ -25,6 +27,7 @@ ts_prefill_job *ts_prefill_job_create(ts_peer *peer, const ts_prefill *request);
 /* Answers as TS_CANCELLED, and closes the sequence. */
 void ts_prefill_job_cancel(const ts_prefill_job *job);
 
+bool ts_prefill_job_can_run(const ts_prefill_job *job); /* If not, the loop wakes when it can. */
 int ts_prefill_job_rows_left(const ts_prefill_job *job);
 
 /* Adds its next piece, of at most `most_rows`, if the step has room and does not hold one already. */

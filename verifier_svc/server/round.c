@@ -217,7 +217,8 @@ void ts_round_offer(ts_round *round, ts_step *step) {
         if (at->tree.nodes > ts_step_room(step, taps, true)) {
             break;
         }
-        ts_step_add(step, taps, ts_sequence_item(at->sequence, at->tree.tokens, at->tree.parents, at->tree.nodes));
+        ts_step_add(step, taps, at->sequence,
+                    ts_sequence_item(at->sequence, at->tree.tokens, at->tree.parents, at->tree.nodes));
     }
     step->tree_streams += step->count > round->first_item;
 }
@@ -229,7 +230,7 @@ static ts_status answer_tree(ts_round *round, size_t index, const ts_step *step,
     ts_status status = ts_step_check_item(step, item);
     if (status != TS_OK) {
         fail_tree(round, index, status);
-        if (status == TS_INTERNAL) {
+        if (step->status == TS_OK) {
             ts_peer_close(round->peer, round->ids[index]);
         }
         return TS_OK;

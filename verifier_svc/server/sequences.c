@@ -36,6 +36,7 @@ ts_sequence *ts_peer_find(const ts_peer *peer, uint64_t id) {
 static void destroy_sequence(const ts_verifier *verifier, ts_sequence *sequence) {
     ts_page_pool_release(ts_engine_pages(verifier->engine), &sequence->cache);
     ts_buffer_free(&sequence->tokens);
+    ts_masker_destroy(sequence->masker);
     free(sequence);
 }
 
@@ -49,6 +50,9 @@ static ts_status take_cache(const ts_verifier *verifier, const ts_prefill *reque
                             int64_t awaited_tokens, ts_sequence *sequence) {
     ts_page_pool *pool = ts_engine_pages(verifier->engine);
     TS_TRY(ts_buffer_append(&sequence->tokens, request->tokens.data, request->tokens.bytes));
+    /* Each row of a scored prompt names the token after it, so the last needs one too, though its score is not sent. */
+    TS_TRY(ts_buffer_append(&sequence->tokens, &(int32_t){0}, sizeof(int32_t)));
+    sequence->tokens.bytes -= sizeof(int32_t);
     ts_page_pool_attach(pool, &sequence->cache, sequence->tokens.data, cacheable);
     int tokens = reserved_tokens(request);
     int left = ts_page_pool_free_tokens(pool) - (tokens - sequence->cache.length);
@@ -94,6 +98,7 @@ static ts_status open_sequence(ts_peer *peer, const ts_prefill *request, int cac
         return TS_FAIL(TS_EXHAUSTED, "out of memory for a sequence");
     }
     ts_status status = take_cache(verifier, request, cacheable, awaited.tokens, sequence);
+    status = status == TS_OK ? ts_masker_create(&verifier->masking, request, &sequence->masker) : status;
     if (status != TS_OK) {
         destroy_sequence(verifier, sequence);
         return status;
@@ -149,12 +154,16 @@ void ts_peer_close_all(ts_peer *peer) {
 }
 
 ts_step_item ts_sequence_item(ts_sequence *sequence, const int32_t *tokens, const int32_t *parents, int rows) {
+    int length = (int)(sequence->tokens.bytes / sizeof(int32_t));
+    bool chooses = parents != NULL || sequence->cache.length + rows == length;
     return (ts_step_item){.sequence = &sequence->cache,
                           .tokens = tokens,
                           .parents = parents,
                           .rows = rows,
                           .sampling = sequence->sampling,
-                          .prompt_length = sequence->prompt_length};
+                          .prompt_length = sequence->prompt_length,
+                          .is_masked =
+                              chooses && ts_masker_applies(sequence->masker, length - sequence->prompt_length)};
 }
 
 void ts_peer_publish(const ts_peer *peer, ts_sequence *sequence) {

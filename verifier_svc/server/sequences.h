@@ -7,6 +7,7 @@
 #include "common/rpc/stream.h"
 #include "verifier_svc/ranks/group.h"
 #include "verifier_svc/server/chunk_size.h"
+#include "verifier_svc/server/masking.h"
 #include "verifier_svc/server/metrics.h"
 #include "verifier_svc/server/waiting_line.h"
 
@@ -18,6 +19,7 @@ typedef struct ts_verifier {
     ts_welcome welcome;                /* the model and the stated limits; feature_width is each stream's own */
     ts_projection_identity projection; /* of the `fc` that --drafter names; no taps without one */
     ts_chunk_sizer chunks;
+    ts_masking masking;
     bool caches_prefixes;
     int drain_seconds;
     bool draining;
@@ -34,6 +36,7 @@ typedef struct ts_sequence {
     struct ts_prefill_job *prefill; /* until its prompt has ended */
     uint32_t rounds;                /* trees verified so far */
     ts_sampling sampling;
+    ts_masker *masker;      /* or NULL */
     int prompt_length;      /* less what it had generated before it was resumed */
     size_t feature_bytes;   /* sent for each token; 0 if it skips features */
     int mentions;           /* scratch for checking a batch */
@@ -56,7 +59,8 @@ ts_sequence *ts_peer_find(const ts_peer *peer, uint64_t id); /* NULL if it is no
 void ts_peer_close(ts_peer *peer, uint64_t id);              /* does nothing if it is not open */
 void ts_peer_close_all(ts_peer *peer);
 
-/* The sequence's part in a step: a tree, or with no parents a piece of its prompt. */
+/* The sequence's part in a step: a tree, or with no parents a piece of its prompt. The masker must be ready unless that
+ * piece leaves more of the prompt to come. */
 ts_step_item ts_sequence_item(ts_sequence *sequence, const int32_t *tokens, const int32_t *parents, int rows);
 
 /* Call after a step has lengthened the sequence, and its tokens with it. */

@@ -212,6 +212,7 @@ ts_status ts_verifier_serve(ts_verifier *verifier, ts_loop *loop, ts_server *ser
     for (int i = 0; i < self->count; i++) {
         ts_session_destroy(self->sessions[i]);
     }
+    ts_masking_stop(&verifier->masking);
     free(self);
     return status;
 }

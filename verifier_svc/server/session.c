@@ -176,7 +176,11 @@ ts_session_event ts_session_receive(ts_session *session) {
 /* Steps. */
 
 bool ts_session_has_work(const ts_session *session) {
-    return session->round != NULL || (session->prompt_count > 0 && !is_backed_up(session));
+    const ts_prefill_job *job = TAILQ_FIRST(&session->prompts);
+    while (job != NULL && !ts_prefill_job_can_run(job)) {
+        job = TAILQ_NEXT(job, turn);
+    }
+    return session->round != NULL || (job != NULL && !is_backed_up(session));
 }
 
 int ts_session_prompts(const ts_session *session) {

@@ -29,13 +29,14 @@ int ts_step_room(const ts_step *step, const ts_taps *taps, bool has_all_logits) 
     return has_all_logits ? ts_min(rows, outputs) : rows;
 }
 
-int ts_step_add(ts_step *step, const ts_taps *taps, ts_step_item item) {
+int ts_step_add(ts_step *step, const ts_taps *taps, const ts_sequence *sequence, ts_step_item item) {
     step->taps = taps != NULL ? taps : step->taps;
     step->rows += item.rows;
     step->tree_rows += item.parents != NULL ? item.rows : 0;
     step->outputs += item.parents != NULL ? item.rows : item.outputs;
     step->prompt_work += item.parents == NULL ? ts_chunk_work(item.rows, item.sequence->length) : 0;
     step->items[step->count] = item;
+    step->sequences[step->count] = sequence;
     return step->count++;
 }
 
@@ -55,13 +56,32 @@ static void count_work(ts_step *step) {
     ts_metric_add(metrics->generation_tokens, step->tree_tokens);
 }
 
+static void write_masks(void *context, ts_token_masks *masks) {
+    ts_step *step = context;
+    int tasks = 0;
+    for (int i = 0, end_output = 0; i < step->count; i++) {
+        const ts_step_item *item = &step->items[i];
+        const ts_sequence *sequence = step->sequences[i];
+        end_output += item->parents != NULL ? item->rows : item->outputs;
+        if (item->is_masked) {
+            int nodes = item->parents != NULL ? item->rows : 1;
+            step->mask_tasks[tasks++] = (ts_mask_task){
+                .masker = sequence->masker,
+                .output = (const int32_t *)sequence->tokens.data + sequence->prompt_length,
+                .output_length = (int)(sequence->tokens.bytes / sizeof(int32_t)) - sequence->prompt_length,
+                .tree = {nodes, item->parents != NULL ? item->tokens : NULL, item->parents, end_output - nodes}};
+        }
+    }
+    ts_masking_write(&step->verifier->masking, step->mask_tasks, tasks, masks);
+}
+
 ts_status ts_step_run(ts_step *step) {
     static const ts_taps NO_TAPS = {0};
     const ts_verifier *verifier = step->verifier;
     double start = ts_clock_seconds();
     double waited = *verifier->device_seconds;
     step->status = ts_tp_group_step(verifier->group, step->taps != NULL ? step->taps : &NO_TAPS, step->items,
-                                    step->count, (ts_mask_writer){0}, step->results);
+                                    step->count, (ts_mask_writer){write_masks, step}, step->results);
     step->seconds = ts_clock_seconds() - start;
     step->device_seconds = *verifier->device_seconds - waited;
     if (step->status == TS_OK) {
@@ -77,6 +97,7 @@ ts_status ts_step_check_item(const ts_step *step, int item) {
     if (step->status != TS_OK) {
         return TS_FAIL(step->status, "%s", step->refusal);
     }
+    TS_TRY(ts_masker_check(step->sequences[item]->masker));
     /* No child holds a failed choice, so a path ends at one. */
     const ts_step_result *result = &step->results[item];
     if (result->path[result->length - 1].next.token < 0) {

@@ -21,6 +21,8 @@ typedef struct ts_step {
 
     ts_step_item items[TS_MAX_TREE_NODES];
     ts_step_result results[TS_MAX_TREE_NODES];
+    const ts_sequence *sequences[TS_MAX_TREE_NODES]; /* by item */
+    ts_mask_task mask_tasks[TS_MAX_TREE_NODES];
 } ts_step;
 
 void ts_step_clear(ts_step *step);
@@ -29,12 +31,13 @@ void ts_step_clear(ts_step *step);
 int ts_step_room(const ts_step *step, const ts_taps *taps, bool has_all_logits);
 
 /* Adds a tree, or with no parents a piece of a prompt, and gives its index. There must be room. */
-int ts_step_add(ts_step *step, const ts_taps *taps, ts_step_item item);
+int ts_step_add(ts_step *step, const ts_taps *taps, const ts_sequence *sequence, ts_step_item item);
 
 /* Fails only on a fault of the device. */
 ts_status ts_step_run(ts_step *step);
 
-/* Fails if an item has no result, or with TS_INTERNAL if the target could not choose the token after its last row. */
+/* Fails if an item has no result, because the step was refused. In a step that ran, it fails if the item's constraint
+ * has, or with TS_INTERNAL if the target could not choose the token after its last row; the sequence is then lost. */
 ts_status ts_step_check_item(const ts_step *step, int item);
 
 #endif

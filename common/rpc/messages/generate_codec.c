@@ -1,5 +1,6 @@
 #include "common/rpc/messages/generate_codec.h"
 
+#include "common/rpc/messages/grammar_codec.h"
 #include "common/rpc/messages/sampling_codec.h"
 #include "common/text/utf8.h"
 
@@ -58,7 +59,22 @@ void ts_generate_request_send(ts_stream *stream, const ts_generate_request *requ
     wire.parse_special = request->parse_special;
     wire.cache_salt = ts_wire_bytes(request->cache_salt.data, request->cache_salt.bytes);
     wire.request_id = ts_wire_bytes(request->request_id.data, request->request_id.bytes);
+    wire.grammar = ts_grammar_to_wire(&request->grammar_source);
+    wire.min_tokens = request->min_tokens;
+    wire.prompt_logprobs = request->prompt_logprobs;
+    wire.prompt_only = request->prompt_only;
+    Treespec__V1__TokenIds prediction = TREESPEC__V1__TOKEN_IDS__INIT;
+    if (request->prediction_count > 0) {
+        prediction.ids = (int32_t *)request->prediction_ids;
+        prediction.n_ids = request->prediction_count;
+        wire.prediction_case = TREESPEC__V1__GENERATE_REQUEST__PREDICTION_PREDICTION_IDS;
+        wire.prediction_ids = &prediction;
+    } else if (request->prediction_text.bytes > 0) {
+        wire.prediction_case = TREESPEC__V1__GENERATE_REQUEST__PREDICTION_PREDICTION_TEXT;
+        wire.prediction_text = ts_wire_bytes(request->prediction_text.data, request->prediction_text.bytes);
+    }
     ts_stream_send(stream, &wire.base);
+    gpr_free(wire.grammar);
     gpr_free(chat);
     gpr_free(wire.stop);
     gpr_free(wire.sampling);
@@ -100,7 +116,18 @@ ts_status ts_generate_request_read(ts_packet *packet, ts_generate_request *out) 
         .ignore_end_tokens = wire->ignore_end_tokens,
         .parse_special = wire->parse_special,
         .sampling = ts_sampling_read(packet, wire->sampling),
+        .grammar_source = ts_grammar_read(packet, wire->grammar),
+        .min_tokens = wire->min_tokens,
+        .prompt_logprobs = wire->prompt_logprobs,
+        .prompt_only = wire->prompt_only,
     };
+    if (wire->prediction_case == TREESPEC__V1__GENERATE_REQUEST__PREDICTION_PREDICTION_IDS) {
+        out->prediction_ids = wire->prediction_ids->ids;
+        out->prediction_count = wire->prediction_ids->n_ids;
+    }
+    if (wire->prediction_case == TREESPEC__V1__GENERATE_REQUEST__PREDICTION_PREDICTION_TEXT) {
+        TS_TRY(read_text(wire->prediction_text, "the prediction", &out->prediction_text));
+    }
     if (wire->prompt_case == TREESPEC__V1__GENERATE_REQUEST__PROMPT_TOKEN_IDS) {
         out->token_ids = wire->token_ids->ids;
         out->token_count = wire->token_ids->n_ids;
@@ -129,6 +156,11 @@ void ts_generate_response_send(ts_stream *stream, const ts_generate_response *re
     wire.n_top_token_ids = wire.n_top_logprobs = response->token_count * response->top_count;
     wire.text = ts_wire_bytes(response->text.data, response->text.bytes);
     wire.reasoning = ts_wire_bytes(response->reasoning.data, response->reasoning.bytes);
+    wire.prompt_logprobs = (float *)response->prompt_logprobs;
+    wire.n_prompt_logprobs = response->prompt_logprob_count;
+    wire.prompt_top_token_ids = (int32_t *)response->prompt_top_token_ids;
+    wire.prompt_top_logprobs = (float *)response->prompt_top_logprobs;
+    wire.n_prompt_top_token_ids = wire.n_prompt_top_logprobs = response->prompt_logprob_count * response->top_count;
     Treespec__V1__Finish finish = TREESPEC__V1__FINISH__INIT;
     if (response->finished) {
         finish.reason = response->finish.stopped ? TREESPEC__V1__FINISH_REASON__FINISH_REASON_STOP
@@ -158,8 +190,11 @@ ts_status ts_generate_response_read(ts_packet *packet, ts_generate_response *out
         return TS_FAIL(TS_INVALID, "a response has %zu tokens but %zu log-probabilities", wire->n_token_ids,
                        wire->n_logprobs);
     }
-    size_t top_count = wire->n_token_ids > 0 ? wire->n_top_token_ids / wire->n_token_ids : 0;
-    if (wire->n_top_token_ids != top_count * wire->n_token_ids || wire->n_top_logprobs != wire->n_top_token_ids) {
+    size_t positions = wire->n_token_ids + wire->n_prompt_logprobs;
+    size_t top_count = positions > 0 ? (wire->n_top_token_ids + wire->n_prompt_top_token_ids) / positions : 0;
+    if (wire->n_top_token_ids != top_count * wire->n_token_ids || wire->n_top_logprobs != wire->n_top_token_ids ||
+        wire->n_prompt_top_token_ids != top_count * wire->n_prompt_logprobs ||
+        wire->n_prompt_top_logprobs != wire->n_prompt_top_token_ids) {
         return TS_FAIL(TS_INVALID, "a response's top_logprobs do not fit its %zu tokens", wire->n_token_ids);
     }
     *out = (ts_generate_response){.prompt_ids = wire->prompt_ids,
@@ -170,7 +205,11 @@ ts_status ts_generate_response_read(ts_packet *packet, ts_generate_response *out
                                   .finished = wire->finish != NULL,
                                   .top_token_ids = wire->top_token_ids,
                                   .top_logprobs = wire->top_logprobs,
-                                  .top_count = top_count};
+                                  .top_count = top_count,
+                                  .prompt_logprob_count = wire->n_prompt_logprobs,
+                                  .prompt_logprobs = wire->prompt_logprobs,
+                                  .prompt_top_token_ids = wire->prompt_top_token_ids,
+                                  .prompt_top_logprobs = wire->prompt_top_logprobs};
     if (wire->finish != NULL) {
         out->finish = (ts_generate_finish){
             .stopped = wire->finish->reason == TREESPEC__V1__FINISH_REASON__FINISH_REASON_STOP,

@@ -1,6 +1,7 @@
 #include "common/rpc/messages/verify_codec.h"
 
 #include "common/rpc/codes.h"
+#include "common/rpc/messages/grammar_codec.h"
 #include "common/rpc/messages/sampling_codec.h"
 #include "common/rpc/text.h"
 
@@ -99,10 +100,15 @@ static void send_prefill(ts_stream *stream, Treespec__V1__VerifyRequest envelope
     wire.generated_tokens = prefill->generated_tokens;
     wire.headroom_tokens = prefill->headroom_tokens;
     wire.cache_salt = prefill->cache_salt;
+    wire.grammar = ts_grammar_to_wire(&prefill->grammar);
+    wire.min_tokens = prefill->min_tokens;
+    wire.stop_tokens = wire_tensor(prefill->stop_tokens);
+    wire.score_prompt = prefill->score_prompt;
     envelope.kind_case = TREESPEC__V1__VERIFY_REQUEST__KIND_PREFILL;
     envelope.prefill = &wire;
     ts_stream_send(stream, &envelope.base);
     gpr_free(wire.sampling);
+    gpr_free(wire.grammar);
 }
 
 static ts_prefill read_prefill(ts_packet *packet, const Treespec__V1__Prefill *wire) {
@@ -115,7 +121,11 @@ static ts_prefill read_prefill(ts_packet *packet, const Treespec__V1__Prefill *w
                         .sampling = ts_sampling_read(packet, wire->sampling),
                         .generated_tokens = wire->generated_tokens,
                         .headroom_tokens = wire->headroom_tokens,
-                        .cache_salt = wire->cache_salt};
+                        .cache_salt = wire->cache_salt,
+                        .grammar = ts_grammar_read(packet, wire->grammar),
+                        .min_tokens = wire->min_tokens,
+                        .stop_tokens = read_tensor(wire->stop_tokens),
+                        .score_prompt = wire->score_prompt};
 }
 
 static void send_trees(ts_stream *stream, Treespec__V1__VerifyRequest envelope, const ts_tree_batch *trees) {
@@ -217,6 +227,9 @@ static void send_welcome(ts_stream *stream, Treespec__V1__VerifyResponse envelop
     wire.parts_caches = welcome->parts_caches;
     wire.weights_digest = ts_wire_string(welcome->weights_digest);
     wire.tokenizer_digest = ts_wire_string(welcome->tokenizer_digest);
+    wire.obeys_grammars = welcome->obeys_grammars;
+    wire.obeys_min_tokens = welcome->obeys_min_tokens;
+    wire.scores_prompts = welcome->scores_prompts;
     wire.full_sampling = welcome->full_sampling;
     wire.instance_id = welcome->instance_id;
     wire.numerics = ts_wire_string(welcome->numerics);
@@ -247,6 +260,9 @@ static ts_status read_welcome(ts_packet *packet, const Treespec__V1__Welcome *wi
                         .full_sampling = wire->full_sampling,
                         .drops_features = wire->drops_features,
                         .parts_caches = wire->parts_caches,
+                        .obeys_grammars = wire->obeys_grammars,
+                        .obeys_min_tokens = wire->obeys_min_tokens,
+                        .scores_prompts = wire->scores_prompts,
                         .weights_digest = read_string(packet, wire->weights_digest),
                         .tokenizer_digest = read_string(packet, wire->tokenizer_digest),
                         .instance_id = wire->instance_id,
@@ -267,6 +283,7 @@ static void send_chunk(ts_stream *stream, Treespec__V1__VerifyResponse envelope,
     wire.logprob = chunk->logprob;
     wire.cached = chunk->cached;
     wire.top_logprobs = wire_tensor(chunk->top_logprobs);
+    wire.scores = wire_tensor(chunk->scores);
     wire_error error;
     wire.error = chunk->error.status != TS_OK ? fill_error(&chunk->error, &error) : NULL;
     envelope.kind_case = TREESPEC__V1__VERIFY_RESPONSE__KIND_PREFILL;
@@ -285,6 +302,7 @@ static ts_prefill_chunk read_chunk(ts_packet *packet, const Treespec__V1__Prefil
                               .logprob = wire->logprob,
                               .error = wire->error != NULL ? read_error(packet, wire->error) : (ts_sequence_error){0},
                               .cached = wire->cached,
+                              .scores = read_tensor(wire->scores),
                               .top_logprobs = read_tensor(wire->top_logprobs)};
 }
 

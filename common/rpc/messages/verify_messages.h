@@ -5,6 +5,7 @@
 
 #include "common/batch/sampling.h"
 #include "common/decoder/config.h"
+#include "common/grammar/source.h"
 #include "kernels/batch.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors travel as they lie in memory");
@@ -12,6 +13,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors travel as the
 enum {
     TS_PROTOCOL_VERSION = 1,
     TS_MAX_BATCH_TREES = 4096,
+    TS_MAX_PREFILL_STOP_TOKENS = 2048,
     TS_MAX_SEQUENCE_ERROR_BYTES = 200, /* of its message, terminator included */
 };
 
@@ -48,6 +50,10 @@ typedef struct ts_prefill {
     ts_sampling sampling;
     uint32_t generated_tokens, headroom_tokens;
     uint64_t cache_salt;
+    ts_grammar_source grammar;
+    uint32_t min_tokens;
+    ts_packed stop_tokens;
+    bool score_prompt;
 } ts_prefill;
 
 typedef struct ts_tree_batch {
@@ -74,6 +80,7 @@ typedef struct ts_welcome {
     const char *numerics, *device_id;
     bool drops_features, parts_caches;
     const char *weights_digest, *tokenizer_digest;
+    bool obeys_grammars, obeys_min_tokens, scores_prompts;
 } ts_welcome;
 
 typedef struct ts_sequence_error {
@@ -92,6 +99,7 @@ typedef struct ts_prefill_chunk {
     ts_sequence_error error;
     bool cached;
     ts_packed top_logprobs; /* ts_choice */
+    ts_packed scores;       /* ts_choice */
 } ts_prefill_chunk;
 
 typedef struct ts_acceptance {
