@@ -74,9 +74,51 @@ static void follow_names(ts_verifier_pool *pool) {
     ts_buffer_free(&update);
 }
 
+static bool is_paused(const ts_replica *replica, double now) {
+    return replica->link.ready && replica->set_aside.instance == replica->link.welcome.instance_id &&
+           now < replica->set_aside.end_time;
+}
+
+static int count_votes(const ts_verifier_pool *pool, const char *digest, double now) {
+    int votes = 0;
+    for (const ts_replica *replica = pool->first; replica != NULL && digest[0] != '\0'; replica = replica->next) {
+        votes += ts_replica_is_usable(pool, replica) && !is_paused(replica, now) &&
+                 strcmp(replica->link.welcome.weights_digest, digest) == 0;
+    }
+    return votes;
+}
+
+/* An older verifier names no weights, and so is never odd. */
+static bool has_other_weights(const ts_verifier_pool *pool, const ts_replica *replica) {
+    const char *digest = replica->link.welcome.weights_digest;
+    return replica->link.ready && digest[0] != '\0' && strcmp(digest, pool->weights_digest) != 0;
+}
+
+static void choose_weights(ts_verifier_pool *pool, double now) {
+    for (const ts_replica *replica = pool->first; replica != NULL; replica = replica->next) {
+        const char *digest = replica->link.welcome.weights_digest;
+        if (has_other_weights(pool, replica) &&
+            count_votes(pool, digest, now) > count_votes(pool, pool->weights_digest, now)) {
+            if (pool->weights_digest[0] != '\0') {
+                ts_log_info("new requests now get the weights %.32s, in place of %.32s", digest, pool->weights_digest);
+            }
+            snprintf(pool->weights_digest, sizeof pool->weights_digest, "%s", digest);
+        }
+    }
+    for (ts_replica *replica = pool->first; replica != NULL; replica = replica->next) {
+        bool is_odd = pool->weights_digest[0] != '\0' && has_other_weights(pool, replica);
+        if (is_odd && !replica->is_odd) {
+            ts_log_error("the verifier at %s is set aside, as its weights are %.32s and the others' are %.32s",
+                         replica->link.address, replica->link.welcome.weights_digest, pool->weights_digest);
+        }
+        replica->is_odd = is_odd;
+    }
+}
+
 void ts_verifier_pool_update(ts_verifier_pool *pool, bool urgent) {
     follow_names(pool);
     double now = ts_clock_seconds();
+    choose_weights(pool, now);
     for (ts_replica **place = &pool->first; *place != NULL;) {
         ts_replica *replica = *place;
         if (!replica->listed && replica->state.sequences == 0) {
@@ -147,16 +189,15 @@ int ts_verifier_pool_usable(const ts_verifier_pool *pool) {
 }
 
 bool ts_replica_is_set_aside(const ts_replica *replica, double now) {
-    return replica->link.ready && replica->set_aside.instance == replica->link.welcome.instance_id &&
-           now < replica->set_aside.end_time;
+    return replica->is_odd || is_paused(replica, now);
 }
 
 void ts_replica_set_aside(ts_replica *replica, const char *cause) {
     double now = ts_clock_seconds();
-    if (ts_replica_is_set_aside(replica, now)) {
+    if (is_paused(replica, now)) {
         return;
     }
-    bool relapses = ts_replica_is_set_aside(replica, now - MOST_ASIDE_SECONDS);
+    bool relapses = is_paused(replica, now - MOST_ASIDE_SECONDS);
     replica->set_aside.instance = replica->link.welcome.instance_id;
     replica->set_aside.seconds =
         relapses ? fmin(2 * replica->set_aside.seconds, MOST_ASIDE_SECONDS) : FIRST_ASIDE_SECONDS;

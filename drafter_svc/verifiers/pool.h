@@ -36,6 +36,7 @@ typedef struct ts_replica {
     ts_link link;
     bool listed;       /* its name still resolves to it; otherwise it only finishes the requests that it has */
     ts_status failure; /* of its last stream, or TS_OK */
+    bool is_odd;       /* Its weights are not the pool's. */
     struct {
         uint64_t instance; /* that failed a request which another served */
         double seconds, end_time;
@@ -49,8 +50,9 @@ typedef struct ts_verifier_pool {
     ts_link_setup setup;
     ts_resolver *resolver;
     ts_replica *first;
-    bool starting;                       /* none has answered yet, so failures are expected and go unlogged */
-    char last_failure[TS_FAILURE_BYTES]; /* of any of them, for the requests that find none */
+    char weights_digest[TS_IDENTITY_BYTES]; /* that most of them have; a tie leaves it as it is */
+    bool starting;                          /* none has answered yet, so failures are expected and go unlogged */
+    char last_failure[TS_FAILURE_BYTES];    /* of any of them, for the requests that find none */
 } ts_verifier_pool;
 
 /* `pool` starts as all zeros, and must be closed whether or not this succeeds. */
@@ -77,6 +79,8 @@ int ts_verifier_pool_usable(const ts_verifier_pool *pool);
 /* It has failed a request that another verifier served. For a while, which doubles if that soon happens again, it gets
  * only the requests that no other can take. A restart ends that. */
 void ts_replica_set_aside(ts_replica *replica, const char *cause);
+
+/* So is one whose weights are not the pool's, lest an answer depend on where its request happened to go. */
 bool ts_replica_is_set_aside(const ts_replica *replica, double now);
 
 /* If every one has refused this drafter, fails with the last cause. */

@@ -1,5 +1,6 @@
 """Verifiers whose model is not quite the same, or is broken. On random weights."""
 
+import contextlib
 import json
 import shutil
 import threading
@@ -118,11 +119,31 @@ def test_a_request_that_finds_only_other_weights_says_so(services, tiny_pair, tm
     merge_an_adapter(tiny_pair.target, tmp_path)
     verifiers = [services.verifier(), services.verifier(model=tmp_path)]
     drafter = services.drafter(*verifiers, failover_wait=0)
+    assert metric(drafter, "num_verifiers_set_aside") == 1
     digests = [welcome_of(verifier).weights_digest for verifier in verifiers]
     call = DrafterClient(drafter.address, SMALL_WINDOW).begin(PROMPT, **LONG)
     next(call)
     max(verifiers, key=lambda verifier: verifier.metrics()[RUNNING]).kill()
     assert_fails(lambda: list(call), StatusCode.UNAVAILABLE, "began with the weights", *digests)
+
+
+def test_new_requests_get_the_weights_that_most_verifiers_have(services, tiny_pair, tmp_path):
+    merge_an_adapter(tiny_pair.target, tmp_path)
+    old, new = [services.verifier(), services.verifier()], services.verifier(model=tmp_path)
+    drafter = services.drafter(*old, new)
+
+    def answers():
+        return {tuple(drafter.client.generate(PROMPT, max_tokens=4).logprobs) for _ in range(6)}
+
+    (before,) = answers()
+    assert f"the verifier at {new.address} is set aside" in drafter.log
+    old[0].stop()
+    wait_until(lambda: metric(drafter, "num_verifiers") == 2)
+    assert answers() == {before} and metric(new, "prompt_tokens_total") == 0
+    services.verifier(model=tmp_path, listen=old[0].address)
+    wait_until(lambda: metric(drafter, "num_verifiers") == 3)
+    (after,) = answers()
+    assert after != before and metric(drafter, "num_verifiers_set_aside") == 1
 
 
 def test_the_digest_is_the_same_however_the_model_is_saved_and_sharded(services, tiny_pair, tmp_path):
@@ -151,14 +172,19 @@ class OlderVerifier(RecordingProxy):
                 yield response
 
 
-def test_an_older_verifier_serves_all_but_salted_requests(services):
+@pytest.fixture
+def unnamed():
+    """unnamed(verifier) hides its weights' digest, so that only its failures can give it away, as a faulty device's."""
+    with contextlib.ExitStack() as running:
+        yield lambda verifier: running.enter_context(OlderVerifier(verifier.address))
+
+
+def test_an_older_verifier_serves_all_but_salted_requests(services, unnamed):
     verifier = services.verifier()
     expected = services.drafter(verifier).client.generate(PROMPT, max_tokens=9)
-    with OlderVerifier(verifier.address) as older:
-        drafter = services.drafter(older.address)
-        assert drafter.client.generate(PROMPT, max_tokens=9) == expected
-        assert_fails(lambda: drafter.client.generate(PROMPT, cache_salt="a"), StatusCode.UNIMPLEMENTED, "cache_salt")
-        drafter.stop()
+    drafter = services.drafter(unnamed(verifier))
+    assert drafter.client.generate(PROMPT, max_tokens=9) == expected
+    assert_fails(lambda: drafter.client.generate(PROMPT, cache_salt="a"), StatusCode.UNIMPLEMENTED, "cache_salt")
 
 
 def test_a_verifier_whose_trial_step_gives_nan_does_not_start(tmp_path):
@@ -182,11 +208,12 @@ IN_OUTPUT = {
 
 
 @pytest.mark.parametrize(("fields", "budget"), [(IN_PROMPT, 0), (IN_OUTPUT, 0), (IN_OUTPUT, 7)])
-def test_a_bad_verifier_is_set_aside_and_comes_back(services, tmp_path, fields, budget):
+def test_a_bad_verifier_is_set_aside_and_comes_back(services, unnamed, tmp_path, fields, budget):
     good, bad = services.verifier(), services.verifier(model=poisoned(tmp_path))
     expected = services.drafter(good).client.generate(**fields, budget=0)
     assert fields is IN_PROMPT or 3 < expected.tokens.index(POISON) < 30
-    drafter = services.drafter(good, bad)
+    proxy = unnamed(bad)
+    drafter = services.drafter(good, proxy)
 
     def ask():
         result = drafter.client.generate(**fields, budget=budget)
@@ -195,7 +222,7 @@ def test_a_bad_verifier_is_set_aside_and_comes_back(services, tmp_path, fields, 
         return metric(drafter, "num_retries_total")
 
     wait_until(ask)
-    assert f"the verifier at {bad.address} is set aside for 2 s" in drafter.log
+    assert f"the verifier at {proxy.address} is set aside for 2 s" in drafter.log
     wait_until(lambda: ask() and "set aside for 4 s" in drafter.log)
     assert f"{good.address} is set aside" not in drafter.log
     assert metric(drafter, "num_retries_total") == metric(bad, "sequence_errors_total") == 2
@@ -220,11 +247,11 @@ def test_a_request_that_meets_nan_everywhere_condemns_no_verifier(services, tmp_
     assert drafter.client.generate(PROMPT, max_tokens=3).tokens
 
 
-def test_a_retry_never_continues_another_models_text(services, tmp_path):
+def test_a_retry_never_continues_another_models_text(services, unnamed, tmp_path):
     poisoned(tmp_path / "bad")
     write_changed(tmp_path / "other", EMBEDDING, lambda values: np.negative(values[1], out=values[1]))
     bad, other = services.verifier(model=tmp_path / "bad"), services.verifier(model=tmp_path / "other")
-    alone, drafter = services.drafter(other), services.drafter(bad, other)
+    alone, drafter = services.drafter(other), services.drafter(unnamed(bad), other)
     rules = {"logit_bias": [{"token_id": POISON, "bias": 5}]}
     fields = {"max_tokens": 200, "temperature": 1.0, "budget": 0, "ignore_end_tokens": True, "rules": rules}
     refusals = []
