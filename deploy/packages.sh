@@ -2,8 +2,7 @@
 
 BUILD_PACKAGES=(build-essential cmake pkg-config ca-certificates libcurl4-openssl-dev libgrpc-dev libprotobuf-c-dev
     protobuf-c-compiler protobuf-compiler libedit-dev libjansson-dev libmicrohttpd-dev libpcre2-dev libssl-dev
-    libutf8proc-dev
-    libxxhash-dev zlib1g-dev)
+    libutf8proc-dev libxxhash-dev python3-pip zlib1g-dev)
 ARCHIVE_PACKAGES=(patchelf)
 DEB_PACKAGES=(dpkg-dev file)
 DEPLOY_TEST_PACKAGES=(bubblewrap curl dnsmasq-base haproxy)

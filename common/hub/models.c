@@ -147,8 +147,8 @@ static ts_status check_supported(const char *folder) {
 static ts_status fetch_target(ts_hub_snapshot *snapshot, ts_engine_role role, bool has_drafter) {
     TS_TRY(check_supported(snapshot->folder));
     TS_TRY(holds(snapshot, GENERATION_CONFIG) ? TS_OK : ts_hub_snapshot_fetch(snapshot, &GENERATION_CONFIG, 1, false));
+    TS_TRY(fetch_tokenizer(snapshot));
     if (role & TS_ROLE_DRAFTER) {
-        TS_TRY(fetch_tokenizer(snapshot));
         TS_TRY(ts_hub_snapshot_fetch(snapshot, CHAT_FILES, sizeof CHAT_FILES / sizeof *CHAT_FILES, false));
     }
     return fetch_weights(snapshot, (reader){.role = role, .has_drafter = has_drafter, .reads_target = true});

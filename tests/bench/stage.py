@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ BUILD_DIR = Path(os.environ.get("TREESPEC_BUILD_DIR") or ROOT / "build").resolve
 TREESPEC = BUILD_DIR / "treespec"
 DEMO = ROOT / "refs/demo"
 STOP_SECONDS = 20
+TOKENIZER_FILES = "tokenizer.json", "tiktoken.model", "tokenizer_config.json"
 
 sys.path.insert(0, str(BUILD_DIR / "python"))
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
@@ -27,6 +29,7 @@ def parser(description):
     made.add_argument("--kimi", action="store_true", help="Kimi's widths with random weights, not the demo pair")
     made.add_argument("--configs", type=Path, default=ROOT / "tests/bench/kimi", help="--kimi's target/ and drafter/")
     made.add_argument("--layers", type=int, default=9, help="the depth that --kimi's target is cut to")
+    made.add_argument("--tokenizer", type=Path, help="a model's folder, whose tokenizer --kimi's target gets")
     made.add_argument("--device", default="auto", help="auto, cpu or cuda")
     made.add_argument("--threads", default="auto", help="of each service")
     made.add_argument("--cache-tokens", default="65536", help="of each service")
@@ -100,6 +103,9 @@ class Stage:
         self.title = "The demo pair"
         if options.kimi:
             write_cut_configs(options.configs, options.layers, folder)
+            for name in TOKENIZER_FILES if options.tokenizer else ():
+                if (options.tokenizer / name).exists():
+                    shutil.copyfile(options.tokenizer / name, folder / "target" / name)
             self.title = f"The widths of {os.path.relpath(options.configs)}, {options.layers} layers, random weights"
         target = json.loads((self.models / "target/config.json").read_text())
         self.vocabulary = target.get("text_config", target)["vocab_size"]

@@ -160,7 +160,7 @@ def test_each_service_fetches_only_what_it_reads(hub, start, tmp_path):
         return service.address, set(hub.downloads(TARGET))
 
     verifier, files = fetched_by("verifier", drafter=DRAFTER, ranks=2)
-    assert files == {"config.json", "generation_config.json", INDEX, EMBEDDING, HEAD, LAYERS}
+    assert files == {"config.json", "generation_config.json", *TOKENIZER, INDEX, EMBEDDING, HEAD, LAYERS}
     assert fetched_by("drafter", verifier=verifier, drafter=DRAFTER)[1] == {*SMALL, EMBEDDING, HEAD}
     assert fetched_by("drafter", verifier=verifier)[1] == {*SMALL, EMBEDDING}
 

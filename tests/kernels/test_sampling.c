@@ -9,6 +9,7 @@
 enum {
     KIMI_VOCABULARY = 163840,
     MOST_BIASES = 1024,
+    MASKS = 3,
     FEW_TOKENS = 12, /* that histories are mostly made of, so that they repeat */
 };
 
@@ -74,6 +75,8 @@ typedef struct scene {
     ts_logit_bias *biases;
     float *logits; /* [laid.outputs, vocabulary] */
     ts_process_logits_params apply;
+    int32_t *mask_of_row; /* [laid.outputs], or NULL if no row is masked */
+    uint32_t *masks;
 } scene;
 
 static int32_t *random_tokens(int count, int vocabulary) {
@@ -138,6 +141,29 @@ static scene make_scene(const request *requests, int count, int vocabulary, int 
     return self;
 }
 
+/* Rows take turns at no mask, and at masks that allow half of the tokens, a few, and only the first. That one has a
+ * finite logit in every kind of row. The bits beyond the vocabulary are random too. */
+static void add_masks(scene *self) {
+    int words = ts_token_mask_words(self->vocabulary);
+    self->masks = HOST_ARRAY(uint32_t, MASKS * words);
+    for (int token = 0; token < words * 32; token++) {
+        self->masks[token / 32] |= (uint32_t)(token == 0 || random_below(2) == 0) << token % 32;
+        self->masks[words + token / 32] |= (uint32_t)(token == 0 || random_below(100) == 0) << token % 32;
+    }
+    self->masks[(size_t)2 * words] = 1;
+    self->mask_of_row = HOST_ARRAY(int32_t, self->laid.outputs);
+    for (int output = 0; output < self->laid.outputs; output++) {
+        self->mask_of_row[output] = output % (MASKS + 1) - 1;
+    }
+}
+
+static bool is_allowed(const scene *self, int output, int token) {
+    if (self->mask_of_row == NULL || self->mask_of_row[output] < 0) {
+        return true;
+    }
+    return self->masks[self->mask_of_row[output] * ts_ceil_div(self->vocabulary, 32) + token / 32] & 1U << token % 32;
+}
+
 /* ---- Running, as one owner of all the rows among several ranks ---- */
 
 typedef struct outcome {
@@ -200,6 +226,13 @@ static outcome run_scene(const scene *self, int ranks) {
                            self->vocabulary,
                            draw.top_count};
     draw.top_tokens = top.tokens;
+    if (self->mask_of_row != NULL) {
+        ts_mask_logits_params mask = {
+            apply.adjusted, apply.logits, apply.rows, upload(self->mask_of_row, outputs * sizeof(int32_t)),
+            upload(self->masks, sizeof(uint32_t) * MASKS * ts_ceil_div(self->vocabulary, 32))};
+        ts_op_mask_logits(test_device(), &mask);
+        apply.logits = apply.adjusted;
+    }
     ts_op_process_logits(test_device(), &apply);
     ts_op_top_k(test_device(), &top);
     ts_op_draw(test_device(), &draw);
@@ -248,7 +281,7 @@ static void expect_adjusted(const scene *self, place at, const float *actual) {
         }
         logit -= in_output[token] * (double)processors->frequency_penalty +
                  (in_output[token] ? processors->presence_penalty : 0);
-        expected[token] = (float)logit;
+        expected[token] = is_allowed(self, at.output, token) ? (float)logit : -INFINITY;
     }
     expect_close("adjusted logits", actual, expected, self->vocabulary, (tolerance){1e-5F, 1e-6F});
 }
@@ -402,6 +435,27 @@ static void a_processor_also_works_alone_and_in_a_large_batch(void **state) {
                    0);
 }
 
+static void a_mask_comes_before_every_processor(void **state) {
+    (void)state;
+    static const request few[] = {{{.top_k = 50, .top_p = 0.9F}, 1, 0, MASKS + 1},
+                                  {{.bias_count = 1}, 0, 3, MASKS + 1}};
+    static const int vocabularies[] = {1, 33, 4097, KIMI_VOCABULARY};
+    for (int i = 0; i < COUNT_OF(vocabularies); i++) {
+        bool is_long = vocabularies[i] == KIMI_VOCABULARY;
+        scene self =
+            make_scene(is_long ? few : REQUESTS, is_long ? COUNT_OF(few) : COUNT_OF(REQUESTS), vocabularies[i], i);
+        add_masks(&self);
+        outcome got = run_scene(&self, ts_min(vocabularies[i], 3));
+        for (int output = 0; output < self.laid.outputs; output++) {
+            name_case("%d tokens, output %d", vocabularies[i], output);
+            expect_row(&self, output, &got);
+            EXPECT_TRUE(is_allowed(&self, output, got.choices[output].token) ||
+                        !ts_changes_choice(&self.processors[place_of(&self, output).span]));
+        }
+        end_case();
+    }
+}
+
 static void a_row_without_a_finite_maximum_fails_alone(void **state) {
     (void)state;
     enum {
@@ -492,6 +546,7 @@ int main(int argc, char **argv) {
         HARNESS_TEST(every_processor_matches_the_reference_on_every_kind_of_row),
         HARNESS_TEST(long_rows_match_too),
         HARNESS_TEST(a_processor_also_works_alone_and_in_a_large_batch),
+        HARNESS_TEST(a_mask_comes_before_every_processor),
         HARNESS_TEST(a_row_without_a_finite_maximum_fails_alone),
         HARNESS_TEST(frequencies_match_the_exact_distribution),
         HARNESS_TEST(accepting_records_each_token_where_its_row_will_lie),

@@ -28,7 +28,8 @@ static ts_buffer sample(void) {
     ts_step_item items[] = {
         {&(ts_kv_sequence){(int32_t[]){7, 2, 5}, 3, 62}, (int32_t[]){9, 99, 0, 4}, (int32_t[]){-1, 0, 0, 2}, 4, 0,
          SAMPLING, 60},
-        {&(ts_kv_sequence){(int32_t[]){0}, 1, 0}, (int32_t[]){1, 2, 3}, NULL, 3, .outputs = 1},
+        {&(ts_kv_sequence){(int32_t[]){0}, 1, 0}, (int32_t[]){1, 2, 3}, NULL, 3, .outputs = 1, .is_masked = true,
+         .scored = (int32_t[]){98}},
     };
     ts_buffer message = {0};
     assert_int_equal(ts_command_write_step(&TAPS, items, 2, &message), TS_OK);
@@ -74,6 +75,7 @@ static void is_the_sample(void) {
     assert_null(ts_sampling_extra_in_use(&chain->sampling));
     assert_true(chain->rows == 3 && chain->outputs == 1 && chain->parents == NULL && chain->sequence->length == 0);
     assert_memory_equal(chain->tokens, ((int32_t[]){1, 2, 3}), 12);
+    assert_true(chain->is_masked && chain->scored[0] == 98 && !tree->is_masked && tree->scored == NULL);
 }
 
 static void is_safe_to_run(void) {
@@ -84,6 +86,9 @@ static void is_safe_to_run(void) {
         assert_true(item->sampling.temperature >= 0);
         for (size_t i = 0; i < item->sampling.bias_count; i++) {
             assert_in_range(item->sampling.biases[i].token, 0, VOCABULARY - 1);
+        }
+        for (int output = 0; item->scored != NULL && output < item->outputs; output++) {
+            assert_in_range(item->scored[output], 0, VOCABULARY - 1);
         }
         for (int page = 0; page < item->sequence->page_count; page++) {
             assert_in_range(item->sequence->pages[page], 0, PAGES - 1);
@@ -134,10 +139,22 @@ static void logits_are_read_only_for_an_item_of_the_last_step(void **state) {
     ts_buffer_free(&message);
 }
 
+static void masks_may_name_only_those_that_were_sent(void **state) {
+    (void)state;
+    for (int count = -1; count <= 3; count++) {
+        for (int32_t index = -3; index <= 2; index++) {
+            ts_token_masks masks = {.outputs = 2, .of_output = (int32_t[]){TS_MASK_NONE, index}, .count = count};
+            bool is_sound = count >= 0 && count <= 2 && index >= TS_MASK_UNKNOWN && index < count;
+            assert_int_equal(ts_command_check_masks(&masks), is_sound ? TS_OK : TS_INVALID);
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_step_arrives_whole_or_not_at_all),
         cmocka_unit_test(a_wild_value_anywhere_is_refused_or_harmless),
+        cmocka_unit_test(masks_may_name_only_those_that_were_sent),
         cmocka_unit_test(logits_are_read_only_for_an_item_of_the_last_step),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
