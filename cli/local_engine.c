@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum {
-    MAX_WORDS = 2 * TS_MAX_OPTIONS + 16,
+    MAX_WORDS = 2 * TS_MAX_SERVICE_WORDS + 16,
     WORD_BYTES = 64,
 };
 

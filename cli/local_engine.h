@@ -19,10 +19,14 @@ typedef struct ts_local_engine {
 ts_status ts_local_engine_start(ts_local_engine *engine, const ts_options *options, const ts_engine_options *settings,
                                 const char *listen);
 
+enum {
+    TS_MAX_SERVICE_WORDS = TS_MAX_OPTIONS + 2 * TS_MAX_OPTION_REPEATS /* Two of the options may be repeated. */
+};
+
 /* More options for one service. Names and values are borrowed, and a flag's value is NULL. */
 typedef struct ts_service_words {
     int count;
-    const char *names[TS_MAX_OPTIONS], *values[TS_MAX_OPTIONS];
+    const char *names[TS_MAX_SERVICE_WORDS], *values[TS_MAX_SERVICE_WORDS];
 } ts_service_words;
 
 void ts_service_words_add(ts_service_words *words, const char *name, const char *value);

@@ -57,7 +57,10 @@ static ts_status check_options(serve_options *options) {
 static void pass_on(serve_options *options, const ts_options *taken, ts_service_words *to) {
     for (const ts_option *each = taken->table; each < taken->table + taken->count; each++) {
         const ts_option *own = ts_options_find(&options->table, each->name, strlen(each->name));
-        if (own->given != NULL) {
+        for (int i = 0; own->kind == TS_OPTION_STRINGS && i < own->to.strings->count; i++) {
+            ts_service_words_add(to, own->name, own->to.strings->values[i]);
+        }
+        if (own->given != NULL && own->kind != TS_OPTION_STRINGS) {
             ts_service_words_add(to, own->name, own->kind == TS_OPTION_FLAG ? NULL : own->given);
         }
     }
@@ -68,7 +71,7 @@ static void instruct_drafter(serve_options *options, ts_service_words *to) {
     ts_serving_options_add(&taken, &(ts_serving_options){0}, TS_ROLE_DRAFTER);
     ts_server_options_add(&taken, &(ts_server_options){0}, NULL);
     pass_on(options, &taken, to);
-    if (options->serving.http != NULL && options->serving.served_model_name == NULL) {
+    if (options->serving.http != NULL && options->serving.served_model_names.count == 0) {
         /* The drafter's own --model may be the folder that this name stands for. */
         ts_service_words_add(to, "served-model-name",
                              ts_options_find(&options->table, "model", strlen("model"))->given);

@@ -24,7 +24,7 @@ typedef struct settings {
     ts_server_options ports;
     ts_access link_access;
     int verifier_wait;
-    const char *model_name; /* --served-model-name, or else --model as it was typed */
+    const char *model_name; /* --model as it was typed */
 } settings;
 
 typedef struct program {
@@ -63,7 +63,7 @@ static bool read_settings(int argc, char **argv, settings *out, int *exit_code) 
     ts_serving_options_add(&options, &out->serving, TS_ROLE_DRAFTER);
     ts_server_options_add(&options, &out->ports, "127.0.0.1:50051");
     bool goes_on = ts_options_read(&options, argc, argv, exit_code);
-    out->model_name = out->serving.served_model_name != NULL ? out->serving.served_model_name : out->engine.model;
+    out->model_name = out->engine.model;
     scheduler->default_budget = out->serving.budget >= 0 ? out->serving.budget : TS_AUTO_BUDGET;
     scheduler->max_queue = out->serving.max_queue;
     scheduler->no_draft_noise = out->serving.no_draft_noise;
@@ -75,7 +75,7 @@ static bool tick(program *self) {
     bool busy = ts_scheduler_tick(self->scheduler);
     bool serving = ts_scheduler_is_serving(self->scheduler);
     ts_server_set_serving(self->server, serving);
-    ts_http_port_set_serving(self->http, serving);
+    ts_http_port_set_serving(self->http, serving, ts_scheduler_context(self->scheduler));
     return busy;
 }
 
@@ -120,6 +120,7 @@ static ts_status run(program *self, settings *chosen) {
         ts_server_warn_if_exposed(chosen->serving.http, &chosen->ports.access);
     }
     TS_TRY(ts_models_load(&chosen->engine, chosen->model_name, !chosen->serving.no_prefix_cache, &self->models));
+    TS_TRY(ts_http_port_set_model(self->http, &self->models.text, chosen->engine.model, chosen->model_name));
     ts_link_setup links = {.loop = self->loop,
                            .models = &self->models,
                            .timeout = chosen->engine.verifier_timeout,
@@ -130,7 +131,7 @@ static ts_status run(program *self, settings *chosen) {
     TS_TRY(ts_scheduler_await(self->scheduler, chosen->verifier_wait));
     if (!ts_lifetime_stopping()) {
         TS_TRY(ts_grpc_api_create(&self->models.text, self->loop, self->scheduler, &self->grpc));
-        TS_TRY(ts_http_port_start(self->http, &self->models.text, self->loop, self->scheduler));
+        TS_TRY(ts_http_port_start(self->http, self->loop, self->scheduler));
         serve(self, chosen->serving.drain_seconds);
     }
     return TS_OK;

@@ -1,7 +1,9 @@
 #include "common/chat/chat.h"
 
+#include "common/chat/call_format.h"
 #include "common/chat/files.h"
 #include "common/chat/template.h"
+#include "common/text/commit.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -54,8 +56,13 @@ void ts_chat_close(ts_chat *chat) {
     }
 }
 
+const ts_call_format *ts_chat_call_format(const ts_chat *chat) {
+    const ts_chat_template *template = chat->has_one_for_tools ? &chat->for_tools : &chat->plain;
+    return ts_call_format_choose(template->habits.call_format, chat->tokenizer);
+}
+
 static bool ends_in_reasoning(const ts_jinja_output *prompt) {
-    static const char OPENER[] = "<think>";
+    static const char OPENER[] = TS_THINK_BEGIN;
     size_t length = strlen(OPENER);
     size_t end = prompt->bytes;
     while (end > 0 && isspace((unsigned char)prompt->text[end - 1])) {
@@ -69,7 +76,8 @@ ts_status ts_chat_encode(const ts_chat *chat, const ts_chat_request *request, ts
     *out = (ts_chat_prompt){0};
     bool for_tools = chat->has_one_for_tools && json_array_size(request->tools) > 0;
     ts_jinja_output prompt;
-    TS_TRY(ts_chat_template_render(for_tools ? &chat->for_tools : &chat->plain, request, &prompt));
+    TS_TRY(
+        ts_chat_template_render(for_tools ? &chat->for_tools : &chat->plain, request, &prompt, &out->next_call_index));
     out->in_reasoning = ends_in_reasoning(&prompt);
     ts_encode_bound none = {0};
     ts_status status =

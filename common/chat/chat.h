@@ -2,9 +2,8 @@
 #ifndef TS_COMMON_CHAT_CHAT_H
 #define TS_COMMON_CHAT_CHAT_H
 
+#include "common/formats/client_json.h"
 #include "common/text/tokenizer.h"
-
-#include <jansson.h>
 
 /* Read-only once open, so any number of threads may share one. */
 typedef struct ts_chat ts_chat;
@@ -24,12 +23,21 @@ typedef struct ts_chat_request {
     const json_t *tools;
     const json_t *variables; /* an object of further names for the template, such as enable_thinking */
     ts_encode_bound *bound;  /* or NULL */
+    ts_json_usage usage;     /* the request's so far, to which the calls' arguments add if they have to be parsed */
+    bool continues;          /* The reply goes on from the last message's text, in place of starting a new one. */
 } ts_chat_request;
+
+/* Also true if the last message is marked `partial`, as Moonshot has it, or `prefix`, as DeepSeek and Mistral do. */
+bool ts_chat_continues(const ts_chat_request *request);
+
+/* How the model writes a tool call, or NULL if that is in no known way. */
+const struct ts_call_format *ts_chat_call_format(const ts_chat *chat);
 
 typedef struct ts_chat_prompt {
     int32_t *ids; /* the caller frees them */
     size_t count;
-    bool in_reasoning; /* the prompt ends inside an open <think>, so the reply starts with reasoning */
+    bool in_reasoning;   /* the prompt ends inside an open <think>, so the reply starts with reasoning */
+    int next_call_index; /* as in ts_tool_offer */
 } ts_chat_prompt;
 
 /* The template's own spellings of added tokens become those tokens; spellings in the request stay text. Fails with

@@ -2,12 +2,18 @@
 
 #include "common/chat/edit.h"
 #include "common/chat/kimi_tools.h"
+#include "common/formats/json_text.h"
 #include "common/jinja/jinja.h"
 
 const char *const TS_CHAT_ROLES[] = {"system", "user", "assistant", "tool", NULL};
 
+typedef struct mending {
+    const ts_chat_habits *habits;
+    ts_json_usage usage;
+} mending;
+
 /* Each function below mends an object of our own. Its errors start with the name of the field at fault. */
-typedef ts_status (*mender)(json_t *object, const ts_chat_habits *habits);
+typedef ts_status (*mender)(json_t *object, mending *work);
 
 static bool is_absent(const json_t *value) {
     return value == NULL || json_is_null(value);
@@ -24,8 +30,7 @@ static ts_status copy_fields(const json_t *from, json_t *to) {
 }
 
 /* Sets parent[key] to mended copies of the objects in `given`. An empty list is left out. */
-static ts_status mend_list(json_t *parent, const char *key, const json_t *given, mender mend,
-                           const ts_chat_habits *habits) {
+static ts_status mend_list(json_t *parent, const char *key, const json_t *given, mender mend, mending *work) {
     if (!is_absent(given) && !json_is_array(given)) {
         return TS_FAIL(TS_INVALID, "%s must be a list", key);
     }
@@ -38,7 +43,7 @@ static ts_status mend_list(json_t *parent, const char *key, const json_t *given,
             status = TS_FAIL(TS_INVALID, "%s[%zu] must be an object", key, i);
         } else if (status == TS_OK) {
             status = copy_fields(json_array_get(given, i), copy);
-            status = status == TS_OK ? mend(copy, habits) : status;
+            status = status == TS_OK ? mend(copy, work) : status;
             status = status == TS_OK ? TS_OK : TS_FAIL(status, "%s[%zu].%s", key, i, ts_error_message());
         }
     }
@@ -51,8 +56,8 @@ static ts_status mend_list(json_t *parent, const char *key, const json_t *given,
 }
 
 /* For a tool and for a call of one. */
-static ts_status mend_function(json_t *owner, const ts_chat_habits *habits) {
-    (void)habits;
+static ts_status mend_function(json_t *owner, mending *work) {
+    (void)work;
     if (json_object_get(owner, "type") == NULL) {
         TS_TRY(ts_json_set(owner, "type", json_string("function")));
     }
@@ -77,21 +82,35 @@ static ts_status put_text(json_t *object, const char *key, ts_buffer *text, ts_s
     return status;
 }
 
+/* A call that was cut off or malformed stays in a client's history for good, so it must not fail each later turn. Its
+ * text stays if the template can write a string, and otherwise it has no arguments. */
+static ts_status parse_arguments(json_t *function, const json_t *text, mending *work) {
+    json_t *parsed;
+    ts_status status = ts_client_json_parse_exact(json_string_value(text), json_string_length(text),
+                                                  "function.arguments", &work->usage, &parsed);
+    if (status == TS_INVALID) {
+        return work->habits->takes_argument_strings ? TS_OK : ts_json_set(function, "arguments", json_object());
+    }
+    return status == TS_OK ? ts_json_set(function, "arguments", parsed) : status;
+}
+
+static bool is_blank(const json_t *value) {
+    return json_is_string(value) && strspn(json_string_value(value), " \t\r\n") == json_string_length(value);
+}
+
 /* Arguments change their form only if the template needs that: a string is what the model itself wrote. */
-static ts_status mend_call(json_t *call, const ts_chat_habits *habits) {
-    TS_TRY(mend_function(call, habits));
+static ts_status mend_call(json_t *call, mending *work) {
+    TS_TRY(mend_function(call, work));
     json_t *function = json_object_get(call, "function");
     const json_t *arguments = json_object_get(function, "arguments");
-    if (arguments == NULL || ts_json_is_word(arguments, "")) {
+    if (arguments == NULL || is_blank(arguments)) {
         TS_TRY(ts_json_set(function, "arguments", json_object()));
         arguments = json_object_get(function, "arguments");
     }
-    if (json_is_string(arguments) && !habits->takes_argument_strings) {
-        json_t *parsed = json_loadb(json_string_value(arguments), json_string_length(arguments), JSON_ALLOW_NUL, NULL);
-        return parsed != NULL ? ts_json_set(function, "arguments", parsed)
-                              : TS_FAIL(TS_INVALID, "function.arguments must be valid JSON for this model's template");
+    if (json_is_string(arguments) && (!work->habits->takes_argument_strings || work->habits->spells_arguments)) {
+        return parse_arguments(function, arguments, work);
     }
-    if (json_is_object(arguments) && habits->takes_argument_strings && !habits->takes_argument_objects) {
+    if (json_is_object(arguments) && work->habits->takes_argument_strings && !work->habits->takes_argument_objects) {
         ts_buffer text = {0};
         return put_text(function, "arguments", &text, ts_jinja_write_json(arguments, &text));
     }
@@ -100,35 +119,36 @@ static ts_status mend_call(json_t *call, const ts_chat_habits *habits) {
                : TS_FAIL(TS_INVALID, "function.arguments must be a string or an object");
 }
 
-static ts_status append_part(const json_t *part, size_t index, ts_buffer *text) {
+static ts_status append_part(const json_t *part, const char *field, size_t index, ts_buffer *text) {
     const char *type = json_string_value(json_object_get(part, "type"));
     if (type != NULL && strcmp(type, "text") != 0 && strcmp(type, "refusal") != 0) {
         bool is_quotable = strlen(type) < 32 && type[strspn(type, "abcdefghijklmnopqrstuvwxyz_")] == '\0';
-        return TS_FAIL(TS_UNSUPPORTED, "content[%zu]: the type %s is not supported, only text", index,
+        return TS_FAIL(TS_UNSUPPORTED, "%s[%zu]: the type %s is not supported, only text", field, index,
                        is_quotable ? type : "of this part");
     }
     const char *key = type != NULL ? type : "text";
     const json_t *piece = json_is_string(part) ? part : json_object_get(part, key);
     if (!json_is_string(piece)) {
-        return TS_FAIL(TS_INVALID, "content[%zu].%s must be a string", index, key);
+        return TS_FAIL(TS_INVALID, "%s[%zu].%s must be a string", field, index, key);
     }
     return ts_buffer_append(text, json_string_value(piece), json_string_length(piece));
 }
 
-static ts_status mend_content(json_t *message) {
-    const json_t *content = json_object_get(message, "content");
-    if (json_is_string(content)) {
+/* Makes the field a string. */
+static ts_status join_parts(json_t *message, const char *field) {
+    const json_t *parts = json_object_get(message, field);
+    if (json_is_string(parts)) {
         return TS_OK;
     }
-    if (content != NULL && !json_is_array(content)) {
-        return TS_FAIL(TS_INVALID, "content must be a string, a list of parts or null");
+    if (parts != NULL && !json_is_array(parts)) {
+        return TS_FAIL(TS_INVALID, "%s must be a string, a list of parts or null", field);
     }
     ts_buffer text = {0};
     ts_status status = TS_OK;
-    for (size_t i = 0; status == TS_OK && i < json_array_size(content); i++) {
-        status = append_part(json_array_get(content, i), i, &text);
+    for (size_t i = 0; status == TS_OK && i < json_array_size(parts); i++) {
+        status = append_part(json_array_get(parts, i), field, i, &text);
     }
-    return put_text(message, "content", &text, status);
+    return put_text(message, field, &text, status);
 }
 
 /* Most templates drop a message with a role that they do not know. */
@@ -144,32 +164,57 @@ static ts_status mend_role(json_t *message) {
     return TS_FAIL(TS_INVALID, "role must be system, developer, user, assistant or tool");
 }
 
-static ts_status mend_message(json_t *message, const ts_chat_habits *habits) {
+/* These would bear on the reply, and no template reads them. */
+static ts_status check_fields(const json_t *message) {
+    static const char *const REFUSED[][2] = {{"function_call", "send tool_calls"},
+                                             {"audio", "only text is"},
+                                             {"tools", "send them as the request's own tools"}};
+    for (size_t i = 0; i < sizeof REFUSED / sizeof *REFUSED; i++) {
+        const json_t *value = json_object_get(message, REFUSED[i][0]);
+        if (json_object_size(value) + json_array_size(value) > 0) {
+            return TS_FAIL(TS_UNSUPPORTED, "%s is not supported; %s", REFUSED[i][0], REFUSED[i][1]);
+        }
+    }
+    return TS_OK;
+}
+
+static ts_status mend_message(json_t *message, mending *work) {
     TS_TRY(mend_role(message));
-    TS_TRY(mend_content(message));
+    TS_TRY(check_fields(message));
+    json_t *refusal = json_object_get(message, "refusal");
+    if (json_is_string(refusal) && json_object_get(message, "content") == NULL) {
+        TS_TRY(ts_json_set(message, "content", json_incref(refusal)));
+    }
+    TS_TRY(join_parts(message, "content"));
+    if (json_is_array(json_object_get(message, "reasoning_content"))) {
+        TS_TRY(join_parts(message, "reasoning_content"));
+    }
     json_t *reasoning = json_object_get(message, "reasoning");
     if (json_is_string(reasoning) && json_object_get(message, "reasoning_content") == NULL) {
         TS_TRY(ts_json_set(message, "reasoning_content", json_incref(reasoning)));
     }
     const json_t *calls = json_object_get(message, "tool_calls");
-    if (json_array_size(calls) > 0 && habits->ignores_tool_calls) {
+    if (json_array_size(calls) > 0 && work->habits->ignores_tool_calls) {
         return TS_FAIL(TS_UNSUPPORTED, "tool_calls: this model's chat template has no place for them");
     }
-    return mend_list(message, "tool_calls", calls, mend_call, habits);
+    if (json_array_size(calls) > 0 && work->habits->wants_null_content) {
+        TS_TRY(ts_json_set(message, "content", json_null()));
+    }
+    return mend_list(message, "tool_calls", calls, mend_call, work);
 }
 
-static ts_status add_tools(const json_t *given, const ts_chat_habits *habits, json_t *variables) {
-    TS_TRY(mend_list(variables, "tools", given, mend_function, habits));
+static ts_status add_tools(const json_t *given, mending *work, json_t *variables) {
+    TS_TRY(mend_list(variables, "tools", given, mend_function, work));
     if (json_object_get(variables, "tools") == NULL) {
         return TS_OK;
     }
-    if (habits->ignores_tools) {
+    if (work->habits->ignores_tools) {
         return TS_FAIL(TS_UNSUPPORTED, "tools: this model's chat template has no place for them");
     }
-    if (habits->sorts_tools) {
+    if (work->habits->sorts_tools) {
         TS_TRY(ts_json_set(variables, "tools", ts_kimi_sort_keys(json_object_get(variables, "tools"))));
     }
-    if (!habits->wants_declarations || json_object_get(variables, "tools_ts_str") != NULL) {
+    if (!work->habits->wants_declarations || json_object_get(variables, "tools_ts_str") != NULL) {
         return TS_OK;
     }
     ts_buffer text = {0};
@@ -178,7 +223,31 @@ static ts_status add_tools(const json_t *given, const ts_chat_habits *habits, js
     return status == TS_UNSUPPORTED ? TS_OK : status; /* the template then writes JSON, as it does for Moonshot */
 }
 
+static bool is_partial(const json_t *message) {
+    return json_is_true(json_object_get(message, "partial")) || json_is_true(json_object_get(message, "prefix"));
+}
+
+bool ts_chat_continues(const ts_chat_request *request) {
+    return request->continues || is_partial(json_array_get(request->messages, json_array_size(request->messages) - 1));
+}
+
+static ts_status mark_continuation(json_t *variables) {
+    const json_t *messages = json_object_get(variables, "messages");
+    size_t index = json_array_size(messages) - 1;
+    json_t *last = json_array_get(messages, index);
+    if (json_object_get(last, "tool_calls") != NULL) {
+        return TS_FAIL(TS_INVALID, "messages[%zu] cannot be continued, since it has tool_calls", index);
+    }
+    TS_TRY(ts_json_set(variables, "add_generation_prompt", json_false()));
+    const json_t *content = json_object_get(last, "content");
+    ts_buffer text = {0};
+    TS_TRY(ts_buffer_append(&text, json_string_value(content), json_string_length(content)));
+    return put_text(last, "content", &text,
+                    ts_buffer_append(&text, TS_CHAT_CONTINUATION, strlen(TS_CHAT_CONTINUATION)));
+}
+
 ts_status ts_chat_variables(const ts_chat_request *request, const ts_chat_habits *habits, json_t *variables) {
+    mending *work = &(mending){habits, request->usage};
     if (!is_absent(request->variables) && !json_is_object(request->variables)) {
         return TS_FAIL(TS_INVALID, "the template's variables must be an object");
     }
@@ -189,6 +258,7 @@ ts_status ts_chat_variables(const ts_chat_request *request, const ts_chat_habits
     if (json_array_size(request->messages) == 0) {
         return TS_FAIL(TS_INVALID, "messages must be a list of at least one message");
     }
-    TS_TRY(mend_list(variables, "messages", request->messages, mend_message, habits));
-    return add_tools(request->tools, habits, variables);
+    TS_TRY(mend_list(variables, "messages", request->messages, mend_message, work));
+    TS_TRY(ts_chat_continues(request) ? mark_continuation(variables) : TS_OK);
+    return add_tools(request->tools, work, variables);
 }

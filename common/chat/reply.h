@@ -1,42 +1,63 @@
-/* A chat model's output, as it streams, sorted into reasoning, content and tool calls. The markers are tokens: text
- * that only spells one stays text. The result does not depend on how the output is cut into chunks. For one thread at a
- * time.
+/* A chat model's output, as it streams, sorted into parts: reasoning, content and tool calls. Every API writes its
+ * answer from these. The markers are tokens: text that only spells one stays text. The result does not depend on how
+ * the output is cut into chunks. For one thread at a time.
  *
- *     Kimi    <think>...</think>...<|tool_calls_section_begin|><|tool_call_begin|>functions.NAME:0
- *             <|tool_call_argument_begin|>{...}<|tool_call_end|><|tool_calls_section_end|>
- *     Qwen3   <think>...</think>...<tool_call>{"name": "NAME", "arguments": {...}}</tool_call>
- *
- * A call is given once it has ended and proved sound. One that is malformed or cut off becomes content, markers
- * included. Only the line breaks around reasoning, and the white space around sound calls, are dropped. */
+ * A call begins once it has named a tool that was offered and its arguments have begun, even inside reasoning. They
+ * then stream as the model writes them, so they may prove malformed or cut off. Anything that fails earlier is text,
+ * markers included. Only the line breaks around reasoning, and the white space around calls, are dropped. */
 #ifndef TS_COMMON_CHAT_REPLY_H
 #define TS_COMMON_CHAT_REPLY_H
 
-#include "common/chat/reply_call.h"
+#include "common/chat/offer.h"
 #include "common/text/commit.h"
 
 typedef struct ts_reply ts_reply;
 
-/* What has been found since the last ts_reply_clear. The texts are valid UTF-8 with no terminator. */
-typedef struct ts_reply_parts {
-    ts_buffer reasoning, content;
-    ts_buffer calls; /* ts_tool_call */
+typedef enum ts_part_kind {
+    TS_PART_REASONING,
+    TS_PART_CONTENT,
+    TS_PART_CALL,
+} ts_part_kind;
 
-    /* Since the start. */
+typedef struct ts_reply_part {
+    ts_part_kind kind;
+    ts_buffer text; /* all of it so far, as UTF-8 with no terminator; a call's is its arguments */
+
+    /* A call's. */
+    const char *name;
+    char *id;
+    int call_index; /* among the reply's calls */
+} ts_reply_part;
+
+/* What is new in one part. It is valid until the next push. */
+typedef struct ts_reply_event {
+    const ts_reply_part *part;
+    size_t index; /* the part's */
+    bool begins, ends;
+    const char *text;
+    size_t bytes;
+} ts_reply_event;
+
+typedef struct ts_reply_summary {
+    const ts_reply_part *parts;
+    size_t part_count;
     int call_count, reasoning_tokens;
-} ts_reply_parts;
+} ts_reply_summary;
 
-/* Whether the model's tokens include the markers of either form of call. */
-bool ts_reply_knows_calls(const ts_tokenizer *tokenizer);
-
-/* `in_reasoning` is the prompt's. Without `find_calls`, a call is content. The tokenizer must outlive the reply. */
-ts_status ts_reply_create(const ts_tokenizer *tokenizer, bool in_reasoning, bool find_calls, ts_reply **out);
+/* `in_reasoning` is the prompt's. The ids of calls that the format does not number are made from `id`. The tokenizer
+ * and the offer must outlive the reply. */
+ts_status ts_reply_create(const ts_tokenizer *tokenizer, bool in_reasoning, const ts_tool_offer *offer, uint64_t id,
+                          ts_reply **out);
 void ts_reply_destroy(ts_reply *reply); /* NULL is allowed */
 
 /* Takes a commit's next chunks, or several joined. After the `last`, nothing is held back. Fails only if memory runs
  * out, after which the reply can only be destroyed. */
 ts_status ts_reply_push(ts_reply *reply, const ts_commit_chunk *chunk, bool last);
 
-const ts_reply_parts *ts_reply_found(const ts_reply *reply);
-void ts_reply_clear(ts_reply *reply);
+/* Returns whether there is anything that no earlier call gave. A part ends before the next one begins. */
+bool ts_reply_next(ts_reply *reply, ts_reply_event *out);
+
+/* All that has been found. It is valid until the next push. */
+ts_reply_summary ts_reply_summarise(const ts_reply *reply);
 
 #endif

@@ -1,5 +1,7 @@
 #include "common/chat/template.h"
 
+#include "common/chat/call_format.h"
+#include "common/chat/call_ids.h"
 #include "common/chat/edit.h"
 
 #include <stdio.h>
@@ -35,30 +37,58 @@ static json_t *trial_with_tool(void) {
 }
 
 /* Takes over `arguments`. */
-static json_t *trial_with_call(json_t *arguments) {
+static json_t *trial_with_call(json_t *arguments, bool null_content) {
     static const char ID[] = "123456789"; /* Mistral's templates insist on nine characters */
     json_t *call =
         json_pack("{sssss{ssso}}", "id", ID, "type", "function", "function", "name", "f", "arguments", arguments);
-    return json_pack("{s[{ssss}{sssss[o]}{ssssss}]}", "messages", "role", "user", "content", "Hi", "role", "assistant",
-                     "content", "", "tool_calls", call, "role", "tool", "tool_call_id", ID, "content", "Done");
+    return json_pack("{s[{ssss}{ssss?s[o]}{ssssss}]}", "messages", "role", "user", "content", "Hi", "role", "assistant",
+                     "content", null_content ? NULL : "", "tool_calls", call, "role", "tool", "tool_call_id", ID,
+                     "content", "Done");
+}
+
+/* Takes over `variables`. */
+static const ts_call_format *format_shown(const ts_chat_template *template, json_t *variables) {
+    ts_jinja_output output;
+    ts_status status = render(template, variables, &output);
+    const ts_call_format *format = status == TS_OK ? ts_call_format_shown(output.text, output.bytes) : NULL;
+    ts_jinja_output_free(&output);
+    json_decref(variables);
+    return format;
 }
 
 static bool mentions(const json_t *source, const char *word) {
     return strstr(json_string_value(source), word) != NULL;
 }
 
-static ts_chat_habits learn_habits(const ts_chat_template *template, const json_t *source) {
+static ts_chat_habits learn_calls(const ts_chat_template *template, bool null_content) {
     static const char ARGUMENTS[] = "{\"key\": \"trial_value\"}";
+    json_t *as_string = trial_with_call(json_string(ARGUMENTS), null_content);
+    json_t *as_object = trial_with_call(json_loads(ARGUMENTS, 0, NULL), null_content);
     /* Given the wrong form, a template fails, escapes a string's quotes, or prints an object as Python would. */
-    trial_result string = try_out(template, trial_with_call(json_string(ARGUMENTS)), ARGUMENTS);
-    trial_result object = try_out(template, trial_with_call(json_loads(ARGUMENTS, 0, NULL)), "trial_value");
-    trial_result python = try_out(template, trial_with_call(json_loads(ARGUMENTS, 0, NULL)), "{'key': 'trial_value'}");
-    return (ts_chat_habits){.ignores_tools = try_out(template, trial_with_tool(), "trial_tool") == LEFT_OUT,
-                            .ignores_tool_calls = object == LEFT_OUT && string == LEFT_OUT,
+    trial_result string = try_out(template, json_incref(as_string), ARGUMENTS);
+    trial_result object = try_out(template, json_incref(as_object), "trial_value");
+    trial_result python = try_out(template, json_incref(as_object), "{'key': 'trial_value'}");
+    trial_result json = try_out(template, json_incref(as_object), "{\"key\":");
+    bool takes_objects = object == SHOWN && python != SHOWN;
+    json_decref(takes_objects ? as_string : as_object);
+    return (ts_chat_habits){.ignores_tool_calls = object == LEFT_OUT && string == LEFT_OUT,
                             .takes_argument_strings = string == SHOWN,
-                            .takes_argument_objects = object == SHOWN && python != SHOWN,
-                            .sorts_tools = mentions(source, "tool_declare"),
-                            .wants_declarations = mentions(source, "tools_ts_str")};
+                            .takes_argument_objects = takes_objects,
+                            .spells_arguments = takes_objects && json != SHOWN,
+                            .wants_null_content = null_content,
+                            .call_format = format_shown(template, takes_objects ? as_object : as_string)};
+}
+
+static ts_chat_habits learn_habits(const ts_chat_template *template, const json_t *source) {
+    ts_chat_habits habits = learn_calls(template, false);
+    if (habits.ignores_tool_calls) {
+        ts_chat_habits with_null = learn_calls(template, true);
+        habits = with_null.takes_argument_strings || with_null.takes_argument_objects ? with_null : habits;
+    }
+    habits.ignores_tools = try_out(template, trial_with_tool(), "trial_tool") == LEFT_OUT;
+    habits.sorts_tools = mentions(source, "tool_declare");
+    habits.wants_declarations = mentions(source, "tools_ts_str");
+    return habits;
 }
 
 static ts_status load(const json_t *source, const json_t *tokens, ts_chat_template *out) {
@@ -87,18 +117,40 @@ void ts_chat_template_close(ts_chat_template *template) {
     json_decref(template->defaults);
 }
 
+/* The mark is the last one, since only the template's own words follow it. */
+static ts_status cut_at_continuation(ts_jinja_output *out) {
+    size_t bytes = strlen(TS_CHAT_CONTINUATION);
+    for (size_t end = out->bytes; end >= bytes; end--) {
+        if (memcmp(out->text + end - bytes, TS_CHAT_CONTINUATION, bytes) == 0) {
+            out->bytes = end - bytes;
+            return TS_OK;
+        }
+    }
+    ts_jinja_output_free(out);
+    return TS_FAIL(TS_UNSUPPORTED, "the last message cannot be continued: this model's chat template leaves it out");
+}
+
+static ts_status render_request(const ts_chat_template *template, const ts_chat_request *request, json_t *variables,
+                                ts_jinja_output *out, int *next_call_index) {
+    TS_TRY(ts_chat_variables(request, &template->habits, variables));
+    const ts_call_format *format = template->habits.call_format;
+    if (format != NULL && format->numbers_calls) {
+        TS_TRY(ts_chat_number_calls(json_object_get(variables, "messages"), next_call_index));
+    }
+    TS_TRY(render(template, variables, out));
+    return ts_chat_continues(request) ? cut_at_continuation(out) : TS_OK;
+}
+
 ts_status ts_chat_template_render(const ts_chat_template *template, const ts_chat_request *request,
-                                  ts_jinja_output *out) {
+                                  ts_jinja_output *out, int *next_call_index) {
     *out = (ts_jinja_output){0};
+    *next_call_index = 0;
     if (template->parsed == NULL) {
         return TS_FAIL(TS_UNSUPPORTED, "the model's chat template cannot be used: %s", template->fault);
     }
     json_t *variables = json_object();
     TS_TRY(ts_json_made(variables));
-    ts_status status = ts_chat_variables(request, &template->habits, variables);
-    if (status == TS_OK) {
-        status = render(template, variables, out);
-    }
+    ts_status status = render_request(template, request, variables, out, next_call_index);
     json_decref(variables);
     return status;
 }

@@ -22,7 +22,8 @@ void ts_chat_template_open(const json_t *source, const json_t *tokens, ts_chat_t
 void ts_chat_template_refuse(ts_chat_template *template); /* with this thread's latest error */
 void ts_chat_template_close(ts_chat_template *template);
 
+/* *next_call_index is as in ts_tool_offer. */
 ts_status ts_chat_template_render(const ts_chat_template *template, const ts_chat_request *request,
-                                  ts_jinja_output *out);
+                                  ts_jinja_output *out, int *next_call_index);
 
 #endif

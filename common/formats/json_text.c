@@ -3,6 +3,7 @@
 #include "common/base/buffer.h"
 #include "common/base/options.h"
 
+#include <ctype.h>
 #include <string.h>
 
 static bool is_one_of(char byte, const char *set) {
@@ -57,6 +58,40 @@ ts_status ts_json_parse_exact(const char *text, size_t bytes, const char *origin
         status = copy.bytes > 0 ? ts_json_parse_with(copy.data, copy.bytes, JSON_ALLOW_NUL, origin, out)
                                 : ts_json_parse_with(text, bytes, JSON_ALLOW_NUL, origin, out);
     }
+    ts_buffer_free(&copy);
+    return status;
+}
+
+/* 1 if the text starts with the escape of a high surrogate, 2 for a low one, and otherwise 0. */
+static int surrogate_half(const char *text, size_t bytes) {
+    if (bytes < 6 || text[0] != '\\' || text[1] != 'u' || !is_one_of(text[2], "dD") ||
+        !isxdigit((unsigned char)text[4]) || !isxdigit((unsigned char)text[5])) {
+        return 0;
+    }
+    return is_one_of(text[3], "89abAB") ? 1 : is_one_of(text[3], "cdefCDEF") ? 2 : 0;
+}
+
+/* The copy stays empty if there is none. */
+static ts_status replace_lone_surrogates(const char *text, size_t bytes, ts_buffer *copy) {
+    for (size_t at = 0; at < bytes; at += text[at] == '\\' ? 2 : 1) {
+        int half = surrogate_half(text + at, bytes - at);
+        if (half == 1 && surrogate_half(text + at + 6, bytes - at - 6) == 2) {
+            at += 6;
+        } else if (half != 0) {
+            TS_TRY(copy->bytes == 0 ? ts_buffer_append(copy, text, bytes) : TS_OK);
+            memcpy((char *)copy->data + at + 2, (char[]){'f', 'f', 'f', 'd'}, 4);
+        }
+    }
+    return TS_OK;
+}
+
+ts_status ts_client_json_parse_exact(const char *text, size_t bytes, const char *origin, ts_json_usage *usage,
+                                     json_t **out) {
+    *out = NULL;
+    TS_TRY(ts_client_json_count(text, bytes, origin, usage));
+    ts_buffer copy = {0};
+    ts_status status = replace_lone_surrogates(text, bytes, &copy);
+    status = status == TS_OK ? ts_json_parse_exact(copy.bytes > 0 ? copy.data : text, bytes, origin, out) : status;
     ts_buffer_free(&copy);
     return status;
 }

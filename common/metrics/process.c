@@ -16,6 +16,9 @@ static double seconds_on(clockid_t clock) {
 }
 
 void ts_process_metrics_declare(void) {
+    if (resident_bytes != NULL) {
+        return;
+    }
     resident_bytes = ts_gauge("process_resident_memory_bytes", NULL, "Host memory that the process has resident.");
     cpu_seconds = ts_counter("process_cpu_seconds_total", NULL, "Processor time that the process has used.");
     ts_metric_set(ts_gauge("process_start_time_seconds", NULL, "When the process started, in Unix time."),

@@ -2,10 +2,10 @@
 #ifndef TS_COMMON_METRICS_PROCESS_H
 #define TS_COMMON_METRICS_PROCESS_H
 
-/* Call once, as the process starts. */
+/* Call as the process starts, on its main thread. A second call does nothing. */
 void ts_process_metrics_declare(void);
 
-/* Reads their present values. For the thread that renders. */
+/* Reads their present values. For any thread that renders. */
 void ts_process_metrics_update(void);
 
 #endif

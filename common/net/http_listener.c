@@ -29,8 +29,8 @@ typedef struct request_state {
 
 static enum MHD_Result refuse_as_full(struct MHD_Connection *connection) {
     ts_log_refusal("HTTP", "", "503", ts_error_message());
-    return ts_http_respond(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "text/plain", NULL, ts_error_message(),
-                           strlen(ts_error_message()));
+    return ts_http_respond_with_text(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "text/plain", ts_error_message(),
+                                     strlen(ts_error_message()));
 }
 
 static enum MHD_Result on_request(void *context, struct MHD_Connection *connection, const char *path,
@@ -109,16 +109,21 @@ void ts_http_listener_close(ts_http_listener *listener) {
 
 ts_status ts_http_admit(const ts_access *access, struct MHD_Connection *connection) {
     const char *offered = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_AUTHORIZATION);
-    return ts_access_admit(access, offered, offered != NULL ? strlen(offered) : 0);
+    const char *key = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "X-Api-Key");
+    ts_status status = ts_access_admit(access, offered, offered != NULL ? strlen(offered) : 0);
+    char *bearer;
+    if (status != TS_OK && key != NULL && asprintf(&bearer, "Bearer %s", key) >= 0) {
+        status = ts_access_admit(access, bearer, strlen(bearer));
+        free(bearer);
+    }
+    return status;
 }
 
-enum MHD_Result ts_http_respond(struct MHD_Connection *connection, unsigned code, const char *type, const char *methods,
-                                const void *body, size_t bytes) {
-    struct MHD_Response *response = MHD_create_response_from_buffer(bytes, (void *)body, MHD_RESPMEM_MUST_COPY);
+enum MHD_Result ts_http_respond(struct MHD_Connection *connection, unsigned code, const char *methods,
+                                struct MHD_Response *response) {
     if (response == NULL) {
         return MHD_NO;
     }
-    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
     if (code == MHD_HTTP_UNAUTHORIZED) {
         MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
     } else if (code == MHD_HTTP_METHOD_NOT_ALLOWED) {
@@ -127,4 +132,13 @@ enum MHD_Result ts_http_respond(struct MHD_Connection *connection, unsigned code
     enum MHD_Result result = MHD_queue_response(connection, code, response);
     MHD_destroy_response(response);
     return result;
+}
+
+enum MHD_Result ts_http_respond_with_text(struct MHD_Connection *connection, unsigned code, const char *type,
+                                          const void *body, size_t bytes) {
+    struct MHD_Response *response = MHD_create_response_from_buffer(bytes, (void *)body, MHD_RESPMEM_MUST_COPY);
+    if (response != NULL) {
+        MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, type);
+    }
+    return ts_http_respond(connection, code, "GET, HEAD", response);
 }

@@ -1,5 +1,5 @@
-/* What the HTTP servers on libmicrohttpd share: the listening socket and its gate, TLS, the bearer token, and responses
- * that are not streamed. */
+/* What the HTTP servers on libmicrohttpd share: the listening socket and its gate, TLS, the bearer token, and the
+ * headers that a status calls for. */
 #ifndef TS_COMMON_NET_HTTP_LISTENER_H
 #define TS_COMMON_NET_HTTP_LISTENER_H
 
@@ -38,11 +38,16 @@ ts_status ts_http_listener_start(ts_http_listener *listener, const ts_access *ac
 /* Cuts every connection, and waits for their threads. */
 void ts_http_listener_close(ts_http_listener *listener);
 
-/* ts_access_admit, for a request's headers. */
+/* ts_access_admit, for a request's headers. The token may also come as x-api-key, as Anthropic's clients send it. */
 ts_status ts_http_admit(const ts_access *access, struct MHD_Connection *connection);
 
-/* Queues a copy of the body. `methods` are those that the path takes, for a 405. */
-enum MHD_Result ts_http_respond(struct MHD_Connection *connection, unsigned code, const char *type, const char *methods,
-                                const void *body, size_t bytes);
+/* Queues the response and takes it over; it is NULL if making it failed. `methods` are those that the path takes, for a
+ * 405. */
+enum MHD_Result ts_http_respond(struct MHD_Connection *connection, unsigned code, const char *methods,
+                                struct MHD_Response *response);
+
+/* The same with a copy of the body, on a path that takes GET. */
+enum MHD_Result ts_http_respond_with_text(struct MHD_Connection *connection, unsigned code, const char *type,
+                                          const void *body, size_t bytes);
 
 #endif

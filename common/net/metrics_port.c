@@ -17,21 +17,21 @@ struct ts_metrics_port {
     ts_http_listener listener;
 };
 
-static enum MHD_Result respond(struct MHD_Connection *connection, unsigned code, const void *body, size_t bytes) {
-    const char *type = code == MHD_HTTP_OK ? "text/plain; version=0.0.4; charset=utf-8" : "text/plain";
-    return ts_http_respond(connection, code, type, "GET, HEAD", body, bytes);
+static enum MHD_Result refuse(struct MHD_Connection *connection, unsigned code, const char *reason) {
+    return ts_http_respond_with_text(connection, code, "text/plain", reason, strlen(reason));
 }
 
-static enum MHD_Result refuse(struct MHD_Connection *connection, unsigned code, const char *reason) {
-    return respond(connection, code, reason, strlen(reason));
+ts_status ts_metrics_scrape(ts_buffer *out) {
+    ts_process_metrics_update();
+    return ts_metrics_render(out);
 }
 
 static enum MHD_Result scrape(struct MHD_Connection *connection) {
-    ts_process_metrics_update();
     ts_buffer text = {0};
-    enum MHD_Result result = ts_metrics_render(&text) == TS_OK
-                                 ? respond(connection, MHD_HTTP_OK, text.data, text.bytes)
-                                 : refuse(connection, MHD_HTTP_INTERNAL_SERVER_ERROR, ts_error_message());
+    enum MHD_Result result =
+        ts_metrics_scrape(&text) == TS_OK
+            ? ts_http_respond_with_text(connection, MHD_HTTP_OK, TS_METRICS_CONTENT_TYPE, text.data, text.bytes)
+            : refuse(connection, MHD_HTTP_INTERNAL_SERVER_ERROR, ts_error_message());
     ts_buffer_free(&text);
     return result;
 }

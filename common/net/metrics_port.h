@@ -2,7 +2,13 @@
 #ifndef TS_COMMON_NET_METRICS_PORT_H
 #define TS_COMMON_NET_METRICS_PORT_H
 
+#include "common/base/buffer.h"
 #include "common/net/access.h"
+
+#define TS_METRICS_CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
+
+/* Appends what a scrape gets. Any thread may call it. */
+ts_status ts_metrics_scrape(ts_buffer *out);
 
 typedef struct ts_metrics_port ts_metrics_port;
 

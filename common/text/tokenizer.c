@@ -125,6 +125,11 @@ const char *ts_tokenizer_spelling(const ts_tokenizer *tokenizer, int32_t id, siz
     return token.text;
 }
 
+bool ts_tokenizer_spells_added(const ts_tokenizer *tokenizer, const char *text, size_t bytes) {
+    ts_added_search search = {.vocabulary = tokenizer->definition.bpe.vocabulary, .text = text, .bytes = bytes};
+    return ts_added_next(&search).token >= 0;
+}
+
 int32_t ts_tokenizer_find_added(const ts_tokenizer *tokenizer, const char *spelling, size_t bytes) {
     return ts_vocabulary_find_added(tokenizer->definition.bpe.vocabulary, spelling, bytes);
 }

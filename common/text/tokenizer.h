@@ -59,6 +59,9 @@ const char *ts_tokenizer_piece(const ts_tokenizer *tokenizer, int32_t id, size_t
 /* A token's bytes, not terminated, whether or not it is special. An id that the tokenizer does not name has none. */
 const char *ts_tokenizer_spelling(const ts_tokenizer *tokenizer, int32_t id, size_t *bytes);
 
+/* Whether reading valid text with `parse_special` would find an added token in it. */
+bool ts_tokenizer_spells_added(const ts_tokenizer *tokenizer, const char *text, size_t bytes);
+
 /* The added token, special or not, with exactly this spelling, or -1. */
 int32_t ts_tokenizer_find_added(const ts_tokenizer *tokenizer, const char *spelling, size_t bytes);
 

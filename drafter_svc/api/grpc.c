@@ -74,7 +74,7 @@ static bool is_discarded(void *job) {
 static ts_status build_prompt(call_input *input, ts_prompt_source source) {
     source.has_gone = is_discarded;
     source.client = &input->job;
-    return ts_prompt_build(input->api->model, &source, &input->prompt);
+    return ts_prompt_build(input->api->model, &source, input->api->model->max_context, &input->prompt);
 }
 
 static ts_status build_chat_prompt(call_input *input, const ts_generate_chat *chat) {
@@ -107,6 +107,8 @@ static ts_status read_message(call_input *input) {
         request->max_tokens = request->max_tokens > 0 ? request->max_tokens : DEFAULT_MAX_TOKENS;
     }
     request->api = "grpc";
+    request->is_chat = request->chat != NULL;
+    request->in_reasoning = input->prompt.in_reasoning;
     request->token_ids = input->prompt.ids;
     request->token_count = input->prompt.count;
     return TS_OK;

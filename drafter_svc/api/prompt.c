@@ -2,6 +2,8 @@
 
 #include "common/rpc/messages/request_check.h"
 
+#include <string.h>
+
 enum {
     /* Tokenizing goes this far past the context, so that a prompt that only just misses learns by how much. */
     COUNTED_EXCESS_TOKENS = 4096
@@ -33,17 +35,34 @@ static ts_status encode_chat(const ts_text_model *model, ts_chat_request chat, t
     chat.bound = bound;
     ts_chat_prompt encoded;
     TS_TRY(ts_chat_encode(model->chat, &chat, &encoded));
-    *out = (ts_prompt){.ids = encoded.ids, .count = encoded.count, .in_reasoning = encoded.in_reasoning};
+    *out = (ts_prompt){.ids = encoded.ids,
+                       .count = encoded.count,
+                       .in_reasoning = encoded.in_reasoning,
+                       .next_call_index = encoded.next_call_index};
     return TS_OK;
 }
 
-static ts_status encode_text(const ts_text_model *model, ts_rpc_text text, bool parse_special, ts_encode_bound *bound,
+static bool starts_with_token(const ts_tokenizer *tokenizer, ts_rpc_text text, int32_t token) {
+    size_t bytes;
+    const char *spelling = ts_tokenizer_spelling(tokenizer, token, &bytes);
+    return text.bytes >= bytes && memcmp(text.data, spelling, bytes) == 0;
+}
+
+static ts_status encode_text(const ts_text_model *model, const ts_prompt_source *source, ts_encode_bound *bound,
                              ts_prompt *out) {
     TS_TRY(require_tokenizer(model));
+    ts_rpc_text text = source->text;
     int32_t *ids;
     size_t count;
-    TS_TRY(ts_tokenizer_encode_prompt(model->tokenizer, text.data, text.bytes, parse_special, bound, &ids, &count));
-    *out = (ts_prompt){.ids = ids, .count = count};
+    TS_TRY(ts_tokenizer_encode_prompt(model->tokenizer, text.data, text.bytes, source->parse_special, bound, &ids,
+                                      &count));
+    int32_t lead = ts_tokenizer_leading_token(model->tokenizer);
+    bool is_added =
+        count > 0 && ids[0] == lead && !(source->parse_special && starts_with_token(model->tokenizer, text, lead));
+    if (is_added && source->skips_leading_token) {
+        memmove(ids, ids + 1, --count * sizeof *ids);
+    }
+    *out = (ts_prompt){.ids = ids, .count = count, .has_added_lead = is_added && !source->skips_leading_token};
     return TS_OK;
 }
 
@@ -54,7 +73,7 @@ static ts_status encode(const ts_text_model *model, const ts_prompt_source *sour
         return encode_chat(model, *source->chat, bound, out);
     }
     if (source->text.data != NULL) {
-        return encode_text(model, source->text, source->parse_special, bound, out);
+        return encode_text(model, source, bound, out);
     }
     ts_buffer ids = {0};
     TS_TRY(ts_buffer_append(&ids, source->ids, source->id_count * sizeof *source->ids));
@@ -62,20 +81,17 @@ static ts_status encode(const ts_text_model *model, const ts_prompt_source *sour
     return TS_OK;
 }
 
-ts_status ts_prompt_encode(const ts_text_model *model, const ts_prompt_source *source, ts_prompt *out) {
-    return encode(model, source, &(ts_encode_bound){.is_abandoned = source->has_gone, .context = source->client}, out);
-}
-
-ts_status ts_prompt_build(const ts_text_model *model, const ts_prompt_source *source, ts_prompt *out) {
-    ts_encode_bound bound = {.max_tokens = (size_t)model->max_context + COUNTED_EXCESS_TOKENS,
-                             .is_abandoned = source->has_gone,
-                             .context = source->client};
+ts_status ts_prompt_encode(const ts_text_model *model, const ts_prompt_source *source, size_t max_tokens,
+                           ts_prompt *out) {
+    ts_encode_bound bound = {.max_tokens = max_tokens, .is_abandoned = source->has_gone, .context = source->client};
     ts_status status = encode(model, source, &bound, out);
     out->is_cut = bound.exceeded;
-    if (out->is_cut) {
-        return TS_FAIL(TS_INVALID, "the prompt has more than %zu tokens, but the context has room for %d",
-                       bound.max_tokens, model->max_context - 1);
-    }
-    TS_TRY(status);
-    return ts_prompt_check(out->ids, out->count, model->vocabulary, model->max_context - 1);
+    return out->is_cut ? TS_FAIL(TS_INVALID, "the prompt has more than %zu tokens, but the context has room for %d",
+                                 max_tokens, model->max_context - 1)
+                       : status;
+}
+
+ts_status ts_prompt_build(const ts_text_model *model, const ts_prompt_source *source, int context, ts_prompt *out) {
+    TS_TRY(ts_prompt_encode(model, source, (size_t)context + COUNTED_EXCESS_TOKENS, out));
+    return ts_prompt_check(out->ids, out->count, model->vocabulary, context - 1);
 }

@@ -16,7 +16,8 @@ enum {
 typedef struct ts_prompt_source {
     const ts_chat_request *chat;
     ts_rpc_text text;
-    bool parse_special; /* Spellings of special tokens in `text` become those tokens. */
+    bool parse_special;       /* Spellings of special tokens in `text` become those tokens. */
+    bool skips_leading_token; /* `text` does not get the one that the tokenizer puts first. */
     const int32_t *ids;
     size_t id_count;
     /* Unless it is NULL, tokenizing asks this now and then, and fails with TS_CANCELLED once it says so. */
@@ -27,16 +28,20 @@ typedef struct ts_prompt_source {
 typedef struct ts_prompt {
     int32_t *ids; /* from malloc */
     size_t count;
-    bool is_cut;       /* Tokenizing stopped, as the prompt was sure to exceed the context. It has no ids. */
-    bool in_reasoning; /* The template left a <think> open, so the output starts with reasoning. */
+    bool is_cut;         /* Tokenizing stopped, as the prompt was sure to exceed the context. It has no ids. */
+    bool in_reasoning;   /* The template left a <think> open, so the output starts with reasoning. */
+    bool has_added_lead; /* The first id is the tokenizer's leading token, and no part of the text. */
+    int next_call_index; /* as in ts_tool_offer */
 } ts_prompt;
 
-/* Fails with TS_INVALID if the model has no tokenizer for the source, and with TS_UNSUPPORTED if it has no template.
- * The caller frees out->ids, whatever the outcome. */
-ts_status ts_prompt_encode(const ts_text_model *model, const ts_prompt_source *source, ts_prompt *out);
+/* Fails with TS_INVALID if the model has no tokenizer for the source or a text has more than `max_tokens`, and with
+ * TS_UNSUPPORTED if the model has no template. The caller frees out->ids, whatever the outcome. */
+ts_status ts_prompt_encode(const ts_text_model *model, const ts_prompt_source *source, size_t max_tokens,
+                           ts_prompt *out);
 
-/* The same for a prompt to generate from. It also fails if that is empty, too long, or outside the vocabulary. */
-ts_status ts_prompt_build(const ts_text_model *model, const ts_prompt_source *source, ts_prompt *out);
+/* The same for a prompt to generate from. It also fails if that is empty, is outside the vocabulary, or leaves no room
+ * in `context`, which is at most the model's. */
+ts_status ts_prompt_build(const ts_text_model *model, const ts_prompt_source *source, int context, ts_prompt *out);
 
 /* Fails as ts_prompt_encode would for any conversation, if the model can take none. */
 ts_status ts_prompt_require_chat(const ts_text_model *model);

@@ -258,6 +258,17 @@ bool ts_scheduler_is_serving(const ts_scheduler *scheduler) {
     return scheduler->usable > 0 && !scheduler->draining;
 }
 
+int ts_scheduler_context(const ts_scheduler *scheduler) {
+    uint32_t most = 0;
+    for (const ts_replica *replica = scheduler->pool.first; replica != NULL; replica = replica->next) {
+        uint32_t held = replica->link.welcome.max_context;
+        most = ts_replica_is_usable(&scheduler->pool, replica) && held > most ? held : most;
+    }
+    most = most > 0 ? most : scheduler->last_context;
+    int context = scheduler->models->text.max_context;
+    return most > 0 && most < (uint32_t)context ? (int)most : context;
+}
+
 int ts_scheduler_drain(ts_scheduler *scheduler) {
     scheduler->draining = true;
     int open = 0;

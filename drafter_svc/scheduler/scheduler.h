@@ -44,6 +44,10 @@ bool ts_scheduler_tick(ts_scheduler *scheduler);
 
 bool ts_scheduler_is_serving(const ts_scheduler *scheduler); /* a verifier would take a new request */
 
+/* The most tokens that a prompt and its output can come to: the model's context, or less if no verifier's cache holds
+ * that. While there is no verifier, the last one counts. */
+int ts_scheduler_context(const ts_scheduler *scheduler);
+
 /* Refuses new calls from now on, and returns the number that are open. */
 int ts_scheduler_drain(ts_scheduler *scheduler);
 

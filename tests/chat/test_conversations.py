@@ -163,6 +163,38 @@ def answered_with(arguments):
     return [user("Q"), {"role": "assistant", "tool_calls": [call("f", arguments)]}]
 
 
+@pytest.mark.parametrize("arguments", [" \n", '{"city": ', "[1]", "null"])
+def test_broken_arguments_in_the_history_fail_no_later_turn(ask, published, arguments):
+    llama, kimi = (published[name].folder for name in ("llama3.1", "kimi-k2.6"))
+    assert ask(model=llama, messages=answered_with(arguments)) == ask(model=llama, messages=answered_with({}))
+    assert (
+        f"begin|>{arguments if arguments.strip() else '{}'}<|"
+        in ask(model=kimi, messages=answered_with(arguments))["text"]
+    )
+
+
+def test_a_template_gets_arguments_in_its_main_form(ask, model_with):
+    folder = model_with(
+        "{% for m in messages %}{% for c in m.tool_calls or [] %}{% set a = c.function.arguments %}"
+        "{% if a is mapping %}{% for k in a %}[{{ k }}={{ a[k] }}]{% endfor %}{% else %}{{ a }}{% endif %}"
+        "{% endfor %}{% endfor %}"
+    ).folder
+    assert [ask(model=folder, messages=answered_with(text))["text"] for text in ('{"a": 1}', "{")] == ["[a=1]", "{"]
+
+
+def test_a_template_may_write_calls_only_for_null_content(ask, model_with):
+    folder = model_with(
+        "{% for m in messages %}"
+        "{{ m.tool_calls[0].function.arguments if m.content is none else m.content }};{% endfor %}"
+    ).folder
+    assert ask(model=folder, messages=answered_with({"a": 1}))["text"] == 'Q;{"a": 1};'
+
+
+def test_a_refusal_is_what_the_assistant_said(ask, published):
+    refused, said = ([user("Q"), {"role": "assistant", key: "No."}, user("Q")] for key in ("refusal", "content"))
+    assert ask(model=published["qwen3"].folder, messages=refused) == ask(model=published["qwen3"].folder, messages=said)
+
+
 @pytest.mark.parametrize(
     ("request_", "status", "error"),
     [
@@ -172,7 +204,7 @@ def answered_with(arguments):
         ({"messages": [user(1)]}, "invalid", "messages[0].content must be"),
         ({"messages": [user([{"type": "text"}])]}, "invalid", "messages[0].content[0].text must be"),
         ({"messages": [user([{"type": "image_url"}])]}, "unsupported", "content[0]: the type image_url"),
-        ({"messages": answered_with("{")}, "invalid", "messages[1].tool_calls[0].function.arguments must be valid"),
+        ({"messages": answered_with("[" * 200)}, "other", "messages[1].tool_calls[0].function.arguments: passes"),
         ({"messages": answered_with(1)}, "invalid", "arguments must be a string or an object"),
         ({"tools": {}}, "invalid", "tools must be a list"),
         ({"tools": [{"type": "web_search"}]}, "unsupported", "tools[0].type"),

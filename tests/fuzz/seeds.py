@@ -88,6 +88,45 @@ def http_bodies():
     ):
         for mark, rest in (("", settings), ("\ufeff", form), ("", neutral)):
             yield (mark + json.dumps(prompt | rest, ensure_ascii=False)).encode()
+    yield from (json.dumps(body | form).encode() for body in agent_bodies() for form in ({}, {"stream": True}))
+    yield from (
+        json.dumps(body).encode() for body in ({"prompt": "a\ud83d", "return_token_strs": True}, {"tokens": [1, 228]})
+    )
+
+
+def agent_bodies():
+    schema = {
+        "type": "object",
+        "properties": {"x": {"anyOf": [{"$ref": "#/$defs/a"}]}},
+        "$defs": {"a": {"enum": ["b"]}},
+    }
+    yield {"prompt": ["a", [1, 2]], "n": 2, "echo": True, "cache_salt": "s"}
+    yield {"messages": [{"role": "assistant", "content": "a", "partial": True}], "reasoning_effort": "low", "n": 2}
+    items = [
+        {"role": "developer", "content": [{"type": "input_text", "text": "hi"}]},
+        {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "so"}]},
+        {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "a", "output": "2"},
+    ]
+    tools = {"tools": [{"type": "function", "name": "f", "parameters": schema}], "parallel_tool_calls": False}
+    yield {"input": items, "instructions": "Be brief.", "reasoning": {"effort": "high"}, "max_output_tokens": 9} | tools
+    blocks = [{"type": "thinking", "thinking": "so"}, {"type": "tool_use", "id": "a", "name": "f", "input": {"x": 1}}]
+    results = [
+        {"type": "tool_result", "tool_use_id": "a", "is_error": True, "content": "2"},
+        {"type": "text", "text": "b"},
+    ]
+    turns = [{"role": "assistant", "content": blocks}, {"role": "user", "content": results}]
+    tools = {"tools": [{"name": "f", "input_schema": schema}], "tool_choice": {"type": "auto"}}
+    yield {"messages": turns, "system": "Be brief.", "thinking": {"type": "adaptive"}, "stop_sequences": ["a"]} | tools
+
+
+def replies():
+    """The first byte chooses the format, and bytes from 1 to 9 stand for the markers."""
+    yield b'0so\x02A\x03\x05functions.f:0\x06{"s": "x"}\x07\x04'
+    yield b'1\x01so\x02\n\nA\n\x08\n{"name": "f", "arguments": {"s": "}"}}\n\x09'
+    yield b'1\x08{"arguments": "{}", "name": "g"}\x09'
+    yield b"2\x08\n<function=f>\n<parameter=s>\n\xc3\xa9<\n</parameter>\n<parameter=n>\n[1]\n</function>\n\x09"
+    yield b'3{"name": "f", "parameters": {"n": 1}}; {"name": "g", "parameters": {}}'
 
 
 def kdtr_files():
@@ -170,6 +209,7 @@ def main(stubs, out):
         "tree_message": tree_messages,
         "safetensors": safetensors_files,
         "http_request": http_bodies,
+        "reply": replies,
         "kdtr": kdtr_files,
         "template": templates,
         "tokenizer": tokenizer_inputs,

@@ -12,5 +12,6 @@ endforeach()
 
 # In one run, since the client takes long to import.
 treespec_python_test(service_http tests/service/test_http_completions.py tests/service/test_http_chat.py
-    tests/service/test_http_port.py)
+    tests/service/test_http_responses.py tests/service/test_http_options.py tests/service/test_http_port.py
+    tests/service/test_http_bounds.py)
 treespec_python_test(http_pretrained tests/service/test_http_pretrained.py)

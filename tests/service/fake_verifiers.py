@@ -13,7 +13,7 @@ from treespec.v1 import verifier_pb2, verifier_pb2_grpc
 
 class _Server(verifier_pb2_grpc.VerifierServicer):
     def __enter__(self):
-        self._server = grpc.server(ThreadPoolExecutor(4), options=[("grpc.so_reuseport", 0)])
+        self._server = grpc.server(ThreadPoolExecutor(16), options=[("grpc.so_reuseport", 0)])
         verifier_pb2_grpc.add_VerifierServicer_to_server(self, self._server)
         self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
         self._server.start()

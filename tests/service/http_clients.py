@@ -39,6 +39,14 @@ def exchange(service, method, path, body=None, headers=None):
     return response
 
 
+def answer(service, path, body, status=200, headers=None):
+    """Posts a body, and gives the JSON of a response with that status, or the data of its events."""
+    response = exchange(service, "POST", path, body, headers)
+    assert response.status == status, response.text
+    is_stream = response.headers["Content-Type"].startswith("text/event-stream")
+    return events(response.text) if is_stream else json.loads(response.text)
+
+
 def connect(service):
     """A socket that takes little more than is read from it."""
     host, _, port = service.http_address.rpartition(":")
@@ -60,8 +68,13 @@ def begin(service, **fields):
 def events(text):
     *all_events, rest = text.split("\n\n")
     assert rest == ""
-    data = [event.removeprefix("data: ") for event in all_events if not event.startswith(":")]
-    return [each if each == "[DONE]" else json.loads(each) for each in data]
+    found = []
+    for event in all_events:
+        if not event.startswith(":"):
+            fields = dict(line.split(": ", 1) for line in event.split("\n"))
+            found.append(fields["data"] if fields["data"] == "[DONE]" else json.loads(fields["data"]))
+            assert "event" not in fields or fields["event"] == found[-1]["type"]
+    return found
 
 
 def assert_error(error, *words):
@@ -84,8 +97,14 @@ def joined(chunks):
     choices = [choice for chunk in chunks for choice in chunk.choices]
     assert choices[0].delta.role == "assistant"
     assert not any(choice.finish_reason for choice in choices[:-1])
-    calls = [call for choice in choices for call in choice.delta.tool_calls or []]
-    assert [call.index for call in calls] == list(range(len(calls)))
+    calls = []
+    for piece in (call for choice in choices for call in choice.delta.tool_calls or []):
+        if piece.id:
+            calls.append(piece)
+        else:
+            assert piece.function.name is None
+            calls[-1].function.arguments += piece.function.arguments
+        assert piece.index == len(calls) - 1
     reasoning = "".join(getattr(choice.delta, "reasoning_content", "") for choice in choices)
     content = "".join(choice.delta.content or "" for choice in choices)
     return reasoning, content, _named(calls), choices[-1].finish_reason

@@ -6,7 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from deployment import Deployment, metric
-from http_clients import HTTP, TEMPLATE, assert_error, assert_refused, events, exchange, official, with_template
+from http_clients import (
+    HTTP,
+    TEMPLATE,
+    assert_error,
+    assert_refused,
+    events,
+    exchange,
+    official,
+    with_template,
+)
+from http_clients import answer as posted
 from programs import Pair
 from waiting import wait_until
 
@@ -151,10 +161,85 @@ def test_cached_tokens_are_counted(service):
     assert counts[0] == 0 < counts[1] < len(prompt)
 
 
+def test_salts_part_the_cache(service):
+    def cached(**fields):
+        return complete(
+            service, list(range(500, 640)), max_tokens=2, budget=3, **fields
+        ).usage.prompt_tokens_details.cached_tokens
+
+    assert (cached(cache_salt="a"), cached(cache_salt="b"), cached()) == (0, 0, 0)
+    assert cached(cache_salt="b") > 0
+
+
+def test_choices_share_their_prompt_and_have_seeds_of_their_own(service):
+    prompt, fields = list(range(700, 1000)), {"temperature": 1.5, "max_tokens": 8, "return_token_ids": True}
+    before = metric(service, "prompt_tokens_cached_total")
+    together = complete(service, prompt, n=4, seed=5, **fields)
+    assert metric(service, "prompt_tokens_cached_total") - before >= 3 * 256
+    alone = [complete(service, prompt, seed=5 + index * 1000000000000037, **fields).choices[0] for index in range(4)]
+    assert [(each.index, each.token_ids) for each in together.choices] == [(i, alone[i].token_ids) for i in range(4)]
+    assert len({each.text for each in alone}) == 4
+    assert (together.usage.prompt_tokens, together.usage.completion_tokens) == (
+        300,
+        sum(len(each.token_ids) for each in alone),
+    )
+
+
+def test_each_prompt_of_a_list_gets_what_it_would_alone(service):
+    prompts, fields = ["import", [300, 301], PROMPT], {"n": 2, "seed": 9, "max_tokens": 6, "return_token_ids": True}
+    alone = [complete(service, [prompt], **fields) for prompt in prompts]
+    expected = [(each.prompt_token_ids, choice.text) for each in alone for choice in each.choices]
+    together = complete(service, prompts, **fields)
+    assert [(choice.prompt_token_ids, choice.text) for choice in together.choices] == expected
+    assert together.usage.total_tokens == sum(each.usage.total_tokens for each in alone)
+    texts = [""] * 6
+    for chunk in complete(service, prompts, stream=True, **fields):
+        texts[chunk.choices[0].index] += chunk.choices[0].text
+    assert texts == [text for _, text in expected]
+    assert len({choice.text for choice in complete(service, ["x"] * 3, temperature=50).choices}) == 3
+
+
+def test_echo_puts_the_prompt_first(service):
+    plain = complete(service, temperature=0, return_token_ids=True)
+    for prompt in (PROMPT, plain.prompt_token_ids):
+        assert complete(service, prompt, temperature=0, echo=True).choices[0].text == PROMPT + plain.choices[0].text
+    chunks = complete(service, stream=True, temperature=0, echo=True)
+    assert "".join(chunk.choices[0].text for chunk in chunks) == PROMPT + plain.choices[0].text
+
+
+def test_tokenize_gives_a_prompt_s_ids_and_detokenize_its_text(service):
+    text = PROMPT + "<|im_end|>"
+    for fields in ({}, {"parse_special": True}):
+        ids = complete(service, text, max_tokens=1, return_token_ids=True, **fields).prompt_token_ids
+        given = posted(service, "/tokenize", {"model": "demo", "prompt": text, "return_token_strs": True} | fields)
+        assert (given["tokens"], given["count"], given["max_model_len"]) == (ids, len(ids), 4096)
+        assert (given["token_strs"][-1] == "<|im_end|>") == bool(fields)
+        assert posted(service, "/detokenize", {"tokens": ids}) == {"prompt": text}
+    chat = {"messages": [{"role": "user", "content": text}], "tools": [{"function": {"name": "f"}}]}
+    ids = posted(service, "/v1/chat/completions", chat | {"max_tokens": 1, "return_token_ids": True})[
+        "prompt_token_ids"
+    ]
+    assert posted(service, "/tokenize", chat)["tokens"] == ids
+    assert posted(service, "/tokenize", {"prompt": "\x01" * 9000})["count"] == 9000
+    assert posted(service, "/tokenize", {"prompt": ""})["tokens"] == []
+    assert posted(
+        service, "/detokenize", {"tokens": posted(service, "/tokenize", {"prompt": "a🌧"})["tokens"][:-1]}
+    ) == {"prompt": "a\ufffd"}
+    assert posted(service, "/detokenize", {"tokens": [4096]}, 400)["error"]["param"] == "tokens"
+    assert posted(service, "/tokenize", {"prompt": [1]}, 400)["error"]["param"] == "prompt"
+
+
+def test_half_a_surrogate_pair_is_a_replacement_character(service):
+    cut = "\ud83d \ude00\ud83d\U0001f600\\ud83d\ud83d"
+    ids = posted(service, "/tokenize", {"prompt": cut})["tokens"]
+    assert posted(service, "/detokenize", {"tokens": ids})["prompt"] == "\ufffd \ufffd\ufffd\U0001f600\\ud83d\ufffd"
+
+
 def test_untidy_bodies_work_as_clean_ones(service):
     clean = {"prompt": "a\0<|im_end|>", "max_tokens": 8, "temperature": 0}
     expected = service.client.generate(clean["prompt"], max_tokens=8)
     neutral = {"n": 1.0, "best_of": 1, "echo": False, "suffix": "", "response_format": {"type": "text"}, "user": "me"}
+    neutral |= {"store": True, "service_tier": "flex", "prompt_cache_retention": "24h"}
     neutral |= {"stop": [], "logit_bias": {}, "logprobs": False, "top_k": -1, "stream_options": {}, "model": ""}
     for body in [
         b"\xef\xbb\xbf" + json.dumps(clean, indent=2).replace("\n", "\r\n").encode(),
@@ -169,16 +254,16 @@ def test_untidy_bodies_work_as_clean_ones(service):
 
 
 REFUSED = [
-    ("n", 2),
+    ("n", 257),
     ("best_of", 3),
-    ("echo", True),
+    ("echo", 1),
     ("suffix", "x"),
-    ("response_format", {"type": "json_object"}),
-    ("guided_regex", "a+"),
+    ("response_format", {"type": "yaml"}),
+    ("guided_grammar", "a+"),
     ("messages", []),
-    ("stream_options", {"continuous_usage_stats": True}),
+    ("stream_options", {"chunk_size": 2}),
     ("stream", "yes"),
-    ("max_tokens", 0),
+    ("max_tokens", -1),
     ("max_tokens", 1.5),
     ("temperature", -1),
     ("top_p", 2),
@@ -193,7 +278,9 @@ REFUSED = [
     ("stop", ["a"] * 65),
     ("stop_token_ids", [-1]),
     ("budget", 1024),
-    ("prompt", ["a", "b"]),
+    ("prompt", ["a", 1]),
+    ("prompt", ["a"] * 257),
+    ("cache_salt", 1),
     ("prompt", [4096]),
     ("prompt", ""),
     ("prompt", None),
@@ -209,10 +296,10 @@ def test_what_cannot_be_done_is_refused_by_name(service):
         error = assert_error(json.loads(response.text)["error"], name)
         assert (error["param"], error["type"]) == (name, "invalid_request_error")
     wait_until(lambda: metric(service, refused) == before + len(REFUSED))
-    for stream in (False, True):
-        assert_refused(lambda stream=stream: complete(service, stream=stream, max_tokens=5000), 400, "cache holds")
+    for stream in (False, True):  # by the scheduler
+        assert_refused(lambda stream=stream: complete(service, stream=stream, stop_token_ids=[1] * 1025), 400, "limit")
     assert assert_refused(lambda: complete(service, [1] * 2**18), 400, 2**18)["code"] == "context_length_exceeded"
-    for body in (b"", b"[1]", b'{"prompt": "\xff"}', b'{"prompt": "x"', b'{"prompt": "\\ud83d"}'):
+    for body in (b"", b"[1]", b'{"prompt": "\xff"}', b'{"prompt": "x"'):
         response = exchange(service, "POST", "/v1/completions", body)
         assert response.status == 400
         assert_error(json.loads(response.text)["error"], "the request")

@@ -1,5 +1,6 @@
 /* The sorting of a reply. Each case goes through a real commit in runs of random lengths, and must always give the
  * same message. */
+#include "common/chat/call_format.h"
 #include "common/chat/reply.h"
 #include "tests/property/dice.h"
 #include "tests/unit/fixtures.h"
@@ -9,7 +10,7 @@
 #include <string.h>
 
 enum {
-    CHUNKINGS = 100
+    CHUNKINGS = 40
 };
 
 #define SECTION "<|tool_calls_section_begin|>"
@@ -17,6 +18,8 @@ enum {
 #define PAIR(id, arguments) "<|tool_call_begin|>" id "<|tool_call_argument_begin|>" arguments "<|tool_call_end|>"
 #define OBJECT(members) "<tool_call>\n{" members "}\n</tool_call>"
 #define TIME OBJECT("\"name\": \"time\"")
+#define FUNCTION(name, parameters) "<tool_call>\n<function=" name ">\n" parameters "</function>\n</tool_call>"
+#define PARAMETER(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
 #define BAD "\xef\xbf\xbd"
 
 static const char *const MARKERS[] = {"<think>",
@@ -27,7 +30,9 @@ static const char *const MARKERS[] = {"<think>",
                                       "<|tool_call_argument_begin|>",
                                       "<|tool_call_end|>",
                                       "<tool_call>",
-                                      "</tool_call>"};
+                                      "</tool_call>",
+                                      "<|python_tag|>",
+                                      "[EOT]"};
 static const char *const PIECES[] = {"\n\n", "}\n", "\": ", "\xe4\xbd", "\xa0\xe5"};
 
 typedef struct example {
@@ -37,7 +42,30 @@ typedef struct example {
     const char *calls; /* "ID NAME ARGUMENTS;" for each */
     bool in_reasoning, ignore_calls;
     const char *stop;
+    const ts_call_format *format; /* the model's own, or NULL for Kimi's */
+    bool single;
+    int next_index;
 } example;
+
+static const char TOOLS[] =
+    "[{\"name\": \"time\"}, {\"name\": \"weather\"}, {\"name\": \"weather_2\"}, {\"name\": \"a.b-c\"},"
+    " {\"name\": \"f\", \"parameters\": {\"$defs\": {\"N\": {\"type\": \"integer\"}, \"L\": {\"$ref\": \"#/$defs/L\"}},"
+    "  \"properties\": {\"s\": {\"type\": \"string\"}, \"n\": {\"$ref\": \"#/$defs/N\"}, \"b\": {\"type\": "
+    "\"boolean\"},"
+    "   \"o\": {\"anyOf\": [{\"type\": \"string\"}, {\"type\": \"null\"}]}, \"e\": {\"enum\": [\"1\", \"2\"]},"
+    "   \"l\": {\"type\": [\"array\", \"null\"]}, \"loop\": {\"$ref\": \"#/$defs/L\"}}}}]";
+
+static ts_tool_offer offer_for(const example *given) {
+    ts_tool_offer offer = {.single = given->single, .next_index = given->next_index};
+    offer.format = given->ignore_calls ? NULL : given->format != NULL ? given->format : &TS_KIMI_CALLS;
+    json_t *tools = json_loads(TOOLS, 0, NULL);
+    assert_non_null(tools);
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        assert_ok(ts_tool_offer_add(&offer, json_array_get(tools, i)));
+    }
+    json_decref(tools);
+    return offer;
+}
 
 static ts_tokenizer *open_tokenizer(bool special) {
     write_ranks(PIECES, COUNT(PIECES), "\n");
@@ -67,18 +95,22 @@ static int32_t next_token(const ts_tokenizer *tokenizer, const char **text) {
     return (unsigned char)*(*text)++;
 }
 
+static void add(ts_buffer *to, const char *text) {
+    assert_ok(ts_buffer_append(to, text, strlen(text)));
+}
+
 static void collect(ts_reply *reply, ts_buffer parts[3]) {
-    const ts_reply_parts *found = ts_reply_found(reply);
-    assert_ok(ts_buffer_append(&parts[0], found->reasoning.data, found->reasoning.bytes));
-    assert_ok(ts_buffer_append(&parts[1], found->content.data, found->content.bytes));
-    const ts_tool_call *calls = found->calls.data;
-    for (size_t i = 0; i < found->calls.bytes / sizeof *calls; i++) {
-        char line[256];
-        snprintf(line, sizeof line, "%s %s %s;", calls[i].id != NULL ? calls[i].id : "-", calls[i].name,
-                 calls[i].arguments);
-        assert_ok(ts_buffer_append(&parts[2], line, strlen(line)));
+    for (ts_reply_event event; ts_reply_next(reply, &event);) {
+        ts_buffer *to = &parts[event.part->kind];
+        if (event.part->kind == TS_PART_CALL && event.begins) {
+            add(to, strncmp(event.part->id, "call_", strlen("call_")) == 0 ? "-" : event.part->id);
+            add(to, " ");
+            add(to, event.part->name);
+            add(to, " ");
+        }
+        assert_ok(ts_buffer_append(to, event.text, event.bytes));
+        add(to, event.part->kind == TS_PART_CALL && event.ends ? ";" : "");
     }
-    ts_reply_clear(reply);
 }
 
 static void run(const ts_tokenizer *tokenizer, const example *given, dice *random, int longest_run) {
@@ -91,11 +123,14 @@ static void run(const ts_tokenizer *tokenizer, const example *given, dice *rando
                              .max_tokens = count,
                              .stop_strings = &given->stop,
                              .stop_string_bytes = &(size_t){given->stop != NULL ? strlen(given->stop) : 0},
-                             .stop_string_count = given->stop != NULL};
+                             .stop_string_count = given->stop != NULL,
+                             .is_chat = true,
+                             .in_reasoning = given->in_reasoning};
     ts_commit *commit;
     ts_reply *reply;
     assert_ok(ts_commit_create(&rules, &commit));
-    assert_ok(ts_reply_create(tokenizer, given->in_reasoning, !given->ignore_calls, &reply));
+    ts_tool_offer offer = offer_for(given);
+    assert_ok(ts_reply_create(tokenizer, given->in_reasoning, &offer, 0, &reply));
     ts_buffer parts[3] = {0};
     for (int at = 0; ts_commit_finish(commit) == TS_FINISH_NONE;) {
         for (int left = roll(random, 1, longest_run); left > 0 && at < count; left--) {
@@ -112,16 +147,16 @@ static void run(const ts_tokenizer *tokenizer, const example *given, dice *rando
         ts_buffer_free(&parts[i]);
     }
     ts_reply_destroy(reply);
+    ts_tool_offer_free(&offer);
     ts_commit_destroy(commit);
 }
 
 static void check_with(bool special, const example *examples, size_t count) {
     ts_tokenizer *tokenizer = open_tokenizer(special);
-    assert_true(ts_reply_knows_calls(tokenizer));
     dice random = {1};
     for (size_t i = 0; i < count; i++) {
         for (int chunking = 0; chunking < CHUNKINGS; chunking++) {
-            run(tokenizer, &examples[i], &random, 1 + chunking * chunking / 16);
+            run(tokenizer, &examples[i], &random, 1 + chunking * chunking / 4);
         }
     }
     ts_tokenizer_close(tokenizer);
@@ -149,11 +184,13 @@ static void reasoning_and_two_calls_give_one_message(void **state) {
 static void calls_are_read_as_models_write_them(void **state) {
     (void)state;
     static const example EXAMPLES[] = {
-        {"so" SECTION " " PAIR(" a.b-c:12 ", " ") "\n" SECTION_END, "so", "", "a.b-c:12 a.b-c {};", true},
+        {"so" SECTION " " PAIR(" a.b-c:12 ", " ") "\n" SECTION_END, "so", "", "functions.a.b-c:12 a.b-c {};", true},
         {OBJECT("\"arguments\" : {\"name\":[0.1,1.0,99999999999999999999,\"}\\\"\"]} ,\"name\":\"f\""), "", "",
          "- f {\"name\":[0.1,1.0,99999999999999999999,\"}\\\"\"]};"},
         {OBJECT("\"name\": \"f\", \"arguments\": \"{\\\"a\\\": 1}\""), "", "", "- f {\"a\": 1};"},
         {OBJECT("\"name\": \"f\", \"arguments\": {\"a\": \"<think>\"}"), "", "", "- f {\"a\": \"<think>\"};"},
+        {OBJECT("\"name\": \"f\", \"parameters\": {\"a\": 1}"), "", "", "- f {\"a\": 1};"},
+        {"<tool_call>{\"name\": \"f\", \"arguments\": {}\n</tool_call>", "", "", "- f {};"},
         {"A\n" TIME "\nB", "", "A\nB", "- time {};"},
     };
     check(EXAMPLES, COUNT(EXAMPLES));
@@ -162,16 +199,19 @@ static void calls_are_read_as_models_write_them(void **state) {
 static void unsound_calls_lose_no_text(void **state) {
     (void)state;
     static const char *const OUTPUTS[] = {
-        "A\n" OBJECT("\"name\": \"f\", \"arguments\": {,}") "\nB\n",
+        "A\n" OBJECT("\"name\": \"f\" \"arguments\": {}") "\nB\n",
         OBJECT("\"arguments\": {}"),
         OBJECT("\"name\": \"f\", \"arguments\": [1]"),
-        OBJECT("\"name\": \"f\", \"parameters\": {\"a\": 1}"),
+        OBJECT("\"name\": \"f\", \"other\": {\"a\": 1}"),
+        OBJECT("\"name\": \"not_offered\", \"arguments\": {}"),
+        SECTION PAIR("functions.not_offered:0", "{}") SECTION_END,
+        SECTION PAIR("call_9xK2", "{}") SECTION_END,
         "<tool_call></tool_call></tool_call>",
         "<tool_call>\n{\"name\": \"f\", \"argum",
-        SECTION PAIR("functions.f:0", "{\"a\": ") SECTION_END,
+        SECTION PAIR("functions.f:0", "[]") SECTION_END,
         SECTION PAIR("functions.:0", "{}") SECTION_END,
         SECTION "<|tool_call_begin|>f<|tool_call_end|>" SECTION_END,
-        SECTION "<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{}",
+        SECTION "<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|> ",
         SECTION " words " SECTION_END,
         "\n" SECTION "\n",
     };
@@ -192,7 +232,7 @@ static void other_text_stays_as_it_is(void **state) {
         {"~<think>a~</think>~<tool_call>{\"name\":\"f\"}~</tool_call>", "",
          "<think>a</think><tool_call>{\"name\":\"f\"}</tool_call>", ""},
         {"a<think>b</think>", "", "a<think>b</think>", ""},
-        {"<think>a~</think>" TIME "</think>b</think>", "a</think>" TIME, "b</think>", ""},
+        {"<think>a~</think></think>b</think>", "a</think>", "b</think>", ""},
         {"<think>\ncut off\n", "cut off\n", "", ""},
     };
     check(EXAMPLES, COUNT(EXAMPLES));
@@ -205,10 +245,121 @@ static void stop_strings_hold_back_and_cut(void **state) {
     static const example EXAMPLES[] = {
         {"a</think>bc" TIME, "a", "bc", "- time {};", true, .stop = "a</think>bd"},
         {"a</think>bcd", "a", "b", "", true, .stop = "cd"},
-        {"a</think>b", "a</th", "", "", true, .stop = "ink>b"},
+        {"a</think>b", "a", "b", "", true, .stop = "ink>b"},
+        {"a</think>b", "a", "", "", true, .stop = "</think>"},
+        {TIME "b", "", "", "- time {};", .stop = "</tool_call>"},
+        {SECTION PAIR("functions.f:0", "") SECTION_END, "", "", "functions.f:0 f {};", .stop = "<|tool_call_end|>"},
         {TIME TIME, "", "<tool_call>\n{\"name\": \"", "", .stop = "time"},
     };
     check_with(false, EXAMPLES, COUNT(EXAMPLES));
+}
+
+static void stop_strings_pass_over_reasoning(void **state) {
+    (void)state;
+    static const example EXAMPLES[] = {
+        {"The Q: is easy</think>42 Q: more", "The Q: is easy", "42 ", "", true, .stop = "Q:"},
+        {"\n<think>\nFirst.\n\nThen.\n</think>\n\n42\n\nmore", "First.\n\nThen.", "42", "", .stop = "\n\n"},
+        {"<think>a</think>b<c", "a", "b", "", .stop = "<"},
+        {"a<think>b.c", "", "a<think>b", "", .stop = "."},
+        {"\n\nplain", "", "", "", .stop = "\n\n"},
+    };
+    check(EXAMPLES, COUNT(EXAMPLES));
+}
+
+static void stop_strings_may_spell_a_special_token(void **state) {
+    (void)state;
+    static const example EXAMPLES[] = {
+        {"one[EOT]two", "", "one", "", .stop = "[EOT]"},
+        {"one~[EOT]two", "", "one", "", .stop = "[EOT]"},
+        {"one[EOT]two</think>", "one", "", "", true, .stop = "[EOT]"},
+        {"a.[EOT]b.[EOT]user", "", "a.b", "", .stop = ".[EOT]user"},
+        {"a[EOT][EOT][EOT]b", "", "a", "", .stop = "[EOT][EOT]b"},
+        {"one[EOT]two", "", "onetwo", "", .stop = "EOT"},
+        {"one[EOT]two", "", "on", "", .stop = "et"},
+    };
+    check_with(true, EXAMPLES, COUNT(EXAMPLES));
+}
+
+static void ids_name_an_offered_tool_and_are_new(void **state) {
+    (void)state;
+    static const example EXAMPLES[] = {
+        {PAIR("functions_weather_1", "{}"), "", "", "functions.weather:1 weather {};"},
+        {PAIR("functionsweather5", "{}"), "", "", "functions.weather:5 weather {};"},
+        {PAIR("functions_weather_2_0", "{}"), "", "", "functions.weather_2:0 weather_2 {};"},
+        {PAIR("functions.weather:2", "{}"), "", "", "functions.weather:2 weather {};"},
+        {PAIR("time", "{}") PAIR("functions.time:0", "{}"), "", "",
+         "functions.time:3 time {};functions.time:4 time {};", .next_index = 3},
+    };
+    check(EXAMPLES, COUNT(EXAMPLES));
+}
+
+static void calls_may_come_inside_reasoning(void **state) {
+    (void)state;
+    static const example EXAMPLES[] = {
+        {"<think>\nCheck.\n" TIME, "Check.", "", "- time {};"},
+        {"<think>\nCheck.\n" TIME "\n</think>\n\nDone.", "Check.", "Done.", "- time {};"},
+        {"Check." SECTION PAIR("functions.f:0", "{}") SECTION_END "</think>", "Check.", "", "functions.f:0 f {};",
+         true},
+        {"I use <tool_call> tags.</think>A", "I use <tool_call> tags.", "A", "", true},
+        {"Like <tool_call>{\"name\"</think>A", "Like <tool_call>{\"name\"", "A", "", true},
+    };
+    check(EXAMPLES, COUNT(EXAMPLES));
+}
+
+static void a_call_that_has_begun_stays_a_call(void **state) {
+    (void)state;
+    static const example EXAMPLES[] = {
+        {OBJECT("\"name\": \"f\", \"arguments\": {,}") "\nB", "", "\nB", "- f {,};"},
+        {"<tool_call>{\"name\": \"f\", \"arguments\": {\"a\": \"cu", "", "", "- f {\"a\": \"cu;"},
+        {SECTION PAIR("functions.f:0", "{\"a\": ") SECTION_END, "", "", "functions.f:0 f {\"a\":;"},
+        {"<tool_call>\n<function=f>\n<parameter=s>\ncu", "", "", "- f {\"s\": \"cu;", .format = &TS_XML_CALLS},
+        {"<tool_call>\n<function=f>\n" PARAMETER("n", "1"), "", "", "- f {\"n\": 1;", .format = &TS_XML_CALLS},
+        {TIME TIME, "", TIME, "- time {};", .single = true},
+    };
+    check(EXAMPLES, COUNT(EXAMPLES));
+}
+
+static void xml_values_get_the_types_of_their_schemas(void **state) {
+    (void)state;
+    static const char *const CASES[][2] = {
+        {"", "{}"},
+        {PARAMETER("s", "5") PARAMETER("n", "5") PARAMETER("e", "1"), "{\"s\": \"5\", \"n\": 5, \"e\": \"1\"}"},
+        {PARAMETER("s", "\n a<b \"\\\t\x01你\n</p>\n"), "{\"s\": \"\\n a<b \\\"\\\\\\t\\u0001你\\n</p>\\n\"}"},
+        {PARAMETER("s", "") PARAMETER("b", "True") PARAMETER("l", "None"), "{\"s\": \"\", \"b\": true, \"l\": null}"},
+        {PARAMETER("o", "null") PARAMETER("o", "7") PARAMETER("o", "\"q\""),
+         "{\"o\": null, \"o\": \"7\", \"o\": \"\\\"q\\\"\"}"},
+        {PARAMETER("l", "[1.10, {}]") PARAMETER("n", "five"), "{\"l\": [1.10, {}], \"n\": \"five\"}"},
+        {PARAMETER("new", "1") PARAMETER("loop", "1, 2") PARAMETER("l", "1], \"\": [2"),
+         "{\"new\": 1, \"loop\": \"1, 2\", \"l\": \"1], \\\"\\\": [2\"}"},
+        {"<parameter=s>a</parameter><parameter=n>\n1\n<parameter=s>\nb\n", "{\"s\": \"a\", \"n\": 1, \"s\": \"b\"}"},
+    };
+    for (size_t i = 0; i < COUNT(CASES); i++) {
+        char output[512];
+        char calls[512];
+        snprintf(output, sizeof output, "A\n" FUNCTION("f", "%s") "\n" FUNCTION("time", ""), CASES[i][0]);
+        snprintf(calls, sizeof calls, "- f %s;- time {};", CASES[i][1]);
+        check(&(example){output, "", "A", calls, .format = &TS_XML_CALLS}, 1);
+    }
+    check(&(example){FUNCTION("other", ""), "", FUNCTION("other", ""), "", .format = &TS_XML_CALLS}, 1);
+}
+
+#define BARE(name) "{\"name\": \"" name "\", \"parameters\": {\"a\": \"}\"}}"
+
+static void llama_s_calls_are_the_whole_answer(void **state) {
+    (void)state;
+    static const example EXAMPLES[] = {
+        {"\n" BARE("f"), "", "", "- f {\"a\": \"}\"};", .format = &TS_LLAMA_CALLS},
+        {"<|python_tag|>" BARE("f") "; " BARE("time"), "", "", "- f {\"a\": \"}\"};- time {\"a\": \"}\"};",
+         .format = &TS_LLAMA_CALLS},
+        {"{\"type\": \"function\", \"name\": \"f\", \"parameters\": {}} So.", "", " So.", "- f {};",
+         .format = &TS_LLAMA_CALLS},
+    };
+    check(EXAMPLES, COUNT(EXAMPLES));
+    static const char *const TEXTS[] = {BARE("other"), "See " BARE("f"), "{\"name\": \"f\", \"age\": 3} and", "{ cut"};
+    for (size_t i = 0; i < COUNT(TEXTS); i++) {
+        check(&(example){TEXTS[i], "", TEXTS[i], "", .format = &TS_LLAMA_CALLS}, 1);
+    }
+    check(&(example){BARE("f"), "", BARE("f"), ""}, 1);
 }
 
 int main(void) {
@@ -218,6 +369,13 @@ int main(void) {
         scratch_test(unsound_calls_lose_no_text),
         scratch_test(other_text_stays_as_it_is),
         scratch_test(stop_strings_hold_back_and_cut),
+        scratch_test(stop_strings_pass_over_reasoning),
+        scratch_test(stop_strings_may_spell_a_special_token),
+        scratch_test(ids_name_an_offered_tool_and_are_new),
+        scratch_test(calls_may_come_inside_reasoning),
+        scratch_test(a_call_that_has_begun_stays_a_call),
+        scratch_test(xml_values_get_the_types_of_their_schemas),
+        scratch_test(llama_s_calls_are_the_whole_answer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,12 +6,20 @@
 #include "kernels/batch.h"
 
 static void add_http_options(ts_options *options, ts_serving_options *serving) {
+    static const char *const CONFIGS[] = {"none", "auto", NULL};
     serving->http_idle_seconds = 60;
     serving->http_connections = 2048;
     const ts_option all[] = {
-        {"http", "HOST:PORT", "where to serve OpenAI's HTTP API", TS_OPTION_STRING, .to.string = &serving->http},
-        {"served-model-name", "NAME", "what that API calls the model, if not --model", TS_OPTION_STRING,
-         .to.string = &serving->served_model_name},
+        {"http", "HOST:PORT", "where to serve OpenAI's and Anthropic's HTTP APIs", TS_OPTION_STRING,
+         .to.string = &serving->http},
+        {"served-model-name", "NAME", "what they call the model, if not --model; may be repeated", TS_OPTION_STRINGS,
+         .to.strings = &serving->served_model_names},
+        {"parse-special", NULL, "in their plain prompts, read a special token's spelling as that token", TS_OPTION_FLAG,
+         .to.flag = &serving->parse_special},
+        {"generation-config", NULL, "auto takes their sampling defaults from the model's generation_config.json",
+         TS_OPTION_CHOICE, .to.integer = &serving->generation_config, .choices = CONFIGS},
+        {"cors-origin", "ORIGIN", "let this origin's web pages call them, or any with *; may be repeated",
+         TS_OPTION_STRINGS, .to.strings = &serving->cors_origins},
         {"http-idle-seconds", "N", "close a connection whose client does nothing for this long", TS_OPTION_INT,
          .to.integer = &serving->http_idle_seconds, .min = 1, .max = 86400},
         {"http-connections", "N", "HTTP connections open at once", TS_OPTION_INT,

@@ -4,6 +4,11 @@
 
 #include "common/base/engine_options.h"
 
+enum {
+    TS_GENERATION_CONFIG_NONE,
+    TS_GENERATION_CONFIG_AUTO,
+};
+
 typedef struct ts_serving_options {
     int drain_seconds;
     bool no_prefix_cache;
@@ -16,7 +21,10 @@ typedef struct ts_serving_options {
     int budget; /* -1 is auto */
     int max_queue;
     bool no_draft_noise, no_request_log;
-    const char *http, *served_model_name; /* or NULL */
+    const char *http; /* or NULL */
+    ts_option_strings served_model_names, cors_origins;
+    bool parse_special;
+    int generation_config;
     int http_idle_seconds, http_connections;
 } ts_serving_options;
 

@@ -16,56 +16,86 @@ enum {
 };
 
 typedef struct generation {
-    const ts_http_server *server;
-    struct MHD_Connection *connection;
-    int socket;
+    const ts_http_visit *visit;
     ts_exchange *exchange;
-    const ts_http_api *api;
-    void *response; /* the API's own */
+    ts_http_response *response;
     ts_json_writer out;
     size_t sent_bytes; /* of `out` */
-    bool over;
+    int complete_choices;
+    bool has_tokens, over;
+    unsigned failure; /* an HTTP status, whose cause is the thread's error message */
 } generation;
 
 static void destroy(void *context) {
     generation *self = context;
-    self->api->close(self->response);
+    ts_http_response_destroy(self->response);
     ts_exchange_close(self->exchange);
     ts_buffer_free(&self->out.text);
     free(self);
 }
 
-/* Returns false if the client has hung up. Otherwise the caller frees the output, which may be empty. */
-static bool await_delta(generation *self, ts_output_delta *delta) {
-    if (!ts_exchange_wait(self->exchange, self->socket, QUIET_SECONDS)) {
+static void put_delta(generation *self, ts_http_choice *choice, ts_output_delta delta) {
+    char cause[1024]; /* a malformed tool call would replace the thread's message */
+    snprintf(cause, sizeof cause, "%s", delta.failure != 0 ? ts_error_message() : "");
+    self->has_tokens = self->has_tokens || delta.tokens.bytes > 0;
+    self->failure = delta.failure;
+    if (ts_http_choice_take(choice, delta) != TS_OK) {
+        self->out.failed = true;
+    } else if (delta.failure == 0 || (self->has_tokens && self->response->request->form.streams)) {
+        self->visit->api->write(self->response, choice, &self->out);
+    }
+    choice->has_begun = true;
+    ts_output_delta_free(&choice->delta);
+    self->complete_choices += ts_http_choice_is_complete(choice);
+    self->over = delta.failure != 0 || self->complete_choices == self->response->choice_count;
+    if (delta.failure != 0) {
+        ts_error_set("%s", cause);
+    } else if (self->out.failed) {
+        ts_error_set("the response exceeds the limit of %d bytes; ask for a stream", TS_MAX_JSON_WRITER_BYTES);
+        self->failure = MHD_HTTP_BAD_REQUEST;
+        self->over = true;
+    } else if (self->over) {
+        self->visit->api->finish(self->response, &self->out);
+    }
+}
+
+/* Waits once, and writes what has come. Returns false if the client has hung up. */
+static bool await_output(generation *self) {
+    if (!ts_exchange_wait(self->exchange, self->visit->socket, QUIET_SECONDS)) {
         return false;
     }
-    *delta = ts_exchange_take(self->exchange);
+    for (int i = 0; i < self->response->choice_count && !self->over; i++) {
+        ts_http_choice *choice = &self->response->choices[i];
+        if (choice->delta.last) {
+            continue;
+        }
+        ts_output_delta delta = ts_exchange_take(self->exchange, i);
+        if (delta.last || delta.tokens.bytes > 0) {
+            put_delta(self, choice, delta);
+            continue;
+        }
+        ts_output_delta_free(&delta);
+        if (!self->response->request->form.streams) {
+            break;
+        }
+    }
     return true;
 }
 
-/* Frees the output. */
-static void put_delta(generation *self, ts_output_delta *delta) {
-    char cause[1024]; /* a malformed tool call would replace the thread's message */
-    snprintf(cause, sizeof cause, "%s", delta->failure != 0 ? ts_error_message() : "");
-    self->api->write(self->response, delta, &self->out);
-    if (delta->failure != 0) {
-        ts_error_set("%s", cause);
-        self->api->write_error(&self->out, (ts_http_error){.status = delta->failure}, true);
+static void put_failure(generation *self) {
+    if (self->failure != 0) {
+        self->visit->api->write_error(self->response, (ts_http_error){.status = self->failure}, &self->out);
     }
-    self->over = delta->last;
-    ts_output_delta_free(delta);
 }
 
 static bool await_events(generation *self) {
     self->out.text.bytes = self->sent_bytes = 0;
     double start = ts_clock_seconds();
     while (self->out.text.bytes == 0 && !self->out.failed) {
-        ts_output_delta delta;
-        if (!await_delta(self, &delta)) {
+        if (!await_output(self)) {
             return false;
         }
-        put_delta(self, &delta);
+        put_failure(self);
         if (self->out.text.bytes == 0 && ts_clock_seconds() >= start + QUIET_SECONDS) {
             ts_json_put(&self->out, ": working\n\n");
         }
@@ -80,9 +110,9 @@ static ssize_t read_stream(void *context, uint64_t position, char *block, size_t
     generation *self = context;
     bool connected = true;
     if (self->sent_bytes == self->out.text.bytes && !self->over) {
-        ts_http_set_idle_limit(self->connection, 0);
+        ts_http_set_idle_limit(self->visit->connection, 0);
         connected = await_events(self);
-        ts_http_set_idle_limit(self->connection, self->server->idle_seconds);
+        ts_http_set_idle_limit(self->visit->connection, self->visit->server->idle_seconds);
     }
     if (!connected || self->out.failed) {
         return MHD_CONTENT_READER_END_WITH_ERROR;
@@ -96,7 +126,7 @@ static ssize_t read_stream(void *context, uint64_t position, char *block, size_t
 
 /* Takes over `self`. */
 static enum MHD_Result begin_stream(generation *self) {
-    setsockopt(self->socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){MAX_UNSENT_BYTES}, sizeof(int));
+    setsockopt(self->visit->socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){MAX_UNSENT_BYTES}, sizeof(int));
     struct MHD_Response *response =
         MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, BLOCK_BYTES, read_stream, self, destroy);
     if (response == NULL) {
@@ -106,53 +136,43 @@ static enum MHD_Result begin_stream(generation *self) {
     MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, "text/event-stream; charset=utf-8");
     MHD_add_response_header(response, MHD_HTTP_HEADER_CACHE_CONTROL, "no-cache");
     MHD_add_response_header(response, "X-Accel-Buffering", "no"); /* for nginx */
-    enum MHD_Result result = MHD_queue_response(self->connection, MHD_HTTP_OK, response);
-    MHD_destroy_response(response);
-    return result;
+    return ts_http_queue(self->visit, response);
 }
 
 /* Takes over `self`. Even a stream's headers wait for its first token, so that an early failure gets its own status. */
 static enum MHD_Result respond(generation *self) {
-    ts_output_delta delta = {0};
-    while (!delta.last && delta.tokens.bytes == 0) {
-        ts_output_delta_free(&delta);
-        if (!await_delta(self, &delta)) {
+    bool streams = self->response->request->form.streams;
+    while (!self->over && !(streams && self->has_tokens)) {
+        if (!await_output(self)) {
             destroy(self);
             return MHD_NO;
         }
     }
-    bool streams = ts_exchange_request(self->exchange)->form.streams;
-    enum MHD_Result result;
-    if (delta.failure != 0 && (!streams || delta.tokens.bytes == 0)) {
-        result = ts_http_refuse(self->connection, self->api, (ts_http_error){.status = delta.failure});
-        ts_output_delta_free(&delta);
-    } else {
-        put_delta(self, &delta);
-        if (streams) {
-            return begin_stream(self);
-        }
-        result = ts_http_send_json(self->connection, &self->out);
+    if (streams && (self->has_tokens || self->failure == 0)) {
+        put_failure(self);
+        return begin_stream(self);
     }
+    enum MHD_Result result = self->failure != 0 ? ts_http_refuse(self->visit, (ts_http_error){.status = self->failure})
+                                                : ts_http_send_json(self->visit, &self->out);
     destroy(self);
     return result;
 }
 
-enum MHD_Result ts_http_generate(ts_http_server *server, struct MHD_Connection *connection, const ts_http_api *api,
-                                 ts_http_request *request, uint64_t id) {
+enum MHD_Result ts_http_generate(const ts_http_visit *visit, ts_http_request *request) {
     generation *self = malloc(sizeof *self);
     if (self == NULL) {
         ts_http_request_free(request);
         return MHD_NO;
     }
-    int socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    *self = (generation){.server = server, .connection = connection, .socket = socket, .api = api};
-    ts_status status = ts_exchange_open(server->inbox, request, &self->exchange);
+    *self = (generation){.visit = visit};
+    ts_status status = ts_exchange_open(visit->server->inbox, request, visit->request_id, &self->exchange);
     if (status == TS_OK) {
-        status = api->open(server->model, ts_exchange_request(self->exchange), id, &self->response);
+        status = ts_http_response_create(visit->server->model.text->tokenizer, ts_exchange_request(self->exchange),
+                                         visit->drawn.id, &self->response);
     }
     if (status != TS_OK) {
         destroy(self);
-        return ts_http_refuse(connection, api, (ts_http_error){.status = MHD_HTTP_SERVICE_UNAVAILABLE});
+        return ts_http_refuse(visit, (ts_http_error){.status = MHD_HTTP_SERVICE_UNAVAILABLE});
     }
     return respond(self);
 }

@@ -1,5 +1,6 @@
 #include "drafter_svc/api/http/port.h"
 
+#include "common/metrics/process.h"
 #include "drafter_svc/api/http/server.h"
 #include "kernels/base/clock.h"
 
@@ -9,7 +10,6 @@
 
 enum {
     FILES_A_CONNECTION = 2, /* its socket, and its exchange's bell */
-    LARGE_READERS = 2,
     FLUSH_SECONDS = 2,
     FLUSH_POLL_MILLISECONDS = 2,
 };
@@ -36,16 +36,23 @@ ts_status ts_http_port_open(const ts_serving_options *options, const ts_access *
     port->options = options;
     port->server.access = access;
     port->server.idle_seconds = (unsigned)options->http_idle_seconds;
-    sem_init(&port->server.large_readers, 0, LARGE_READERS);
+    port->server.cors_origins = &options->cors_origins;
+    ts_http_readers_init(&port->server);
     return explain(port, ts_http_listener_bind(options->http, &port->listener));
 }
 
-ts_status ts_http_port_start(ts_http_port *port, const ts_text_model *model, ts_loop *loop, ts_scheduler *scheduler) {
+ts_status ts_http_port_set_model(ts_http_port *port, const ts_text_model *model, const char *folder,
+                                 const char *typed_name) {
+    return port != NULL ? ts_served_model_open(model, folder, typed_name, port->options, &port->server.model) : TS_OK;
+}
+
+ts_status ts_http_port_start(ts_http_port *port, ts_loop *loop, ts_scheduler *scheduler) {
     if (port == NULL) {
         return TS_OK;
     }
     ts_http_server *server = &port->server;
-    server->model = model;
+    server->context = ts_scheduler_context(scheduler);
+    ts_process_metrics_declare();
     server->start_time = time(NULL);
     server->serving = true;
     TS_TRY(ts_inbox_create(loop, scheduler, &server->inbox));
@@ -67,9 +74,10 @@ void ts_http_port_announce(const ts_http_port *port) {
     }
 }
 
-void ts_http_port_set_serving(ts_http_port *port, bool serving) {
+void ts_http_port_set_serving(ts_http_port *port, bool serving, int context) {
     if (port != NULL) {
         atomic_store_explicit(&port->server.serving, serving, memory_order_relaxed);
+        atomic_store_explicit(&port->server.context, context, memory_order_relaxed);
     }
 }
 
@@ -89,6 +97,7 @@ void ts_http_port_close(ts_http_port *port) {
     }
     ts_http_listener_close(&port->listener);
     ts_inbox_destroy(server->inbox);
-    sem_destroy(&server->large_readers);
+    ts_http_readers_destroy(server);
+    ts_served_model_close(&server->model);
     free(port);
 }

@@ -1,4 +1,4 @@
-/* OpenAI's HTTP API. Each connection has a thread of its own, which reads requests, makes their prompts and writes
+/* The HTTP port. Each connection has a thread of its own, which reads requests, makes their prompts and writes
  * their answers; the scheduler sees only token ids, as it does for gRPC. These functions are for the scheduler's
  * thread, and all but the first do nothing with NULL. */
 #ifndef TS_DRAFTER_SVC_API_HTTP_PORT_H
@@ -14,14 +14,18 @@ typedef struct ts_http_port ts_http_port;
  * a failure, *out is to be closed. */
 ts_status ts_http_port_open(const ts_serving_options *options, const ts_access *access, ts_http_port **out);
 
-/* Begins to answer. The loop and the model must outlive the port. */
-ts_status ts_http_port_start(ts_http_port *port, const ts_text_model *model, ts_loop *loop, ts_scheduler *scheduler);
+/* As ts_served_model_open. The model must outlive the port. */
+ts_status ts_http_port_set_model(ts_http_port *port, const ts_text_model *model, const char *folder,
+                                 const char *typed_name);
+
+/* Begins to answer. The loop must outlive the port. */
+ts_status ts_http_port_start(ts_http_port *port, ts_loop *loop, ts_scheduler *scheduler);
 
 /* Prints "http on HOST:PORT" on standard output. */
 void ts_http_port_announce(const ts_http_port *port);
 
-/* What /health says from now on. */
-void ts_http_port_set_serving(ts_http_port *port, bool serving);
+/* What /health says from now on, and the context that requests get. */
+void ts_http_port_set_serving(ts_http_port *port, bool serving, int context);
 
 /* Call once the scheduler is destroyed, before the loop runs again. Answers get two seconds to go out. */
 void ts_http_port_close(ts_http_port *port);

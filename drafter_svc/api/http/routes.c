@@ -1,218 +1,212 @@
 /* The HTTP router: checks a request's token, finds its path, and receives its body. */
+#include "common/base/log.h"
 #include "common/rpc/codes.h"
+#include "drafter_svc/api/apis.h"
+#include "drafter_svc/api/http/pages.h"
 #include "drafter_svc/api/http/replies.h"
-#include "drafter_svc/api/http/server.h"
-#include "drafter_svc/api/openai/endpoints.h"
-#include "drafter_svc/api/prompt.h"
 
-#include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/random.h>
 
-#define MODEL_PREFIX "/v1/models/"
-
-/* The first also gives the shape of errors on the paths that are no API's. */
-static const ts_http_api *const APIS[] = {&TS_OPENAI_CHAT, &TS_OPENAI_COMPLETIONS};
-
 enum {
-    API_COUNT = sizeof APIS / sizeof(const ts_http_api *),
-    MAX_BODY_BYTES = 8 << 20,
-    MAX_HELD_BYTES = 512 << 20, /* of all the bodies that have not been read yet */
+    MAX_HELD_BYTES = 192 << 20, /* of all the bodies that have not been read yet */
+    /* Bodies beyond this leave the last quarter of that to the others. */
+    LARGE_BODY_BYTES = 1 << 20,
     /* A refused body is received and dropped up to this size. Closing with bytes unread resets the connection, and the
      * client may then never see why. */
     MAX_DROPPED_BYTES = 64 << 20,
 };
 
-typedef enum route {
-    UNKNOWN,
-    HEALTH,
-    MODELS,
-    ONE_MODEL,
-    GENERATION, /* one of the APIs */
-} route;
-
-typedef struct visit {
-    route route;
-    const ts_http_api *api;
-    ts_buffer body;
+typedef struct arrival {
+    ts_http_visit visit;
+    bool is_for_api, is_preflight;
+    const ts_http_page *page; /* or NULL */
+    ts_http_body body;
     size_t received_bytes;
     ts_http_error error; /* once it is refused; nothing else sets this thread's message until that is sent */
-} visit;
+} arrival;
 
 static bool is_path(const char *path, const char *known) {
     size_t bytes = strlen(known);
     return strncmp(path, known, bytes) == 0 && path[bytes + (path[bytes] == '/')] == '\0';
 }
 
-static route find_route(const char *path, const ts_http_api **api) {
-    for (size_t i = 0; i < API_COUNT; i++) {
-        if (is_path(path, APIS[i]->path)) {
-            *api = APIS[i];
-            return GENERATION;
+static void find_route(arrival *self, const char *path) {
+    self->visit.api = TS_HTTP_APIS[0];
+    for (const ts_http_api *const *api = TS_HTTP_APIS; *api != NULL; api++) {
+        if (is_path(path, (*api)->path)) {
+            self->visit.api = *api;
+            self->is_for_api = true;
         }
     }
-    *api = APIS[0];
-    if (is_path(path, "/health")) {
-        return HEALTH;
+    for (const ts_http_page *page = TS_HTTP_PAGES; page->path != NULL && self->page == NULL; page++) {
+        if (page->is_prefix ? strncmp(path, page->path, strlen(page->path)) == 0 : is_path(path, page->path)) {
+            self->page = page;
+        }
     }
-    if (is_path(path, "/v1/models")) {
-        return MODELS;
-    }
-    return strncmp(path, MODEL_PREFIX, strlen(MODEL_PREFIX)) == 0 ? ONE_MODEL : UNKNOWN;
 }
 
 static ts_http_error unknown_path(const char *path) {
-    char known[256] = "";
-    for (size_t i = 0; i < API_COUNT; i++) {
-        snprintf(known + strlen(known), sizeof known - strlen(known), "%s, ", APIS[i]->path);
+    char known[512] = "";
+    for (const ts_http_api *const *api = TS_HTTP_APIS; *api != NULL; api++) {
+        snprintf(known + strlen(known), sizeof known - strlen(known), ", %s", (*api)->path);
     }
-    ts_error_set("there is no %.200s; this port serves %s/v1/models and /health", path, known);
+    for (const ts_http_page *page = TS_HTTP_PAGES; page->path != NULL; page++) {
+        if (!page->is_prefix) {
+            snprintf(known + strlen(known), sizeof known - strlen(known), ", %s", page->path);
+        }
+    }
+    ts_error_set("there is no %.200s; this port serves %s", path, known + strlen(", "));
     return (ts_http_error){.status = MHD_HTTP_NOT_FOUND, .code = "unknown_url"};
 }
 
-static const char *header(struct MHD_Connection *connection, const char *name, const char *fallback) {
-    const char *value = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, name);
-    return value != NULL ? value : fallback;
+/* The client's own id goes into the log and a header, so it is cut short, and keeps only harmless characters. */
+static void name_request(ts_http_visit *visit) {
+    static const char KEPT[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_.:/+=@";
+    const char *given = ts_http_header(visit, TS_REQUEST_ID_HEADER);
+    if (given == NULL || given[0] == '\0') {
+        snprintf(visit->request_id, sizeof visit->request_id, "%016" PRIx64, visit->drawn.id);
+        return;
+    }
+    snprintf(visit->request_id, sizeof visit->request_id, "%s", given);
+    for (char *at = visit->request_id; *at != '\0'; at++) {
+        *at = (char)(strchr(KEPT, *at) != NULL ? *at : '_');
+    }
 }
 
-static size_t declared_bytes(struct MHD_Connection *connection) {
-    return strtoull(header(connection, MHD_HTTP_HEADER_CONTENT_LENGTH, "0"), NULL, 10);
+static size_t declared_bytes(const ts_http_visit *visit) {
+    const char *length = ts_http_header(visit, MHD_HTTP_HEADER_CONTENT_LENGTH);
+    return length != NULL ? strtoull(length, NULL, 10) : 0;
 }
 
 static ts_http_error too_large(void) {
-    ts_error_set("the body exceeds the limit of %d bytes", MAX_BODY_BYTES);
+    ts_error_set("the body exceeds the limit of %d bytes", TS_MAX_BODY_BYTES);
     return (ts_http_error){.status = MHD_HTTP_CONTENT_TOO_LARGE};
 }
 
-/* Health comes before the token, which probes cannot send. */
-static ts_http_error check_headers(const ts_http_server *server, struct MHD_Connection *connection, route way,
-                                   const char *path, const char *method) {
-    if (way != HEALTH && ts_http_admit(server->access, connection) != TS_OK) {
+static ts_http_error check_headers(const arrival *self, const char *path, const char *method) {
+    const ts_http_visit *visit = &self->visit;
+    if (self->is_preflight) {
+        return (ts_http_error){0};
+    }
+    if ((self->page == NULL || !self->page->is_public) &&
+        ts_http_admit(visit->server->access, visit->connection) != TS_OK) {
         return (ts_http_error){.status = MHD_HTTP_UNAUTHORIZED, .code = "invalid_api_key"};
     }
-    if (way == UNKNOWN) {
+    if (!self->is_for_api && self->page == NULL) {
         return unknown_path(path);
     }
     bool gets = strcmp(method, MHD_HTTP_METHOD_GET) == 0 || strcmp(method, MHD_HTTP_METHOD_HEAD) == 0;
-    if (way == GENERATION ? strcmp(method, MHD_HTTP_METHOD_POST) != 0 : !gets) {
-        const char *methods = way == GENERATION ? "POST" : "GET, HEAD";
+    if (self->is_for_api ? strcmp(method, MHD_HTTP_METHOD_POST) != 0 : !gets) {
+        const char *methods = self->is_for_api ? "POST" : "GET, HEAD";
         ts_error_set("%.200s takes %s", path, methods);
         return (ts_http_error){.status = MHD_HTTP_METHOD_NOT_ALLOWED, .methods = methods};
     }
-    if (strcasecmp(header(connection, MHD_HTTP_HEADER_CONTENT_ENCODING, "identity"), "identity") != 0) {
+    const char *encoding = ts_http_header(visit, MHD_HTTP_HEADER_CONTENT_ENCODING);
+    if (encoding != NULL && strcasecmp(encoding, "identity") != 0) {
         ts_error_set("Content-Encoding is not supported; send the body uncompressed");
         return (ts_http_error){.status = MHD_HTTP_UNSUPPORTED_MEDIA_TYPE};
     }
-    return declared_bytes(connection) > MAX_BODY_BYTES ? too_large() : (ts_http_error){0};
+    return declared_bytes(visit) > TS_MAX_BODY_BYTES ? too_large() : (ts_http_error){0};
 }
 
-static void drop_body(ts_http_server *server, visit *self) {
-    server->body_bytes -= self->body.bytes;
-    ts_buffer_free(&self->body);
+static void drop_body(arrival *self) {
+    self->visit.server->body_bytes -= self->body.bytes;
+    ts_http_body_free(&self->body);
 }
 
-static void receive(ts_http_server *server, visit *self, const char *piece, size_t bytes) {
+static void receive(arrival *self, const char *piece, size_t bytes) {
+    ts_http_server *server = self->visit.server;
     self->received_bytes += bytes;
-    if (self->error.status != 0 || self->route != GENERATION) {
+    if (self->error.status != 0 || !self->is_for_api || self->is_preflight) {
         return;
     }
-    if (self->received_bytes > MAX_BODY_BYTES) {
+    bool is_large = self->received_bytes > LARGE_BODY_BYTES || declared_bytes(&self->visit) > LARGE_BODY_BYTES;
+    size_t room = is_large ? MAX_HELD_BYTES / 4 * 3 : MAX_HELD_BYTES;
+    if (self->received_bytes > TS_MAX_BODY_BYTES) {
         self->error = too_large();
-    } else if (server->body_bytes + bytes > MAX_HELD_BYTES || ts_buffer_append(&self->body, piece, bytes) != TS_OK) {
+    } else if (server->body_bytes + bytes > room || ts_http_body_append(&self->body, piece, bytes) != TS_OK) {
         ts_error_set("too many large requests are arriving at once");
         self->error.status = MHD_HTTP_TOO_MANY_REQUESTS;
     } else {
         server->body_bytes += bytes;
         return;
     }
-    drop_body(server, self);
+    drop_body(self);
 }
 
-static enum MHD_Result refuse(ts_http_server *server, struct MHD_Connection *connection, const visit *self,
-                              ts_http_error error) {
+/* For what never reaches the scheduler. An error's message may quote the request, so the log gets only its code, or
+ * else `field`, which may be empty. */
+static enum MHD_Result refuse(const arrival *self, ts_http_error error, const char *field) {
+    const ts_http_visit *visit = &self->visit;
     /* As over gRPC, a call without the token is not a request. */
-    if (self->route == GENERATION && error.status != MHD_HTTP_UNAUTHORIZED) {
-        ts_inbox_count_refusal(server->inbox);
+    if (self->is_for_api && visit->api->write != NULL && error.status != MHD_HTTP_UNAUTHORIZED) {
+        ts_inbox_count_refusal(visit->server->inbox);
     }
-    return ts_http_refuse(connection, self->api, error);
+    char status[16];
+    snprintf(status, sizeof status, "%u", error.status);
+    const char *path = self->is_for_api ? visit->api->path : self->page != NULL ? self->page->path : "http";
+    const char *cause = error.code != NULL ? error.code
+                        : field[0] != '\0' ? field
+                                           : MHD_get_reason_phrase_for(error.status);
+    ts_log_refusal(path, visit->request_id, status, cause);
+    return ts_http_refuse(visit, error);
 }
 
-static enum MHD_Result answer_health(const ts_http_server *server, struct MHD_Connection *connection) {
-    if (!server->serving) {
-        ts_error_set("the drafter has no verifier, or is shutting down");
-        return ts_http_refuse(connection, APIS[0], (ts_http_error){.status = MHD_HTTP_SERVICE_UNAVAILABLE});
+static enum MHD_Result answer_api(arrival *self) {
+    const ts_http_visit *visit = &self->visit;
+    ts_http_request request;
+    ts_status status = ts_http_read_body(visit, &self->body, &request);
+    drop_body(self);
+    if (status == TS_OK && visit->api->write != NULL) {
+        return ts_http_generate(visit, &request);
     }
-    ts_json_writer json = {0};
-    ts_json_put(&json, "{\"status\":\"ok\"}");
-    return ts_http_send_json(connection, &json);
-}
-
-/* `name` is NULL for the list. */
-static enum MHD_Result answer_models(const ts_http_server *server, struct MHD_Connection *connection,
-                                     const char *name) {
-    if (name != NULL && ts_text_model_check_name(server->model, ts_rpc_text_of(name)) != TS_OK) {
-        return ts_http_refuse(
-            connection, APIS[0],
-            (ts_http_error){.status = MHD_HTTP_NOT_FOUND, .code = TS_MODEL_NOT_FOUND, .param = "model"});
-    }
-    ts_json_writer json = {0};
-    ts_json_put(&json, "%s{\"id\":", name == NULL ? "{\"object\":\"list\",\"data\":[" : "");
-    ts_json_put_string(&json, server->model->name);
-    ts_json_put(&json, ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"treespec\",\"max_model_len\":%d}%s",
-                server->start_time, server->model->max_context, name == NULL ? "]}" : "");
-    return ts_http_send_json(connection, &json);
-}
-
-/* Large bodies take turns, so that they leave the scheduler a core, and their trees a bounded share of memory. */
-static ts_status read_body(ts_http_server *server, visit *self, uint64_t seed, ts_http_request *request) {
-    bool is_large = self->body.bytes > TS_LARGE_REQUEST_BYTES;
-    while (is_large && sem_wait(&server->large_readers) != 0) {
-    }
-    ts_status status =
-        server->closing ? TS_FAIL(TS_UNAVAILABLE, "the drafter is shutting down")
-                        : self->api->parse(server->model,
-                                           (ts_rpc_text){self->body.bytes > 0 ? self->body.data : "", self->body.bytes},
-                                           seed, request);
-    if (is_large) {
-        sem_post(&server->large_readers);
-    }
-    drop_body(server, self);
-    return status;
-}
-
-static enum MHD_Result answer_generation(ts_http_server *server, struct MHD_Connection *connection, visit *self) {
-    struct {
-        uint64_t seed, id;
-    } drawn;
-    ts_http_request request = {0};
-    ts_status status = getentropy(&drawn, sizeof drawn) == 0
-                           ? read_body(server, self, drawn.seed, &request)
-                           : TS_FAIL(TS_INTERNAL, "cannot draw a seed: %s", strerror(errno));
-    if (status == TS_OK) {
-        return ts_http_generate(server, connection, self->api, &request, drawn.id);
-    }
+    ts_http_error error = {.status = ts_status_to_http(status), .code = request.code, .param = request.param};
+    const char *field = status == TS_CANCELLED     ? "the client has gone"
+                        : request.param_is_unknown ? "an unknown field"
+                                                   : request.param;
+    enum MHD_Result result = status == TS_OK ? ts_http_send_json(visit, &request.json) : refuse(self, error, field);
     ts_http_request_free(&request);
-    return refuse(server, connection, self,
-                  (ts_http_error){.status = ts_status_to_http(status), .code = request.code, .param = request.param});
+    return result;
 }
 
-static enum MHD_Result answer(ts_http_server *server, struct MHD_Connection *connection, visit *self,
-                              const char *path) {
+static enum MHD_Result answer(arrival *self, const char *path) {
+    const ts_http_visit *visit = &self->visit;
     if (self->error.status != 0) {
-        return refuse(server, connection, self, self->error);
+        return refuse(self, self->error, "");
     }
-    if (self->route == HEALTH) {
-        return answer_health(server, connection);
+    if (self->is_preflight) {
+        return ts_http_answer_preflight(visit);
     }
-    if (self->route != GENERATION) {
-        return answer_models(server, connection, self->route == ONE_MODEL ? path + strlen(MODEL_PREFIX) : NULL);
+    if (!self->is_for_api) {
+        enum MHD_Result result = self->page->answer(visit, path + strlen(self->page->path), &self->error);
+        return self->error.status != 0 ? refuse(self, self->error, "") : result;
     }
-    ts_http_set_idle_limit(connection, 0);
-    enum MHD_Result result = answer_generation(server, connection, self);
-    ts_http_set_idle_limit(connection, server->idle_seconds);
+    ts_http_set_idle_limit(visit->connection, 0);
+    enum MHD_Result result = answer_api(self);
+    ts_http_set_idle_limit(visit->connection, visit->server->idle_seconds);
     return result;
+}
+
+static arrival *arrive(ts_http_server *server, struct MHD_Connection *connection, const char *path,
+                       const char *method) {
+    arrival *self = calloc(1, sizeof *self);
+    if (self == NULL || getentropy(&self->visit.drawn, sizeof self->visit.drawn) != 0) {
+        free(self);
+        return NULL;
+    }
+    server->open_requests++;
+    self->visit.server = server;
+    self->visit.connection = connection;
+    self->visit.socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    name_request(&self->visit);
+    find_route(self, path);
+    self->is_preflight = ts_http_is_preflight(&self->visit, method);
+    self->error = check_headers(self, path, method);
+    return self;
 }
 
 /* It is called once for the headers, once for each piece of the body, and once more at its end. */
@@ -220,24 +214,20 @@ enum MHD_Result ts_http_on_request(void *context, struct MHD_Connection *connect
                                    const char *method, const char *version, const char *piece, size_t *piece_bytes,
                                    void **state) {
     (void)version;
-    ts_http_server *server = context;
-    visit *self = *state;
+    arrival *self = *state;
     if (self == NULL) {
-        self = *state = calloc(1, sizeof *self);
+        self = *state = arrive(context, connection, path, method);
         if (self == NULL) {
             return MHD_NO;
         }
-        server->open_requests++;
-        self->route = find_route(path, &self->api);
-        self->error = check_headers(server, connection, self->route, path, method);
-        bool skips_body =
-            declared_bytes(connection) > MAX_DROPPED_BYTES || header(connection, MHD_HTTP_HEADER_EXPECT, NULL) != NULL;
-        return self->error.status != 0 && skips_body ? answer(server, connection, self, path) : MHD_YES;
+        bool skips_body = declared_bytes(&self->visit) > MAX_DROPPED_BYTES ||
+                          ts_http_header(&self->visit, MHD_HTTP_HEADER_EXPECT) != NULL;
+        return self->error.status != 0 && skips_body ? answer(self, path) : MHD_YES;
     }
     if (*piece_bytes == 0) {
-        return answer(server, connection, self, path);
+        return answer(self, path);
     }
-    receive(server, self, piece, *piece_bytes);
+    receive(self, piece, *piece_bytes);
     *piece_bytes = 0;
     return self->received_bytes <= MAX_DROPPED_BYTES ? MHD_YES : MHD_NO;
 }
@@ -247,7 +237,7 @@ void ts_http_on_completed(void *context, struct MHD_Connection *connection, void
     (void)connection, (void)reason;
     ts_http_server *server = context;
     if (*state != NULL) {
-        drop_body(server, *state);
+        drop_body(*state);
         free(*state);
         *state = NULL;
         server->open_requests--;

@@ -1,5 +1,8 @@
-/* POST /v1/completions: a prompt of text or token ids, and its plain continuation. */
-#include "drafter_svc/api/openai/endpoints.h"
+/* POST /v1/completions: prompts of text or token ids, and their plain continuations. */
+#include "common/text/spelling.h"
+#include "drafter_svc/api/apis.h"
+#include "drafter_svc/api/fields/prompts.h"
+#include "drafter_svc/api/fields/unread.h"
 #include "drafter_svc/api/openai/errors.h"
 #include "drafter_svc/api/openai/logprobs.h"
 #include "drafter_svc/api/openai/request.h"
@@ -9,102 +12,112 @@ enum {
     DEFAULT_MAX_TOKENS = 16 /* as at OpenAI */
 };
 
-static int read_logprobs(ts_request_reader *reader, int most) {
+static const ts_openai_shape SHAPE = {"cmpl", "text_completion", "text_completion"};
+
+static void read_logprobs(ts_request_reader *reader) {
+    ts_response_form *form = &reader->request->form;
     const json_t *value = ts_reader_value(reader, "logprobs");
-    reader->request->form.has_logprobs = value != NULL && !json_is_false(value);
-    return reader->request->form.has_logprobs ? ts_reader_whole(reader, "logprobs", 0, most, 0) : 0;
+    form->has_logprobs = value != NULL && !json_is_false(value);
+    if (form->has_logprobs) {
+        ts_openai_read_alternatives(reader, "logprobs");
+    }
+    form->echoes = ts_reader_flag(reader, "echo", false);
+    if (form->echoes && form->has_logprobs) {
+        ts_reader_refuse(reader, TS_UNSUPPORTED, "echo cannot go with logprobs");
+    }
 }
 
-static void read_prompt(ts_request_reader *reader) {
-    ts_prompt_source source = {.parse_special = ts_reader_flag(reader, "parse_special")};
-    ts_reader_field(reader, "prompt");
-    ts_reader_refuse_unread(reader, "completion");
-    const json_t *prompt = ts_reader_value(reader, "prompt");
-    const json_t *first = json_array_get(prompt, 0);
-    if (json_is_string(first) || json_is_array(first)) {
-        if (json_array_size(prompt) > 1) {
-            ts_json_refuse(reader->fields, TS_UNSUPPORTED, "prompt lists several prompts; send one in each request");
-            return;
-        }
-        prompt = first;
-    }
-    ts_buffer ids = {0};
-    if (json_is_array(prompt)) {
+static void add_prompt(ts_request_reader *reader, const json_t *prompt, ts_text_reading reading) {
+    if (json_is_string(prompt)) {
+        ts_add_text_prompt(reader, prompt, reading);
+    } else if (json_is_array(prompt)) {
+        ts_buffer ids = {0};
         ts_reader_token_ids(reader, prompt, &ids);
-        source.ids = ids.data;
-        source.id_count = ids.bytes / sizeof *source.ids;
-    } else if (json_is_string(prompt)) {
-        source.text = (ts_rpc_text){json_string_value(prompt), json_string_length(prompt)};
+        ts_add_prompt(reader, (ts_prompt_source){.ids = ids.data, .id_count = ids.bytes / sizeof(int32_t)});
+        ts_buffer_free(&ids);
     } else {
-        ts_json_refuse(reader->fields, TS_INVALID, "prompt must be a string or a list of token ids");
+        ts_reader_refuse(reader, TS_INVALID, "prompt must be a string, a list of token ids, or a list of either");
     }
-    ts_openai_build_prompt(reader, &source);
-    ts_buffer_free(&ids);
 }
 
-static ts_status parse(const ts_text_model *model, ts_rpc_text body, uint64_t default_seed, ts_http_request *out) {
-    static const ts_openai_fields FIELDS = {DEFAULT_MAX_TOKENS, read_logprobs, read_prompt};
-    return ts_openai_parse(&FIELDS, model, body, default_seed, out);
+static void read_request(ts_request_reader *reader) {
+    ts_constraint constraint = {0};
+    ts_openai_read(reader, DEFAULT_MAX_TOKENS, &constraint.format);
+    read_logprobs(reader);
+    ts_text_reading reading = ts_read_text_reading(reader);
+    ts_reader_field(reader, "prompt");
+    ts_refuse_unread(reader);
+    const json_t *prompt = ts_reader_value(reader, "prompt");
+    bool is_list = json_is_string(json_array_get(prompt, 0)) || json_is_array(json_array_get(prompt, 0));
+    for (size_t i = 0; i < (is_list ? json_array_size(prompt) : 1) && ts_reader_is_sound(reader); i++) {
+        add_prompt(reader, is_list ? json_array_get(prompt, i) : prompt, reading);
+    }
+    ts_constrain(reader, &constraint);
 }
 
-/* Its own members serve the log-probabilities, which say where each token's text starts. */
-typedef struct completion_response {
-    ts_openai_response base;
-    ts_commit *decoder;
-    size_t characters; /* so far */
-    ts_buffer offsets; /* size_t: one for each token of the latest delta */
-} completion_response;
-
-static void release(ts_openai_response *response) {
-    completion_response *self = (completion_response *)response;
-    ts_commit_destroy(self->decoder);
-    ts_buffer_free(&self->offsets);
+/* A leading token that the client did not write has no text. */
+static ts_status echo(const ts_tokenizer *tokenizer, const ts_http_prompt *prompt, ts_http_choice *choice,
+                      ts_buffer *text, size_t *offsets) {
+    size_t skipped = prompt->has_added_lead;
+    for (size_t i = 0; i <= prompt->count; i++) {
+        offsets[i] = 0;
+    }
+    if (tokenizer == NULL || prompt->count == 0) {
+        return TS_OK;
+    }
+    TS_TRY(ts_spell_tokens(tokenizer, prompt->ids + skipped, prompt->count - skipped, text, offsets + skipped));
+    choice->characters = offsets[prompt->count];
+    return TS_OK;
 }
 
-static ts_status find_offsets(completion_response *self, const ts_commit_chunk *chunk) {
-    self->offsets.bytes = 0;
-    for (size_t i = 0; i < chunk->token_count; i++) {
-        TS_TRY(ts_buffer_append(&self->offsets, &self->characters, sizeof self->characters));
-        TS_TRY(ts_commit_push(self->decoder, chunk->tokens[i], 0));
-        ts_commit_chunk added = ts_commit_drain(self->decoder);
+static ts_status find_offsets(ts_http_choice *choice, size_t *offsets) {
+    const int32_t *tokens = choice->delta.tokens.data;
+    for (size_t i = 0; choice->decoder != NULL && i < ts_output_delta_count(&choice->delta); i++) {
+        offsets[i] = choice->characters;
+        TS_TRY(ts_commit_push(choice->decoder, tokens[i], 0));
+        ts_commit_chunk added = ts_commit_drain(choice->decoder);
         for (size_t at = 0; at < added.text_bytes; at++) {
-            self->characters += ((unsigned char)added.text[at] & 0xc0) != 0x80;
+            choice->characters += ((unsigned char)added.text[at] & 0xc0) != 0x80;
         }
     }
     return TS_OK;
 }
 
-static ts_status digest(ts_openai_response *response, const ts_commit_chunk *chunk, bool last, bool *has_text) {
-    (void)last;
-    *has_text = chunk->text_bytes > 0;
-    return response->request->form.has_logprobs ? find_offsets((completion_response *)response, chunk) : TS_OK;
+/* `text` and `offsets` start empty, and are the caller's to free. */
+static ts_status put_choice(ts_http_response *response, ts_http_choice *choice, ts_buffer *text, ts_buffer *offsets,
+                            ts_json_writer *out) {
+    const ts_response_form *form = &response->request->form;
+    const ts_output_delta *delta = &choice->delta;
+    bool echoes = form->echoes && !choice->has_begun && delta->failure == 0;
+    ts_http_prompt echoed = echoes ? *ts_http_request_prompt(response->request, choice->index) : (ts_http_prompt){0};
+    TS_TRY(ts_buffer_reserve(offsets, (echoed.count + 1 + ts_output_delta_count(delta)) * sizeof(size_t)));
+    TS_TRY(echo(response->tokenizer, &echoed, choice, text, offsets->data));
+    TS_TRY(find_offsets(choice, (size_t *)offsets->data + echoed.count));
+    TS_TRY(ts_buffer_append(text, delta->text.data, delta->text.bytes));
+    if (text->bytes > 0 || ts_openai_shows_delta(response, choice)) {
+        ts_openai_begin_choice(&SHAPE, response, choice, out);
+        ts_json_put_text_member(out, "text", text->data, text->bytes);
+        if (form->has_logprobs) {
+            ts_logprobs_put_for_completion(out, response->tokenizer, &echoed, delta, offsets->data);
+        }
+        ts_openai_end_choice(response, choice, true, out);
+    }
+    return TS_OK;
 }
 
-static void put_text(const ts_openai_response *response, const ts_output_delta *delta, ts_json_writer *out) {
-    (void)response;
-    ts_openai_put_text_member(out, "text", &delta->text);
+static void write_choice(ts_http_response *response, ts_http_choice *choice, ts_json_writer *out) {
+    ts_buffer text = {0};
+    ts_buffer offsets = {0};
+    if (put_choice(response, choice, &text, &offsets, out) != TS_OK) {
+        out->failed = true;
+    }
+    ts_buffer_free(&text);
+    ts_buffer_free(&offsets);
 }
 
-static void put_logprobs(const ts_openai_response *response, const ts_output_delta *delta, ts_json_writer *out) {
-    const completion_response *self = (const completion_response *)response;
-    ts_logprobs_put_for_completion(out, response->model->tokenizer, delta, self->offsets.data);
+static void finish(ts_http_response *response, ts_json_writer *out) {
+    ts_openai_finish(&SHAPE, response, out);
 }
 
-static const ts_openai_shape SHAPE = {.id_prefix = "cmpl",
-                                      .object = "text_completion",
-                                      .chunk_object = "text_completion",
-                                      .bytes = sizeof(completion_response),
-                                      .release = release,
-                                      .digest = digest,
-                                      .put_text = put_text,
-                                      .put_logprobs = put_logprobs};
-
-static ts_status open_response(const ts_text_model *model, const ts_http_request *request, uint64_t id,
-                               void **response) {
-    TS_TRY(ts_openai_open(&SHAPE, model, request, id, response));
-    completion_response *self = *response;
-    return request->form.has_logprobs ? ts_commit_create_decoder(model->tokenizer, &self->decoder) : TS_OK;
-}
-
-const ts_http_api TS_OPENAI_COMPLETIONS = {"/v1/completions", parse,           open_response,
-                                           ts_openai_close,   ts_openai_write, ts_openai_write_error};
+const ts_http_api TS_OPENAI_COMPLETIONS = {"/v1/completions", "a completion", read_request,
+                                           write_choice,      finish,         ts_openai_write_error};

@@ -1,7 +1,5 @@
 #include "drafter_svc/api/openai/errors.h"
 
-#include "common/rpc/text.h"
-
 #include <microhttpd.h>
 
 static const char *type_of(unsigned status) {
@@ -15,23 +13,11 @@ static const char *type_of(unsigned status) {
     }
 }
 
-static void put_member(ts_json_writer *out, const char *key, const char *string) {
-    ts_json_put_comma(out);
-    ts_json_put(out, "\"%s\":", key);
-    if (string != NULL && string[0] != '\0') {
-        ts_json_put_string(out, string);
-    } else {
-        ts_json_put(out, "null");
-    }
-}
-
-void ts_openai_write_error(ts_json_writer *out, ts_http_error error, bool in_stream) {
-    char message[1024];
-    ts_rpc_text_repair(ts_rpc_text_of(ts_error_message()), message, sizeof message);
-    ts_json_put(out, "%s{\"error\":{", in_stream ? "data: " : "");
-    put_member(out, "message", message);
-    put_member(out, "type", type_of(error.status));
-    put_member(out, "param", error.param);
-    put_member(out, "code", error.code);
-    ts_json_put(out, "}}%s", in_stream ? "\n\n" : "");
+void ts_openai_write_error(ts_http_response *stream, ts_http_error error, ts_json_writer *out) {
+    ts_json_put(out, "%s{\"error\":{", stream != NULL ? "data: " : "");
+    ts_json_put_error_message(out);
+    ts_json_put_string_member(out, "type", type_of(error.status));
+    ts_json_put_string_member(out, "param", error.param);
+    ts_json_put_string_member(out, "code", error.code);
+    ts_json_put(out, "}}%s", stream != NULL ? "\n\n" : "");
 }

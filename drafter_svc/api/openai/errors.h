@@ -4,6 +4,7 @@
 
 #include "drafter_svc/api/http/api.h"
 
-void ts_openai_write_error(ts_json_writer *out, ts_http_error error, bool in_stream);
+/* As in ts_http_api. */
+void ts_openai_write_error(ts_http_response *stream, ts_http_error error, ts_json_writer *out);
 
 #endif

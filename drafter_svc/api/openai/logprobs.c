@@ -15,13 +15,13 @@ typedef struct position {
     const float *top_logprobs;
 } position;
 
-static position position_at(const ts_output_delta *delta, size_t index) {
-    position at = {.token = ((const int32_t *)delta->tokens.data)[index],
-                   .logprob = ((const float *)delta->logprobs.data)[index],
-                   .top_count = delta->top_tokens.bytes / delta->tokens.bytes};
+static position position_in(const ts_token_scores *scores, const int32_t *tokens, size_t index) {
+    position at = {.token = tokens[index],
+                   .logprob = ((const float *)scores->logprobs.data)[index],
+                   .top_count = scores->top_logprobs.bytes / scores->logprobs.bytes};
     if (at.top_count > 0) {
-        at.top_tokens = (const int32_t *)delta->top_tokens.data + index * at.top_count;
-        at.top_logprobs = (const float *)delta->top_logprobs.data + index * at.top_count;
+        at.top_tokens = (const int32_t *)scores->top_tokens.data + index * at.top_count;
+        at.top_logprobs = (const float *)scores->top_logprobs.data + index * at.top_count;
     }
     return at;
 }
@@ -31,8 +31,7 @@ static void put_logprob(ts_json_writer *out, float logprob) {
     ts_json_put(out, "%.9g", isfinite(logprob) ? (double)logprob : IMPOSSIBLE);
 }
 
-/* Different tokens get different names, since a completion's alternatives are keyed by them. */
-static void put_token(ts_json_writer *out, const ts_tokenizer *tokenizer, int32_t token) {
+void ts_openai_put_token(ts_json_writer *out, const ts_tokenizer *tokenizer, int32_t token) {
     size_t bytes = 0;
     const char *spelling = tokenizer != NULL ? ts_tokenizer_spelling(tokenizer, token, &bytes) : NULL;
     if (bytes == 0) {
@@ -52,7 +51,7 @@ static void put_token(ts_json_writer *out, const ts_tokenizer *tokenizer, int32_
 static void begin_entry(ts_json_writer *out, const ts_tokenizer *tokenizer, int32_t token, float logprob) {
     ts_json_put_comma(out);
     ts_json_put(out, "{\"token\":");
-    put_token(out, tokenizer, token);
+    ts_openai_put_token(out, tokenizer, token);
     ts_json_put(out, ",\"logprob\":");
     put_logprob(out, logprob);
     ts_json_put(out, ",\"bytes\":[");
@@ -65,9 +64,9 @@ static void begin_entry(ts_json_writer *out, const ts_tokenizer *tokenizer, int3
 }
 
 void ts_logprobs_put_for_chat(ts_json_writer *out, const ts_tokenizer *tokenizer, const ts_output_delta *delta) {
-    ts_json_put(out, "{\"refusal\":null,\"content\":[");
+    ts_json_put(out, ",\"logprobs\":{\"refusal\":null,\"content\":[");
     for (size_t i = 0; i < ts_output_delta_count(delta); i++) {
-        position at = position_at(delta, i);
+        position at = position_in(&delta->scores, delta->tokens.data, i);
         begin_entry(out, tokenizer, at.token, at.logprob);
         ts_json_put(out, ",\"top_logprobs\":[");
         for (size_t rank = 0; rank < at.top_count; rank++) {
@@ -81,7 +80,7 @@ void ts_logprobs_put_for_chat(ts_json_writer *out, const ts_tokenizer *tokenizer
 
 static void put_pair(ts_json_writer *out, const ts_tokenizer *tokenizer, int32_t token, float logprob) {
     ts_json_put_comma(out);
-    put_token(out, tokenizer, token);
+    ts_openai_put_token(out, tokenizer, token);
     ts_json_put(out, ":");
     put_logprob(out, logprob);
 }
@@ -100,23 +99,33 @@ static void put_alternatives(ts_json_writer *out, const ts_tokenizer *tokenizer,
     ts_json_put(out, "}");
 }
 
-void ts_logprobs_put_for_completion(ts_json_writer *out, const ts_tokenizer *tokenizer, const ts_output_delta *delta,
-                                    const size_t *offsets) {
-    size_t count = ts_output_delta_count(delta);
-    ts_json_put(out, "{\"tokens\":[");
-    for (size_t i = 0; i < count; i++) {
-        ts_json_put_comma(out);
-        put_token(out, tokenizer, position_at(delta, i).token);
+/* Nothing comes before a prompt's first token, so it has no score. */
+static position position_at(const ts_http_prompt *echoed, const ts_output_delta *delta, size_t index) {
+    if (index >= echoed->count) {
+        return position_in(&delta->scores, delta->tokens.data, index - echoed->count);
     }
-    ts_json_put(out, "],\"token_logprobs\":[");
+    return index > 0 ? position_in(&delta->prompt_scores, echoed->ids + 1, index - 1)
+                     : (position){.token = echoed->ids[0]};
+}
+
+void ts_logprobs_put_for_completion(ts_json_writer *out, const ts_tokenizer *tokenizer, const ts_http_prompt *echoed,
+                                    const ts_output_delta *delta, const size_t *offsets) {
+    size_t count = echoed->count + ts_output_delta_count(delta);
+    size_t unscored = echoed->count > 0;
+    ts_json_put(out, ",\"logprobs\":{\"tokens\":[");
     for (size_t i = 0; i < count; i++) {
         ts_json_put_comma(out);
-        put_logprob(out, position_at(delta, i).logprob);
+        ts_openai_put_token(out, tokenizer, position_at(echoed, delta, i).token);
     }
-    ts_json_put(out, "],\"top_logprobs\":[");
-    for (size_t i = 0; i < count; i++) {
+    ts_json_put(out, "],\"token_logprobs\":[%s", unscored ? "null" : "");
+    for (size_t i = unscored; i < count; i++) {
         ts_json_put_comma(out);
-        put_alternatives(out, tokenizer, position_at(delta, i));
+        put_logprob(out, position_at(echoed, delta, i).logprob);
+    }
+    ts_json_put(out, "],\"top_logprobs\":[%s", unscored ? "null" : "");
+    for (size_t i = unscored; i < count; i++) {
+        ts_json_put_comma(out);
+        put_alternatives(out, tokenizer, position_at(echoed, delta, i));
     }
     ts_json_put(out, "],\"text_offset\":[");
     for (size_t i = 0; i < count; i++) {
