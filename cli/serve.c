@@ -20,6 +20,7 @@
 enum {
     WATCH_MILLISECONDS = 50,
     EXIT_SECONDS = 10, /* for the drafter to exit once its time to drain is up */
+    DEFAULT_HTTP_PORT = 8000,
 };
 
 typedef struct serve_options {
@@ -28,10 +29,13 @@ typedef struct serve_options {
     ts_serving_options serving;
     ts_server_options front;
     const char *verifier_metrics;
+    const char *host;
+    int port;                       /* -1 unless given */
+    char http[TS_CHILD_LINE_BYTES]; /* the address that those two make */
 } serve_options;
 
 static void declare_options(serve_options *to) {
-    *to = (serve_options){.serving = {.max_sequences = TS_DEFAULT_MAX_SEQUENCES}};
+    *to = (serve_options){.serving = {.max_sequences = TS_DEFAULT_MAX_SEQUENCES}, .port = -1};
     to->table.usage = "treespec serve MODEL [options]";
     to->table.operand = "model";
     to->table.about = "Starts a verifier and a drafter, and serves generation over gRPC and HTTP until a signal.";
@@ -40,10 +44,34 @@ static void declare_options(serve_options *to) {
     ts_server_options_add(&to->table, &to->front, "127.0.0.1:50051");
     ts_options_add(&to->table, (ts_option){"verifier-metrics", "HOST:PORT", "where to serve the verifier's metrics",
                                            TS_OPTION_STRING, .to.string = &to->verifier_metrics});
+    ts_options_add(&to->table, (ts_option){"port", "N", "serve HTTP on this port of --host, or of 127.0.0.1",
+                                           TS_OPTION_INT, .to.integer = &to->port, .min = 0, .max = UINT16_MAX});
+    ts_options_add(&to->table, (ts_option){"host", "HOST", "serve HTTP on this host, at --port or at 8000",
+                                           TS_OPTION_STRING, .to.string = &to->host});
+    ts_options_add_rivals(&to->table, "port", "http");
+    ts_options_add_rivals(&to->table, "host", "http");
+}
+
+/* Makes --host and --port into --http. */
+static ts_status join_http_address(serve_options *options) {
+    if (options->host == NULL && options->port < 0) {
+        return TS_OK;
+    }
+    const char *host = options->host != NULL ? options->host : "127.0.0.1";
+    bool is_bare_ipv6 = host[0] != '[' && strchr(host, ':') != strrchr(host, ':');
+    if (!is_bare_ipv6 && strchr(host, ':') != NULL && host[strlen(host) - 1] != ']') {
+        return TS_FAIL(TS_INVALID, "--host: '%s' is not a host alone; give the port with --port", host);
+    }
+    snprintf(options->http, sizeof options->http, is_bare_ipv6 ? "[%s]:%d" : "%s:%d", host,
+             options->port >= 0 ? options->port : DEFAULT_HTTP_PORT);
+    options->serving.http = ts_options_find(&options->table, "http", strlen("http"))->given = options->http;
+    return ts_address_check_option("host", options->http);
 }
 
 /* The drafter would find these faults only once the target has loaded. */
 static ts_status check_options(serve_options *options) {
+    TS_TRY(ts_options_check_rivals(&options->table));
+    TS_TRY(join_http_address(options));
     TS_TRY(ts_address_check_option("listen", options->front.listen));
     TS_TRY(ts_address_check_option("http", options->serving.http));
     TS_TRY(ts_address_check_option("metrics", options->front.metrics));

@@ -92,6 +92,8 @@ def test_a_bad_command_line_is_refused_by_name(line, named):
         ("serve . other", "unexpected argument 'other'; see --help"),
         ("generate --prompt two words --model .", "unexpected argument 'words'; see --help"),
         ("generate --prompt two words --server 127.0.0.1:1", "unexpected argument 'words'; see --help"),
+        ("serve . --port 80 --http 127.0.0.1:80", "--port cannot be used with --http"),
+        ("serve . --host 127.0.0.1:80", "give the port with --port"),
     ],
 )
 def test_a_mistyped_word_gets_a_suggestion_if_one_is_near(line, ending):

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from command import Command, engine, generate, treespec, wait_until
+from command import Command, engine, generate, small_device, treespec, wait_until
 
 from refs import random_models
 
@@ -45,6 +45,20 @@ def test_the_http_port_is_announced_and_names_the_model_as_typed(tiny_pair):
         address = server.process.stdout.readline().decode().removeprefix("http on ").strip()
         with opener.open(f"http://{address}/v1/models") as response:
             assert json.load(response)["data"][0]["id"] == str(tiny_pair.target)
+
+
+def test_a_bare_model_and_a_port_serve_http(tiny_pair, monkeypatch):
+    monkeypatch.setenv("TREESPEC_HTTP", "hidden by --port")
+    with Command("serve", tiny_pair.target, *small_device(), "--listen=127.0.0.1:0", "--port=0") as server:
+        server.address()
+        address = re.fullmatch(r"http on (127\.0\.0\.1:\d+)\n", server.process.stdout.readline().decode())[1]
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/v1/models") as reply:
+            assert json.load(reply)["data"][0]["id"] == str(tiny_pair.target)
+
+
+def test_the_port_variable_that_kubernetes_sets_is_passed_over(monkeypatch):
+    monkeypatch.setenv("TREESPEC_PORT", "tcp://127.0.0.1:8000")
+    assert "--model is required" in treespec("serve").error(2)
 
 
 def test_every_port_is_guarded(tiny_pair, tmp_path):
