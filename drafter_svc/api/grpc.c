@@ -4,16 +4,19 @@
 #include "common/chat/edit.h"
 #include "common/rpc/codes.h"
 #include "common/rpc/messages/generate_codec.h"
+#include "common/rpc/worker.h"
+#include "common/text/commit.h"
 #include "drafter_svc/api/prompt.h"
-#include "drafter_svc/api/worker.h"
 #include "drafter_svc/request/request.h"
 #include "kernels/base/clock.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     DEFAULT_MAX_TOKENS = 128, /* A chat has no limit by default. */
     MAX_MESSAGES = 10000,
+    COMPILER_THREADS = 4,
     ARRIVAL_SECONDS = 60,       /* A call that sends nothing must not keep its place in the queue. */
     MAX_HELD_BYTES = 128 << 20, /* of all the large messages that have arrived and are not yet requests */
 };
@@ -29,6 +32,7 @@ struct ts_grpc_api {
     const ts_text_model *model;
     ts_scheduler *scheduler;
     ts_worker *readers[READERS];
+    ts_worker *compiler; /* A slow grammar holds up no reader. */
     atomic_size_t held_bytes;
 };
 
@@ -39,8 +43,9 @@ typedef struct call_input {
     ts_grpc_api *api;
     ts_packet *packet;
     size_t large_bytes;          /* of the packet as it arrived; 0 for a small one */
-    ts_generate_request request; /* It points into `packet` and `prompt`. */
+    ts_generate_request request; /* It points into `packet`, `prompt` and `prediction`, and holds its grammar. */
     ts_prompt prompt;
+    int32_t *prediction;
     ts_status status;
     char message[1024]; /* the cause of a failure */
 } call_input;
@@ -111,6 +116,11 @@ static ts_status read_message(call_input *input) {
     request->in_reasoning = input->prompt.in_reasoning;
     request->token_ids = input->prompt.ids;
     request->token_count = input->prompt.count;
+    if (request->prediction_text.bytes > 0) {
+        TS_TRY(ts_text_model_encode_prediction(input->api->model, request->prediction_text, &input->prediction,
+                                               &request->prediction_count));
+        request->prediction_ids = input->prediction;
+    }
     return TS_OK;
 }
 
@@ -120,10 +130,30 @@ static void read_input(void *context) {
     snprintf(input->message, sizeof input->message, "%s", ts_error_message());
 }
 
+static ts_reasoning_gate chat_gate(const ts_tokenizer *tokenizer, bool in_reasoning) {
+    int32_t open = ts_tokenizer_find_added(tokenizer, TS_THINK_BEGIN, strlen(TS_THINK_BEGIN));
+    int32_t close = ts_tokenizer_find_added(tokenizer, TS_THINK_END, strlen(TS_THINK_END));
+    return (ts_reasoning_gate){close >= 0, in_reasoning, open, close, .call_token = -1};
+}
+
+static void compile_grammar(void *context) {
+    call_input *input = context;
+    const ts_text_model *model = input->api->model;
+    ts_grammar_source source = input->request.grammar_source;
+    if (input->request.chat != NULL && !source.gate.is_used) {
+        source.gate = chat_gate(model->tokenizer, input->prompt.in_reasoning);
+        source.gate.open_token = input->request.chat->no_thinking ? -1 : source.gate.open_token;
+    }
+    input->status = ts_grammar_compile(model->grammars, &source, &input->request.grammar);
+    snprintf(input->message, sizeof input->message, "%s", ts_error_message());
+}
+
 static void destroy_input(void *context) {
     call_input *input = context;
     input->api->held_bytes -= input->large_bytes;
     ts_packet_destroy(input->packet);
+    ts_grammar_release(input->request.grammar);
+    free(input->prediction);
     free(input->prompt.ids);
     free(input);
 }
@@ -164,7 +194,7 @@ static ts_status take_message(call *self) {
 
 static ts_status receive(void *client, const ts_generate_request **out) {
     call *self = client;
-    const call_input *input = self->input;
+    call_input *input = self->input;
     *out = NULL;
     if (input == NULL) {
         return take_message(self);
@@ -174,6 +204,12 @@ static ts_status receive(void *client, const ts_generate_request **out) {
     }
     if (input->status != TS_OK) {
         return TS_FAIL(input->status, "%s", input->message);
+    }
+    if (input->request.grammar_source.kind != TS_GRAMMAR_NONE && input->request.grammar == NULL) {
+        input->job = (ts_job){.run = compile_grammar, .destroy = destroy_input, .context = input};
+        input->worker = self->api->compiler;
+        ts_worker_post(input->worker, &input->job);
+        return TS_OK;
     }
     *out = &input->request;
     self->received = true;
@@ -256,9 +292,9 @@ ts_status ts_grpc_api_create(const ts_text_model *model, ts_loop *loop, ts_sched
     }
     *api = (ts_grpc_api){.model = model, .scheduler = scheduler};
     for (int i = 0; i < READERS; i++) {
-        TS_TRY(ts_worker_create(loop, &api->readers[i]));
+        TS_TRY(ts_worker_create(loop, 1, &api->readers[i]));
     }
-    return TS_OK;
+    return ts_worker_create(loop, COMPILER_THREADS, &api->compiler);
 }
 
 void ts_grpc_api_serve(ts_grpc_api *api, ts_server *server) {
@@ -266,8 +302,12 @@ void ts_grpc_api_serve(ts_grpc_api *api, ts_server *server) {
 }
 
 void ts_grpc_api_destroy(ts_grpc_api *api) {
-    for (int i = 0; api != NULL && i < READERS; i++) {
+    if (api == NULL) {
+        return;
+    }
+    for (int i = 0; i < READERS; i++) {
         ts_worker_destroy(api->readers[i]);
     }
+    ts_worker_destroy(api->compiler);
     free(api);
 }

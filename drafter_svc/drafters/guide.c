@@ -106,6 +106,11 @@ void ts_guide_destroy(ts_guide *guide) {
     }
 }
 
+int ts_guide_draft_budget(const ts_guide *guide, int budget) {
+    bool prunes = guide != NULL && (guide->grammar != NULL || guide->matcher != NULL);
+    return prunes ? ts_min(2 * budget, TS_MAX_TREE_NODES - 1) : budget;
+}
+
 /* Candidates. */
 
 static void start_tree(candidates *tree, int32_t root) {
@@ -284,6 +289,7 @@ static void follow_text(ts_guide *guide) {
 
 void ts_guide_improve(ts_guide *guide, int budget, ts_draft_tree *tree) {
     if (guide->text->bytes < guide->followed * sizeof(int32_t)) {
+        tree->nodes = ts_min(tree->nodes, budget + 1);
         return;
     }
     double start = ts_clock_thread_seconds();

@@ -22,6 +22,9 @@ typedef struct ts_guide_setup {
 ts_status ts_guide_create(const ts_guide_setup *setup, ts_guide **out);
 void ts_guide_destroy(ts_guide *guide); /* NULL is allowed */
 
+/* How many nodes to ask the drafter for, so that others can take the rows of those that are pruned. */
+int ts_guide_draft_budget(const ts_guide *guide, int budget); /* NULL is allowed */
+
 /* Replaces a tree whose root is the text's last token by one of at most `budget` other nodes, which is valid until the
  * next call. It may be deeper. */
 void ts_guide_improve(ts_guide *guide, int budget, ts_draft_tree *tree);

@@ -110,9 +110,6 @@ static uint64_t hash_salt(ts_rpc_text salt) {
 
 /* No output can use more of a prediction than the context holds. */
 static ts_status copy_guidance(ts_request *request, const ts_text_model *model, const ts_generate_request *input) {
-    if (input->grammar == NULL && input->grammar_source.kind != TS_GRAMMAR_NONE) {
-        return TS_FAIL(TS_UNSUPPORTED, "this API does not support grammars");
-    }
     size_t most = (size_t)model->max_context;
     size_t predicted = input->prediction_count < most ? input->prediction_count : most;
     TS_TRY(ts_tokens_check("the prediction", input->prediction_ids, predicted, model->vocabulary));

@@ -3,8 +3,23 @@
 #include "common/base/log.h"
 #include "drafter_svc/metrics.h"
 #include "kernels/base/arithmetic.h"
+#include "kernels/base/host.h"
 
 #include <math.h>
+
+enum {
+    MOST_GUIDE_THREADS = 16
+};
+
+ts_status ts_drafting_open(ts_drafting *drafting) {
+    return ts_threads_create(ts_min(ts_host_processors(), MOST_GUIDE_THREADS), &drafting->guide_threads);
+}
+
+void ts_drafting_close(ts_drafting *drafting) {
+    if (drafting->guide_threads != NULL) {
+        ts_threads_destroy(drafting->guide_threads);
+    }
+}
 
 int ts_drafting_stop(const ts_drafting *drafting, ts_request *request) {
     ts_draft_seq *seq = request->draft;
@@ -140,10 +155,7 @@ static void improve_trees(const ts_drafting *drafting, ts_request *const *reques
             guided.trees[guided.count++] = trees;
         }
     }
-    (void)drafting;
-    for (int i = 0; i < guided.count; i++) {
-        improve_tree(&guided, i);
-    }
+    ts_threads_run(drafting->guide_threads, guided.count, INFINITY, improve_tree, &guided);
 }
 
 /* For at most TS_DRAFT_CALL_SEQUENCES requests. */
@@ -154,7 +166,8 @@ static ts_status propose(const ts_drafting *drafting, ts_request *const *request
     for (int i = 0; i < count; i++) {
         if (requests[i]->draft != NULL) {
             ts_draft_query *query = &queries[active++];
-            *query = (ts_draft_query){requests[i]->draft, budgets[i], requests[i]->sampling};
+            *query = (ts_draft_query){requests[i]->draft, ts_guide_draft_budget(requests[i]->guide, budgets[i]),
+                                      requests[i]->sampling};
             query->sampling.temperature = drafting->uses_noise ? query->sampling.temperature : 0;
         }
     }

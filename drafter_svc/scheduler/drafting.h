@@ -4,11 +4,17 @@
 #define TS_DRAFTER_SVC_SCHEDULER_DRAFTING_H
 
 #include "drafter_svc/verifiers/tree_batch.h"
+#include "kernels/cpu/threads.h"
 
 typedef struct ts_drafting {
     ts_drafter *drafter; /* NULL with --drafter none, when every request's budget is 0 */
     bool uses_noise;
+    ts_threads *guide_threads; /* They improve the trees of requests that have guides, a request to each. */
 } ts_drafting;
+
+/* Both are for one that has its first two members set. It must be closed whether or not it opens. */
+ts_status ts_drafting_open(ts_drafting *drafting);
+void ts_drafting_close(ts_drafting *drafting);
 
 /* As in ts_drafter_info. Having no drafter is cheap too. */
 static inline bool ts_drafting_is_cheap(const ts_drafting *drafting) {

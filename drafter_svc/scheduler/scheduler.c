@@ -15,7 +15,8 @@ ts_status ts_scheduler_create(const ts_link_setup *links, const ts_scheduler_opt
     }
     scheduler->models = links->models;
     scheduler->options = *options;
-    scheduler->drafting = (ts_drafting){links->models->drafter, !options->no_draft_noise};
+    scheduler->drafting = (ts_drafting){.drafter = links->models->drafter, .uses_noise = !options->no_draft_noise};
+    TS_TRY(ts_drafting_open(&scheduler->drafting));
     ts_device *device = links->models->device;
     if (device != NULL) {
         ts_device_identity(ts_device_describe(device), scheduler->device_id);
@@ -41,6 +42,7 @@ void ts_scheduler_destroy(ts_scheduler *scheduler) {
         remove_request(scheduler, &scheduler->requests);
     }
     ts_verifier_pool_close(&scheduler->pool);
+    ts_drafting_close(&scheduler->drafting);
     free(scheduler);
 }
 

@@ -1,6 +1,9 @@
 treespec_python_device_test(round_overhead tests/bench/test_round_overhead.py)
 treespec_python_test(cli_bench_serve tests/cli/test_bench_serve.py)
 treespec_python_device_test(serving_benchmarks tests/bench/test_serving_benchmarks.py)
+if(NOT TREESPEC_SANITIZE)
+    treespec_python_device_test(schema_benchmarks tests/bench/test_schema_benchmarks.py)
+endif()
 
 # The real services, with the option --weights added.
 foreach(role verifier drafter)

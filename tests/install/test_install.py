@@ -7,7 +7,8 @@ import re
 from pathlib import Path
 
 import pytest
-from programs import BUILD_DIR, run
+from clients import DrafterClient
+from programs import BUILD_DIR, Service, run
 from tools import install, output_of, require, require_whole_build
 
 PROGRAMS = ["treespec", "treespec-drafter", "treespec-verifier"]
@@ -34,6 +35,14 @@ def check_prefix(pytestconfig, demo_pair):
 
         models = ["--model", data / "demo/target", "--drafter", data / "demo/drafter"]
         assert output_of(prefix / "bin/treespec", "generate", *models, *REQUEST, cwd="/", env={}) == built.stdout
+
+        if (BUILD_DIR / "libexec/treespec/libllguidance.so").exists():
+            assert "MIT" in (prefix / "libexec/treespec/llguidance-LICENSE").read_text()
+            server = Service("serve", [prefix / "bin/treespec", "serve"], model=data / "demo/target", device="cpu")
+            try:
+                assert DrafterClient(server.address).generate("x", grammar={"regex": "yes"}).text == "yes"
+            finally:
+                server.stop()
 
     return check
 
