@@ -48,6 +48,7 @@ typedef struct writer {
     ts_sampling sampling;
     int which;
     text *out;
+    bool is_masked;
 } writer;
 
 static const int32_t *prompt_tokens(void) {
@@ -68,6 +69,7 @@ static ts_step_item with_sampling(const writer *self, ts_step_item item) {
     item.sampling = self->sampling;
     item.sampling.temperature = CASES[self->which].temperature;
     item.sampling.seed = 5;
+    item.is_masked = self->is_masked;
     item.prompt_length = PROMPT;
     return item;
 }
@@ -81,13 +83,45 @@ static ts_step_item plain_item(const writer *self) {
                   : single_node(self->sequence, &self->out->tokens[self->out->length - 1]));
 }
 
+/* A stand-in for a grammar. */
+static bool may_follow(int32_t last, int32_t token) {
+    return (last + token) % 3 == 0;
+}
+
+/* A tree's nodes from this depth on get no mask. */
+enum {
+    MASKED_DEPTHS = 3
+};
+
+static void write_masks(ts_token_masks *masks, const ts_step_item *items, int count) {
+    uint32_t *mask = HOST_ARRAY(uint32_t, masks->words);
+    int32_t *of_output = masks->of_output;
+    for (const ts_step_item *item = items; item < items + count; item++) {
+        int *depths = HOST_ARRAY(int, item->rows);
+        for (int row = item->parents ? 0 : item->rows - item->outputs; row < item->rows; row++, of_output++) {
+            depths[row] = item->parents && row > 0 ? depths[item->parents[row]] + 1 : 0;
+            for (int32_t token = 0; token < 32 * masks->words; token++) {
+                ts_token_mask_set(mask, token, may_follow(item->tokens[row], token));
+            }
+            if (item->is_masked) {
+                *of_output = depths[row] < MASKED_DEPTHS ? ts_token_masks_add(masks, mask) : TS_MASK_UNKNOWN;
+            }
+        }
+    }
+}
+
 static void run(ts_engine *engine, const writer *writers, const ts_step_item *items, int count) {
     ts_step_result results[COUNT];
     for (int i = 0; i < count; i++) {
         must(ts_page_pool_reserve(ts_engine_pages(engine), items[i].sequence,
                                   items[i].sequence->length + items[i].rows));
     }
-    must(ts_engine_step(engine, &(ts_taps){0}, items, count, results));
+    ts_token_masks *masks;
+    must(ts_engine_begin_step(engine, &(ts_taps){0}, items, count, &masks));
+    if (masks != NULL) {
+        write_masks(masks, items, count);
+    }
+    must(ts_engine_end_step(engine, items, count, results));
     for (int i = 0; i < count; i++) {
         text *out = writers[i].out;
         for (int step = items[i].parents ? 0 : results[i].length - 1; step < results[i].length && out->length < NEW;
@@ -156,6 +190,37 @@ static void trees_in_a_mixed_step_give_what_each_gives_plainly_and_alone(void **
         name_case("case %d", which);
         expect_same_text(writers[which].out, &expected[which]);
         EXPECT_TRUE(which == 0 || memcmp(expected[which].tokens, expected->tokens, sizeof expected->tokens) != 0);
+    }
+}
+
+/* The second sequence of each step has no masks. */
+static void masked_trees_give_what_plain_decoding_gives_and_stop_where_masks_do(void **state) {
+    (void)state;
+    test_engine model = open_engine(bundle_path(MODEL), TS_F32);
+    ts_page_pool *pool = ts_engine_pages(model.engine);
+    const text *unmasked = decoded_alone(&model);
+    for (int which = 0; which < COUNT; which += COUNT - 1) {
+        writer plain = writer_for(which, new_sequence(pool), HOST_ARRAY(text, 1));
+        writer both[] = {writer_for(which, new_sequence(pool), HOST_ARRAY(text, 1)),
+                         writer_for(which, new_sequence(pool), HOST_ARRAY(text, 1))};
+        plain.is_masked = both[0].is_masked = true;
+        decode(model.engine, &plain, 1);
+        const int32_t *tokens = plain.out->tokens;
+        for (int i = 0; i < NEW; i++) {
+            EXPECT_TRUE(may_follow(i > 0 ? tokens[i - 1] : prompt_tokens()[PROMPT - 1], tokens[i]));
+        }
+        for (int done = 0; done < NEW; done = both[0].out->length) {
+            ts_step_item items[] = {plain_item(&both[0]), plain_item(&both[1])};
+            if (done > 0) {
+                int length = NEW - done < MASKED_DEPTHS + 2 ? NEW - done : MASKED_DEPTHS + 2;
+                items[0] = with_sampling(&both[0], tree_around(&model, both[0].sequence, tokens + done - 1, length));
+            }
+            run(model.engine, both, items, 2);
+            EXPECT_EQUAL(both[0].out->length, done + (done > 0 ? MASKED_DEPTHS : 1));
+        }
+        decode(model.engine, &both[1], 1);
+        expect_same_text(both[0].out, plain.out);
+        expect_same_text(both[1].out, &unmasked[which]);
     }
 }
 
@@ -331,6 +396,7 @@ static void many_wide_rows_are_taken_in_turns(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(trees_in_a_mixed_step_give_what_each_gives_plainly_and_alone),
+        HARNESS_TEST(masked_trees_give_what_plain_decoding_gives_and_stop_where_masks_do),
         HARNESS_TEST(a_sequence_without_processors_is_the_same_beside_others),
         HARNESS_TEST(penalties_count_the_output_and_leave_the_logits_raw),
         HARNESS_TEST(a_shared_page_carries_its_tokens),
