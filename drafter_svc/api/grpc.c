@@ -7,6 +7,7 @@
 #include "common/rpc/worker.h"
 #include "common/text/commit.h"
 #include "drafter_svc/api/prompt.h"
+#include "drafter_svc/api/reasoning_split.h"
 #include "drafter_svc/request/request.h"
 #include "kernels/base/clock.h"
 
@@ -56,6 +57,8 @@ typedef struct call {
     double deadline;   /* for its message to arrive */
     call_input *input; /* NULL before the message arrives, and once the scheduler has copied it */
     bool received;     /* The scheduler has had its input, and so logs its end. */
+    ts_reasoning_split split;
+    bool is_broken; /* A response was lost for want of memory. */
 } call;
 
 /* Reading a message, on a worker's thread. */
@@ -211,6 +214,9 @@ static ts_status receive(void *client, const ts_generate_request **out) {
         ts_worker_post(input->worker, &input->job);
         return TS_OK;
     }
+    if (input->request.chat != NULL && input->request.chat->split_reasoning) {
+        TS_TRY(ts_reasoning_split_begin(&self->split, self->api->model->tokenizer, input->prompt.in_reasoning));
+    }
     *out = &input->request;
     self->received = true;
     return TS_OK;
@@ -225,7 +231,12 @@ static void release_input(void *client) {
 }
 
 static void send_response(void *client, const ts_generate_response *response) {
-    ts_generate_response_send(((call *)client)->stream, response);
+    call *self = client;
+    ts_generate_response parted = *response;
+    self->is_broken = self->is_broken || ts_reasoning_split_apply(&self->split, &parted) != TS_OK;
+    if (!self->is_broken) {
+        ts_generate_response_send(self->stream, &parted);
+    }
 }
 
 static size_t backlog(void *client) {
@@ -233,7 +244,8 @@ static size_t backlog(void *client) {
 }
 
 static bool has_gone(void *client) {
-    return ts_stream_ended(((call *)client)->stream);
+    const call *self = client;
+    return self->is_broken || ts_stream_ended(self->stream);
 }
 
 /* A template's refusal may quote a chat. */
@@ -249,18 +261,20 @@ static void log_refusal(const call *self, ts_status status) {
     ts_log_refusal("grpc", id, ts_status_name(status), may_quote ? "" : ts_error_message());
 }
 
+static void end_call(call *self, ts_status status, void (*end_stream)(ts_stream *stream, ts_status status)) {
+    log_refusal(self, status);
+    end_stream(self->stream, self->is_broken ? TS_FAIL(TS_EXHAUSTED, "out of memory for a reply") : status);
+    release_input(self);
+    ts_reasoning_split_free(&self->split);
+    free(self);
+}
+
 static void finish_call(void *client, ts_status status) {
-    log_refusal(client, status);
-    ts_stream_finish(((call *)client)->stream, status);
-    release_input(client);
-    free(client);
+    end_call(client, status, ts_stream_finish);
 }
 
 static void abort_call(void *client, ts_status status) {
-    log_refusal(client, status);
-    ts_stream_abort(((call *)client)->stream, status);
-    release_input(client);
-    free(client);
+    end_call(client, status, ts_stream_abort);
 }
 
 static const ts_client_kind GRPC_CLIENT = {.receive = receive,

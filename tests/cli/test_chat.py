@@ -118,6 +118,23 @@ def test_ctrl_c_stops_a_reply_and_keeps_what_was_shown(stage):
         assert stage.was_asked("user:one", "assistant:A", "user:two")
 
 
+@pytest.mark.parametrize(
+    ("question", "says"), [("Why?", "Hm.</think>So.[EOS]"), ("Go", "<think>\nHm.\n</think>\n\nSo.[EOS]")]
+)
+def test_reasoning_is_shown_apart_and_is_not_sent_back(stage, question, says):
+    outcome = succeed(*stage.chat(says, run=3), text=question.encode())
+    assert outcome.output == b"So.\n" and outcome.log[:3] == ["Thinking:", "Hm.", ""]
+    assert succeed(*stage.chat(says), "--quiet", text=question.encode()).log == []
+    with at_terminal(*stage.chat(says)) as terminal:
+        shown = terminal.say(f"{question}\r")
+        assert "".join(re.findall(r"\x1b\[2m(.*?)\x1b\[0m", shown, re.DOTALL)) == "Thinking:\nHm."
+        assert ESCAPE.sub("", shown).startswith("Thinking:\nHm.\n\nSo.\n")
+        terminal.say("And\r")
+        assert stage.was_asked(f"user:{question}", "assistant:So.", "user:And")
+    with at_terminal(*stage.chat(says), variables={"NO_COLOR": "1"}) as terminal:
+        assert terminal.say(f"{question}\r").startswith("Thinking:\nHm.\n\nSo.\n")
+
+
 def test_a_marker_that_is_only_spelt_is_text(stage):
     says = stage.encode("<think>a</think>", parse_special=False) + stage.encode("[EOS]")
     assert succeed(*stage.chat(says), "--no-thinking", text=b"Why?").output == b"<think>a</think>\n"
