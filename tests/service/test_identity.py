@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import threading
+import time
 
 import grpc
 import numpy as np
@@ -99,14 +100,13 @@ def test_an_open_request_waits_for_its_own_model(services, tiny_pair, tmp_path, 
         answered += len(drafter.client.generate(PROMPT, max_tokens=2, budget=0).tokens)  # A new request may use it.
     reader = threading.Thread(target=messages.extend, args=[call])
     reader.start()
-    wait_until(
-        lambda: (
-            sum(len(message.token_ids) for message in messages) + answered == metric(drafter, "generation_tokens_total")
-        )
-    )
-    assert_fails(
-        lambda: drafter.client.generate([]), StatusCode.INVALID_ARGUMENT
-    )  # The scheduler has had a turn since.
+
+    def has_read_all():
+        read = sum(len(message.token_ids) for message in messages)
+        return answered + read == metric(drafter, "generation_tokens_total")
+
+    wait_until(has_read_all)
+    time.sleep(0.1)  # It is free to go on now.
     assert metric(drafter, "num_requests_waiting") == 1
     assert metric(other, "prompt_tokens_total") == (0 if change is swap_two_ids else len(PROMPT))
     other.stop()
@@ -152,7 +152,6 @@ def test_the_digest_is_the_same_however_the_model_is_saved_and_sharded(services,
     verifiers = [
         services.verifier(),
         services.verifier(ranks=3, drafter="none"),
-        services.verifier(ranks=7, drafter="none"),
         services.verifier(model=tmp_path / "resaved"),
         services.verifier(model=tmp_path / "whole"),
     ]

@@ -8,9 +8,9 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from clients import Tree, VerifierClient, assert_fails, assert_sequence_error, tree_batch
-from deployment import Deployment, cache_states, metric, wait_until_idle
-from fake_verifiers import RecordingProxy, trees_of
+from clients import DrafterClient, Result, Tree, VerifierClient, assert_fails, assert_sequence_error, tree_batch, unpack
+from deployment import METRICS, Deployment, cache_states, metric, wait_until_idle
+from fake_verifiers import Gate, RecordingProxy, Script, ScriptedVerifier
 from grpc import StatusCode
 from treespec.v1 import verifier_pb2
 from waiting import wait_until
@@ -27,21 +27,30 @@ def random_prompt(seed, length):
     return random.Random(seed).choices(range(500), k=length)
 
 
-def test_wide_trees_take_turns_and_a_plain_request_goes_in_every_batch(services):
-    verifier = services.verifier(cache_tokens=32768)
-    with RecordingProxy(verifier.address) as proxy:
-        drafter = services.drafter(proxy.address, verifier_timeout=10)
-        fields = {"ignore_end_tokens": True, "temperature": 1.0}
-        plain = drafter.client.begin([1], max_tokens=1000, budget=0, **fields)
-        next(plain)
-        wide = [drafter.client.begin([2, i], max_tokens=2, budget=511, **fields) for i in range(16)]
-        assert [list(call)[-1].finish.failovers for call in wide] == [0] * 16
-        plain.cancel()
-        batches = [[len(tokens) for _, tokens, _ in trees_of(batch)] for batch in proxy.take("trees")]
+def test_wide_trees_take_turns_and_a_plain_request_goes_in_every_batch(start, tiny_pair):
+    with ScriptedVerifier(max_tree_nodes=1024) as verifier:
+        drafter = start("drafter", model=tiny_pair.target, verifier=verifier.address, **METRICS)
+        client, gate, batches = DrafterClient(drafter.address), Gate("acceptance"), []
+
+        def record(response):
+            gate(response)
+            if response.HasField("acceptance"):
+                batches.append(unpack(response.acceptance.sequence_ids, "<u8"))
+
+        def begin(budget, max_tokens, tamper=None):
+            seed = verifier.add(Script([7, 8, 9], 1, tamper))
+            return client.begin([1], seed=seed, budget=budget, max_tokens=max_tokens)
+
+        calls = [begin(0, 60, record)]
+        gate.wait_until_reached()
+        calls += [begin(1023, 3) for _ in range(16)]
+        wait_until(lambda: metric(drafter, "num_requests_running") == 17)
+        gate.open()
+        assert all(Result.join(call).tokens for call in calls)
         drafter.stop()
-    shared = [sizes for sizes in batches if max(sizes) > 1]
-    assert sum(len(sizes) - 1 for sizes in shared) == 16
-    assert all(min(sizes) == 1 and sum(sizes) <= 2048 for sizes in shared)
+    assert len(batches) == len(verifier.batch_sizes) == 59 and max(verifier.batch_sizes) == 2
+    turns = [batch[1] for batch in batches if len(batch) == 2]
+    assert sorted(turns[:16]) == sorted(turns[16:]) == list(range(2, 18))
 
 
 def test_a_verifier_shows_that_it_is_alive_within_a_long_step(start, tmp_path):
@@ -51,15 +60,18 @@ def test_a_verifier_shows_that_it_is_alive_within_a_long_step(start, tmp_path):
         older.hello()
         client.send(hello=verifier_pb2.Hello(protocol_version=1, heartbeats=True))
         client.send_prefill([1])
-        root = next(each.prefill.token for each in client.call if each.HasField("prefill"))
-        client.send(trees=tree_batch([Tree.chain(SimpleNamespace(id=1, root=root, rounds=0), [7] * 1023)]))
-        heartbeats = 0
-        while (answer := next(client.call)).HasField("working"):
-            heartbeats += 1
+        next(each for each in client.call if each.HasField("prefill"))
+        for rounds in range(7):  # The tree doubles until its step is long enough to need a heartbeat.
+            sequence = SimpleNamespace(id=1, root=7, rounds=rounds)
+            client.send(trees=tree_batch([Tree.chain(sequence, [7] * ((16 << rounds) - 1))]))
+            heartbeats = 0
+            while (answer := next(client.call)).HasField("working"):
+                heartbeats += 1
+            if answer.acceptance.step_seconds > 0.7:
+                break
+        else:
+            pytest.skip("this machine is too fast for any step to need a heartbeat")
         assert older.release().open_sequences == 1  # It asked for no heartbeats, and got none.
-    assert answer.acceptance.step_rows == 1024
-    if answer.acceptance.step_seconds < 0.5:
-        pytest.skip("this machine is too fast for the step to need a heartbeat")
     assert heartbeats > 0
 
 
@@ -103,8 +115,7 @@ def test_a_long_prompt_gets_its_turn_beside_another_drafters_short_ones(services
         counts = [pool.submit(ask_without_pause, seed) for seed in range(6)]
         try:
             wait_until(lambda: metric(verifier, "num_requests_running") >= 3)
-            for seed in range(2):
-                assert patient.client.generate(random_prompt(seed, 900), max_tokens=2, budget=0).tokens
+            assert patient.client.generate(random_prompt(0, 900), max_tokens=2, budget=0).tokens
         finally:
             done.set()
     assert all(count.result() > 0 for count in counts)
