@@ -26,7 +26,7 @@ treespec_library(ts_formats formats ts_base PkgConfig::JANSSON)
 treespec_library(ts_text text ts_formats PRIVATE PkgConfig::CRYPTO PkgConfig::PCRE2 PkgConfig::UTF8PROC
     PkgConfig::XXHASH)
 treespec_library(ts_jinja jinja ts_text PRIVATE PkgConfig::UTF8PROC m)
-treespec_library(ts_chat chat ts_jinja)
+treespec_library(ts_chat chat ts_grammar ts_jinja)
 treespec_library(ts_cache cache ts_metrics)
 treespec_library(ts_batch batch ts_cache)
 add_subdirectory(grammar)

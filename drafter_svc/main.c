@@ -119,7 +119,7 @@ static ts_status run(program *self, settings *chosen) {
         TS_TRY(ts_http_port_open(&chosen->serving, &chosen->ports.access, &self->http));
         ts_server_warn_if_exposed(chosen->serving.http, &chosen->ports.access);
     }
-    TS_TRY(ts_models_load(&chosen->engine, chosen->model_name, !chosen->serving.no_prefix_cache, &self->models));
+    TS_TRY(ts_models_load(&chosen->engine, !chosen->serving.no_prefix_cache, &self->models));
     TS_TRY(ts_http_port_set_model(self->http, &self->models.text, chosen->engine.model, chosen->model_name));
     ts_link_setup links = {.loop = self->loop,
                            .models = &self->models,

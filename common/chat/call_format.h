@@ -3,7 +3,7 @@
 #define TS_COMMON_CHAT_CALL_FORMAT_H
 
 #include "common/chat/offer.h"
-#include "common/text/tokenizer.h"
+#include "common/chat/rule_writer.h"
 
 #include <ctype.h>
 
@@ -48,12 +48,16 @@ typedef struct ts_call_reading {
 typedef struct ts_call_format {
     const char *sign;                     /* what a template that uses this format writes for a call of "f" */
     const char *markers[TS_CALL_MARKERS]; /* the spellings of added tokens; NULL for those that it has no use for */
+    const char *call_stop;                /* a stop string that ends the output with its first call, or NULL */
     bool is_bare;                         /* An answer that starts with a brace may be a call, with no marker. */
     bool numbers_calls;                   /* A call's id is "functions.NAME:INDEX", and the model reads it. */
 
     /* Called whenever the text has grown, until the call is rejected or done, which it is once it is over. The result
      * does not depend on how the text grew. Fails only if memory runs out. */
     ts_status (*read)(ts_call_reading *call);
+
+    /* Appends the grammar of what stands between the opening and the closing marker, in a call of this function. */
+    void (*put_call)(ts_rule_writer *writer, ts_buffer *body, const char *name, const json_t *function);
 } ts_call_format;
 
 extern const ts_call_format TS_KIMI_CALLS, TS_HERMES_CALLS, TS_XML_CALLS, TS_LLAMA_CALLS;

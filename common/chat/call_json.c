@@ -6,6 +6,8 @@
 #include "common/chat/edit.h"
 #include "common/formats/json_text.h"
 
+#include <stdlib.h>
+
 #define ORIGIN "a tool call"
 
 enum {
@@ -125,11 +127,37 @@ static ts_status read_call(ts_call_reading *call) {
     return TS_OK;
 }
 
+static void put_object(ts_rule_writer *writer, ts_buffer *body, const char *name, const json_t *function,
+                       const char *before, const char *key) {
+    json_t *string = json_string_nocheck(name);
+    char *quoted = json_dumps(string, JSON_ENCODE_ANY);
+    json_t *head = quoted != NULL ? json_sprintf("%s{\"name\": %s, \"%s\": ", before, quoted, key) : NULL;
+    writer->status = writer->status == TS_OK ? ts_json_made(head) : writer->status;
+    ts_rule_put_text(writer, body, json_string_value(head), json_string_length(head));
+    ts_rule_put_arguments(writer, body, function);
+    ts_rule_put(writer, body, "\"}\"");
+    json_decref(head);
+    free(quoted);
+    json_decref(string);
+}
+
+static void put_hermes_call(ts_rule_writer *writer, ts_buffer *body, const char *name, const json_t *function) {
+    put_object(writer, body, name, function, "\n", "arguments");
+    ts_rule_put(writer, body, "\"\\n\"");
+}
+
+static void put_llama_call(ts_rule_writer *writer, ts_buffer *body, const char *name, const json_t *function) {
+    put_object(writer, body, name, function, "", "parameters");
+}
+
 const ts_call_format TS_HERMES_CALLS = {.sign = "<tool_call>\n{\"name\": \"f\"",
                                         .markers = {[TS_CALL_BEGIN] = "<tool_call>", [TS_CALL_END] = "</tool_call>"},
-                                        .read = read_call};
+                                        .call_stop = "\n</tool_call>",
+                                        .read = read_call,
+                                        .put_call = put_hermes_call};
 
 const ts_call_format TS_LLAMA_CALLS = {.sign = "{\"name\": \"f\", \"parameters\": ",
                                        .markers = {[TS_CALL_BEGIN] = "<|python_tag|>"},
                                        .is_bare = true,
-                                       .read = read_call};
+                                       .read = read_call,
+                                       .put_call = put_llama_call};

@@ -85,11 +85,21 @@ static ts_status read_call(ts_call_reading *call) {
     return TS_OK;
 }
 
+static void put_call(ts_rule_writer *writer, ts_buffer *body, const char *name, const json_t *function) {
+    ts_rule_put(writer, body, "\"functions.\"");
+    ts_rule_put_text(writer, body, name, strlen(name));
+    ts_rule_put(writer, body, "/:[0-9]{1,6}/");
+    ts_rule_put_token(writer, body, TS_KIMI_CALLS.markers[TS_CALL_MIDDLE]);
+    ts_rule_put_arguments(writer, body, function);
+}
+
 const ts_call_format TS_KIMI_CALLS = {.sign = "<|tool_call_argument_begin|>",
                                       .markers = {[TS_SECTION_BEGIN] = "<|tool_calls_section_begin|>",
                                                   [TS_SECTION_END] = "<|tool_calls_section_end|>",
                                                   [TS_CALL_BEGIN] = "<|tool_call_begin|>",
                                                   [TS_CALL_MIDDLE] = "<|tool_call_argument_begin|>",
                                                   [TS_CALL_END] = "<|tool_call_end|>"},
+                                      .call_stop = "<|tool_call_end|>",
                                       .numbers_calls = true,
-                                      .read = read_call};
+                                      .read = read_call,
+                                      .put_call = put_call};

@@ -5,6 +5,7 @@
  * A string stands as it is, and any other value as JSON or as Python prints it. So only the tool's schema tells whether
  * 5 is a number. */
 #include "common/chat/call_format.h"
+#include "common/chat/xml_grammar.h"
 #include "common/formats/json_text.h"
 
 #include <stdio.h>
@@ -224,4 +225,6 @@ static ts_status read_call(ts_call_reading *call) {
 
 const ts_call_format TS_XML_CALLS = {.sign = FUNCTION "f>",
                                      .markers = {[TS_CALL_BEGIN] = "<tool_call>", [TS_CALL_END] = "</tool_call>"},
-                                     .read = read_call};
+                                     .call_stop = "\n</tool_call>",
+                                     .read = read_call,
+                                     .put_call = ts_xml_put_call};

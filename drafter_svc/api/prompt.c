@@ -1,6 +1,7 @@
 #include "drafter_svc/api/prompt.h"
 
 #include "common/rpc/messages/request_check.h"
+#include "common/text/commit.h"
 
 #include <string.h>
 
@@ -94,4 +95,10 @@ ts_status ts_prompt_encode(const ts_text_model *model, const ts_prompt_source *s
 ts_status ts_prompt_build(const ts_text_model *model, const ts_prompt_source *source, int context, ts_prompt *out) {
     TS_TRY(ts_prompt_encode(model, source, (size_t)context + COUNTED_EXCESS_TOKENS, out));
     return ts_prompt_check(out->ids, out->count, model->vocabulary, context - 1);
+}
+
+ts_reasoning_gate ts_prompt_gate(const ts_tokenizer *tokenizer, bool in_reasoning, bool may_think) {
+    int32_t open = may_think ? ts_tokenizer_find_added(tokenizer, TS_THINK_BEGIN, strlen(TS_THINK_BEGIN)) : -1;
+    int32_t close = ts_tokenizer_find_added(tokenizer, TS_THINK_END, strlen(TS_THINK_END));
+    return (ts_reasoning_gate){close >= 0, in_reasoning, open, close, .call_token = -1};
 }

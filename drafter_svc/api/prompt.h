@@ -43,6 +43,9 @@ ts_status ts_prompt_encode(const ts_text_model *model, const ts_prompt_source *s
  * in `context`, which is at most the model's. */
 ts_status ts_prompt_build(const ts_text_model *model, const ts_prompt_source *source, int context, ts_prompt *out);
 
+/* What leaves a chat's reasoning free of a grammar. Without `may_think`, the reply cannot open any of its own. */
+ts_reasoning_gate ts_prompt_gate(const ts_tokenizer *tokenizer, bool in_reasoning, bool may_think);
+
 /* Fails as ts_prompt_encode would for any conversation, if the model can take none. */
 ts_status ts_prompt_require_chat(const ts_text_model *model);
 

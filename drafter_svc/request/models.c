@@ -47,11 +47,10 @@ static ts_status load_checkpoint(const ts_engine_options *options, ts_drafter_se
                                      : TS_OK;
 }
 
-static ts_status load_from(const ts_engine_options *options, const char *name, ts_drafter_setup *setup,
-                           ts_models *out) {
+static ts_status load_from(const ts_engine_options *options, ts_drafter_setup *setup, ts_models *out) {
     TS_TRY(ts_target_config_read(setup->target, &out->target));
     TS_TRY(ts_target_fingerprint(setup->target, &out->target, out->fingerprint));
-    TS_TRY(ts_text_model_open(options->model, name, &out->target, &out->text));
+    TS_TRY(ts_text_model_open(options->model, &out->target, &out->text));
     if (out->text.tokenizer != NULL) {
         ts_digest_print(ts_tokenizer_digest(out->text.tokenizer), out->tokenizer_digest);
     }
@@ -69,10 +68,10 @@ static ts_status load_from(const ts_engine_options *options, const char *name, t
     return status;
 }
 
-ts_status ts_models_load(const ts_engine_options *options, const char *name, bool caches_prefixes, ts_models *out) {
+ts_status ts_models_load(const ts_engine_options *options, bool caches_prefixes, ts_models *out) {
     ts_drafter_setup setup = {.target_config = &out->target, .caches_prefixes = caches_prefixes};
     TS_TRY(ts_checkpoint_open(options->model, &setup.target));
-    ts_status status = load_from(options, name, &setup, out);
+    ts_status status = load_from(options, &setup, out);
     ts_checkpoint_close(setup.target);
     return status;
 }

@@ -19,7 +19,7 @@ typedef struct ts_models {
 } ts_models;
 
 /* `out` starts as all zeros, and must be unloaded whether or not this succeeds. */
-ts_status ts_models_load(const ts_engine_options *options, const char *name, bool caches_prefixes, ts_models *out);
+ts_status ts_models_load(const ts_engine_options *options, bool caches_prefixes, ts_models *out);
 void ts_models_unload(ts_models *models);
 
 #endif

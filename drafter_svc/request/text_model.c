@@ -5,12 +5,11 @@
 
 #include <string.h>
 
-ts_status ts_text_model_open(const char *path, const char *name, const ts_target_config *config, ts_text_model *out) {
+ts_status ts_text_model_open(const char *path, const ts_target_config *config, ts_text_model *out) {
     *out = (ts_text_model){.vocabulary = config->vocabulary,
                            .max_context = config->max_context,
                            .end_token_count = config->end_token_count};
     memcpy(out->end_tokens, config->end_tokens, sizeof out->end_tokens);
-    ts_rpc_text_repair(ts_rpc_text_of(name), out->name, sizeof out->name);
     TS_TRY(ts_tokenizer_open_optional(path, &out->tokenizer, out->tokenizer_refusal));
     if (out->tokenizer_refusal[0] != '\0') {
         ts_log_info("%s; so this model takes only token ids", out->tokenizer_refusal);
@@ -25,14 +24,6 @@ void ts_text_model_close(ts_text_model *model) {
     ts_grammar_compiler_destroy(model->grammars);
     ts_chat_close(model->chat);
     ts_tokenizer_close(model->tokenizer);
-}
-
-ts_status ts_text_model_check_name(const ts_text_model *model, ts_rpc_text name) {
-    if (name.bytes == strlen(model->name) && memcmp(name.data, model->name, name.bytes) == 0) {
-        return TS_OK;
-    }
-    return TS_FAIL(TS_NOT_FOUND, "the model \"%.*s\" is not served here; the one that is has the name \"%s\"",
-                   (int)(name.bytes < 200 ? name.bytes : 200), name.data, model->name);
 }
 
 ts_status ts_text_model_encode_prediction(const ts_text_model *model, ts_rpc_text text, int32_t **ids, size_t *count) {

@@ -1,4 +1,4 @@
-/* The served model as its clients see it: a name, a tokenizer, a chat template and the limits on token ids. It holds no
+/* The served model as its clients see it: a tokenizer, a chat template and the limits on token ids. It holds no
  * weights. It is read-only once open, so any number of threads may share it. */
 #ifndef TS_DRAFTER_SVC_REQUEST_TEXT_MODEL_H
 #define TS_DRAFTER_SVC_REQUEST_TEXT_MODEL_H
@@ -8,10 +8,7 @@
 #include "common/grammar/grammar.h"
 #include "common/rpc/text.h"
 
-#include <limits.h>
-
 typedef struct ts_text_model {
-    char name[PATH_MAX];                                /* valid UTF-8 */
     ts_tokenizer *tokenizer;                            /* NULL if the model takes only token ids */
     char tokenizer_refusal[TS_TOKENIZER_REFUSAL_BYTES]; /* why its tokenizer file is not used; otherwise empty */
     ts_chat *chat;                                      /* NULL if it has no chat template */
@@ -21,13 +18,10 @@ typedef struct ts_text_model {
     int32_t end_tokens[TS_MAX_END_TOKENS];
 } ts_text_model;
 
-/* Reads the tokenizer and the template of the checkpoint at `path`, whose config is `config`. Clients call the model
- * `name`. Close `out` whether or not this succeeds; one that is all zeros may be closed too. */
-ts_status ts_text_model_open(const char *path, const char *name, const ts_target_config *config, ts_text_model *out);
+/* Reads the tokenizer and the template of the checkpoint at `path`, whose config is `config`. Close `out` whether or
+ * not this succeeds; one that is all zeros may be closed too. */
+ts_status ts_text_model_open(const char *path, const ts_target_config *config, ts_text_model *out);
 void ts_text_model_close(ts_text_model *model);
-
-/* Fails with TS_NOT_FOUND unless this is the model's name. */
-ts_status ts_text_model_check_name(const ts_text_model *model, ts_rpc_text name);
 
 /* The tokens of a predicted output, which the caller frees whatever the outcome. A prediction changes only speed, so
  * just its first MiB is read, and a model without a tokenizer gives none. It is not for the scheduler's thread. */

@@ -13,18 +13,22 @@
 
 enum {
     DEFAULT_SEED = 12345,
-    CONTEXT = 400,
+    CONTEXT = 1000,
 };
 
-static const ts_served_model *demo_model(void) {
-    static ts_text_model model = {.vocabulary = 4096, .max_context = 512};
-    static ts_served_model served;
-    if (model.tokenizer == NULL) {
-        REQUIRE(ts_tokenizer_open("refs/demo/target", &model.tokenizer) == TS_OK);
-        REQUIRE(ts_chat_open("tests/service/chat", model.tokenizer, &model.chat) == TS_OK);
-        REQUIRE(ts_served_model_open(&model, NULL, "demo", &(ts_serving_options){0}, &served) == TS_OK);
+/* The input's size chooses between two formats of call. The second's grammar is the one that takes schemas apart. */
+static const ts_served_model *demo_model(size_t index) {
+    static const char *const FOLDERS[] = {"tests/service/chat", "tests/fuzz/xml_model"};
+    static ts_text_model models[2];
+    static ts_served_model served[2];
+    ts_text_model *model = &models[index];
+    if (model->tokenizer == NULL) {
+        *model = (ts_text_model){.vocabulary = 4096, .max_context = 2 * CONTEXT};
+        REQUIRE(ts_tokenizer_open(index == 0 ? "refs/demo/target" : FOLDERS[index], &model->tokenizer) == TS_OK);
+        REQUIRE(ts_chat_open(FOLDERS[index], model->tokenizer, &model->chat) == TS_OK);
+        REQUIRE(ts_served_model_open(model, NULL, "demo", &(ts_serving_options){0}, &served[index]) == TS_OK);
     }
-    return &served;
+    return &served[index];
 }
 
 static void check_choice(const ts_text_model *model, const ts_http_request *ask, const ts_generate_request *asked) {
@@ -33,7 +37,7 @@ static void check_choice(const ts_text_model *model, const ts_http_request *ask,
     REQUIRE(ts_tokens_check("", asked->stop_token_ids, asked->stop_token_count, model->vocabulary) == TS_OK);
     REQUIRE(ts_sampling_check(&asked->sampling, model->vocabulary) == TS_OK);
     REQUIRE(asked->budget < TS_MAX_TREE_NODES);
-    for (const ts_rpc_text *stop = asked->stops; stop != NULL && stop < asked->stops + asked->stop_count; stop++) {
+    for (const ts_rpc_text *stop = asked->stops; stop != NULL && stop < asked->stops + ask->given_stops; stop++) {
         REQUIRE(fuzz_lies_within(stop->data, stop->bytes, ask->stop_text.data, ask->stop_text.bytes));
         REQUIRE(stop->bytes > 0 && ts_utf8_valid_bytes(stop->data, stop->bytes) == stop->bytes);
     }
@@ -142,7 +146,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         ts_client_json_parse_exact(text, size, "", &(ts_json_usage){0}, &object);
     }
     bool taken = false;
-    const ts_served_model *model = demo_model();
+    const ts_served_model *model = demo_model(size % 2);
     for (const ts_http_api *const *api = TS_HTTP_APIS; *api != NULL; api++) {
         ts_http_request ask;
         ts_error_set("%s", "");
@@ -152,6 +156,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         if (status == TS_OK && (*api)->write == NULL) {
             check_json(ask.json.text.data, ask.json.text.bytes);
         } else if (status == TS_OK) {
+            REQUIRE(ask.generate.grammar_source.bytes == ask.grammar_text.bytes);
+            REQUIRE(ts_utf8_valid_bytes(ask.grammar_text.data, ask.grammar_text.bytes) == ask.grammar_text.bytes);
             check_taken(model->text, &ask, object);
             check_response(*api, model->text->tokenizer, &ask);
         } else {

@@ -100,6 +100,26 @@ def agent_bodies():
         "properties": {"x": {"anyOf": [{"$ref": "#/$defs/a"}]}},
         "$defs": {"a": {"enum": ["b"]}},
     }
+    properties = {
+        "s": {"type": ["string", "null"], "maxLength": 3, "enum": ["a"]},
+        "n": {"type": "array", "items": schema["properties"]["x"]},
+    }
+    strict = {
+        "name": "f",
+        "strict": True,
+        "parameters": schema | {"properties": schema["properties"] | properties, "required": ["s"]},
+    }
+    for question in ("a", "ab"):
+        chat = {"messages": [{"role": "user", "content": question}], "tools": [{"function": strict}]}
+        yield chat | {"tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [{"name": "f"}]}}
+        yield chat | {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+    yield {
+        "prompt": "a",
+        "guided_json": json.dumps(schema),
+        "prediction": {"content": [{"text": "b"}]},
+        "min_tokens": 1,
+    }
+    yield {"prompt": "ab", "structured_outputs": {"regex": "a+"}, "echo": True, "logprobs": 1, "max_tokens": 0}
     yield {"prompt": ["a", [1, 2]], "n": 2, "echo": True, "cache_salt": "s"}
     yield {"messages": [{"role": "assistant", "content": "a", "partial": True}], "reasoning_effort": "low", "n": 2}
     items = [

@@ -13,5 +13,10 @@ endforeach()
 # In one run, since the client takes long to import.
 treespec_python_test(service_http tests/service/test_http_completions.py tests/service/test_http_chat.py
     tests/service/test_http_responses.py tests/service/test_http_options.py tests/service/test_http_port.py
-    tests/service/test_http_bounds.py)
+    tests/service/test_http_bounds.py tests/service/test_http_constraints.py)
+
+# These take long to import or to start, and the tests above give the sanitizers the same kinds of request.
+if(NOT TREESPEC_SANITIZE)
+    treespec_python_test(http_clients tests/service/test_agent_clients.py tests/service/test_http_requests.py)
+endif()
 treespec_python_test(http_pretrained tests/service/test_http_pretrained.py)

@@ -3,9 +3,10 @@
 import json
 from collections import deque
 
+import pytest
 from clients import unpack
 from fake_verifiers import Script, ScriptedVerifier
-from http_clients import HTTP, TEMPLATE, answer, official, with_template
+from http_clients import HTTP, TEMPLATE, answer, exchange, official, with_template
 
 QUESTION = [{"role": "user", "content": "Weather?"}]
 WEATHER = {"type": "object", "properties": {"city": {"type": "string"}, "days": {"type": "number", "maximum": 2**64}}}
@@ -34,6 +35,13 @@ XML = (
     "<tool_call>\n<function=time>\n</function>\n</tool_call>[EOS]"
 )
 LLAMA = "; ".join(f'{{"name": "{name}", "parameters": {given}}}' for name, given in CALLS) + "[EOS]"
+
+
+def require_grammars(service):
+    response = exchange(service, "POST", "/v1/completions", {"prompt": "a", "guided_regex": "("})
+    if "which this server lacks" in response.text:
+        pytest.skip(response.text)
+    assert response.status == 400
 
 
 def family(name):
@@ -65,7 +73,7 @@ class _Scripts(list):
 
 class ChatVerifier(ScriptedVerifier):
     def __init__(self, **limits):
-        super().__init__(**limits)
+        super().__init__(obeys_grammars=True, **limits)
         self._scripts = _Scripts()
 
     def queue(self, *outputs):

@@ -83,6 +83,12 @@ def test_one_call_is_all_without_parallel_calls(families, name):
     assert content == "Looking." or name == "llama"
 
 
+def test_reasoning_may_mention_a_call_s_markers(families):
+    output = QWEN.replace("Rain? 🌧", "I use <tool_call></tool_call>.")
+    answer = families["hermes"].ask(output, tools=TOOLS, parallel_tool_calls=False)
+    assert whole(answer) == ("I use <tool_call></tool_call>.", "Looking.", CALLS[:1], "tool_calls")
+
+
 def called(*pairs):
     calls = [{"id": id_, "type": "function", "function": {"name": name, "arguments": "{}"}} for id_, name in pairs]
     return {"role": "assistant", "content": None, "tool_calls": calls}

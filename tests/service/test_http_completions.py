@@ -207,6 +207,46 @@ def test_echo_puts_the_prompt_first(service):
     assert "".join(chunk.choices[0].text for chunk in chunks) == PROMPT + plain.choices[0].text
 
 
+def test_echo_scores_a_prompt_with_the_bits_of_generation(service):
+    fields = {"logprobs": 2, "echo": True, "return_token_ids": True}
+    first = complete(service, temperature=1.5, seed=2, max_tokens=12, **fields)
+    (generated,), count = first.choices, len(first.prompt_token_ids)
+    plain = complete(service, temperature=1.5, seed=2, max_tokens=12, logprobs=2).choices[0]
+    assert generated.logprobs.token_logprobs[count:] == plain.logprobs.token_logprobs
+    assert (generated.logprobs.token_logprobs[0], generated.logprobs.top_logprobs[0]) == (None, None)
+    for token, offset in zip(generated.logprobs.tokens, generated.logprobs.text_offset, strict=True):
+        assert token.startswith("bytes:") or generated.text.startswith(token, offset)
+    ids = first.prompt_token_ids + generated.token_ids
+    scored = complete(service, [ids, ids[:1]], max_tokens=0, **fields)
+    assert (scored.choices[0].logprobs, scored.choices[0].text) == (generated.logprobs, generated.text)
+    assert (scored.usage.completion_tokens, scored.choices[0].finish_reason) == (0, "length")
+    assert scored.choices[1].logprobs.token_logprobs == [None]
+    (chunk,) = complete(service, ids, stream=True, max_tokens=0, **fields)
+    assert chunk.choices[0].logprobs == generated.logprobs
+    chat = {"messages": [{"role": "user", "content": "a"}], "max_tokens": 0}
+    assert posted(service, "/v1/chat/completions", chat)["choices"][0]["message"]["content"] == ""
+    assert posted(service, "/v1/messages", chat)["content"] == []
+
+
+def test_min_tokens_holds_an_end_off(service):
+    ending = {"temperature": 0, "logit_bias": {"3841": 100}}
+    counts = [complete(service, min_tokens=least, **ending).usage.completion_tokens for least in (0, 5)]
+    assert counts == [1, 6]
+    assert_refused(lambda: complete(service, min_tokens=17), 400, "min_tokens")
+
+
+def test_a_prediction_saves_rounds_and_changes_no_token(service):
+    def run(**fields):
+        before = metric(service, "spec_decode_num_drafts_total")
+        text = complete(service, temperature=1.2, seed=4, max_tokens=48, budget=15, **fields).choices[0].text
+        return text, metric(service, "spec_decode_num_drafts_total") - before
+
+    text, rounds = run()
+    for content in (text, [{"type": "text", "text": part} for part in (text[:9], text[9:])]):
+        predicted, fewer = run(prediction={"type": "content", "content": content})
+        assert (predicted, fewer < rounds) == (text, True)
+
+
 def test_tokenize_gives_a_prompt_s_ids_and_detokenize_its_text(service):
     text = PROMPT + "<|im_end|>"
     for fields in ({}, {"parse_special": True}):
@@ -281,6 +321,7 @@ REFUSED = [
     ("prompt", ["a", 1]),
     ("prompt", ["a"] * 257),
     ("cache_salt", 1),
+    ("prediction", {"content": 1}),
     ("prompt", [4096]),
     ("prompt", ""),
     ("prompt", None),

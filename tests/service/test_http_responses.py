@@ -214,6 +214,8 @@ def test_why_a_message_ends(chat):
     assert chat.prompt_text.endswith("<think></think>")
     assert ending("a;b.[EOS]", stop_sequences=[".", ";"]) == ("a", "stop_sequence", ";")
     assert ending(letters(chat), max_tokens=2) == ("ab", "max_tokens", None)
+    single = {"type": "auto", "disable_parallel_tool_use": True}
+    assert ending(QWEN, tools=ANTHROPIC_TOOLS, tool_choice=single) == (BLOCKS[2][2], "tool_use", None)
     broken = hermes_calls(("time", "{,}")) + "[EOS]"
     assert ending(broken, tools=ANTHROPIC_TOOLS) == ({"INVALID_JSON": "{,}"}, "tool_use", None)
     assert ending("ir[EOS]", messages=[QUESTION, {"role": "assistant", "content": "Dear S"}])[0] == "ir"

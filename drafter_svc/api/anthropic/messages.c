@@ -65,11 +65,10 @@ static void put_usage(const ts_http_response *response, ts_json_writer *out) {
 static void put_stop(const ts_http_response *response, ts_json_writer *out) {
     const ts_http_choice *choice = &response->choices[0];
     ts_output_finish finish = choice->delta.finish;
-    const char *reason = ts_http_choice_has_calls(choice) ? "tool_use"
-                         : finish.stop_string > 0         ? "stop_sequence"
-                                                          : "end_turn";
+    bool is_given = finish.stop_string > 0 && finish.stop_string <= response->request->given_stops;
+    const char *reason = ts_http_choice_has_calls(choice) ? "tool_use" : is_given ? "stop_sequence" : "end_turn";
     ts_json_put_string_member(out, "stop_reason", finish.stopped ? reason : "max_tokens");
-    if (finish.stop_string > 0) {
+    if (is_given) {
         ts_rpc_text stop = response->request->generate.stops[finish.stop_string - 1];
         ts_json_put_text_member(out, "stop_sequence", stop.data, stop.bytes);
     } else {
@@ -175,6 +174,9 @@ static void write_error(ts_http_response *stream, ts_http_error error, ts_json_w
     ts_json_put(out, "%s{\"type\":\"error\",\"error\":{\"type\":\"%s\"", stream != NULL ? "event: error\ndata: " : "",
                 type_of(error.status));
     ts_json_put_error_message(out);
+    if (error.code != NULL) {
+        ts_json_put(out, ",\"details\":{\"error_code\":\"%s\"}", error.code);
+    }
     ts_json_put(out, "}}%s", stream != NULL ? "\n\n" : "");
 }
 

@@ -110,9 +110,19 @@ static void read_output(ts_request_reader *reader, ts_conversation *chat) {
     ts_read_guides(reader, &chat->format);
 }
 
+/* On this code, Anthropic's clients go on without a thread. */
+static void refuse_thread(ts_request_reader *reader) {
+    if (ts_reader_value(reader, "thread") != NULL) {
+        reader->request->code = "thread_unsupported_request";
+        ts_reader_refuse(reader, TS_UNSUPPORTED,
+                         "thread is not supported, since nothing is stored; send the whole conversation");
+    }
+}
+
 void ts_anthropic_read(ts_request_reader *reader) {
     /* A client that has not asked for thinking expects its text in the first block. */
     ts_conversation chat = {.messages_key = "messages", .thinking = TS_THINKING_OFF};
+    refuse_thread(reader);
     ts_read_settings(reader, "stop_sequences");
     ts_read_max_tokens(reader, "max_tokens");
     ts_read_thinking(reader, &chat);

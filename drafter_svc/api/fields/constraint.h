@@ -2,19 +2,12 @@
 #ifndef TS_DRAFTER_SVC_API_FIELDS_CONSTRAINT_H
 #define TS_DRAFTER_SVC_API_FIELDS_CONSTRAINT_H
 
+#include "common/grammar/source.h"
 #include "drafter_svc/api/fields/reader.h"
-
-typedef enum ts_format_kind {
-    TS_FORMAT_NONE,
-    TS_FORMAT_JSON_OBJECT,
-    TS_FORMAT_JSON_SCHEMA,
-    TS_FORMAT_REGEX,
-    TS_FORMAT_CHOICES,
-} ts_format_kind;
 
 /* All zeros leaves the answer free. */
 typedef struct ts_answer_format {
-    ts_format_kind kind;
+    ts_grammar_kind kind;
     const json_t *value; /* a schema, a pattern or a list of choices */
     const char *key;     /* the field that asked for it */
 } ts_answer_format;
@@ -31,9 +24,10 @@ typedef struct ts_constraint {
     bool requires_call;
     bool narrows_tools; /* The model has been shown others. */
     bool continues;     /* The answer has begun in the prompt. */
+    bool may_think;
 } ts_constraint;
 
-/* Gives the request its grammar, if it needs one. It comes after the prompt and the offer of tools. */
+/* Gives the request the source of a grammar, if it needs one. It comes after the prompt and the offer of tools. */
 void ts_constrain(ts_request_reader *reader, const ts_constraint *constraint);
 
 #endif

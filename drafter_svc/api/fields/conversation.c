@@ -165,9 +165,11 @@ void ts_add_conversation(ts_request_reader *reader, const ts_conversation *chat)
     ts_refuse_unread(reader);
     ts_reader_field(reader, chat->messages_key);
     ts_add_prompt(reader, (ts_prompt_source){.chat = &request});
-    ts_constrain(reader, &(ts_constraint){.format = chat->format,
-                                          .functions = functions,
-                                          .requires_call = chat->choice == TS_TOOLS_REQUIRED,
-                                          .narrows_tools = chat->allowed != NULL,
-                                          .continues = ts_chat_continues(&request)});
+    ts_constrain(reader,
+                 &(ts_constraint){.format = chat->format,
+                                  .functions = functions,
+                                  .requires_call = chat->choice == TS_TOOLS_REQUIRED,
+                                  .narrows_tools = chat->allowed != NULL,
+                                  .continues = ts_chat_continues(&request),
+                                  .may_think = !json_is_false(ts_member(request.variables, "enable_thinking"))});
 }

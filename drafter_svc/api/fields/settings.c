@@ -109,7 +109,7 @@ static void read_stop_strings(ts_request_reader *reader, const char *key) {
     }
     ts_rpc_text *stops = request->stops.data;
     request->generate.stops = stops;
-    request->generate.stop_count = request->stops.bytes / sizeof *stops;
+    request->given_stops = request->generate.stop_count = request->stops.bytes / sizeof *stops;
     for (size_t i = 0, at = 0; i < request->generate.stop_count; at += stops[i++].bytes) {
         stops[i].data = (const char *)request->stop_text.data + at;
     }
@@ -119,7 +119,7 @@ static void read_limits(ts_request_reader *reader) {
     ts_http_request *request = reader->request;
     ts_generate_request *generate = &request->generate;
     generate->ignore_end_tokens = ts_reader_flag(reader, "ignore_eos", false);
-    ts_reader_whole(reader, "min_tokens", 0, 0, 0);
+    generate->min_tokens = (uint32_t)ts_reader_whole(reader, "min_tokens", 0, INT32_MAX, 0);
     const json_t *stop_tokens = ts_reader_value(reader, "stop_token_ids");
     if (stop_tokens != NULL) {
         ts_reader_token_ids(reader, stop_tokens, &request->stop_tokens);
@@ -153,8 +153,9 @@ void ts_read_settings(ts_request_reader *reader, const char *stop_key) {
 
 void ts_read_max_tokens(ts_request_reader *reader, const char *key) {
     ts_generate_request *generate = &reader->request->generate;
-    int max_tokens = ts_reader_whole(reader, key, 1, INT32_MAX, -1);
+    int max_tokens = ts_reader_whole(reader, key, 0, INT32_MAX, -1);
     if (max_tokens >= 0) {
         generate->max_tokens = (uint32_t)max_tokens;
+        generate->prompt_only = max_tokens == 0;
     }
 }

@@ -88,5 +88,10 @@ ts_status ts_http_read_body(const ts_http_visit *visit, const ts_http_body *body
         malloc_trim(0);
     }
     sem_post(&server->readers[size]);
+    /* A slow grammar holds up no other body, but while it waits its text counts as one. */
+    size_t grammar_bytes = out->grammar_text.bytes;
+    server->body_bytes += grammar_bytes;
+    status = status == TS_OK ? ts_http_request_compile(out, server->model.text->grammars) : status;
+    server->body_bytes -= grammar_bytes;
     return server->closing ? TS_FAIL(TS_UNAVAILABLE, "the drafter is shutting down") : status;
 }

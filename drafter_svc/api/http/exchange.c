@@ -93,6 +93,8 @@ static ts_status add_delta(ts_output_delta *delta, const ts_generate_response *r
         (ts_output_finish){finish->stopped, finish->stop_string, finish->completion_tokens, finish->cached_tokens};
     TS_TRY(add_scores(&delta->scores, count, response->top_count, response->logprobs, response->top_token_ids,
                       response->top_logprobs));
+    TS_TRY(add_scores(&delta->prompt_scores, response->prompt_logprob_count, response->top_count,
+                      response->prompt_logprobs, response->prompt_top_token_ids, response->prompt_top_logprobs));
     TS_TRY(ts_buffer_append(&delta->tokens, response->token_ids, count * sizeof(int32_t)));
     return ts_buffer_append(&delta->text, response->text.data, response->text.bytes);
 }

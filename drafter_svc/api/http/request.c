@@ -18,6 +18,16 @@ void ts_http_request_free(ts_http_request *request) {
     ts_buffer_free(&request->stop_tokens);
     ts_buffer_free(&request->biases);
     ts_buffer_free(&request->cache_salt);
+    ts_buffer_free(&request->grammar_text);
+    free(request->prediction);
+    ts_grammar_release(request->generate.grammar);
+}
+
+ts_status ts_http_request_compile(ts_http_request *request, ts_grammar_compiler *compiler) {
+    ts_status status = ts_grammar_compile(compiler, &request->generate.grammar_source, &request->generate.grammar);
+    request->generate.grammar_source = (ts_grammar_source){0};
+    ts_buffer_free(&request->grammar_text);
+    return status == TS_OK ? TS_OK : TS_FAIL(status, "%s: %s", request->grammar_key, ts_error_message());
 }
 
 int ts_http_request_choices(const ts_http_request *request) {
@@ -35,6 +45,7 @@ ts_generate_request ts_http_request_for_choice(const ts_http_request *request, i
     generate.token_count = prompt->count;
     uint32_t room = (uint32_t)((size_t)request->context - prompt->count);
     generate.max_tokens = generate.max_tokens < room ? generate.max_tokens : room;
+    generate.min_tokens = generate.min_tokens < room ? generate.min_tokens : room;
     /* With a seed, a prompt in a list gets what it would get alone. */
     generate.sampling.seed += SEED_STEP * (uint64_t)(request->has_seed ? choice % request->choices_a_prompt : choice);
     return generate;

@@ -4,6 +4,7 @@
 #define TS_DRAFTER_SVC_API_HTTP_REQUEST_H
 
 #include "common/chat/offer.h"
+#include "common/grammar/grammar.h"
 #include "common/rpc/messages/generate_messages.h"
 #include "drafter_svc/api/http/json_writer.h"
 
@@ -24,7 +25,10 @@ typedef struct ts_http_request {
     ts_buffer prompts; /* ts_http_prompt */
     int choices_a_prompt;
     bool has_seed;
-    int context; /* the most tokens that a prompt and its output can come to */
+    size_t given_stops; /* the stop strings that are the client's, which come first */
+    int context;        /* the most tokens that a prompt and its output can come to */
+
+    const char *grammar_key; /* the field to blame if generate.grammar_source does not compile */
 
     const char *model_name; /* the served model's own copy */
     ts_response_form form;
@@ -37,10 +41,14 @@ typedef struct ts_http_request {
     const char *code;
     bool param_is_unknown; /* It is the client's own word, so it stays out of the log. */
 
-    ts_buffer stops, stop_text, stop_tokens, biases, cache_salt;
+    ts_buffer stops, stop_text, stop_tokens, biases, cache_salt, grammar_text;
+    int32_t *prediction;
 } ts_http_request;
 
 void ts_http_request_free(ts_http_request *request);
+
+/* Gives a request that has been read its grammar, if it has a source for one. That can take seconds. */
+ts_status ts_http_request_compile(ts_http_request *request, ts_grammar_compiler *compiler);
 
 int ts_http_request_choices(const ts_http_request *request);
 const ts_http_prompt *ts_http_request_prompt(const ts_http_request *request, int choice);

@@ -22,9 +22,7 @@ static void read_logprobs(ts_request_reader *reader) {
         ts_openai_read_alternatives(reader, "logprobs");
     }
     form->echoes = ts_reader_flag(reader, "echo", false);
-    if (form->echoes && form->has_logprobs) {
-        ts_reader_refuse(reader, TS_UNSUPPORTED, "echo cannot go with logprobs");
-    }
+    reader->request->generate.prompt_logprobs = form->echoes && form->has_logprobs;
 }
 
 static void add_prompt(ts_request_reader *reader, const json_t *prompt, ts_text_reading reading) {

@@ -22,6 +22,28 @@ static void read_choices(ts_request_reader *reader) {
     }
 }
 
+static void read_prediction(ts_request_reader *reader) {
+    ts_http_request *request = reader->request;
+    const json_t *prediction = ts_reader_object(reader, "prediction").object;
+    const json_t *content = ts_member(prediction, "content");
+    ts_buffer joined = {0};
+    size_t count = json_is_array(content) ? json_array_size(content) : prediction != NULL;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *text = json_is_array(content) ? ts_member(json_array_get(content, i), "text") : content;
+        if (!json_is_string(text)) {
+            ts_reader_refuse(reader, TS_INVALID, "prediction.content must be a string, or a list of parts with text");
+        }
+        ts_reader_keep(reader, &joined, json_string_value(text), json_string_length(text));
+    }
+    if (ts_reader_is_sound(reader)) {
+        ts_reader_note(reader,
+                       ts_text_model_encode_prediction(reader->model, (ts_rpc_text){joined.data, joined.bytes},
+                                                       &request->prediction, &request->generate.prediction_count));
+        request->generate.prediction_ids = request->prediction;
+    }
+    ts_buffer_free(&joined);
+}
+
 void ts_openai_read(ts_request_reader *reader, int default_max_tokens, ts_answer_format *format) {
     ts_read_settings(reader, "stop");
     read_form(reader);
@@ -29,6 +51,7 @@ void ts_openai_read(ts_request_reader *reader, int default_max_tokens, ts_answer
     ts_read_max_tokens(reader, "max_tokens");
     ts_read_max_tokens(reader, "max_completion_tokens");
     read_choices(reader);
+    read_prediction(reader);
     ts_take_format(reader, "response_format", ts_reader_value(reader, "response_format"), format);
     ts_read_guides(reader, format);
 }
