@@ -23,7 +23,8 @@ enum {
 typedef struct ts_tool_offer {
     const struct ts_call_format *format; /* the one that the model's template writes */
     bool single;                         /* any call after the first is content */
-    int next_index;                      /* the first that no id in the conversation has, for numbered calls */
+    bool has_grammar; /* Inside reasoning, only the marker at which that takes over can then begin a call. */
+    int next_index;   /* the first that no id in the conversation has, for numbered calls */
     ts_buffer entries, names;
 } ts_tool_offer;
 

@@ -280,7 +280,10 @@ static ts_status take_spelling(ts_reply *reply, const char *spelling) {
 static ts_status take_opening(ts_reply *reply, const marker *found) {
     const char *spelling = found->format->markers[found->role];
     TS_TRY(end_calls(reply, false));
-    if (!may_call(reply)) {
+    bool starts_grammar = found == &reply->markers[0] && found->format == reply->offer->format;
+    bool escapes_grammar =
+        reply->offer->has_grammar && reply->in_reasoning && reply->place == IN_TEXT && !starts_grammar;
+    if (!may_call(reply) || escapes_grammar) {
         return take_spelling(reply, spelling);
     }
     TS_TRY(hold(reply, spelling));

@@ -5,7 +5,6 @@
 #include "common/rpc/codes.h"
 #include "common/rpc/messages/generate_codec.h"
 #include "common/rpc/worker.h"
-#include "common/text/commit.h"
 #include "drafter_svc/api/prompt.h"
 #include "drafter_svc/api/reasoning_split.h"
 #include "drafter_svc/request/request.h"
@@ -133,19 +132,12 @@ static void read_input(void *context) {
     snprintf(input->message, sizeof input->message, "%s", ts_error_message());
 }
 
-static ts_reasoning_gate chat_gate(const ts_tokenizer *tokenizer, bool in_reasoning) {
-    int32_t open = ts_tokenizer_find_added(tokenizer, TS_THINK_BEGIN, strlen(TS_THINK_BEGIN));
-    int32_t close = ts_tokenizer_find_added(tokenizer, TS_THINK_END, strlen(TS_THINK_END));
-    return (ts_reasoning_gate){close >= 0, in_reasoning, open, close, .call_token = -1};
-}
-
 static void compile_grammar(void *context) {
     call_input *input = context;
     const ts_text_model *model = input->api->model;
     ts_grammar_source source = input->request.grammar_source;
     if (input->request.chat != NULL && !source.gate.is_used) {
-        source.gate = chat_gate(model->tokenizer, input->prompt.in_reasoning);
-        source.gate.open_token = input->request.chat->no_thinking ? -1 : source.gate.open_token;
+        source.gate = ts_prompt_gate(model->tokenizer, input->prompt.in_reasoning, !input->request.chat->no_thinking);
     }
     input->status = ts_grammar_compile(model->grammars, &source, &input->request.grammar);
     snprintf(input->message, sizeof input->message, "%s", ts_error_message());

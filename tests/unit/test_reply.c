@@ -43,7 +43,7 @@ typedef struct example {
     bool in_reasoning, ignore_calls;
     const char *stop;
     const ts_call_format *format; /* the model's own, or NULL for Kimi's */
-    bool single;
+    bool single, has_grammar;
     int next_index;
 } example;
 
@@ -56,7 +56,7 @@ static const char TOOLS[] =
     "   \"l\": {\"type\": [\"array\", \"null\"]}, \"loop\": {\"$ref\": \"#/$defs/L\"}}}}]";
 
 static ts_tool_offer offer_for(const example *given) {
-    ts_tool_offer offer = {.single = given->single, .next_index = given->next_index};
+    ts_tool_offer offer = {.single = given->single, .has_grammar = given->has_grammar, .next_index = given->next_index};
     offer.format = given->ignore_calls ? NULL : given->format != NULL ? given->format : &TS_KIMI_CALLS;
     json_t *tools = json_loads(TOOLS, 0, NULL);
     assert_non_null(tools);
@@ -300,6 +300,9 @@ static void calls_may_come_inside_reasoning(void **state) {
         {"<think>\nCheck.\n" TIME "\n</think>\n\nDone.", "Check.", "Done.", "- time {};"},
         {"Check." SECTION PAIR("functions.f:0", "{}") SECTION_END "</think>", "Check.", "", "functions.f:0 f {};",
          true},
+        {"So" SECTION PAIR("functions.f:0", "{}"), "So", "", "functions.f:0 f {};", true, .has_grammar = true},
+        {"So" PAIR("functions.f:0", "{}") TIME, "So" PAIR("functions.f:0", "{}") TIME, "", "", true,
+         .has_grammar = true},
         {"I use <tool_call> tags.</think>A", "I use <tool_call> tags.", "A", "", true},
         {"Like <tool_call>{\"name\"</think>A", "Like <tool_call>{\"name\"", "A", "", true},
     };

@@ -149,6 +149,7 @@ void ts_constrain(ts_request_reader *reader, const ts_constraint *constraint) {
         write_format(reader, constraint->format);
     }
     ts_http_request *request = reader->request;
+    request->offer.has_grammar = true;
     request->grammar_key = has_format && is_strict ? "the format or a strict tool" : key;
     request->generate.grammar_source = (ts_grammar_source){
         has_tools ? TS_GRAMMAR_LARK : constraint->format.kind, request->grammar_text.data, request->grammar_text.bytes,
