@@ -91,14 +91,8 @@ class Chat:
         if pair:
             chat_model(pair.target, folder, template, markers)
         self.verifier = verifier
-        self.service = start(
-            "drafter",
-            model=folder,
-            drafter=pair.drafter if pair else "none",
-            verifier=verifier.address,
-            budget=7,
-            **HTTP | options,
-        )
+        usual = {"drafter": pair.drafter if pair else "none", "budget": 7}
+        self.service = start("drafter", model=folder, verifier=verifier.address, **HTTP | usual | options)
         self.client = official(self.service.http_address)
 
     def encode(self, text, parse_special=True):

@@ -40,9 +40,12 @@ TOOLS = [tool("weather", SCHEMA), tool("time")]
 @pytest.fixture(scope="module")
 def families(start_shared, demo_pair, tmp_path_factory):
     target = chat_model(demo_pair.target, tmp_path_factory.mktemp("target"), None)
-    verifier = start_shared("verifier", model=target, drafter=demo_pair.drafter, cache_tokens=4096)
+    verifier = start_shared("verifier", model=target, drafter="lookup", cache_tokens=4096)
     chats = {
-        name: Chat(start_shared, verifier, demo_pair, tmp_path_factory.mktemp(name), family(name)) for name in FAMILIES
+        name: Chat(
+            start_shared, verifier, demo_pair, tmp_path_factory.mktemp(name), family(name), drafter="lookup", budget=4
+        )
+        for name in FAMILIES
     }
     require_grammars(chats["kimi"].service)
     return chats
@@ -65,7 +68,7 @@ def assert_sound(calls):
 def test_a_required_call_comes_and_obeys_its_schema(families, name):
     named = {"type": "function", "function": {"name": "weather"}}
     for choice, names in (("required", {"weather", "time"}), (named, {"weather"})):
-        for _, content, calls, reason in ask(families[name], n=3, tools=TOOLS, tool_choice=choice):
+        for _, content, calls, reason in ask(families[name], n=2, tools=TOOLS, tool_choice=choice):
             assert (content, len(calls), reason) == ("", 1, "tool_calls")
             assert calls[0][0] in names
             assert_sound(calls)

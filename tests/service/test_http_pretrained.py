@@ -46,6 +46,9 @@ def test_smollm2_answers():
         assert "Paris" in answer[1]
         assert answer[3] == "stop"
         assert joined(ask(question, stream=True, extra_body={"budget": 0})) == answer
+        schema = {"properties": {"capital": {"type": "string"}}, "required": ["capital"], "additionalProperties": False}
+        held = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema | {"type": "object"}}}
+        assert "Paris" in json.loads(whole(ask(question, response_format=held, max_tokens=40))[1])["capital"]
 
 
 def test_qwen3_reasons_and_calls_a_tool():
