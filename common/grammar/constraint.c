@@ -59,7 +59,14 @@ int ts_constraint_length(const ts_constraint *constraint) {
 
 ts_status ts_constraint_commit(ts_constraint *constraint, const int32_t *tokens, int count) {
     constraint->length += count;
-    return constraint->matcher != NULL ? ts_matcher_commit(constraint->matcher, tokens, count) : TS_OK;
+    if (constraint->matcher == NULL || count == 0) {
+        return TS_OK;
+    }
+    /* A resumed output is followed all at once, and is allowed what its rounds were. */
+    double allowed_until = ts_clock_thread_seconds() + (count - 1) * ROUND_SECONDS;
+    ts_status status = ts_matcher_commit(constraint->matcher, tokens, count);
+    constraint->root_allowance -= fmax(ts_clock_thread_seconds() - allowed_until, 0);
+    return status;
 }
 
 /* A depth-first walk, in which the matcher stands at the node in hand. */

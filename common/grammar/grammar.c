@@ -219,7 +219,7 @@ static ts_status compile(ts_grammar *grammar, const ts_grammar_source *source, t
     TS_TRY(ts_buffer_append(&grammar->text, source->text, source->bytes));
     TS_TRY(ts_lark_put_source(lark, source));
     TS_TRY(ts_buffer_append(lark, "\n", sizeof "\n"));
-    TS_TRY(ts_grammar_trial(lark->data, lark->bytes, grammar->tokens->vocabulary));
+    TS_TRY(ts_grammar_trial(grammar->tokens->library, lark->data, lark->bytes, grammar->tokens->vocabulary));
     return start_matcher(grammar, lark->data);
 }
 

@@ -40,7 +40,7 @@ bool ts_llguidance_find_helper(const char *name, char path[PATH_MAX]) {
         return false;
     }
     char *slash = strrchr(folder, '/');
-    for (int level = 0; level < 3 && slash != NULL; level++, slash = strrchr(folder, '/')) {
+    for (int level = 0; level < 2 && slash != NULL; level++, slash = strrchr(folder, '/')) {
         *slash = '\0';
         if (snprintf(path, PATH_MAX, "%s/libexec/treespec/%s", folder, name) < PATH_MAX && access(path, R_OK) == 0) {
             return true;
@@ -87,11 +87,12 @@ static ts_status bind_functions(void *handle, const char *path, ts_llguidance *o
     return TS_OK;
 }
 
-static ts_status open_library(const char *path, ts_llguidance *out) {
+ts_status ts_llguidance_open(const char *path, ts_llguidance *out) {
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (handle == NULL) {
         return TS_FAIL(TS_UNSUPPORTED, "%s", dlerror());
     }
+    snprintf(out->path, sizeof out->path, "%s", path);
     ts_status status = bind_functions(handle, path, out);
     if (status != TS_OK) {
         dlclose(handle);
@@ -101,8 +102,8 @@ static ts_status open_library(const char *path, ts_llguidance *out) {
 
 static void load_once(void) {
     char own[PATH_MAX];
-    loaded.is_loaded = open_library(LIBRARY, &loaded.functions) == TS_OK ||
-                       (ts_llguidance_find_helper(LIBRARY, own) && open_library(own, &loaded.functions) == TS_OK);
+    loaded.is_loaded = ts_llguidance_open(LIBRARY, &loaded.functions) == TS_OK ||
+                       (ts_llguidance_find_helper(LIBRARY, own) && ts_llguidance_open(own, &loaded.functions) == TS_OK);
     snprintf(loaded.problem, sizeof loaded.problem, "%s", ts_error_message());
 }
 

@@ -35,8 +35,10 @@ typedef struct ts_llg_tokenizer_setup {
     uint32_t other_end_token_count;
 } ts_llg_tokenizer_setup;
 
-/* Each is llg_matcher_NAME, or else llg_NAME. Those that give an int32_t give -1 for a failure. */
+/* Each function is llg_matcher_NAME, or else llg_NAME. Those that give an int32_t give -1 for a failure. */
 typedef struct ts_llguidance {
+    char path[PATH_MAX]; /* as it was given to dlopen */
+
     const char *(*get_version)(void);
     ts_llg_tokenizer *(*new_tokenizer_v2)(const ts_llg_tokenizer_setup *setup, char *error, size_t room);
     void (*free_tokenizer)(ts_llg_tokenizer *tokenizer);
@@ -57,6 +59,9 @@ typedef struct ts_llguidance {
 /* Loads the system's libllguidance.so if that is new enough, or else the one that deploy/llguidance.cmake made. Fails
  * with TS_UNSUPPORTED and the remedy. Any thread may call it, and the library stays loaded. */
 ts_status ts_llguidance_load(const ts_llguidance **out);
+
+/* Loads that library and no other. */
+ts_status ts_llguidance_open(const char *path, ts_llguidance *out);
 
 /* The path of a file in libexec/treespec of this program's build or installation. Returns whether it is there. */
 bool ts_llguidance_find_helper(const char *name, char path[PATH_MAX]);

@@ -1,7 +1,5 @@
 #include "common/grammar/trial.h"
 
-#include "common/grammar/llguidance.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -42,9 +40,7 @@ static void end_turn(void) {
 }
 
 /* Returns 0 or an errno. The child gets `input` and no other file, and a group of its own, out of Ctrl-C's way. */
-static int spawn(const char *path, int input, int vocabulary, pid_t *child) {
-    char width[16];
-    snprintf(width, sizeof width, "%d", vocabulary);
+static int spawn(char *const *command, int input, pid_t *child) {
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_adddup2(&files, input, STDIN_FILENO);
@@ -54,7 +50,7 @@ static int spawn(const char *path, int input, int vocabulary, pid_t *child) {
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-    int error = posix_spawn(child, path, &files, &attributes, (char *[]){(char *)path, width, NULL}, environ);
+    int error = posix_spawn(child, command[0], &files, &attributes, command, environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&files);
     return error;
@@ -76,11 +72,11 @@ static ts_status judge(int how) {
         TS_TRIAL_STACK_MIB, TS_TRIAL_MEMORY_MIB);
 }
 
-static ts_status run(const char *path, int input, int vocabulary) {
+static ts_status run(char *const *command, int input) {
     pid_t child;
-    int error = spawn(path, input, vocabulary, &child);
+    int error = spawn(command, input, &child);
     if (error != 0) {
-        return TS_FAIL(TS_UNAVAILABLE, "cannot start %s: %s", path, strerror(error));
+        return TS_FAIL(TS_UNAVAILABLE, "cannot start %s: %s", command[0], strerror(error));
     }
     int how;
     while (waitpid(child, &how, 0) < 0) {
@@ -91,7 +87,7 @@ static ts_status run(const char *path, int input, int vocabulary) {
     return judge(how);
 }
 
-ts_status ts_grammar_trial(const char *lark, size_t bytes, int vocabulary) {
+ts_status ts_grammar_trial(const ts_llguidance *library, const char *lark, size_t bytes, int vocabulary) {
     char path[PATH_MAX];
     if (!ts_llguidance_find_helper(PROGRAM, path)) {
         return TS_FAIL(TS_UNSUPPORTED,
@@ -103,8 +99,10 @@ ts_status ts_grammar_trial(const char *lark, size_t bytes, int vocabulary) {
     if (input < 0 || write(input, lark, bytes) != (ssize_t)bytes) {
         status = TS_FAIL(TS_EXHAUSTED, "cannot pass a grammar to %s: %s", PROGRAM, strerror(errno));
     } else {
+        char width[16];
+        snprintf(width, sizeof width, "%d", vocabulary);
         take_turn();
-        status = run(path, input, vocabulary);
+        status = run((char *[]){path, (char *)library->path, width, NULL}, input);
         end_turn();
     }
     if (input >= 0) {

@@ -3,9 +3,7 @@
 #ifndef TS_COMMON_GRAMMAR_TRIAL_H
 #define TS_COMMON_GRAMMAR_TRIAL_H
 
-#include "kernels/base/status.h"
-
-#include <stddef.h>
+#include "common/grammar/llguidance.h"
 
 enum {
     TS_TRIAL_SECONDS = 1, /* of processor time, so that a busy machine refuses no more than an idle one */
@@ -15,6 +13,6 @@ enum {
 
 /* Fails with TS_INVALID, naming the limit, unless llguidance comes to an end within those limits. Whether it accepted
  * the grammar is not told. Any thread may call it; it waits while several others do. */
-ts_status ts_grammar_trial(const char *lark, size_t bytes, int vocabulary);
+ts_status ts_grammar_trial(const ts_llguidance *library, const char *lark, size_t bytes, int vocabulary);
 
 #endif

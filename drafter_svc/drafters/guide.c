@@ -22,6 +22,7 @@ static const double MOST_FORBIDDEN_SHARE = 0.9;    /* of a node's chance, which 
 static const double STAND_IN_CHANCE = 0.5; /* that what was drafted after a wrong token also follows the forced one */
 /* A grammar is dropped once it has taken this much processor time more than its trees allow. */
 static const double SPARE_SECONDS = 0.2, TREE_SECONDS = 0.005;
+static const double LONGEST_TREE_SECONDS = 0.02; /* after which no further node is entered */
 
 /* A tree in no order but that parents come first. Node 0 is the root, so 0 also ends a list of children. */
 typedef struct candidate {
@@ -43,6 +44,7 @@ struct ts_guide {
     ts_grammar *grammar; /* until the matcher is made, which the first tree does */
     ts_matcher *matcher; /* or NULL */
     double allowance;    /* seconds */
+    double deadline;     /* by the thread's clock, for the tree in hand */
 
     ts_lookup *index;   /* of the prediction, or NULL */
     ts_buffer searched; /* int32_t: a lead, the prediction, the lead again, and the output */
@@ -261,7 +263,8 @@ static void copy_children(ts_guide *guide, position at) {
          child = nodes[child].next_sibling) {
         int copy = add_child(&guide->allowed, at.allowed, nodes[child].token, nodes[child].score + gain);
         bool extends = exp(guide->allowed.nodes[copy].score) >= LEAST_CHANCE_TO_EXTEND;
-        if ((extends || nodes[child].first_child != 0) && ts_matcher_enter(guide->matcher, nodes[child].token)) {
+        if ((extends || nodes[child].first_child != 0) && ts_clock_thread_seconds() < guide->deadline &&
+            ts_matcher_enter(guide->matcher, nodes[child].token)) {
             go_on(guide, (position){child, copy, at.depth_left - 1, gain}, extends);
             ts_matcher_leave(guide->matcher);
         }
@@ -305,6 +308,7 @@ void ts_guide_improve(ts_guide *guide, int budget, ts_draft_tree *tree) {
     if (guide->matcher != NULL) {
         result = &guide->allowed;
         start_tree(result, tree->tokens[0]);
+        guide->deadline = ts_clock_thread_seconds() + LONGEST_TREE_SECONDS;
         go_on(guide, (position){.depth_left = most_depth}, true);
     }
     *tree = take_best(guide, result, budget + 1);

@@ -22,6 +22,7 @@ function(fuzz_target name)
 endfunction()
 
 fuzz_target(tree_message ts_sound_trees ts_text ts_grpc PkgConfig::PROTOBUF_C)
+fuzz_target(grammar ts_messages ts_proto ts_grpc)
 fuzz_target(safetensors ts_formats)
 fuzz_target(http_request ts_drafter_service)
 fuzz_target(reply ts_chat)

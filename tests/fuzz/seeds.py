@@ -223,10 +223,26 @@ def templates():
     yield from (source.encode() for source in others)
 
 
+def grammars():
+    from treespec.v1.common_pb2 import Grammar
+
+    schema = {"properties": {"a\n": {"enum": [0.1, 2**53, None]}}, "maximum": 2**70, "x-guidance": {"lenient": True}}
+    for fields in (
+        {"json_object": True, "reasoning": {"close_token_id": 5, "open_token_id": 4, "call_token_id": 0}},
+        {"json_schema": json.dumps(schema, indent=1)},
+        {"json_schema": "true"},
+        {"regex": "a/\\/[\\\\\n]é+\\d"},
+        {"choices": {"texts": ["", 'a"\\\n\x00\x7f', "你好"]}},
+        {"lark": 'start: "a" <[3]>\n'},
+    ):
+        yield Grammar(**fields).SerializeToString()
+
+
 def main(stubs, out):
     sys.path.insert(0, stubs)
     targets = {
         "tree_message": tree_messages,
+        "grammar": grammars,
         "safetensors": safetensors_files,
         "http_request": http_bodies,
         "reply": replies,

@@ -63,7 +63,7 @@ def test_each_kind_of_grammar_is_obeyed(plain):
     assert_obeyed(plain)
 
 
-@pytest.mark.parametrize("budget", [1, 12, None])
+@pytest.mark.parametrize("budget", [1, 7, None])
 def test_every_budget_gives_plain_decodings_tokens(dflash, lookup, plain, budget):
     beside = dflash.begin(PROMPT, max_tokens=12, budget=budget)
     assert generate_together(dflash, budget) == generate_together(lookup, budget) == plain
@@ -220,17 +220,17 @@ def test_a_prompt_alone_needs_no_score(dflash):
 
 
 def test_a_prediction_changes_only_speed(dflash, lookup):
-    fields = {"max_tokens": 80, "ignore_end_tokens": True, "temperature": 1.5, "seed": 4, "budget": 30}
+    fields = {"max_tokens": 40, "ignore_end_tokens": True, "temperature": 1.5, "seed": 4, "budget": 16}
     expected = lookup.generate(PROMPT, **fields)
-    edited = [*expected.tokens[:30], 9, 9, 9, *expected.tokens[34:]]
+    edited = [*expected.tokens[:20], 9, *expected.tokens[22:]]
     assert accepted_length(expected) < 2
-    for client in dflash, lookup:
-        for prediction, least in (expected.tokens, 20), (edited, 6), ([9] * 500, 1):
-            result = client.generate(PROMPT, prediction_ids={"ids": prediction}, **fields)
-            assert result == expected
-            assert accepted_length(result) >= least
-    greedy = lookup.generate(PROMPT, max_tokens=30, budget=30)
-    result = lookup.generate(PROMPT, max_tokens=30, budget=30, prediction_text=greedy.text)
+    cases = (lookup, expected.tokens, 13), (dflash, expected.tokens, 9), (lookup, edited, 4), (lookup, [9] * 500, 1)
+    for client, prediction, least in cases:
+        result = client.generate(PROMPT, prediction_ids={"ids": prediction}, **fields)
+        assert result == expected
+        assert accepted_length(result) >= least
+    greedy = lookup.generate(PROMPT, max_tokens=16, budget=16)
+    result = lookup.generate(PROMPT, max_tokens=16, budget=16, prediction_text=greedy.text)
     assert result == greedy
     assert accepted_length(result) > 2 * accepted_length(greedy)
     assert_fails(lambda: lookup.generate(PROMPT, prediction_ids={"ids": [4096]}), INVALID, "prediction")

@@ -1,5 +1,6 @@
-/* treespec-grammar-trial VOCABULARY: compiles the Lark grammar in the file on standard input and makes its first mask,
- * within the limits of trial.h. It exits with 0 whether or not the grammar is sound, and dies of a signal at a limit.
+/* treespec-grammar-trial LIBRARY VOCABULARY: compiles the Lark grammar in the file on standard input and makes its
+ * first mask, within the limits of trial.h. It exits with 0 whether or not the grammar is sound, and dies of a signal
+ * at a limit.
  *
  * The tokens are stand-ins, which take no time to set up: the 256 bytes, an end token, and then empty ones. */
 #include "common/grammar/llguidance.h"
@@ -18,7 +19,7 @@ enum {
 };
 
 typedef struct trial {
-    const ts_llguidance *library;
+    ts_llguidance library;
     const ts_llg_tokenizer *tokenizer;
     char *lark;
     uint32_t *mask;
@@ -80,21 +81,21 @@ static bool limit(int resource, rlim_t most) {
 
 static void *compile(void *context) {
     const trial *self = context;
-    ts_llg_matcher *matcher = ts_llguidance_compile(self->library, self->tokenizer, self->lark);
-    self->library->compute_mask_into(matcher, self->mask, self->mask_bytes);
+    ts_llg_matcher *matcher = ts_llguidance_compile(&self->library, self->tokenizer, self->lark);
+    self->library.compute_mask_into(matcher, self->mask, self->mask_bytes);
     return NULL;
 }
 
 int main(int argc, char **argv) {
     static trial self;
-    if (argc != 2 || !limit(RLIMIT_CORE, 0) || !limit(RLIMIT_CPU, TS_TRIAL_SECONDS) ||
-        !limit(RLIMIT_AS, (rlim_t)TS_TRIAL_MEMORY_MIB << 20) || ts_llguidance_load(&self.library) != TS_OK) {
+    if (argc != 3 || !limit(RLIMIT_CORE, 0) || !limit(RLIMIT_CPU, TS_TRIAL_SECONDS) ||
+        !limit(RLIMIT_AS, (rlim_t)TS_TRIAL_MEMORY_MIB << 20) || ts_llguidance_open(argv[1], &self.library) != TS_OK) {
         return EXIT_FAILURE;
     }
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
-    uint32_t vocabulary = (uint32_t)strtoul(argv[1], NULL, 10);
+    uint32_t vocabulary = (uint32_t)strtoul(argv[2], NULL, 10);
     vocabulary = vocabulary > END_TOKEN ? vocabulary : END_TOKEN + 1;
-    self.tokenizer = make_tokenizer(self.library, vocabulary);
+    self.tokenizer = make_tokenizer(&self.library, vocabulary);
     self.lark = read_input();
     self.mask_bytes = (vocabulary + 31) / 32 * sizeof *self.mask;
     self.mask = malloc(self.mask_bytes);

@@ -82,7 +82,7 @@ Treespec__V1__Grammar *ts_grammar_to_wire(const ts_grammar_source *source) {
 static char *put_byte(char *out, uint8_t byte) {
     static const char ESCAPED[] = "\"\\\b\f\n\r\t";
     static const char LETTERS[] = "\"\\bfnrt";
-    const char *escaped = memchr(ESCAPED, byte, strlen(ESCAPED));
+    const char *escaped = byte != 0 ? strchr(ESCAPED, byte) : NULL;
     if (escaped != NULL) {
         return out + sprintf(out, "\\%c", LETTERS[escaped - ESCAPED]);
     }
