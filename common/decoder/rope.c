@@ -24,7 +24,7 @@ static double required_number(ts_json_fields scaling, const char *key, double mi
     return ts_json_number_or(scaling, key, min, LARGEST, 1.0);
 }
 
-static void read_yarn(ts_json_fields top, ts_json_fields yarn, ts_rope_config *config) {
+static void read_yarn_ramp(ts_json_fields top, ts_json_fields yarn, ts_rope_config *config) {
     config->factor = required_number(yarn, "factor", 1.0);
     double context = ts_json_number_or(top, "max_position_embeddings", 1.0, LARGEST, 4096.0);
     context = ts_json_number_or(yarn, "original_max_position_embeddings", 1.0, LARGEST, context);
@@ -34,14 +34,30 @@ static void read_yarn(ts_json_fields top, ts_json_fields yarn, ts_rope_config *c
     config->ramp_start = fmax(whole ? floor(start) : start, 0.0);
     config->ramp_end = fmin(whole ? ceil(end) : end, config->width - 1.0);
     config->ramp_end += config->ramp_end == config->ramp_start ? 0.001 : 0.0;
+}
 
-    double strength = ts_json_number_or(yarn, "mscale", 0.0, LARGEST, 0.0);
-    double score_strength = ts_json_number_or(yarn, "mscale_all_dim", 0.0, LARGEST, 0.0);
+/* `strength` is `mscale`, and `score_strength` is `mscale_all_dim`. */
+static void set_yarn_gains(ts_json_fields yarn, double strength, double score_strength, bool are_paired,
+                           ts_rope_config *config) {
     double score_gain = yarn_gain(config->factor, score_strength);
-    double amplitude = strength > 0.0 && score_strength > 0.0 ? yarn_gain(config->factor, strength) / score_gain
-                                                              : yarn_gain(config->factor, 1.0);
+    double amplitude = are_paired ? yarn_gain(config->factor, strength) / score_gain : yarn_gain(config->factor, 1.0);
     config->amplitude = ts_json_number_or(yarn, "attention_factor", SMALLEST, LARGEST, amplitude);
     config->score_scale = score_gain * score_gain;
+}
+
+/* As in transformers, the two strengths set the amplitude only if both are given. */
+static void read_yarn(ts_json_fields top, ts_json_fields yarn, ts_rope_config *config) {
+    read_yarn_ramp(top, yarn, config);
+    double strength = ts_json_number_or(yarn, "mscale", 0.0, LARGEST, 0.0);
+    double score_strength = ts_json_number_or(yarn, "mscale_all_dim", 0.0, LARGEST, 0.0);
+    set_yarn_gains(yarn, strength, score_strength, strength > 0.0 && score_strength > 0.0, config);
+}
+
+/* vLLM's and SGLang's name for DeepSeek's own YaRN, in which each strength has a default and always counts. */
+static void read_deepseek_yarn(ts_json_fields top, ts_json_fields yarn, ts_rope_config *config) {
+    read_yarn_ramp(top, yarn, config);
+    double strength = ts_json_number_or(yarn, "mscale", 0.0, LARGEST, 1.0);
+    set_yarn_gains(yarn, strength, ts_json_number_or(yarn, "mscale_all_dim", 0.0, LARGEST, 0.0), true, config);
 }
 
 static void read_llama3(ts_json_fields scaling, ts_rope_config *config) {
@@ -76,11 +92,14 @@ ts_rope_config ts_rope_config_read(ts_json_fields config, int width, bool interl
     const char *type = ts_json_string_or(scaling, "rope_type", ts_json_string_or(scaling, "type", "default"));
     if (strcmp(type, "yarn") == 0) {
         read_yarn(config, scaling, &rope);
+    } else if (strcmp(type, "deepseek_yarn") == 0) {
+        read_deepseek_yarn(config, scaling, &rope);
     } else if (strcmp(type, "llama3") == 0) {
         read_llama3(scaling, &rope);
     } else if (strcmp(type, "default") != 0) {
         ts_json_refuse(config, TS_UNSUPPORTED,
-                       "rope_scaling of type \"%s\" is not supported, only \"yarn\" and \"llama3\"", type);
+                       "rope_scaling of type \"%s\" is not supported, only \"yarn\", \"deepseek_yarn\" and \"llama3\"",
+                       type);
     }
     return rope;
 }

@@ -344,6 +344,22 @@ static void yarn_of_kimis_drafter_has_the_published_ramp_and_amplitude(void **st
     EXPECT_TRUE(drafter_with(KIMI_DRAFTER_ROPE ", 'attention_factor': 1.25}}", "{}").decoder.rope.amplitude == 1.25);
 }
 
+#define KIMI_CODE_DRAFTER_ROPE                                                                                         \
+    "{'head_dim': 128, 'rope_theta': null, 'rope_scaling': null, 'rope_parameters': {'rope_type': 'deepseek_yarn', "   \
+    "'rope_theta': 50000.0, 'factor': 64.0, 'original_max_position_embeddings': 4096"
+
+static void deepseek_yarn_is_yarn_in_which_either_strength_counts_alone(void **state) {
+    (void)state;
+    ts_rope_config yarn = drafter_with(KIMI_DRAFTER_ROPE "}}", "{}").decoder.rope;
+    ts_rope_config rope =
+        drafter_with(KIMI_CODE_DRAFTER_ROPE ", 'mscale': 1, 'mscale_all_dim': 1}}", "{}").decoder.rope;
+    expect_same_rope(&rope, &yarn);
+    rope = drafter_with(KIMI_CODE_DRAFTER_ROPE ", 'mscale_all_dim': 1}}", "{}").decoder.rope;
+    expect_same_rope(&rope, &yarn);
+    rope = drafter_with(KIMI_CODE_DRAFTER_ROPE ", 'mscale': 0.5}}", "{}").decoder.rope;
+    EXPECT_TRUE(rope.amplitude > 1.207944 && rope.amplitude < 1.207945);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(unsupported_targets_are_refused_by_name),
@@ -360,6 +376,7 @@ int main(void) {
         HARNESS_TEST(keys_inside_dflash_config_win_and_neutral_values_pass),
         HARNESS_TEST(missing_taps_are_spread_as_in_the_published_drafters),
         HARNESS_TEST(yarn_of_kimis_drafter_has_the_published_ramp_and_amplitude),
+        HARNESS_TEST(deepseek_yarn_is_yarn_in_which_either_strength_counts_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
