@@ -17,7 +17,6 @@ RUN /src/deploy/image/build-package OFF
 
 FROM toolchain AS build-cuda
 COPY --from=toolkit /usr/local/cuda-13.0 /usr/local/cuda
-COPY --from=toolkit /usr/include/nccl.h /usr/include/
 COPY . /src
 RUN /src/deploy/image/build-package ON
 

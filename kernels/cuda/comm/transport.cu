@@ -1,44 +1,21 @@
 // Exchanges between GPUs, through NCCL. It only moves bytes: the sums are in kernels/runtime/collective.c.
-//
-// The library is opened when first needed, so that one rank runs on a machine without it.
 #include "kernels/runtime/transport.h"
 
+#include "kernels/cuda/comm/nccl_library.cuh"
 #include "kernels/cuda/core/cuda.cuh"
 
-#if __has_include(<nccl.h>)
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
-#include <dlfcn.h>
-#include <nccl.h>
 #include <unistd.h>
 
 namespace ts_cuda {
 namespace {
 
-#define NCCL_FUNCTIONS(X)                                                                                              \
-    X(GetUniqueId)                                                                                                     \
-    X(CommInitRank)                                                                                                    \
-    X(CommDestroy)                                                                                                     \
-    X(CommGetAsyncError) X(GetErrorString) X(GetLastError) X(AllGather) X(GroupStart) X(GroupEnd) X(Send) X(Recv)
-
-struct {
-#define DECLARE(name) decltype(&nccl##name) name;
-    NCCL_FUNCTIONS(DECLARE)
-} nccl;
+nccl_library nccl;
 
 struct nccl_collective : ts_collective {
-    ncclComm_t communicator;
+    nccl_communicator *communicator;
 };
-
-ts_status open_library() {
-    void *library = dlopen("libnccl.so.2", RTLD_NOW);
-    bool complete = library != nullptr;
-#define LOOK_UP(name)                                                                                                  \
-    complete = complete && (nccl.name = reinterpret_cast<decltype(nccl.name)>(dlsym(library, "nccl" #name))) != nullptr;
-    NCCL_FUNCTIONS(LOOK_UP)
-    return complete ? TS_OK : TS_FAIL(TS_UNAVAILABLE, "several GPU ranks need NCCL 2.13 or later: %s", dlerror());
-}
 
 // NCCL refuses two ranks on one GPU unless it takes them for different hosts, between which it then uses sockets.
 ts_status prepare(const ts_membership &membership) {
@@ -51,7 +28,7 @@ ts_status prepare(const ts_membership &membership) {
     if (membership.one_host) {
         setenv("NCCL_SOCKET_IFNAME", "lo", 0); // one host's ranks need listen on no other interface
     }
-    return open_library();
+    return open_nccl(&nccl);
 }
 
 // NCCL greets on standard output, where a service's first line must be its address.
@@ -69,19 +46,18 @@ struct output_to_stderr {
     }
 };
 
-bool check_nccl(ts_device *device, ncclResult_t result, const char *doing) {
-    if (result != ncclSuccess) {
+bool check_nccl(ts_device *device, nccl_result result, const char *doing) {
+    if (result != NCCL_SUCCESS) {
         ts_device_fail(device, TS_UNAVAILABLE, "NCCL failed while %s: %.60s (%.300s)", doing,
                        nccl.GetErrorString(result), nccl.GetLastError(nullptr));
     }
-    return result == ncclSuccess;
+    return result == NCCL_SUCCESS;
 }
 
 ts_status invite(ts_device *device, const ts_membership *membership, ts_ticket *out) {
-    static_assert(sizeof(ncclUniqueId) == sizeof(ts_ticket));
     TS_TRY(prepare(*membership));
     output_to_stderr quiet;
-    check_nccl(device, nccl.GetUniqueId(reinterpret_cast<ncclUniqueId *>(out)), "starting");
+    check_nccl(device, nccl.GetUniqueId(out), "starting");
     return ts_device_sync(device);
 }
 
@@ -93,10 +69,8 @@ ts_status join(ts_device *device, const ts_membership *membership, const ts_tick
     }
     self->device = device;
     self->membership = *membership;
-    ncclUniqueId id;
-    memcpy(&id, ticket, sizeof id);
     output_to_stderr quiet;
-    if (!check_nccl(device, nccl.CommInitRank(&self->communicator, membership->ranks, id, membership->rank),
+    if (!check_nccl(device, nccl.CommInitRank(&self->communicator, membership->ranks, *ticket, membership->rank),
                     "joining")) {
         free(self);
         return ts_device_sync(device);
@@ -118,16 +92,16 @@ void destroy(ts_collective *collective) {
 
 void exchange(ts_collective *collective, char *out, const char *in, size_t in_step, size_t bytes) {
     ts_device *device = collective->device;
-    ncclComm_t communicator = static_cast<nccl_collective *>(collective)->communicator;
+    nccl_communicator *communicator = static_cast<nccl_collective *>(collective)->communicator;
     cudaStream_t stream = serial_stream(device);
     if (in_step == 0) {
-        check_nccl(device, nccl.AllGather(in, out, bytes, ncclChar, communicator, stream), "gathering");
+        check_nccl(device, nccl.AllGather(in, out, bytes, NCCL_CHAR, communicator, stream), "gathering");
         return;
     }
     check_nccl(device, nccl.GroupStart(), "exchanging");
     for (int rank = 0; rank < collective->membership.ranks; rank++) {
-        check_nccl(device, nccl.Send(in + rank * in_step, bytes, ncclChar, rank, communicator, stream), "sending");
-        check_nccl(device, nccl.Recv(out + rank * bytes, bytes, ncclChar, rank, communicator, stream), "receiving");
+        check_nccl(device, nccl.Send(in + rank * in_step, bytes, NCCL_CHAR, rank, communicator, stream), "sending");
+        check_nccl(device, nccl.Recv(out + rank * bytes, bytes, NCCL_CHAR, rank, communicator, stream), "receiving");
     }
     check_nccl(device, nccl.GroupEnd(), "exchanging");
 }
@@ -135,32 +109,11 @@ void exchange(ts_collective *collective, char *out, const char *in, size_t in_st
 } // namespace
 
 bool is_connected(ts_collective *collective) {
-    ncclResult_t state = ncclSuccess;
+    nccl_result state = NCCL_SUCCESS;
     nccl.CommGetAsyncError(static_cast<nccl_collective *>(collective)->communicator, &state);
-    return state == ncclInProgress || check_nccl(collective->device, state, "moving data");
+    return state == NCCL_IN_PROGRESS || check_nccl(collective->device, state, "moving data");
 }
 
 const ts_transport NCCL_TRANSPORT = {invite, join, destroy, exchange};
 
 } // namespace ts_cuda
-
-#else
-
-namespace ts_cuda {
-
-static ts_status refuse() {
-    return TS_FAIL(TS_UNSUPPORTED, "several GPU ranks need NCCL, and this build was made without nccl.h");
-}
-
-bool is_connected(ts_collective *) {
-    return false;
-}
-
-const ts_transport NCCL_TRANSPORT = {
-    .invite = [](ts_device *, const ts_membership *, ts_ticket *) { return refuse(); },
-    .join = [](ts_device *, const ts_membership *, const ts_ticket *, ts_collective **) { return refuse(); },
-};
-
-} // namespace ts_cuda
-
-#endif
