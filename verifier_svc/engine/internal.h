@@ -19,10 +19,11 @@ struct ts_engine {
     ts_sampler output;
     ts_memory_plan plan;
 
-    ts_taps taps;      /* of the step in hand; all else in it is zero */
-    ts_view tapped;    /* every row's taps; the stride is that of the step in hand */
-    ts_view projected; /* the same after `fc` */
-    ts_view features;  /* in rank 0's host memory: the accepted rows of one of those two */
+    ts_taps asked_taps; /* of the step in hand; all else in it is zero */
+    ts_taps taps;       /* the same, or none if this rank has no use for them */
+    ts_view tapped;     /* every row's taps; the stride is that of the step in hand */
+    ts_view projected;  /* the same after `fc` */
+    ts_view features;   /* in rank 0's host memory: the accepted rows of one of those two */
     /* The paths' lengths, then their steps: one block, so that one copy brings both to the host. */
     int32_t *paths, *host_paths;
     /* In host memory, TS_MAX_TOP_LOGPROBS a row: as the outputs have them, and along the accepted paths. */

@@ -66,6 +66,7 @@ static void enqueue_step(void *context) {
     enqueue_choice(context);
 }
 
+/* The key is the same on every rank, as NCCL needs them to record together. */
 static void replay(ts_engine *engine, void (*enqueue)(void *), int needs) {
     struct {
         const ts_engine *engine;
@@ -80,7 +81,7 @@ static void replay(ts_engine *engine, void (*enqueue)(void *), int needs) {
     key.enqueue = enqueue;
     key.needs = needs;
     key.size = engine->stage.size;
-    memcpy(&key.taps, &engine->taps, sizeof key.taps);
+    memcpy(&key.taps, &engine->asked_taps, sizeof key.taps);
     ts_device_replay(engine->device, &key, sizeof key, enqueue, engine);
 }
 
@@ -102,10 +103,11 @@ static ts_status set_taps(ts_engine *engine, const ts_taps *taps) {
                        taps->count);
     }
     bool reports = engine->ranks.rank == 0;
-    memset(&engine->taps, 0, sizeof engine->taps);
-    engine->taps.count = reports || taps->projected ? taps->count : 0;
-    engine->taps.projected = taps->projected;
-    memcpy(engine->taps.layers, taps->layers, engine->taps.count * sizeof *taps->layers);
+    memset(&engine->asked_taps, 0, sizeof engine->asked_taps);
+    engine->asked_taps.count = taps->count;
+    engine->asked_taps.projected = taps->projected;
+    memcpy(engine->asked_taps.layers, taps->layers, taps->count * sizeof *taps->layers);
+    engine->taps = reports || taps->projected ? engine->asked_taps : (ts_taps){0};
     engine->tapped.stride = taps->count * engine->config.decoder.hidden;
     engine->features.stride = reports ? ts_feature_width(taps, engine->config.decoder.hidden) : 0;
     return TS_OK;

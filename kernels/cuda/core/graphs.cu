@@ -1,4 +1,8 @@
 // Recording queued work as CUDA graphs, and keeping the most lately used for replay.
+//
+// NCCL requires all ranks to launch graphs that they recorded together. Every rank replays the same keys in the same
+// order, so they record and evict together. Only one may run out of memory, though, so that frees the executable
+// graphs and keeps their recordings, from which the rank can make them again alone.
 #include "kernels/cuda/core/cuda.cuh"
 
 #include <cstdlib>
@@ -9,7 +13,8 @@ namespace ts_cuda {
 struct graph_cache {
     static constexpr int CAPACITY = 128;
     struct entry {
-        cudaGraphExec_t graph; // null in an unused entry
+        cudaGraph_t recording;      // in host memory; null in an unused entry
+        cudaGraphExec_t executable; // on the device, or null
         long last_use;
         size_t key_bytes;
         unsigned char key[TS_MAX_GRAPH_KEY_BYTES];
@@ -18,9 +23,17 @@ struct graph_cache {
 
 namespace {
 
+void unload(graph_cache::entry &entry) {
+    if (entry.executable != nullptr) {
+        cudaGraphExecDestroy(entry.executable); // CUDA lets a launch that is under way finish
+        entry.executable = nullptr;
+    }
+}
+
 void forget(graph_cache::entry &entry) {
-    if (entry.graph != nullptr) {
-        cudaGraphExecDestroy(entry.graph); // CUDA lets a launch that is under way finish
+    unload(entry);
+    if (entry.recording != nullptr) {
+        cudaGraphDestroy(entry.recording);
     }
     entry = {};
 }
@@ -29,7 +42,7 @@ void forget(graph_cache::entry &entry) {
 graph_cache::entry &entry_for(graph_cache &cache, const void *key, size_t key_bytes) {
     graph_cache::entry *oldest = cache.entries;
     for (graph_cache::entry &entry : cache.entries) {
-        if (entry.graph != nullptr && entry.key_bytes == key_bytes && memcmp(entry.key, key, key_bytes) == 0) {
+        if (entry.recording != nullptr && entry.key_bytes == key_bytes && memcmp(entry.key, key, key_bytes) == 0) {
             return entry;
         }
         oldest = entry.last_use < oldest->last_use ? &entry : oldest;
@@ -55,7 +68,7 @@ cudaError_t prepare(gpu *device, cudaGraph_t graph, cudaGraphExec_t *ready) {
     return result;
 }
 
-// The cache of tokens may have left little memory, and older graphs can be recorded again.
+// The cache of tokens may have left little memory, and older graphs can be prepared again.
 cudaError_t prepare_making_room(gpu *device, cudaGraph_t graph, cudaGraphExec_t *ready) {
     cudaError_t result = prepare(device, graph, ready);
     if (result != cudaErrorMemoryAllocation) {
@@ -63,29 +76,20 @@ cudaError_t prepare_making_room(gpu *device, cudaGraph_t graph, cudaGraphExec_t 
     }
     device->backend->wait(device);
     for (graph_cache::entry &entry : device->graphs->entries) {
-        if (entry.graph != nullptr) {
-            forget(entry);
-        }
+        unload(entry);
     }
     return prepare(device, graph, ready);
 }
 
-cudaGraphExec_t record(gpu *device, void (*enqueue)(void *), void *context) {
+cudaGraph_t record(gpu *device, void (*enqueue)(void *), void *context) {
     if (!check(device, cudaStreamBeginCapture(serial_stream(device), cudaStreamCaptureModeThreadLocal),
                "recording a graph")) {
         return nullptr;
     }
     enqueue(context);
     cudaGraph_t graph = nullptr;
-    cudaGraphExec_t ready = nullptr;
     check(device, cudaStreamEndCapture(serial_stream(device), &graph), "recording a graph");
-    if (device->failure == TS_OK) {
-        check(device, prepare_making_room(device, graph, &ready), "preparing a graph");
-    }
-    if (graph != nullptr) {
-        cudaGraphDestroy(graph);
-    }
-    return ready;
+    return graph;
 }
 
 } // namespace
@@ -100,14 +104,19 @@ void replay(ts_device *device, const void *key, size_t key_bytes, void (*enqueue
         return;
     }
     graph_cache::entry &entry = entry_for(*self->graphs, key, key_bytes);
-    if (entry.graph == nullptr) {
-        entry.graph = record(self, enqueue, context);
+    if (entry.recording == nullptr) {
+        entry.recording = record(self, enqueue, context);
+    }
+    if (entry.executable == nullptr && device->failure == TS_OK) {
+        check(device, prepare_making_room(self, entry.recording, &entry.executable), "preparing a graph");
         device->info.graph_recordings++;
     }
-    if (entry.graph != nullptr) {
-        entry.last_use = ++device->info.graph_replays;
-        check(device, cudaGraphLaunch(entry.graph, serial_stream(device)), "launching a graph");
+    if (entry.executable == nullptr) {
+        forget(entry);
+        return;
     }
+    entry.last_use = ++device->info.graph_replays;
+    check(device, cudaGraphLaunch(entry.executable, serial_stream(device)), "launching a graph");
 }
 
 void forget_graphs(gpu *device) {
