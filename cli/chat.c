@@ -10,7 +10,6 @@
 #include "common/chat/files.h"
 #include "common/formats/checkpoint.h"
 #include "common/formats/saved_text.h"
-#include "common/hub/models.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -185,14 +184,11 @@ static int run(chat_options *options) {
         ts_server_choice_check(&options->table, &options->server) != TS_OK) {
         return ts_process_usage_error();
     }
-    ts_status status = TS_OK;
-    if (options->server.address == NULL) {
-        status = ts_hub_resolve_models(&options->server.engine, TS_ROLE_BOTH);
-        if (status != TS_OK) {
-            return ts_process_model_error(status);
-        }
-        status = require_template(options->server.engine.model);
+    ts_status status = ts_server_choice_fetch(&options->table, &options->server);
+    if (status != TS_OK) {
+        return ts_process_model_error(status);
     }
+    status = options->server.address == NULL ? require_template(options->server.engine.model) : TS_OK;
     return ts_process_exit_code(status == TS_OK ? chat(options) : status);
 }
 
@@ -203,7 +199,7 @@ int ts_command_chat(int argc, char **argv) {
     if (!ts_options_read(&options.table, argc, argv, &exit_code)) {
         return exit_code;
     }
-    ts_log_setup("treespec", options.server.engine.quiet);
+    ts_engine_options_set_up_log(&options.server.engine, "treespec");
     exit_code = run(&options);
     ts_access_unload(&options.server.access);
     ts_process_obey_signal();

@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -65,6 +66,8 @@ static ts_status spawn(ts_child *child, char *const *arguments) {
     if (pipe2(ends, O_CLOEXEC) != 0) {
         return TS_FAIL(TS_EXHAUSTED, "cannot start %s: %s", path, strerror(errno));
     }
+    /* If a parent left this ignored, the child's exit code would be lost. */
+    signal(SIGCHLD, SIG_DFL);
     pid_t parent = getpid();
     pid_t pid = fork();
     if (pid == 0) {
@@ -143,6 +146,16 @@ ts_status ts_child_start(ts_child *child, char *const *arguments, ts_child *need
     *child = (ts_child){.program = arguments[0]};
     TS_TRY(spawn(child, arguments));
     return ts_child_await(child, TS_LISTENING_PREFIX, needed, child->address);
+}
+
+ts_status ts_child_run(char *const *arguments) {
+    ts_child child = {.program = arguments[0]};
+    TS_TRY(spawn(&child, arguments));
+    char ignored[TS_CHILD_LINE_BYTES]; /* A library in the child may print. */
+    while (read(child.output, ignored, sizeof ignored) > 0) {
+    }
+    reap(&child, INFINITY);
+    return child.wait_status == 0 ? TS_OK : explain_failed_start(&child);
 }
 
 bool ts_child_stop(ts_child *child) {

@@ -31,6 +31,10 @@ typedef struct ts_child {
  * whatever the outcome. */
 ts_status ts_child_start(ts_child *child, char *const *arguments, ts_child *needed);
 
+/* Runs such a program to its end, which must be exit code 0. Fails as ts_child_start, but leaves signals as they are.
+ */
+ts_status ts_child_run(char *const *arguments);
+
 /* Waits for the child to print a line that starts with `prefix`, and gives the rest of it. Fails as ts_child_start. */
 ts_status ts_child_await(ts_child *child, const char *prefix, ts_child *needed, char rest[TS_CHILD_LINE_BYTES]);
 

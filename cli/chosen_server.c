@@ -10,9 +10,8 @@ static bool has_own_services(const ts_chosen_server *server) {
 ts_status ts_chosen_server_open(ts_chosen_server *server, const ts_options *options, const ts_server_choice *choice) {
     *server = (ts_chosen_server){.choice = choice};
     ts_process_catch_signals();
-    return has_own_services(server)
-               ? ts_local_engine_start(&server->own, options, &choice->engine, TS_ANY_LOOPBACK_PORT)
-               : TS_OK;
+    ts_local_setup setup = ts_local_setup_for_one_client(options);
+    return has_own_services(server) ? ts_local_engine_start(&server->own, &setup, &choice->engine) : TS_OK;
 }
 
 ts_status ts_chosen_server_check(void *server) {

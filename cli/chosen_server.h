@@ -12,7 +12,7 @@ typedef struct ts_chosen_server {
 } ts_chosen_server;
 
 /* Catches signals from now on, and starts the services unless there is a --server. The choice's models must have been
- * resolved. Call ts_chosen_server_close whatever the outcome. */
+ * fetched. Call ts_chosen_server_close whatever the outcome. */
 ts_status ts_chosen_server_open(ts_chosen_server *server, const ts_options *options, const ts_server_choice *choice);
 
 /* Fails, saying how, if one of its own services has ended. */

@@ -6,7 +6,6 @@
 #include "cli/report.h"
 #include "cli/request_options.h"
 #include "common/base/log.h"
-#include "common/hub/models.h"
 
 #include <string.h>
 
@@ -123,13 +122,12 @@ int ts_command_generate(int argc, char **argv) {
     if (!ts_options_read(&options.table, argc, argv, &exit_code)) {
         return exit_code;
     }
-    ts_log_setup("treespec", options.server.engine.quiet);
+    ts_engine_options_set_up_log(&options.server.engine, "treespec");
     ts_buffer prompt = {0};
     if (check_options(&options) != TS_OK || read_prompt(&options, &prompt) != TS_OK) {
         exit_code = ts_process_usage_error();
     } else {
-        ts_status status =
-            options.server.address == NULL ? ts_hub_resolve_models(&options.server.engine, TS_ROLE_BOTH) : TS_OK;
+        ts_status status = ts_server_choice_fetch(&options.table, &options.server);
         exit_code =
             status == TS_OK ? ts_process_exit_code(generate(&options, &prompt)) : ts_process_model_error(status);
     }

@@ -2,6 +2,7 @@
 
 #include "cli/placement.h"
 #include "cli/planning.h"
+#include "common/hub/models.h"
 #include "common/text/tokenizer.h"
 
 #include <string.h>
@@ -10,6 +11,8 @@ enum {
     MAX_WORDS = 2 * TS_MAX_SERVICE_WORDS + 16,
     WORD_BYTES = 64,
 };
+
+static const char ANY_LOOPBACK_PORT[] = "127.0.0.1:0";
 
 /* A dying service closes its connections a moment before it can be reaped. */
 static const double DEATH_NOTICE_SECONDS = 0.5;
@@ -75,9 +78,10 @@ static ts_status count_named_tokens(const char *model, int *count) {
     return TS_OK;
 }
 
-static ts_status plan_drafter(const ts_engine_options *settings, int gpus, int named_tokens, ts_service_plan *out) {
+static ts_status plan_drafter(const ts_engine_options *settings, int gpus, int named_tokens, bool config_only,
+                              ts_service_plan *out) {
     ts_planner planner;
-    ts_status status = ts_planner_open(&planner, settings, gpus > 0 ? TS_DEVICE_CUDA : TS_DEVICE_CPU, false);
+    ts_status status = ts_planner_open(&planner, settings, gpus > 0 ? TS_DEVICE_CUDA : TS_DEVICE_CPU, config_only);
     if (status == TS_OK) {
         status = ts_plan_drafter(&planner, named_tokens, out);
     }
@@ -87,7 +91,7 @@ static ts_status plan_drafter(const ts_engine_options *settings, int gpus, int n
 
 /* The drafter starts only after the target has loaded, which can take minutes. Reading its tokenizer and planning its
  * model now also finds the faults that it would meet then. */
-static ts_status place(const ts_engine_options *settings, bool *has_tokenizer, ts_placement *out) {
+static ts_status place(const ts_engine_options *settings, bool config_only, bool *has_tokenizer, ts_placement *out) {
     int named_tokens;
     TS_TRY(count_named_tokens(settings->model, &named_tokens));
     *has_tokenizer = named_tokens > 0;
@@ -97,37 +101,67 @@ static ts_status place(const ts_engine_options *settings, bool *has_tokenizer, t
     }
     int gpus = ts_engine_options_device(settings).kind != TS_DEVICE_CPU ? ts_gpu_count() : 0;
     ts_service_plan drafter;
-    TS_TRY(plan_drafter(settings, gpus, named_tokens, &drafter));
+    TS_TRY(plan_drafter(settings, gpus, named_tokens, config_only, &drafter));
     *out = ts_place_services(settings, gpus, &drafter.devices[0].model);
     return TS_OK;
 }
 
-ts_status ts_local_engine_start_with(ts_local_engine *engine, const ts_options *options,
-                                     const ts_engine_options *settings, const ts_service_words *verifier,
-                                     const ts_service_words *drafter) {
-    *engine = (ts_local_engine){0};
-    ts_placement placement;
-    TS_TRY(place(settings, &engine->has_tokenizer, &placement));
-    command_line line;
-    begin_command(&line, "treespec-verifier", options, TS_ROLE_VERIFIER, verifier);
-    add_number(&line, "gpu", (size_t)placement.verifier_gpu); /* the last value wins */
+static void make_verifier_command(command_line *line, const ts_local_setup *setup, ts_placement placement) {
+    begin_command(line, "treespec-verifier", setup->options, TS_ROLE_VERIFIER, &setup->verifier);
+    add_number(line, "gpu", (size_t)placement.verifier_gpu); /* the last value wins */
     if (placement.keep_free_bytes > 0) {
-        add_number(&line, "keep-free", placement.keep_free_bytes);
+        add_number(line, "keep-free", placement.keep_free_bytes);
     }
-    add_option(&line, "listen", TS_ANY_LOOPBACK_PORT);
-    TS_TRY(ts_child_start(&engine->verifier, line.words, NULL));
-
-    begin_command(&line, "treespec-drafter", options, TS_ROLE_DRAFTER, drafter);
-    add_option(&line, "verifier", engine->verifier.address);
-    return ts_child_start(&engine->drafter, line.words, &engine->verifier);
+    add_option(line, "listen", ANY_LOOPBACK_PORT);
 }
 
-ts_status ts_local_engine_start(ts_local_engine *engine, const ts_options *options, const ts_engine_options *settings,
-                                const char *listen) {
-    ts_service_words drafter = {0};
-    ts_service_words_add(&drafter, "listen", listen);
-    ts_service_words_add(&drafter, "no-request-log", NULL);
-    return ts_local_engine_start_with(engine, options, settings, &(ts_service_words){0}, &drafter);
+static void make_drafter_command(command_line *line, const ts_local_setup *setup, const char *verifier) {
+    begin_command(line, "treespec-drafter", setup->options, TS_ROLE_DRAFTER, &setup->drafter);
+    add_option(line, "verifier", verifier);
+}
+
+ts_local_setup ts_local_setup_for_one_client(const ts_options *options) {
+    ts_local_setup setup = {.options = options};
+    ts_service_words_add(&setup.drafter, "listen", ANY_LOOPBACK_PORT);
+    ts_service_words_add(&setup.drafter, "no-request-log", NULL);
+    return setup;
+}
+
+/* The services check themselves, so the checks cannot drift from a real start, and this process holds no GPU's memory
+ * afterwards. */
+static ts_status run_dry(const ts_engine_options *settings, const void *context) {
+    const ts_local_setup *setup = context;
+    bool has_tokenizer;
+    ts_placement placement;
+    TS_TRY(place(settings, true, &has_tokenizer, &placement));
+    command_line line;
+    make_drafter_command(&line, setup, "127.0.0.1:1"); /* A dry run calls no verifier. */
+    add_option(&line, "dry-run", NULL);
+    TS_TRY(ts_child_run(line.words));
+    make_verifier_command(&line, setup, placement);
+    add_option(&line, "dry-run", NULL);
+    return ts_child_run(line.words);
+}
+
+ts_status ts_local_engine_fetch(const ts_local_setup *setup, ts_engine_options *settings) {
+    return ts_hub_resolve_with_preflight(settings, run_dry, setup);
+}
+
+ts_status ts_local_engine_dry_run(const ts_local_setup *setup, ts_engine_options *settings) {
+    TS_TRY(ts_hub_resolve_models(settings, TS_ROLE_BOTH, true));
+    return run_dry(settings, setup);
+}
+
+ts_status ts_local_engine_start(ts_local_engine *engine, const ts_local_setup *setup,
+                                const ts_engine_options *settings) {
+    *engine = (ts_local_engine){0};
+    ts_placement placement;
+    TS_TRY(place(settings, false, &engine->has_tokenizer, &placement));
+    command_line line;
+    make_verifier_command(&line, setup, placement);
+    TS_TRY(ts_child_start(&engine->verifier, line.words, NULL));
+    make_drafter_command(&line, setup, engine->verifier.address);
+    return ts_child_start(&engine->drafter, line.words, &engine->verifier);
 }
 
 ts_status ts_local_engine_check(ts_local_engine *engine, double seconds) {

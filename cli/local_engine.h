@@ -5,19 +5,11 @@
 #include "cli/child.h"
 #include "common/base/engine_options.h"
 
-#define TS_ANY_LOOPBACK_PORT "127.0.0.1:0"
-
 typedef struct ts_local_engine {
     ts_child verifier;
     ts_child drafter; /* its address is where clients connect */
     bool has_tokenizer;
 } ts_local_engine;
-
-/* Starts both services, passing on each engine option that `options` was given, with the drafter on `listen` and the
- * devices shared out as in placement.h. Call it before gRPC starts any thread, and call ts_local_engine_stop whatever
- * the outcome. */
-ts_status ts_local_engine_start(ts_local_engine *engine, const ts_options *options, const ts_engine_options *settings,
-                                const char *listen);
 
 enum {
     TS_MAX_SERVICE_WORDS = TS_MAX_OPTIONS + 2 * TS_MAX_OPTION_REPEATS /* Two of the options may be repeated. */
@@ -31,10 +23,25 @@ typedef struct ts_service_words {
 
 void ts_service_words_add(ts_service_words *words, const char *name, const char *value);
 
-/* ts_local_engine_start, with more options for each service. The drafter's say where it listens. */
-ts_status ts_local_engine_start_with(ts_local_engine *engine, const ts_options *options,
-                                     const ts_engine_options *settings, const ts_service_words *verifier,
-                                     const ts_service_words *drafter);
+/* What the services are started with. Each engine option that `options` was given is passed on. */
+typedef struct ts_local_setup {
+    const ts_options *options;
+    ts_service_words verifier, drafter; /* The drafter's say where it listens. */
+} ts_local_setup;
+
+/* For a command that is itself the only client. */
+ts_local_setup ts_local_setup_for_one_client(const ts_options *options);
+
+/* Points the settings' models at their folders. Before it downloads any weights, each service must pass its --dry-run.
+ * A service that fails has logged the cause, and the error message is then empty. */
+ts_status ts_local_engine_fetch(const ts_local_setup *setup, ts_engine_options *settings);
+/* The same checks, whether or not weights are missing. It downloads none. */
+ts_status ts_local_engine_dry_run(const ts_local_setup *setup, ts_engine_options *settings);
+
+/* After ts_local_engine_fetch: starts both services, with the devices shared out as in placement.h. Call it before gRPC
+ * starts any thread, and call ts_local_engine_stop whatever the outcome. */
+ts_status ts_local_engine_start(ts_local_engine *engine, const ts_local_setup *setup,
+                                const ts_engine_options *settings);
 
 /* Waits about `seconds` for either service to end, and fails, saying how, if one has. */
 ts_status ts_local_engine_check(ts_local_engine *engine, double seconds);

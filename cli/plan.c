@@ -32,7 +32,7 @@ static void declare_options(plan_options *to) {
     const ts_option own[] = {
         {"model", "PATH", "the target: a hub name, a folder, a KDTR model bundle or a config's JSON file",
          TS_OPTION_STRING, .to.string = &to->engine.model},
-        {"gpu-memory", "SIZE", "each device's memory, such as 97887MiB; by default, what is free on --gpu",
+        {"gpu-memory", "SIZE", "each device's memory, such as 97250MiB; by default, what is free on --gpu",
          TS_OPTION_SIZE, .to.size = &to->device_bytes, .min = 1},
         {"device", NULL, "the kind of device to plan for", TS_OPTION_CHOICE, .to.integer = &to->device,
          .choices = DEVICES},

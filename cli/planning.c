@@ -13,8 +13,7 @@ ts_status ts_planner_open(ts_planner *planner, const ts_engine_options *settings
     planner->dtype = ts_engine_options_dtype(settings, ts_device_describe(counting)->natural_dtype);
     ts_device_destroy(counting);
 
-    ts_status (*open_model)(const char *, ts_checkpoint **) =
-        config_only ? ts_checkpoint_open_config : ts_checkpoint_open;
+    ts_checkpoint_opener *open_model = config_only ? ts_checkpoint_open_config : ts_checkpoint_open;
     TS_TRY(open_model(settings->model, &planner->target));
     TS_TRY(ts_target_config_read(planner->target, &planner->config));
     return settings->drafter != NULL ? open_model(settings->drafter, &planner->drafter) : TS_OK;
@@ -56,12 +55,12 @@ void ts_plan_fit(const ts_planner *planner, size_t device_bytes, ts_service_plan
     size_t runtime = ts_runtime_bytes(planner->device.kind, plan->count);
     size_t available = device_bytes > runtime ? device_bytes - runtime : 0;
     int wanted = planner->settings->cache_tokens;
-    bool has_large_steps = true;
+    int step_rows = TS_LARGE_STEP_ROWS;
     for (int i = 0; i < plan->count; i++) {
-        has_large_steps = has_large_steps && ts_memory_affords_large_steps(&plan->devices[i].model, available, wanted);
+        step_rows = ts_min(step_rows, ts_memory_large_step_rows(&plan->devices[i].model, available, wanted));
     }
-    for (int i = 0; has_large_steps && i < plan->count; i++) {
-        ts_memory_add_large_steps(&plan->devices[i].model);
+    for (int i = 0; i < plan->count; i++) {
+        ts_memory_add_large_steps(&plan->devices[i].model, step_rows);
     }
     plan->kv_tokens = plan->cache_tokens = TS_MAX_CACHE_TOKENS;
     for (int i = 0; i < plan->count; i++) {

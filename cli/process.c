@@ -25,8 +25,6 @@ void ts_process_catch_signals(void) {
         sigaction(SIGHUP, &action, NULL);
     }
     signal(SIGPIPE, SIG_IGN);
-    /* If a parent left this ignored, the services' exit codes would be lost. */
-    signal(SIGCHLD, SIG_DFL);
 }
 
 void ts_process_obey_signal(void) {

@@ -4,7 +4,6 @@
 #include "cli/process.h"
 #include "common/base/lifetime.h"
 #include "common/base/log.h"
-#include "common/hub/models.h"
 #include "common/net/address.h"
 #include "common/rpc/messages/serving_options.h"
 #include "common/rpc/server_options.h"
@@ -157,12 +156,8 @@ static ts_status drain(ts_local_engine *engine, int seconds) {
     return TS_OK;
 }
 
-static ts_status serve(serve_options *options, ts_local_engine *engine) {
-    ts_service_words verifier = {0};
-    ts_service_words drafter = {0};
-    instruct_verifier(options, &verifier);
-    instruct_drafter(options, &drafter);
-    TS_TRY(ts_local_engine_start_with(engine, &options->table, &options->engine, &verifier, &drafter));
+static ts_status serve(const serve_options *options, const ts_local_setup *setup, ts_local_engine *engine) {
+    TS_TRY(ts_local_engine_start(engine, setup, &options->engine));
     TS_TRY(print_address(TS_LISTENING_PREFIX, engine->drafter.address));
     TS_TRY(options->front.metrics != NULL ? relay_address(METRICS_PREFIX, &engine->drafter, METRICS_PREFIX) : TS_OK);
     TS_TRY(options->verifier_metrics != NULL
@@ -183,18 +178,22 @@ int ts_command_serve(int argc, char **argv) {
     if (!ts_options_read(&options.table, argc, argv, &exit_code)) {
         return exit_code;
     }
-    ts_log_setup("treespec", options.engine.quiet);
+    ts_engine_options_set_up_log(&options.engine, "treespec");
     if (check_options(&options) != TS_OK) {
         return ts_process_usage_error();
     }
     /* A container's first process ignores a signal that it has no handler for, and the hub may take long. */
     ts_lifetime_loading();
-    ts_status status = ts_hub_resolve_models(&options.engine, TS_ROLE_BOTH);
-    if (status != TS_OK) {
+    ts_local_setup setup = {.options = &options.table};
+    instruct_verifier(&options, &setup.verifier);
+    instruct_drafter(&options, &setup.drafter);
+    ts_status status = options.serving.dry_run ? ts_local_engine_dry_run(&setup, &options.engine)
+                                               : ts_local_engine_fetch(&setup, &options.engine);
+    if (status != TS_OK || options.serving.dry_run) {
         return ts_process_model_error(status);
     }
     ts_process_catch_signals();
     ts_local_engine engine;
-    status = serve(&options, &engine);
+    status = serve(&options, &setup, &engine);
     return ts_process_exit_code(ts_local_engine_stop(&engine, status));
 }

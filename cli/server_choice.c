@@ -35,3 +35,8 @@ ts_status ts_server_choice_check(const ts_options *options, ts_server_choice *ch
     TS_TRY(ts_address_check_option("server", choice->address));
     return ts_access_load(&choice->access);
 }
+
+ts_status ts_server_choice_fetch(const ts_options *options, ts_server_choice *choice) {
+    ts_local_setup setup = ts_local_setup_for_one_client(options);
+    return choice->address == NULL ? ts_local_engine_fetch(&setup, &choice->engine) : TS_OK;
+}

@@ -17,4 +17,7 @@ void ts_server_choice_add(ts_options *options, ts_server_choice *choice);
 /* After parsing: refuses the options of the way not chosen, and loads the access. */
 ts_status ts_server_choice_check(const ts_options *options, ts_server_choice *choice);
 
+/* Unless there is a --server, as ts_local_engine_fetch. */
+ts_status ts_server_choice_fetch(const ts_options *options, ts_server_choice *choice);
+
 #endif

@@ -112,15 +112,18 @@ static ts_status run(program *self, settings *chosen) {
     TS_TRY(ts_resolver_check(chosen->scheduler.verifiers));
     TS_TRY(ts_access_load(&chosen->ports.access));
     TS_TRY(ts_access_load(&chosen->link_access));
-    TS_TRY(ts_hub_resolve_models(&chosen->engine, TS_ROLE_DRAFTER));
+    TS_TRY(ts_hub_resolve_models(&chosen->engine, TS_ROLE_DRAFTER, chosen->serving.dry_run));
     self->loop = ts_loop_create();
     TS_TRY(ts_server_open(self->loop, &chosen->ports, MAX_REQUEST_BYTES, &self->server));
     if (chosen->serving.http != NULL) {
         TS_TRY(ts_http_port_open(&chosen->serving, &chosen->ports.access, &self->http));
         ts_server_warn_if_exposed(chosen->serving.http, &chosen->ports.access);
     }
-    TS_TRY(ts_models_load(&chosen->engine, !chosen->serving.no_prefix_cache, &self->models));
+    TS_TRY(ts_models_load(&chosen->engine, !chosen->serving.no_prefix_cache, chosen->serving.dry_run, &self->models));
     TS_TRY(ts_http_port_set_model(self->http, &self->models.text, chosen->engine.model, chosen->model_name));
+    if (chosen->serving.dry_run) {
+        return TS_OK;
+    }
     ts_link_setup links = {.loop = self->loop,
                            .models = &self->models,
                            .timeout = chosen->engine.verifier_timeout,

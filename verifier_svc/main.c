@@ -93,7 +93,7 @@ static ts_status load(ts_tp_group *group, const settings *chosen, tokenizer_job 
     if (pthread_create(&reader, NULL, digest_tokenizer, job) != 0) {
         return TS_FAIL(TS_EXHAUSTED, "cannot start a thread");
     }
-    ts_status status = ts_tp_group_start(group, chosen->serving.max_sequences, out);
+    ts_status status = ts_tp_group_start(group, chosen->serving.max_sequences, chosen->serving.dry_run, out);
     pthread_join(reader, NULL);
     return status;
 }
@@ -105,6 +105,11 @@ static ts_status lead(program *self, const settings *chosen) {
     const ts_tp_group_model *model;
     tokenizer_job tokenizer = {.model = chosen->engine.model, .tokenizer = &self->tokenizer};
     TS_TRY(load(self->group, chosen, &tokenizer, &model));
+    if (chosen->serving.dry_run) {
+        ts_log_info("the target fits on %d x %s, with a cache of %d tokens", chosen->engine.ranks, model->device->name,
+                    model->limits.cache_tokens);
+        return TS_OK;
+    }
     ts_log_info("%s on %d x %s in %s, with %s kernels and a cache of %d tokens", chosen->engine.model,
                 chosen->engine.ranks, model->device->name, ts_dtype_name(model->limits.dtype), model->kernels,
                 model->limits.cache_tokens);
@@ -138,8 +143,8 @@ static ts_status lead(program *self, const settings *chosen) {
 
 static ts_status follow(ts_tp_group *group, const settings *chosen) {
     const ts_tp_group_model *model;
-    TS_TRY(ts_tp_group_start(group, chosen->serving.max_sequences, &model));
-    if (ts_tp_group_speaks(group)) {
+    TS_TRY(ts_tp_group_start(group, chosen->serving.max_sequences, chosen->serving.dry_run, &model));
+    if (ts_tp_group_speaks(group) && !chosen->serving.dry_run) {
         ts_log_info("following rank 0 with %d x %s", chosen->group.local_ranks, model->device->name);
     }
     return ts_tp_group_follow(group);
@@ -161,7 +166,7 @@ int main(int argc, char **argv) {
     ts_engine_options_set_up_log(&chosen.engine, "treespec-verifier");
     if (ts_tp_group_options_check(&chosen.group, chosen.engine.ranks) != TS_OK ||
         ts_access_load(&chosen.ports.access) != TS_OK ||
-        ts_hub_resolve_models(&chosen.engine, TS_ROLE_VERIFIER) != TS_OK) {
+        ts_hub_resolve_models(&chosen.engine, TS_ROLE_VERIFIER, chosen.serving.dry_run) != TS_OK) {
         ts_log_error("%s", ts_error_message());
         ts_access_unload(&chosen.ports.access);
         return EXIT_FAILURE;

@@ -8,7 +8,6 @@
 #include "cli/server_choice.h"
 #include "common/base/log.h"
 #include "common/decoder/config.h"
-#include "common/hub/models.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/batch.h"
 
@@ -177,7 +176,8 @@ static ts_status load_server(serve_options *options, const char *address, ts_loc
 
 static ts_status load_own_services(serve_options *options) {
     ts_local_engine engine;
-    ts_status status = ts_local_engine_start(&engine, &options->table, &options->server.engine, TS_ANY_LOOPBACK_PORT);
+    ts_local_setup setup = ts_local_setup_for_one_client(&options->table);
+    ts_status status = ts_local_engine_start(&engine, &setup, &options->server.engine);
     if (status == TS_OK) {
         status = load_server(options, engine.drafter.address, &engine);
         status = ts_local_engine_explain(&engine, status);
@@ -187,8 +187,7 @@ static ts_status load_own_services(serve_options *options) {
 
 /* Gives the exit code. */
 static int run(serve_options *options) {
-    ts_status status =
-        options->server.address == NULL ? ts_hub_resolve_models(&options->server.engine, TS_ROLE_BOTH) : TS_OK;
+    ts_status status = ts_server_choice_fetch(&options->table, &options->server);
     if (status != TS_OK) {
         return ts_process_model_error(status);
     }
@@ -204,7 +203,7 @@ int ts_bench_serve(int argc, char **argv) {
     if (!ts_options_read(&options.table, argc, argv, &exit_code)) {
         return exit_code;
     }
-    ts_log_setup("treespec", options.server.engine.quiet);
+    ts_engine_options_set_up_log(&options.server.engine, "treespec");
     if (check_options(&options) != TS_OK || ts_workload_open(&options.workload) != TS_OK) {
         exit_code = ts_process_usage_error();
     } else {

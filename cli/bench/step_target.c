@@ -126,11 +126,12 @@ static ts_status choose_taps(const ts_step_run *run, ts_taps *taps) {
 static void size_steps(target_bench *bench, int tokens, ts_memory_plan *plan, ts_model_limits *limits) {
     ts_step_run *run = bench->run;
     int wanted = run->settings->prefill_chunk;
-    if (wanted > limits->max_rows ||
-        (wanted == 0 && ts_memory_affords_large_steps(plan, ts_step_available(run), tokens))) {
-        ts_memory_add_large_steps(plan);
-        limits->max_rows = TS_LARGE_STEP_ROWS;
+    int rows = wanted > limits->max_rows ? TS_LARGE_STEP_ROWS : 0;
+    if (wanted == 0) {
+        rows = ts_memory_large_step_rows(plan, ts_step_available(run), tokens);
     }
+    ts_memory_add_large_steps(plan, rows);
+    limits->max_rows = ts_max(limits->max_rows, rows);
     int automatic = run->models.device.kind == TS_DEVICE_CUDA ? limits->max_rows : TS_SMALL_PREFILL_CHUNK;
     run->prefill_chunk = ts_min(wanted > 0 ? wanted : automatic, ts_engine_step_rows(limits, bench->taps.count));
 }

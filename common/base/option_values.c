@@ -108,7 +108,7 @@ static ts_status store_size(const ts_option *option, const char *value) {
     bool is_decimal = end > value && end == value + strspn(value, "0123456789.");
     double unit = unit_bytes(end + (end[0] == ' ' && end[1] != '\0'));
     if (!is_decimal || unit == 0 || (unit == 1 && strchr(value, '.') != NULL)) {
-        return TS_FAIL(TS_INVALID, "--%s: '%s' is not a size such as 97887MiB, 1.5GiB, 96GB or a number of bytes",
+        return TS_FAIL(TS_INVALID, "--%s: '%s' is not a size such as 97250MiB, 1.5GiB, 96GB or a number of bytes",
                        option->name, value);
     }
     double bytes = number * unit + 0.5; /* to the nearest */

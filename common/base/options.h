@@ -36,7 +36,7 @@ typedef enum ts_option_kind {
     TS_OPTION_INT,     /* to.integer, from min to max */
     TS_OPTION_UINT64,  /* to.uint64 */
     TS_OPTION_FLOAT,   /* to.real, from min to max */
-    TS_OPTION_SIZE,    /* to.size: bytes, at least min, written as 4096, 96GB, 1.5GiB or "97887 MiB" */
+    TS_OPTION_SIZE,    /* to.size: bytes, at least min, written as 4096, 96GB, 1.5GiB or "97250 MiB" */
     TS_OPTION_CHOICE,  /* to.integer: an index into choices */
 } ts_option_kind;
 

@@ -18,7 +18,7 @@ static inline int ts_max_outputs(const ts_model_limits *limits) {
 
 enum {
     TS_MAX_CACHE_TOKENS = 1 << 30,
-    TS_LARGE_STEP_ROWS = 8192, /* the target's max_rows on a GPU, if ts_memory_affords_large_steps */
+    TS_LARGE_STEP_ROWS = 8192, /* the target's max_rows on a GPU with memory to spare */
 };
 
 #endif

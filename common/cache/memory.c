@@ -23,11 +23,22 @@ int ts_memory_tokens_that_fit(const ts_memory_plan *plan, size_t available) {
     return (int)(tokens < TS_MAX_CACHE_TOKENS ? tokens : TS_MAX_CACHE_TOKENS) / TS_PAGE_TOKENS * TS_PAGE_TOKENS;
 }
 
-bool ts_memory_affords_large_steps(const ts_memory_plan *plan, size_t available, int wanted) {
-    size_t bytes = plan->large_step_bytes;
+int ts_memory_large_step_rows(const ts_memory_plan *plan, size_t available, int wanted) {
     int tokens = wanted > 0 ? ts_round_up(wanted, TS_PAGE_TOKENS) : TS_AUTO_CACHE_TOKENS;
-    return bytes > 0 && (ts_memory_total_bytes(plan, tokens) + bytes <= available ||
-                         (wanted == 0 && ts_memory_total_bytes(plan, TS_PAGE_TOKENS) + 6 * bytes <= available));
+    for (const ts_large_step *step = plan->large_steps; step < plan->large_steps + TS_LARGE_STEP_SIZES; step++) {
+        if (ts_memory_total_bytes(plan, tokens) + step->bytes <= available ||
+            (wanted == 0 && ts_memory_total_bytes(plan, TS_PAGE_TOKENS) + 8 * step->bytes <= available)) {
+            return step->rows;
+        }
+    }
+    return 0;
+}
+
+void ts_memory_add_large_steps(ts_memory_plan *plan, int rows) {
+    for (int size = 0; rows > 0 && size < TS_LARGE_STEP_SIZES; size++) {
+        plan->scratch_bytes += plan->large_steps[size].rows == rows ? plan->large_steps[size].bytes : 0;
+        plan->large_steps[size] = (ts_large_step){0};
+    }
 }
 
 ts_status ts_memory_choose_cache(const ts_memory_plan *plan, size_t available, int wanted, int *tokens) {

@@ -5,11 +5,21 @@
 
 #include "common/cache/cache.h"
 
+enum {
+    TS_LARGE_STEP_SIZES = 2
+};
+
+/* A size of prefill step beyond the planned one. */
+typedef struct ts_large_step {
+    int rows;     /* 0 if there is no such size */
+    size_t bytes; /* of further scratch */
+} ts_large_step;
+
 typedef struct ts_memory_plan {
     size_t weight_bytes;
     size_t scratch_bytes; /* activations and logits, and on a GPU room for CUDA graphs and the allocator's rounding */
     size_t token_bytes;   /* of cache, for each token */
-    size_t large_step_bytes; /* the further scratch that large prefill steps would take; 0 if there are none */
+    ts_large_step large_steps[TS_LARGE_STEP_SIZES]; /* the largest first */
 } ts_memory_plan;
 
 enum {
@@ -27,15 +37,12 @@ int ts_memory_tokens_that_fit(const ts_memory_plan *plan, size_t available);
  * TS_EXHAUSTED, giving all the figures, if it cannot fit. */
 ts_status ts_memory_choose_cache(const ts_memory_plan *plan, size_t available, int wanted, int *tokens);
 
-/* Whether large prefill steps are worth their scratch: they must leave room for the `wanted` cache or, if that is 0,
- * take no more than a sixth of the room for one. */
-bool ts_memory_affords_large_steps(const ts_memory_plan *plan, size_t available, int wanted);
+/* The rows of the largest step that is worth its scratch, or 0. It must leave room for the `wanted` cache or, if that
+ * is 0, take no more than an eighth of the room for one. */
+int ts_memory_large_step_rows(const ts_memory_plan *plan, size_t available, int wanted);
 
-/* Counts their scratch in. */
-static inline void ts_memory_add_large_steps(ts_memory_plan *plan) {
-    plan->scratch_bytes += plan->large_step_bytes;
-    plan->large_step_bytes = 0;
-}
+/* Counts in the scratch for steps of that many rows, after which the plan offers no other size. 0 changes nothing. */
+void ts_memory_add_large_steps(ts_memory_plan *plan, int rows);
 
 /* The memory that a model with this much cache takes. */
 size_t ts_memory_total_bytes(const ts_memory_plan *plan, int cache_tokens);

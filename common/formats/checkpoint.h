@@ -25,6 +25,7 @@ typedef struct ts_tensor {
 ts_status ts_checkpoint_open(const char *path, ts_checkpoint **out);
 /* The config alone, for planning: `path` is a folder, a bundle or a config's JSON file. It has no tensors. */
 ts_status ts_checkpoint_open_config(const char *path, ts_checkpoint **out);
+typedef ts_status ts_checkpoint_opener(const char *path, ts_checkpoint **out); /* either of those */
 bool ts_checkpoint_is_config_only(const ts_checkpoint *checkpoint);
 void ts_checkpoint_close(ts_checkpoint *checkpoint); /* NULL is allowed */
 

@@ -52,6 +52,10 @@ ts_status ts_hub_client_create(const ts_hub_settings *settings, const char *repo
     return TS_OK;
 }
 
+ts_status ts_hub_client_clone(const ts_hub_client *client, ts_hub_client **out) {
+    return ts_hub_client_create(client->settings, client->repository, out);
+}
+
 void ts_hub_client_destroy(ts_hub_client *client) {
     if (client != NULL) {
         curl_easy_cleanup(client->curl);
@@ -88,6 +92,7 @@ static ts_status begin_request(ts_hub_client *client, const char *revision, cons
     CURL *curl = client->curl;
     curl_easy_reset(curl);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, client->error);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L); /* which libcurl needs of a program with threads */
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "treespec/" TS_VERSION);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR,
@@ -137,6 +142,10 @@ static bool has_error_code(const ts_hub_client *client, const char *code) {
     return strcmp(last_header(client, "X-Error-Code"), code) == 0;
 }
 
+bool ts_hub_is_gated(const ts_hub_client *client) {
+    return client != NULL && has_error_code(client, "GatedRepo");
+}
+
 static ts_status explain_transfer(const ts_hub_client *client, CURLcode result) {
     const char *host = ts_hub_host(client->settings);
     const char *cause = client->error[0] != '\0' ? client->error : curl_easy_strerror(result);
@@ -154,7 +163,7 @@ static ts_status explain_refusal(const ts_hub_client *client, const char *revisi
     const char *advice = client->settings->token[0] != '\0' ? "check that your token is valid and may read it"
                                                             : "set HF_TOKEN or run `hf auth login`";
     long code = response_code(client);
-    if (has_error_code(client, "GatedRepo")) {
+    if (ts_hub_is_gated(client)) {
         return TS_FAIL(TS_MISMATCH, "is gated: ask for access at %s/%s, and %s", host, client->repository, advice);
     }
     if (has_error_code(client, "RevisionNotFound")) {

@@ -23,6 +23,8 @@ typedef ts_status ts_hub_sink(void *context, size_t offset, const char *data, si
 
 /* The settings and the repository's name must outlive the client. */
 ts_status ts_hub_client_create(const ts_hub_settings *settings, const char *repository, ts_hub_client **out);
+/* Another client for the same model, with connections of its own. A client is for one thread at a time. */
+ts_status ts_hub_client_clone(const ts_hub_client *client, ts_hub_client **out);
 void ts_hub_client_destroy(ts_hub_client *client); /* NULL is allowed */
 
 /* Fills the rest of `file` from its name. That there is no such file is not a failure. */
@@ -30,6 +32,9 @@ ts_status ts_hub_describe(ts_hub_client *client, const char *revision, ts_hub_fi
 
 /* Passes the file from `offset` on to the sink; or from its start, if the server takes no ranges. */
 ts_status ts_hub_read(ts_hub_client *client, const ts_hub_file *file, size_t offset, ts_hub_sink *sink, void *context);
+
+/* Whether the latest answer was that the model is gated. NULL is allowed. */
+bool ts_hub_is_gated(const ts_hub_client *client);
 
 /* Whether the latest answer was to come back later: HTTP 429, or a refusal with Retry-After. */
 bool ts_hub_is_busy(const ts_hub_client *client);

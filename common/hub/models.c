@@ -1,8 +1,10 @@
 #include "common/hub/models.h"
 
 #include "common/base/affixes.h"
+#include "common/base/log.h"
 #include "common/decoder/config.h"
 #include "common/formats/file.h"
+#include "common/hub/download.h"
 #include "common/hub/snapshot.h"
 
 #include <stdlib.h>
@@ -14,7 +16,27 @@ static const char *const SINGLE_FILE = "model.safetensors";
 static const char *const INDEX = "model.safetensors.index.json";
 static const char TIKTOKEN[] = "tiktoken.model";
 static const char *const TOKENIZER_FILES[] = {"tokenizer.json", TIKTOKEN, "tokenizer_config.json"};
-static const char *const CHAT_FILES[] = {"chat_template.jinja", "chat_template.json", "special_tokens_map.json"};
+static const char *const CHAT_FILES[] = {"chat_template.jinja", "additional_chat_templates/tool_use.jinja",
+                                         "chat_template.json", "special_tokens_map.json"};
+
+/* How much of the models a program wants. */
+typedef struct errand {
+    enum {
+        CONFIGS,
+        ALL_BUT_WEIGHTS,
+        ALL
+    } extent;
+    ts_engine_role role;
+    ts_hub_preflight *preflight; /* or NULL */
+    const void *context;
+} errand;
+
+/* One model. It is all zeros unless it was given by name. */
+typedef struct named_model {
+    ts_hub_snapshot snapshot;
+    ts_checkpoint *index; /* or NULL; it owns the shards' names */
+    ts_hub_missing weights;
+} named_model;
 
 /* Who will read a checkpoint's tensors. */
 typedef struct reader {
@@ -64,16 +86,18 @@ static ts_status list_shards(const ts_hub_snapshot *snapshot, const ts_checkpoin
     return TS_OK;
 }
 
-static ts_status fetch_shards(ts_hub_snapshot *snapshot, const ts_checkpoint *checkpoint, reader *who) {
-    TS_TRY(who->reads_target ? ts_target_config_read(checkpoint, &who->target) : TS_OK);
-    const char **names = calloc(json_object_size(ts_checkpoint_weight_map(checkpoint)) + 1, sizeof *names);
+static ts_status find_shards(named_model *model, reader *who) {
+    TS_TRY(ts_checkpoint_open(model->snapshot.folder, &model->index));
+    TS_TRY(who->reads_target ? ts_target_config_read(model->index, &who->target) : TS_OK);
+    const char **names = calloc(json_object_size(ts_checkpoint_weight_map(model->index)) + 1, sizeof *names);
     if (names == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
     size_t count = 0;
-    ts_status status = list_shards(snapshot, checkpoint, who, names, &count);
+    ts_status status = list_shards(&model->snapshot, model->index, who, names, &count);
     if (status == TS_OK) {
-        status = ts_hub_snapshot_fetch(snapshot, names, count, true);
+        free(model->weights.files);
+        status = ts_hub_snapshot_find(&model->snapshot, names, count, true, &model->weights);
     }
     free(names);
     return status;
@@ -84,24 +108,21 @@ static bool holds(const ts_hub_snapshot *snapshot, const char *file) {
 }
 
 /* A single file wins over an index, as it does when the folder is read. */
-static ts_status fetch_weights(ts_hub_snapshot *snapshot, reader who) {
-    TS_TRY(ts_hub_snapshot_fetch(snapshot, &SINGLE_FILE, 1, false));
-    if (holds(snapshot, SINGLE_FILE)) {
+static ts_status find_weights(named_model *model, reader who) {
+    ts_hub_snapshot *snapshot = &model->snapshot;
+    TS_TRY(ts_hub_snapshot_find(snapshot, &SINGLE_FILE, 1, false, &model->weights));
+    if (model->weights.count > 0 || holds(snapshot, SINGLE_FILE)) {
         return TS_OK;
     }
     TS_TRY(ts_hub_snapshot_fetch(snapshot, &INDEX, 1, false));
-    if (!holds(snapshot, INDEX)) {
-        return snapshot->client == NULL
-                   ? TS_FAIL(TS_NOT_FOUND, "%s: the cache lacks its weights, %s or %s; %s; %s", snapshot->label,
-                             SINGLE_FILE, INDEX, snapshot->why_offline, snapshot->remedy)
-                   : TS_FAIL(TS_UNSUPPORTED, "%s: has neither %s nor %s, and no other form of weights is supported",
-                             snapshot->label, SINGLE_FILE, INDEX);
+    if (holds(snapshot, INDEX)) {
+        return find_shards(model, &who);
     }
-    ts_checkpoint *checkpoint;
-    TS_TRY(ts_checkpoint_open(snapshot->folder, &checkpoint));
-    ts_status status = fetch_shards(snapshot, checkpoint, &who);
-    ts_checkpoint_close(checkpoint);
-    return status;
+    return snapshot->client == NULL
+               ? TS_FAIL(TS_NOT_FOUND, "%s: the cache lacks its weights, %s or %s; %s; %s", snapshot->label,
+                         SINGLE_FILE, INDEX, snapshot->why_offline, snapshot->remedy)
+               : TS_FAIL(TS_UNSUPPORTED, "%s: has neither %s nor %s, and no other form of weights is supported",
+                         snapshot->label, SINGLE_FILE, INDEX);
 }
 
 /* Leaves the snapshot zeroed unless *model is a name. */
@@ -144,56 +165,103 @@ static ts_status check_supported(const char *folder) {
     return status;
 }
 
-static ts_status fetch_target(ts_hub_snapshot *snapshot, ts_engine_role role, bool has_drafter) {
+/* Fetches all of it but its weights. */
+static ts_status survey_target(named_model *target, ts_engine_role role, bool has_drafter) {
+    ts_hub_snapshot *snapshot = &target->snapshot;
     TS_TRY(check_supported(snapshot->folder));
     TS_TRY(holds(snapshot, GENERATION_CONFIG) ? TS_OK : ts_hub_snapshot_fetch(snapshot, &GENERATION_CONFIG, 1, false));
     TS_TRY(fetch_tokenizer(snapshot));
     if (role & TS_ROLE_DRAFTER) {
         TS_TRY(ts_hub_snapshot_fetch(snapshot, CHAT_FILES, sizeof CHAT_FILES / sizeof *CHAT_FILES, false));
     }
-    return fetch_weights(snapshot, (reader){.role = role, .has_drafter = has_drafter, .reads_target = true});
+    return find_weights(target, (reader){.role = role, .has_drafter = has_drafter, .reads_target = true});
 }
 
-/* Both names and paths are checked before anything large is fetched. `role` is NULL for configs alone. */
-static ts_status fetch_models(ts_engine_options *engine, const ts_engine_role *role, bool insist,
-                              ts_hub_snapshot *target, ts_hub_snapshot *drafter) {
-    TS_TRY(fetch_config(&engine->model, engine->model_folder, insist, target));
-    TS_TRY(fetch_config(&engine->drafter, engine->drafter_folder, insist, drafter));
-    TS_TRY(ts_engine_options_check(engine));
-    if (role == NULL) {
+static size_t lacking_bytes(const named_model *model) {
+    return ts_hub_lacking_bytes(&model->snapshot.cache, model->weights.files, model->weights.count);
+}
+
+/* Both models go to one disk, which must hold them together. */
+static ts_status download_weights(const ts_engine_options *engine, const errand *wanted, named_model *target,
+                                  named_model *drafter) {
+    if (target->weights.count == 0 && drafter->weights.count == 0) {
         return TS_OK;
     }
-    TS_TRY(is_named(target) ? fetch_target(target, *role, engine->drafter != NULL) : TS_OK);
-    return is_named(drafter) ? fetch_weights(drafter, (reader){.role = *role}) : TS_OK;
+    const ts_hub_snapshot *first = target->weights.count > 0 ? &target->snapshot : &drafter->snapshot;
+    size_t bytes = lacking_bytes(target) + lacking_bytes(drafter);
+    ts_status status = ts_hub_cache_make_room(&first->cache, bytes);
+    if (status != TS_OK) {
+        return TS_FAIL(status, "%s: %s", first->label, ts_error_message());
+    }
+    if (wanted->extent == ALL_BUT_WEIGHTS) {
+        ts_log_info("%s has room for the %.1f MB that are still to download", first->settings.cache,
+                    (double)bytes / 1e6);
+        return TS_OK;
+    }
+    TS_TRY(wanted->preflight != NULL ? wanted->preflight(engine, wanted->context) : TS_OK);
+    TS_TRY(ts_hub_snapshot_download(&drafter->snapshot, &drafter->weights));
+    return ts_hub_snapshot_download(&target->snapshot, &target->weights);
 }
 
-static ts_status resolve(ts_engine_options *engine, const ts_engine_role *role) {
-    ts_hub_snapshot target = {0};
-    ts_hub_snapshot drafter = {0};
+/* Both names and paths are checked before anything large is fetched. */
+static ts_status fetch_models(ts_engine_options *engine, const errand *wanted, bool insist, named_model *target,
+                              named_model *drafter) {
+    TS_TRY(fetch_config(&engine->model, engine->model_folder, insist, &target->snapshot));
+    ts_status status = fetch_config(&engine->drafter, engine->drafter_folder, insist, &drafter->snapshot);
+    if (status != TS_OK) {
+        return is_named(&drafter->snapshot) && ts_hub_is_gated(drafter->snapshot.client)
+                   ? TS_FAIL(status,
+                             "%s; or name another DFlash drafter, or use --drafter lookup, which needs no weights",
+                             ts_error_message())
+                   : status;
+    }
+    TS_TRY(ts_engine_options_check(engine));
+    if (wanted->extent == CONFIGS) {
+        return TS_OK;
+    }
+    TS_TRY(is_named(&target->snapshot) ? survey_target(target, wanted->role, engine->drafter != NULL) : TS_OK);
+    TS_TRY(is_named(&drafter->snapshot) ? find_weights(drafter, (reader){.role = wanted->role}) : TS_OK);
+    return download_weights(engine, wanted, target, drafter);
+}
+
+static void close_model(named_model *model) {
+    free(model->weights.files);
+    ts_checkpoint_close(model->index);
+    ts_hub_snapshot_close(&model->snapshot);
+    *model = (named_model){0};
+}
+
+static ts_status resolve(ts_engine_options *engine, errand wanted) {
+    named_model target = {0};
+    named_model drafter = {0};
     const ts_engine_options typed = *engine;
-    ts_status status = fetch_models(engine, role, false, &target, &drafter);
+    ts_status status = fetch_models(engine, &wanted, false, &target, &drafter);
     /* The cache was tried in place of a busy hub, and was not enough. */
-    if (status != TS_OK && (target.skipped_wait || drafter.skipped_wait)) {
-        ts_hub_snapshot_close(&drafter);
-        ts_hub_snapshot_close(&target);
+    if (status != TS_OK && (target.snapshot.skipped_wait || drafter.snapshot.skipped_wait)) {
+        close_model(&drafter);
+        close_model(&target);
         *engine = typed;
-        status = fetch_models(engine, role, true, &target, &drafter);
+        status = fetch_models(engine, &wanted, true, &target, &drafter);
     }
     if (status == TS_OK) {
-        ts_hub_snapshot_remember(&target, role != NULL);
-        ts_hub_snapshot_remember(&drafter, role != NULL);
+        ts_hub_snapshot_remember(&target.snapshot, wanted.extent == ALL);
+        ts_hub_snapshot_remember(&drafter.snapshot, wanted.extent == ALL);
     }
-    ts_hub_snapshot_close(&drafter);
-    ts_hub_snapshot_close(&target);
+    close_model(&drafter);
+    close_model(&target);
     return status;
 }
 
-ts_status ts_hub_resolve_models(ts_engine_options *engine, ts_engine_role role) {
-    return resolve(engine, &role);
+ts_status ts_hub_resolve_models(ts_engine_options *engine, ts_engine_role role, bool dry_run) {
+    return resolve(engine, (errand){.extent = dry_run ? ALL_BUT_WEIGHTS : ALL, .role = role});
+}
+
+ts_status ts_hub_resolve_with_preflight(ts_engine_options *engine, ts_hub_preflight *preflight, const void *context) {
+    return resolve(engine, (errand){ALL, TS_ROLE_BOTH, preflight, context});
 }
 
 ts_status ts_hub_resolve_configs(ts_engine_options *engine) {
-    return resolve(engine, NULL);
+    return resolve(engine, (errand){.extent = CONFIGS});
 }
 
 static ts_status require_tokenizer(const char **model, char folder[PATH_MAX], bool insist, ts_hub_snapshot *snapshot) {

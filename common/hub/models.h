@@ -6,8 +6,15 @@
 
 #include "common/base/engine_options.h"
 
-/* As ts_engine_options_check, once `model` and `drafter` have been pointed at their folders. */
-ts_status ts_hub_resolve_models(ts_engine_options *engine, ts_engine_role role);
+/* As ts_engine_options_check, once `model` and `drafter` have been pointed at their folders. A dry run fetches all but
+ * the weights, and checks that the disk has room for those. */
+ts_status ts_hub_resolve_models(ts_engine_options *engine, ts_engine_role role, bool dry_run);
+
+/* The same for both services. If weights are to be downloaded, `preflight` is called first, when the options name
+ * folders that hold all the rest. Its failure prevents the download. */
+typedef ts_status ts_hub_preflight(const ts_engine_options *engine, const void *context);
+ts_status ts_hub_resolve_with_preflight(ts_engine_options *engine, ts_hub_preflight *preflight, const void *context);
+
 /* The same for a program that reads only configs. */
 ts_status ts_hub_resolve_configs(ts_engine_options *engine);
 

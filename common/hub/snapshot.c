@@ -170,23 +170,37 @@ static ts_status find_file(const ts_hub_snapshot *snapshot, bool required, ts_hu
     return required && !file->exists ? TS_FAIL(TS_NOT_FOUND, "has no %s", file->name) : TS_OK;
 }
 
-static ts_status fetch(ts_hub_snapshot *snapshot, const char *const *names, size_t count, bool required,
-                       ts_hub_file *files) {
-    size_t missing = 0;
-    for (size_t i = 0; i < count; i++) {
-        files[missing] = (ts_hub_file){.name = names[i]};
-        TS_TRY(find_file(snapshot, required, &files[missing]));
-        missing += files[missing].exists;
+ts_status ts_hub_snapshot_find(const ts_hub_snapshot *snapshot, const char *const *names, size_t count, bool required,
+                               ts_hub_missing *out) {
+    *out = (ts_hub_missing){.files = calloc(count + 1, sizeof *out->files)};
+    if (out->files == NULL) {
+        return labelled(snapshot, TS_FAIL(TS_EXHAUSTED, "out of host memory"));
     }
-    return missing > 0 ? ts_hub_download(snapshot->client, &snapshot->cache, snapshot->label, files, missing) : TS_OK;
+    for (size_t i = 0; i < count; i++) {
+        ts_hub_file *file = &out->files[out->count];
+        *file = (ts_hub_file){.name = names[i]};
+        TS_TRY(labelled(snapshot, find_file(snapshot, required, file)));
+        out->count += file->exists;
+    }
+    return TS_OK;
+}
+
+ts_status ts_hub_snapshot_download(ts_hub_snapshot *snapshot, const ts_hub_missing *missing) {
+    if (missing->count == 0) {
+        return TS_OK;
+    }
+    return labelled(
+        snapshot, ts_hub_download(snapshot->client, &snapshot->cache, snapshot->label, missing->files, missing->count));
 }
 
 ts_status ts_hub_snapshot_fetch(ts_hub_snapshot *snapshot, const char *const *names, size_t count, bool required) {
-    ts_hub_file *files = calloc(count + 1, sizeof *files);
-    ts_status status =
-        files != NULL ? fetch(snapshot, names, count, required, files) : TS_FAIL(TS_EXHAUSTED, "out of host memory");
-    free(files);
-    return labelled(snapshot, status);
+    ts_hub_missing missing;
+    ts_status status = ts_hub_snapshot_find(snapshot, names, count, required, &missing);
+    if (status == TS_OK) {
+        status = ts_hub_snapshot_download(snapshot, &missing);
+    }
+    free(missing.files);
+    return status;
 }
 
 void ts_hub_snapshot_remember(const ts_hub_snapshot *snapshot, bool has_weights) {

@@ -27,6 +27,17 @@ ts_status ts_hub_snapshot_open(ts_hub_snapshot *snapshot, const char *label, con
  * those that the model lacks, and without the hub, those that the cache lacks. */
 ts_status ts_hub_snapshot_fetch(ts_hub_snapshot *snapshot, const char *const *names, size_t count, bool required);
 
+/* The files that a snapshot's folder lacks, as the hub describes them. Their names are borrowed. */
+typedef struct ts_hub_missing {
+    ts_hub_file *files; /* the caller's to free, whatever the outcome */
+    size_t count;
+} ts_hub_missing;
+
+/* The two halves of ts_hub_snapshot_fetch, for a caller that has something to check in between. */
+ts_status ts_hub_snapshot_find(const ts_hub_snapshot *snapshot, const char *const *names, size_t count, bool required,
+                               ts_hub_missing *out);
+ts_status ts_hub_snapshot_download(ts_hub_snapshot *snapshot, const ts_hub_missing *missing);
+
 /* Call once all is fetched. It makes this the commit that the revision stands for in the cache; but without weights it
  * displaces no other, which may be the only one that can run offline. Both allow a zeroed snapshot. */
 void ts_hub_snapshot_remember(const ts_hub_snapshot *snapshot, bool has_weights);

@@ -11,23 +11,28 @@ static const char *describe_bits(int bits) {
     return bits == 8 ? "quantised to 8 bits" : "quantised to 4 bits";
 }
 
-/* Plans first, so that what cannot fit is refused before any weight is read. */
-static ts_status plan_and_load(const ts_engine_options *options, const ts_drafter_kind *kind, ts_drafter_setup *setup,
-                               ts_progress *progress, ts_drafter **out) {
+/* What cannot fit is refused before any weight is read. */
+static ts_status plan(const ts_engine_options *options, const ts_drafter_kind *kind, ts_drafter_setup *setup) {
     const ts_device_info *info = ts_device_describe(setup->device);
     ts_device_options device = ts_engine_options_device(options);
     device.kind = info->kind;
     setup->dtype = ts_engine_options_dtype(options, info->natural_dtype);
     setup->weight_bits = ts_engine_options_drafter_bits(options, setup->dtype);
-    ts_memory_plan plan;
-    TS_TRY(kind->plan(&device, setup, &plan));
+    ts_memory_plan memory;
+    TS_TRY(kind->plan(&device, setup, &memory));
     size_t runtime = ts_runtime_bytes(info->kind, 1);
     size_t available = ts_engine_options_available(options, ts_device_free_bytes(setup->device), runtime);
-    TS_TRY(ts_memory_choose_cache(&plan, available, options->cache_tokens, &setup->cache_tokens));
+    return ts_memory_choose_cache(&memory, available, options->cache_tokens, &setup->cache_tokens);
+}
+
+static ts_status plan_and_load(const ts_engine_options *options, const ts_drafter_kind *kind, ts_drafter_setup *setup,
+                               ts_progress *progress, ts_drafter **out) {
+    TS_TRY(plan(options, kind, setup));
     *progress = ts_progress_start();
     TS_TRY(kind->create(setup, out));
-    ts_log_info("%s on %s in %s, with weights %s and a cache of %d tokens", options->drafter, info->name,
-                ts_dtype_name(setup->dtype), describe_bits(setup->weight_bits), setup->cache_tokens);
+    ts_log_info("%s on %s in %s, with weights %s and a cache of %d tokens", options->drafter,
+                ts_device_describe(setup->device)->name, ts_dtype_name(setup->dtype), describe_bits(setup->weight_bits),
+                setup->cache_tokens);
     return TS_OK;
 }
 
@@ -38,6 +43,12 @@ static ts_status load_checkpoint(const ts_engine_options *options, ts_drafter_se
     ts_device_options device = ts_engine_options_device(options);
     TS_TRY(ts_device_create(&device, &out->device));
     setup->device = out->device;
+    if (ts_checkpoint_is_config_only(setup->drafter)) {
+        TS_TRY(plan(options, kind, setup));
+        ts_log_info("the drafter fits on %s, with a cache of %d tokens", ts_device_describe(out->device)->name,
+                    setup->cache_tokens);
+        return TS_OK;
+    }
     ts_progress progress = {0};
     TS_TRY(ts_read_ahead_create(ts_progress_update, &progress, &setup->reading));
     ts_status status = plan_and_load(options, kind, setup, &progress, &out->drafter);
@@ -47,9 +58,12 @@ static ts_status load_checkpoint(const ts_engine_options *options, ts_drafter_se
                                      : TS_OK;
 }
 
-static ts_status load_from(const ts_engine_options *options, ts_drafter_setup *setup, ts_models *out) {
+static ts_status load_from(const ts_engine_options *options, ts_checkpoint_opener *open_model, ts_drafter_setup *setup,
+                           ts_models *out) {
     TS_TRY(ts_target_config_read(setup->target, &out->target));
-    TS_TRY(ts_target_fingerprint(setup->target, &out->target, out->fingerprint));
+    if (!ts_checkpoint_is_config_only(setup->target)) {
+        TS_TRY(ts_target_fingerprint(setup->target, &out->target, out->fingerprint));
+    }
     TS_TRY(ts_text_model_open(options->model, &out->target, &out->text));
     if (out->text.tokenizer != NULL) {
         ts_digest_print(ts_tokenizer_digest(out->text.tokenizer), out->tokenizer_digest);
@@ -62,16 +76,17 @@ static ts_status load_from(const ts_engine_options *options, ts_drafter_setup *s
     if (options->drafter == NULL) {
         return TS_OK;
     }
-    TS_TRY(ts_checkpoint_open(options->drafter, &setup->drafter));
+    TS_TRY(open_model(options->drafter, &setup->drafter));
     ts_status status = load_checkpoint(options, setup, out);
     ts_checkpoint_close(setup->drafter);
     return status;
 }
 
-ts_status ts_models_load(const ts_engine_options *options, bool caches_prefixes, ts_models *out) {
+ts_status ts_models_load(const ts_engine_options *options, bool caches_prefixes, bool dry_run, ts_models *out) {
     ts_drafter_setup setup = {.target_config = &out->target, .caches_prefixes = caches_prefixes};
-    TS_TRY(ts_checkpoint_open(options->model, &setup.target));
-    ts_status status = load_from(options, &setup, out);
+    ts_checkpoint_opener *open_model = dry_run ? ts_checkpoint_open_config : ts_checkpoint_open;
+    TS_TRY(open_model(options->model, &setup.target));
+    ts_status status = load_from(options, open_model, &setup, out);
     ts_checkpoint_close(setup.target);
     return status;
 }

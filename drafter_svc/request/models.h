@@ -18,8 +18,9 @@ typedef struct ts_models {
     ts_device *device;                      /* NULL unless the drafter has a checkpoint */
 } ts_models;
 
-/* `out` starts as all zeros, and must be unloaded whether or not this succeeds. */
-ts_status ts_models_load(const ts_engine_options *options, bool caches_prefixes, ts_models *out);
+/* `out` starts as all zeros, and must be unloaded whether or not this succeeds. A dry run reads no weights: it
+ * stops once the drafter is known to fit, and leaves nothing to draft with. */
+ts_status ts_models_load(const ts_engine_options *options, bool caches_prefixes, bool dry_run, ts_models *out);
 void ts_models_unload(ts_models *models);
 
 #endif

@@ -4,14 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-enum {
-    MESSAGE_BYTES = 1024
-};
-
-static _Thread_local char message[MESSAGE_BYTES];
+static _Thread_local char message[TS_ERROR_MESSAGE_BYTES];
 
 void ts_error_set(const char *format, ...) {
-    char text[MESSAGE_BYTES];
+    char text[TS_ERROR_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);

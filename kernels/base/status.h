@@ -19,6 +19,10 @@ typedef enum ts_status {
     TS_INTERNAL, /* a device fault or a broken invariant */
 } ts_status;
 
+enum {
+    TS_ERROR_MESSAGE_BYTES = 1024
+};
+
 /* Replaces this thread's error message, which may itself be one of the arguments. */
 void ts_error_set(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

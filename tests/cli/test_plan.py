@@ -16,8 +16,8 @@ from refs import random_models
 from refs.checkpoint import write_json
 from refs.random_models import KIMI, KIMI_DRAFTER
 
-CARD = "97887MiB"
-CARD_BYTES = 97887 << 20
+CARD = "97250MiB"
+CARD_BYTES = 97250 << 20
 PARTS = "weight_bytes", "scratch_bytes", "runtime_bytes", "cache_bytes"
 
 
@@ -68,6 +68,16 @@ def test_kimi_fits_seven_cards_and_not_five(kimi):
     assert (five["fits"], five["kv_tokens"], five["cache_tokens"], len(five["ranks"])) == (False, 0, 0, 5)
     assert five["missing_bytes"] == max(rank["total_bytes"] for rank in five["ranks"]) - CARD_BYTES > 0
     assert five["fewest_ranks"] == 7
+
+
+def test_prefill_steps_shrink_to_leave_room_for_the_cache(kimi_config):
+    def scratch(tokens):
+        result = plan(kimi_config, "--ranks=7", "--cache-tokens", tokens)
+        assert result["fits"]
+        return result["ranks"][0]["scratch_bytes"]
+
+    assert scratch(100_000) > scratch(150_000) > scratch(160_000)
+    assert plan(kimi_config, "--ranks=7")["ranks"][0]["scratch_bytes"] == scratch(150_000)
 
 
 def test_the_table_gives_the_same_figures(kimi_config):

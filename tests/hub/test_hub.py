@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import socket
 import ssl
@@ -25,10 +26,12 @@ from command import Command, generate, small_device, succeed, treespec, wait_unt
 TARGET, DRAFTER = "someone/target", "someone/drafter"
 INDEX = "model.safetensors.index.json"
 TOKENIZER = ["tiktoken.model", "tokenizer_config.json"]
-SMALL = ["chat_template.jinja", "config.json", "generation_config.json", INDEX, *TOKENIZER]
+TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
+SMALL = ["chat_template.jinja", TOOL_TEMPLATE, "config.json", "generation_config.json", INDEX, *TOKENIZER]
 EMBEDDING, HEAD, LAYERS = "embedding.safetensors", "head.safetensors", "deep/all layers.safetensors"
 UNUSED = {"pytorch_model.bin": b"x", "modeling.py": b"x", "README.md": b"x", "onnx/model.onnx": b"x"}
 PLAN = ["plan", "--json", "--gpu-memory=96GB"]
+SERVE = ["serve", TARGET, "--drafter", DRAFTER, *small_device(), "--listen=127.0.0.1:0"]
 PROMPT = [*small_device(), "--prompt=hello", "--max-tokens=8"]
 
 
@@ -49,6 +52,7 @@ def target_files(tmp_path_factory):
     homes["vision_tower.weight"] = "vision.safetensors"
     homes["language_model.model.layers.90.enorm.weight"] = "extra.safetensors"
     small = {INDEX: json.dumps({"weight_map": homes}), "generation_config.json": "{}", "chat_template.jinja": "{{ 1 }}"}
+    small[TOOL_TEMPLATE] = "{{ 3 }}"
     unread = {"vision.safetensors": b"v", "extra.safetensors": b"e", **UNUSED}
     return read_folder(folder) | {name: text.encode() for name, text in small.items()} | unread
 
@@ -223,6 +227,16 @@ def test_an_interrupted_download_is_resumed(hub, cache, target_files, expected):
     assert starts(hub, LAYERS) == [0, 5000] and not partial.exists()
 
 
+def test_shards_come_over_several_connections_at_once(hub, expected):
+    go_on = threading.Event()
+    hub.faults = {shard: [cut_after(100, go_on)] for shard in (EMBEDDING, HEAD, LAYERS)}
+    with Command("generate", "--json", "--model", TARGET, *PROMPT) as command:
+        wait_until(lambda: not any(hub.faults.values()))
+        go_on.set()
+        assert json.loads(command.finish().output)["token_ids"] == expected
+    assert starts(hub, LAYERS) == starts(hub, HEAD) == starts(hub, EMBEDDING) == [0]
+
+
 def test_two_processes_download_a_file_once(hub):
     go_on = threading.Event()
     hub.faults["tiktoken.model"] = [cut_after(100, go_on)]
@@ -247,7 +261,7 @@ def test_wrong_bytes_never_enter_the_cache(hub, cache, target_files, file, chang
     hub.faults[file] = [altered(change)] * 2
     line = failure(treespec("generate", "--model", TARGET, *PROMPT), 1)
     assert file in line and cause in line
-    assert not blob(cache, target_files, file).exists() and not list(cache.rglob("*.incomplete"))
+    assert not blob(cache, target_files, file).exists() and not blob(cache, target_files, file, ".incomplete").exists()
 
 
 def test_a_spoilt_partial_file_and_a_deleted_blob_are_fetched_again(hub, cache, target_files):
@@ -492,6 +506,49 @@ def test_wrong_names_and_models_are_refused_before_any_weights(hub, target_files
     hub.publish(TARGET, {"config.json": target_files["config.json"], **UNUSED})
     assert "neither model.safetensors" in failure(treespec("generate", "--model", TARGET, *PROMPT), 1)
     assert set(hub.downloads(TARGET)) == {"config.json"}
+
+
+def weights_fetched(hub):
+    return [file for model in (TARGET, DRAFTER) for file in hub.downloads(model) if file.endswith(".safetensors")]
+
+
+def test_a_dry_run_checks_both_services_and_fetches_no_weights(hub, expected):
+    outcome = succeed(*SERVE, "--ranks=3", "--port=0", "--dry-run")
+    log = "\n".join(outcome.log)
+    for news in "still to download", "the drafter fits", "a sum over 3 ranks", "the target fits on 3 x":
+        assert news in log
+    assert outcome.output == b"" and not weights_fetched(hub)
+    assert generate("--model", TARGET, "--drafter", DRAFTER, *PROMPT)["token_ids"] == expected
+
+
+def test_what_would_stop_a_service_is_found_before_any_weights(hub, tiny_pair):
+    def refusal(*options):
+        outcome = treespec(*SERVE, *options)
+        assert not weights_fetched(hub)
+        return failure(outcome, 1)
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        for port in "listen", "http", "metrics", "verifier-metrics":
+            assert address in refusal(f"--{port}={address}")
+    assert "does not fit" in refusal("--memory=1000")
+    assert "GPU" in refusal("--device=cuda", "--gpu=99")
+    files = read_folder(tiny_pair.drafter)
+    config = json.loads(files["config.json"])
+    hub.publish(DRAFTER, files | {"config.json": json.dumps(config | {"num_target_layers": 77}).encode()})
+    assert "77" in refusal()
+
+
+def test_the_disk_must_hold_both_models_together(hub, tmp_path):
+    most = shutil.disk_usage(tmp_path).free * 2 // 3
+    hub.headers = {file: {"X-Linked-Size": most} for file in (LAYERS, "model.safetensors")}
+    assert "free" in failure(treespec(*SERVE), 1) and not weights_fetched(hub)
+
+
+def test_a_gated_drafter_is_refused_with_the_other_ways(hub, tiny_pair):
+    hub.gate = "hf_secret"
+    line = treespec("generate", "--model", tiny_pair.target, "--drafter", DRAFTER, *PROMPT).error()
+    assert "gated" in line and "--drafter lookup" in line
 
 
 def test_a_path_never_reaches_the_hub(hub, tiny_pair, tmp_path):

@@ -103,10 +103,13 @@ static ts_status count_step_bytes(ts_engine *engine, ts_model_limits limits, int
 
 static ts_status plan_large_steps(ts_engine *engine, const ts_model_limits *limits, ts_memory_plan *plan) {
     size_t planned;
-    size_t large;
     TS_TRY(count_step_bytes(engine, *limits, limits->max_rows, &planned));
-    TS_TRY(count_step_bytes(engine, *limits, TS_LARGE_STEP_ROWS, &large));
-    plan->large_step_bytes = large - planned;
+    for (int size = 0; size < TS_LARGE_STEP_SIZES; size++) {
+        int rows = TS_LARGE_STEP_ROWS >> size;
+        size_t bytes;
+        TS_TRY(count_step_bytes(engine, *limits, rows, &bytes));
+        plan->large_steps[size] = (ts_large_step){rows, bytes - planned};
+    }
     return TS_OK;
 }
 

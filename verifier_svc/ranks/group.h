@@ -31,8 +31,9 @@ typedef struct ts_tp_group_model {
     const double *device_seconds;         /* as from ts_stopwatch_start */
 } ts_tp_group_model;
 
-/* On every rank. Checks that the ranks agree, that the model fits and that collectives work; then loads. */
-ts_status ts_tp_group_start(ts_tp_group *group, int max_sequences, const ts_tp_group_model **out);
+/* On every rank. Checks that the ranks agree, that the model fits and that collectives work; then loads. A dry run
+ * reads only the configs, and gives only the model's device and limits. */
+ts_status ts_tp_group_start(ts_tp_group *group, int max_sequences, bool dry_run, const ts_tp_group_model **out);
 
 /* On the other ranks: makes rank 0's calls until the group ends, which shows as a failure for ts_tp_group_conclude. */
 ts_status ts_tp_group_follow(ts_tp_group *group);

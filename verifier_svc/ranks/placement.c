@@ -93,18 +93,17 @@ static rank_room room_of(const ts_place *places, const ts_memory_report *reports
     return (rank_room){limited ? report->limit_bytes : share, kept, sharing, limited};
 }
 
-bool ts_rank_placement_large_steps(const ts_place *places, ts_memory_report *reports, int ranks, size_t keep_free_bytes,
-                                   int wanted) {
+int ts_rank_placement_large_steps(const ts_place *places, ts_memory_report *reports, int ranks, size_t keep_free_bytes,
+                                  int wanted) {
+    int rows = TS_LARGE_STEP_ROWS;
     for (int rank = 0; rank < ranks; rank++) {
         rank_room room = room_of(places, reports, ranks, keep_free_bytes, rank);
-        if (!ts_memory_affords_large_steps(&reports[rank].plan, room.bytes, wanted)) {
-            return false;
-        }
+        rows = ts_min(rows, ts_memory_large_step_rows(&reports[rank].plan, room.bytes, wanted));
     }
     for (int rank = 0; rank < ranks; rank++) {
-        ts_memory_add_large_steps(&reports[rank].plan);
+        ts_memory_add_large_steps(&reports[rank].plan, rows);
     }
-    return true;
+    return rows;
 }
 
 static ts_status choose_for_rank(const ts_memory_plan *plan, rank_room room, int wanted, int *tokens) {

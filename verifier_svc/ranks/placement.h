@@ -36,9 +36,9 @@ ts_memory_report ts_memory_report_of(ts_device *device, const ts_engine_options 
 ts_status ts_rank_placement_cache(const ts_place *places, const ts_memory_report *reports, int ranks,
                                   size_t keep_free_bytes, int wanted, int *tokens);
 
-/* Call this before that, with the same arguments. If every rank affords large prefill steps, it counts them into the
- * reports' plans, and returns true. */
-bool ts_rank_placement_large_steps(const ts_place *places, ts_memory_report *reports, int ranks, size_t keep_free_bytes,
-                                   int wanted);
+/* Call this before that, with the same arguments. Gives the rows of the large prefill steps that every rank affords, or
+ * 0, and counts them into the reports' plans. */
+int ts_rank_placement_large_steps(const ts_place *places, ts_memory_report *reports, int ranks, size_t keep_free_bytes,
+                                  int wanted);
 
 #endif

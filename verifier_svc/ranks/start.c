@@ -23,6 +23,7 @@ typedef struct starter {
     ts_compatibility profile;
     ts_membership membership;
     uint64_t config_digest;
+    bool dry_run; /* The checkpoints are only their configs, and nothing is loaded. */
     /* On rank 0. */
     ts_place places[TS_MAX_RANKS];
     ts_progress progress;
@@ -65,9 +66,9 @@ static ts_status identify(starter *self) {
     const ts_engine_setup *setup = &self->setup;
     ts_target_config config;
     TS_TRY(ts_target_config_read(setup->target, &config));
-    TS_TRY(ts_target_fingerprint(setup->target, &config, model->fingerprint));
+    TS_TRY(self->dry_run ? TS_OK : ts_target_fingerprint(setup->target, &config, model->fingerprint));
     ts_projection_identity sampled = {0};
-    if (setup->drafter != NULL) {
+    if (setup->drafter != NULL && !self->dry_run) {
         TS_TRY(ts_projection_identify(setup->drafter, &config, true, &sampled));
         TS_TRY(self->group->rank == 0 ? ts_projection_identify(setup->drafter, &config, false, &model->projection)
                                       : TS_OK);
@@ -96,10 +97,14 @@ static ts_status plan(starter *self) {
 /* Each rank on its own. */
 static ts_status prepare(starter *self, int max_sequences) {
     const ts_engine_options *settings = self->group->settings;
-    TS_TRY(ts_checkpoint_open(settings->model, &self->setup.target));
-    TS_TRY(settings->drafter != NULL ? ts_checkpoint_open(settings->drafter, &self->setup.drafter) : TS_OK);
+    ts_checkpoint_opener *open_model = self->dry_run ? ts_checkpoint_open_config : ts_checkpoint_open;
+    TS_TRY(open_model(settings->model, &self->setup.target));
+    TS_TRY(settings->drafter != NULL ? open_model(settings->drafter, &self->setup.drafter) : TS_OK);
     TS_TRY(open_device(self, max_sequences));
     TS_TRY(identify(self));
+    if (self->dry_run) {
+        return ts_engine_plan(&self->device, &self->setup, &self->plan);
+    }
     TS_TRY(ts_read_ahead_create(on_progress, self, &self->setup.reading));
     return plan(self);
 }
@@ -126,18 +131,16 @@ static ts_status size_cache(starter *self) {
     ts_memory_report reports[TS_MAX_RANKS];
     ts_memory_report own = ts_memory_report_of(group->device, group->settings, &self->plan);
     TS_TRY(ts_tp_group_gather(group, reports, &own, sizeof own));
-    bool has_large_steps = false;
+    int large_step_rows = 0;
     if (group->rank == 0) {
-        has_large_steps = ts_rank_placement_large_steps(self->places, reports, group->ranks,
+        large_step_rows = ts_rank_placement_large_steps(self->places, reports, group->ranks,
                                                         group->options->keep_free_bytes, group->settings->cache_tokens);
         TS_TRY(ts_rank_placement_cache(self->places, reports, group->ranks, group->options->keep_free_bytes,
                                        group->settings->cache_tokens, tokens));
     }
-    TS_TRY(ts_tp_group_broadcast(group, &has_large_steps, sizeof has_large_steps));
-    if (has_large_steps) {
-        self->setup.limits.max_rows = TS_LARGE_STEP_ROWS;
-        ts_memory_add_large_steps(&self->plan);
-    }
+    TS_TRY(ts_tp_group_broadcast(group, &large_step_rows, sizeof large_step_rows));
+    self->setup.limits.max_rows = ts_max(self->setup.limits.max_rows, large_step_rows);
+    ts_memory_add_large_steps(&self->plan, large_step_rows);
     return ts_tp_group_broadcast(group, tokens, sizeof *tokens);
 }
 
@@ -230,7 +233,6 @@ static ts_status load(starter *self) {
     self->progress = ts_progress_start();
     TS_TRY(ts_engine_create(group->device, &self->setup, &group->model.engine));
     uint64_t own_part = ts_weights_digest_finish(self->setup.digest);
-    group->model.limits = self->setup.limits;
     if (group->rank == 0) {
         watch_others_load(self);
     }
@@ -276,6 +278,10 @@ static ts_status start(starter *self, int max_sequences) {
         TS_TRY(meet(group));
         TS_TRY(size_cache(self)); /* the connections have taken memory */
     }
+    group->model.limits = self->setup.limits;
+    if (self->dry_run) {
+        return meet(group);
+    }
     size_t free_before = ts_device_free_bytes(group->device);
     TS_TRY(load(self));
     TS_TRY(warm_up(group));
@@ -286,8 +292,8 @@ static ts_status start(starter *self, int max_sequences) {
     return TS_OK;
 }
 
-ts_status ts_tp_group_start(ts_tp_group *group, int max_sequences, const ts_tp_group_model **out) {
-    starter self = {.group = group, .setup.ranks = {.rank = group->rank, .count = group->ranks}};
+ts_status ts_tp_group_start(ts_tp_group *group, int max_sequences, bool dry_run, const ts_tp_group_model **out) {
+    starter self = {.group = group, .setup.ranks = {.rank = group->rank, .count = group->ranks}, .dry_run = dry_run};
     ts_status status = start(&self, max_sequences);
     ts_weights_digest_destroy(self.setup.digest);
     ts_read_ahead_destroy(self.setup.reading);

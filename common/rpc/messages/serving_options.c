@@ -62,4 +62,6 @@ void ts_serving_options_add(ts_options *options, ts_serving_options *serving, ts
                                         TS_OPTION_FLAG, .to.flag = &serving->no_prefix_cache});
     ts_options_add(options, (ts_option){"drain-seconds", "N", "how long open requests may go on after SIGTERM",
                                         TS_OPTION_INT, .to.integer = &serving->drain_seconds, .min = 0, .max = 86400});
+    ts_options_add(options, (ts_option){"dry-run", NULL, "check all that can be checked without the weights, and exit",
+                                        TS_OPTION_FLAG, .to.flag = &serving->dry_run});
 }

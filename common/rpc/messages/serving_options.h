@@ -12,6 +12,7 @@ enum {
 typedef struct ts_serving_options {
     int drain_seconds;
     bool no_prefix_cache;
+    bool dry_run;
 
     /* The verifier's. The default of `max_sequences` is its engine's, so the program sets it beforehand. */
     int prefill_chunk; /* 0 is auto */
@@ -28,7 +29,7 @@ typedef struct ts_serving_options {
     int http_idle_seconds, http_connections;
 } ts_serving_options;
 
-/* Sets the other defaults, and adds --drain-seconds, --no-prefix-cache and the role's own options. */
+/* Sets the other defaults, and adds the role's own options and those of both services. */
 void ts_serving_options_add(ts_options *options, ts_serving_options *serving, ts_engine_role role);
 
 #endif
