@@ -36,14 +36,15 @@ static ts_status plan_and_load(const ts_engine_options *options, const ts_drafte
     return TS_OK;
 }
 
-static ts_status load_checkpoint(const ts_engine_options *options, ts_drafter_setup *setup, ts_models *out) {
+static ts_status load_checkpoint(const ts_engine_options *options, bool dry_run, ts_drafter_setup *setup,
+                                 ts_models *out) {
     const ts_drafter_kind *kind = ts_drafter_for(setup->drafter);
     setup->named_tokens = out->text.tokenizer != NULL ? ts_tokenizer_size(out->text.tokenizer) : 0;
     TS_TRY(kind->describe(setup, &out->draft));
     ts_device_options device = ts_engine_options_device(options);
     TS_TRY(ts_device_create(&device, &out->device));
     setup->device = out->device;
-    if (ts_checkpoint_is_config_only(setup->drafter)) {
+    if (dry_run) {
         TS_TRY(plan(options, kind, setup));
         ts_log_info("the drafter fits on %s, with a cache of %d tokens", ts_device_describe(out->device)->name,
                     setup->cache_tokens);
@@ -58,10 +59,13 @@ static ts_status load_checkpoint(const ts_engine_options *options, ts_drafter_se
                                      : TS_OK;
 }
 
-static ts_status load_from(const ts_engine_options *options, ts_checkpoint_opener *open_model, ts_drafter_setup *setup,
-                           ts_models *out) {
+static ts_status open_model(const char *path, bool dry_run, ts_checkpoint **out) {
+    return dry_run ? ts_checkpoint_open_config(path, out) : ts_checkpoint_open(path, out);
+}
+
+static ts_status load_from(const ts_engine_options *options, bool dry_run, ts_drafter_setup *setup, ts_models *out) {
     TS_TRY(ts_target_config_read(setup->target, &out->target));
-    if (!ts_checkpoint_is_config_only(setup->target)) {
+    if (!dry_run) {
         TS_TRY(ts_target_fingerprint(setup->target, &out->target, out->fingerprint));
     }
     TS_TRY(ts_text_model_open(options->model, &out->target, &out->text));
@@ -76,17 +80,16 @@ static ts_status load_from(const ts_engine_options *options, ts_checkpoint_opene
     if (options->drafter == NULL) {
         return TS_OK;
     }
-    TS_TRY(open_model(options->drafter, &setup->drafter));
-    ts_status status = load_checkpoint(options, setup, out);
+    TS_TRY(open_model(options->drafter, dry_run, &setup->drafter));
+    ts_status status = load_checkpoint(options, dry_run, setup, out);
     ts_checkpoint_close(setup->drafter);
     return status;
 }
 
 ts_status ts_models_load(const ts_engine_options *options, bool caches_prefixes, bool dry_run, ts_models *out) {
     ts_drafter_setup setup = {.target_config = &out->target, .caches_prefixes = caches_prefixes};
-    ts_checkpoint_opener *open_model = dry_run ? ts_checkpoint_open_config : ts_checkpoint_open;
-    TS_TRY(open_model(options->model, &setup.target));
-    ts_status status = load_from(options, open_model, &setup, out);
+    TS_TRY(open_model(options->model, dry_run, &setup.target));
+    ts_status status = load_from(options, dry_run, &setup, out);
     ts_checkpoint_close(setup.target);
     return status;
 }

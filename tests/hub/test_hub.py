@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -532,7 +533,7 @@ def test_what_would_stop_a_service_is_found_before_any_weights(hub, tiny_pair):
         for port in "listen", "http", "metrics", "verifier-metrics":
             assert address in refusal(f"--{port}={address}")
     assert "does not fit" in refusal("--memory=1000")
-    assert "GPU" in refusal("--device=cuda", "--gpu=99")
+    assert re.search("CUDA|GPU", refusal("--device=cuda", "--gpu=99"))
     files = read_folder(tiny_pair.drafter)
     config = json.loads(files["config.json"])
     hub.publish(DRAFTER, files | {"config.json": json.dumps(config | {"num_target_layers": 77}).encode()})

@@ -93,12 +93,17 @@ def test_idle_connections_keep_nobody_out_and_cut_no_call(services):
 
 @pytest.mark.parametrize("role", ["drafter", "verifier"])
 def test_a_port_comes_back_once_there_are_files_again(services, role):
+    def has_logged_a_refusal():
+        """The log drops refusals in a second that has had many, so this causes another."""
+        connections.append(open_socket(service.address))
+        return "no file left" in service.log
+
     service = services[role]
     assert service.address
     resource.prlimit(service.process.pid, resource.RLIMIT_NOFILE, (max(files_of(service)) + 1, 1024))
     try:
         connections = [open_socket(service.address) for _ in range(max(files_of(service)))]
-        wait_until(lambda: "no file left" in service.log)
+        wait_until(has_logged_a_refusal)
     finally:
         resource.prlimit(service.process.pid, resource.RLIMIT_NOFILE, (1024, 1024))
     for connection in connections:
