@@ -61,14 +61,14 @@ const ts_call_format *ts_chat_call_format(const ts_chat *chat) {
     return ts_call_format_choose(template->habits.call_format, chat->tokenizer);
 }
 
-static bool ends_in_reasoning(const ts_jinja_output *prompt) {
-    static const char OPENER[] = TS_THINK_BEGIN;
-    size_t length = strlen(OPENER);
+/* The template's own marker, before any white space. */
+static bool ends_with_marker(const ts_jinja_output *prompt, const char *marker) {
+    size_t length = strlen(marker);
     size_t end = prompt->bytes;
     while (end > 0 && isspace((unsigned char)prompt->text[end - 1])) {
         end--;
     }
-    return end >= length && memcmp(prompt->text + end - length, OPENER, length) == 0 &&
+    return end >= length && memcmp(prompt->text + end - length, marker, length) == 0 &&
            memchr(prompt->from_data + end - length, true, length) == NULL;
 }
 
@@ -78,7 +78,8 @@ ts_status ts_chat_encode(const ts_chat *chat, const ts_chat_request *request, ts
     ts_jinja_output prompt;
     TS_TRY(
         ts_chat_template_render(for_tools ? &chat->for_tools : &chat->plain, request, &prompt, &out->next_call_index));
-    out->in_reasoning = ends_in_reasoning(&prompt);
+    out->in_reasoning = ends_with_marker(&prompt, TS_THINK_BEGIN);
+    out->after_reasoning = ends_with_marker(&prompt, TS_THINK_END);
     ts_encode_bound none = {0};
     ts_status status =
         ts_tokenizer_encode_mixed(chat->tokenizer, prompt.text, prompt.bytes, prompt.from_data,

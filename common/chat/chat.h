@@ -36,8 +36,9 @@ const struct ts_call_format *ts_chat_call_format(const ts_chat *chat);
 typedef struct ts_chat_prompt {
     int32_t *ids; /* the caller frees them */
     size_t count;
-    bool in_reasoning;   /* the prompt ends inside an open <think>, so the reply starts with reasoning */
-    int next_call_index; /* as in ts_tool_offer */
+    bool in_reasoning;    /* the prompt ends inside an open <think>, so the reply starts with reasoning */
+    bool after_reasoning; /* it ends with </think>, so the reply starts with the answer */
+    int next_call_index;  /* as in ts_tool_offer */
 } ts_chat_prompt;
 
 /* The template's own spellings of added tokens become those tokens; spellings in the request stay text. Fails with

@@ -137,7 +137,8 @@ static void compile_grammar(void *context) {
     const ts_text_model *model = input->api->model;
     ts_grammar_source source = input->request.grammar_source;
     if (input->request.chat != NULL && !source.gate.is_used) {
-        source.gate = ts_prompt_gate(model->tokenizer, input->prompt.in_reasoning, !input->request.chat->no_thinking);
+        bool may_think = !input->request.chat->no_thinking && !input->prompt.after_reasoning;
+        source.gate = ts_prompt_gate(model->tokenizer, input->prompt.in_reasoning, may_think);
     }
     input->status = ts_grammar_compile(model->grammars, &source, &input->request.grammar);
     snprintf(input->message, sizeof input->message, "%s", ts_error_message());

@@ -39,6 +39,7 @@ static ts_status encode_chat(const ts_text_model *model, ts_chat_request chat, t
     *out = (ts_prompt){.ids = encoded.ids,
                        .count = encoded.count,
                        .in_reasoning = encoded.in_reasoning,
+                       .after_reasoning = encoded.after_reasoning,
                        .next_call_index = encoded.next_call_index};
     return TS_OK;
 }

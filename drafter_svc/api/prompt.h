@@ -28,10 +28,11 @@ typedef struct ts_prompt_source {
 typedef struct ts_prompt {
     int32_t *ids; /* from malloc */
     size_t count;
-    bool is_cut;         /* Tokenizing stopped, as the prompt was sure to exceed the context. It has no ids. */
-    bool in_reasoning;   /* The template left a <think> open, so the output starts with reasoning. */
-    bool has_added_lead; /* The first id is the tokenizer's leading token, and no part of the text. */
-    int next_call_index; /* as in ts_tool_offer */
+    bool is_cut;          /* Tokenizing stopped, as the prompt was sure to exceed the context. It has no ids. */
+    bool in_reasoning;    /* The template left a <think> open, so the output starts with reasoning. */
+    bool after_reasoning; /* It closed one, so the output starts with the answer. */
+    bool has_added_lead;  /* The first id is the tokenizer's leading token, and no part of the text. */
+    int next_call_index;  /* as in ts_tool_offer */
 } ts_prompt;
 
 /* Fails with TS_INVALID if the model has no tokenizer for the source or a text has more than `max_tokens`, and with

@@ -28,6 +28,7 @@ class Report(BaseModel):
     windy: bool
 
 
+THINK = 3862
 REPORT = Report(sky="wet", windy=False)
 REPORT_JSON = '{"sky": "wet", "windy": false}'
 CALL = kimi_calls(("get_weather", '{"city": "Oslo"}'))
@@ -48,9 +49,15 @@ def kimi(start_shared, demo_pair, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def demo(start_shared, demo_pair, tmp_path_factory):
+    """The clients send no seed and no limit, and this model may think or call for ever. So it is greedy, and its
+    template closes the reasoning."""
     target = chat_model(demo_pair.target, tmp_path_factory.mktemp("target"), None)
     verifier = start_shared("verifier", model=target, drafter=demo_pair.drafter)
-    chat = Chat(start_shared, verifier, demo_pair, tmp_path_factory.mktemp("demo"), family("hermes"))
+    folder = tmp_path_factory.mktemp("demo")
+    (folder / "generation_config.json").write_text('{"do_sample": false}')
+    template = folder / "unthinking.jinja"
+    template.write_text("{% set enable_thinking = false %}" + family("hermes").read_text())
+    chat = Chat(start_shared, verifier, demo_pair, folder, template, generation_config="auto")
     require_grammars(chat.service)
     return chat
 
@@ -107,6 +114,13 @@ def test_openai_parses_typed_output(demo, use):
             .message.tool_calls
         )
         assert isinstance(call.function.parsed_arguments, Report)
+
+
+def test_reasoning_that_the_template_closed_stays_closed(demo):
+    (choice,) = demo.client.chat.completions.create(
+        model="demo", messages=QUESTION, response_format={"type": "json_object"}, logit_bias={THINK: 100}, max_tokens=1
+    ).choices
+    assert choice.message.content.startswith("{")
 
 
 def test_anthropic_parses_typed_output_and_counts_tokens(demo, use):

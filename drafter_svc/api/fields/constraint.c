@@ -87,7 +87,8 @@ static ts_reasoning_gate gate_of(const ts_request_reader *reader, bool may_think
     const ts_http_request *request = reader->request;
     const ts_tokenizer *tokenizer = reader->model->tokenizer;
     const ts_call_format *calls = request->offer.format;
-    ts_reasoning_gate gate = ts_prompt_gate(tokenizer, request->generate.in_reasoning, may_think);
+    ts_reasoning_gate gate =
+        ts_prompt_gate(tokenizer, request->generate.in_reasoning, may_think && !request->after_reasoning);
     if (calls != NULL) {
         ts_call_marker first = calls->markers[TS_SECTION_BEGIN] != NULL ? TS_SECTION_BEGIN : TS_CALL_BEGIN;
         gate.call_token = ts_call_format_token(calls, first, tokenizer);

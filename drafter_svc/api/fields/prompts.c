@@ -59,6 +59,7 @@ void ts_add_prompt(ts_request_reader *reader, ts_prompt_source source) {
     }
     request->generate.is_chat = source.chat != NULL;
     request->generate.in_reasoning = prompt.in_reasoning;
+    request->after_reasoning = prompt.after_reasoning;
     request->offer.next_index = prompt.next_call_index;
 }
 

@@ -25,8 +25,9 @@ typedef struct ts_http_request {
     ts_buffer prompts; /* ts_http_prompt */
     int choices_a_prompt;
     bool has_seed;
-    size_t given_stops; /* the stop strings that are the client's, which come first */
-    int context;        /* the most tokens that a prompt and its output can come to */
+    bool after_reasoning; /* as in ts_prompt */
+    size_t given_stops;   /* the stop strings that are the client's, which come first */
+    int context;          /* the most tokens that a prompt and its output can come to */
 
     const char *grammar_key; /* the field to blame if generate.grammar_source does not compile */
 
