@@ -2,6 +2,7 @@
 
 #include "common/formats/client_json.h"
 #include "common/formats/json_text.h"
+#include "common/grammar/dates.h"
 #include "common/text/utf8.h"
 
 #include <stdio.h>
@@ -59,9 +60,10 @@ ts_status ts_lark_put_schema(ts_buffer *out, const json_t *schema) {
         return TS_FAIL(TS_INVALID, "a schema must be an object, or true");
     }
     TS_TRY(check_integers(schema, ""));
-    json_t *own = json_is_object(schema) ? json_copy((json_t *)schema) : json_object();
+    json_t *own = json_is_object(schema) ? json_deep_copy(schema) : json_object();
     json_t *options = json_pack("{sb ss ss}", "whitespace_flexible", 0, "item_separator", ", ", "key_separator", ": ");
-    char *text = json_object_set_new(own, "x-guidance", options) == 0 ? dump(own) : NULL;
+    char *text =
+        json_object_set_new(own, "x-guidance", options) == 0 && ts_schema_tighten_dates(own) ? dump(own) : NULL;
     json_decref(own);
     ts_status status = text != NULL ? put(out, "%json ") : TS_FAIL(TS_EXHAUSTED, "out of memory for a schema");
     status = status == TS_OK ? put(out, text) : status;

@@ -63,6 +63,20 @@ static void each_kind_allows_its_own_texts(void **state) {
           TEXTS("[EOS]", "hi\n<call>!<call>![EOS]"), TEXTS("<call>?", "<think>"));
 }
 
+static void dates_and_times_are_real_ones(void **state) {
+    (void)state;
+    check(source_of(TS_GRAMMAR_JSON_SCHEMA, "{\"type\": \"string\", \"format\": \"date\"}"),
+          TEXTS("\"2024-02-29\"[EOS]", "\"2000-02-29\"[EOS]", "\"0001-02-28\"[EOS]", "\"1999-12-31\"[EOS]"),
+          TEXTS("\"2023-02-29", "\"1900-02-29", "\"0000", "\"2024-04-31", "\"202x"));
+    check(source_of(TS_GRAMMAR_JSON_SCHEMA, "{\"properties\": {\"enum\": {\"items\": {\"format\": \"date-time\"}}}}"),
+          TEXTS("{\"enum\": [\"2024-02-29T23:59:59.5Z\", 3]}[EOS]"),
+          TEXTS("{\"enum\": [\"2023-02-29", "{\"enum\": [\"2024-02-29T10:59:6"));
+    check(source_of(TS_GRAMMAR_JSON_SCHEMA, "{\"format\": \"time\", \"allOf\": [{\"pattern\": \"Z$\"}]}"),
+          TEXTS("\"10:00:59Z\"[EOS]"), TEXTS("\"10:00:6", "\"10:00:00+"));
+    check(source_of(TS_GRAMMAR_JSON_SCHEMA, "{\"const\": {\"format\": \"date\"}}"),
+          TEXTS("{\"format\": \"date\"}[EOS]"), TEXTS("{\"format\": \"date\","));
+}
+
 static void a_request_cannot_add_rules_or_options(void **state) {
     (void)state;
     check(source_of(TS_GRAMMAR_REGEX, "a/ | /b"), TEXTS("a/ [EOS]", " /b[EOS]"), TEXTS("a[EOS]", "b"));
@@ -179,6 +193,7 @@ static void a_model_without_a_tokenizer_is_told_so(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_kind_allows_its_own_texts),
+        cmocka_unit_test(dates_and_times_are_real_ones),
         cmocka_unit_test(a_request_cannot_add_rules_or_options),
         cmocka_unit_test(reasoning_stays_free),
         cmocka_unit_test(what_cannot_be_enforced_is_refused_by_name),
