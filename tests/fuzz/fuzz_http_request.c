@@ -56,9 +56,13 @@ static void check_taken(const ts_text_model *model, const ts_http_request *ask, 
     REQUIRE(number == (number < 0 ? (double)(int64_t)first : (double)first));
 }
 
+/* A completion's alternatives are keyed by their text. That may be a NUL, which JSON allows and Jansson does not. */
 static void check_json(const char *text, size_t bytes) {
     json_t *object;
-    REQUIRE(ts_json_parse_exact(text, bytes, "", &object) == TS_OK);
+    if (ts_json_parse_exact(text, bytes, "", &object) != TS_OK) {
+        REQUIRE(strstr(ts_error_message(), "NUL byte in object key") != NULL);
+        return;
+    }
     json_decref(object);
 }
 
@@ -163,7 +167,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         } else {
             REQUIRE(status == TS_INVALID || status == TS_UNSUPPORTED || status == TS_NOT_FOUND ||
                     status == TS_EXHAUSTED);
-            REQUIRE(strstr(ts_error_message(), "out of memory") == NULL);
+            /* A message may quote the request. */
+            REQUIRE(strstr(ts_error_message(), "out of memory") == NULL ||
+                    memmem(data, size, "out of memory", 13) != NULL);
             REQUIRE(ts_error_message()[0] != '\0');
             REQUIRE(ts_utf8_valid_bytes(ask.param, strlen(ask.param)) == strlen(ask.param));
         }
