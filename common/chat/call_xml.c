@@ -78,7 +78,7 @@ static ts_status put_escaped(ts_call_reading *call, const char *text, size_t byt
     static const char LETTERS[] = "\"\\nrt";
     for (size_t i = 0; i < bytes; i++) {
         char spelled[8] = {text[i]};
-        const char *special = memchr(SPECIAL, text[i], strlen(SPECIAL));
+        const char *special = text[i] != '\0' ? strchr(SPECIAL, text[i]) : NULL;
         if (special != NULL) {
             snprintf(spelled, sizeof spelled, "\\%c", LETTERS[special - SPECIAL]);
         } else if ((unsigned char)text[i] < ' ') {

@@ -97,6 +97,7 @@ static ts_status find_shards(named_model *model, reader *who) {
     ts_status status = list_shards(&model->snapshot, model->index, who, names, &count);
     if (status == TS_OK) {
         free(model->weights.files);
+        model->weights = (ts_hub_missing){0};
         status = ts_hub_snapshot_find(&model->snapshot, names, count, true, &model->weights);
     }
     free(names);
