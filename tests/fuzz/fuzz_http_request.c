@@ -56,14 +56,19 @@ static void check_taken(const ts_text_model *model, const ts_http_request *ask, 
     REQUIRE(number == (number < 0 ? (double)(int64_t)first : (double)first));
 }
 
-/* A completion's alternatives are keyed by their text. That may be a NUL, which JSON allows and Jansson does not. */
+/* A completion's alternatives are keyed by their text. That may be a NUL, which JSON allows and Jansson does not, so it
+ * is parsed as U+0001. */
 static void check_json(const char *text, size_t bytes) {
-    json_t *object;
-    if (ts_json_parse_exact(text, bytes, "", &object) != TS_OK) {
-        REQUIRE(strstr(ts_error_message(), "NUL byte in object key") != NULL);
-        return;
+    char *copy = malloc(bytes + 1);
+    REQUIRE(copy != NULL);
+    memcpy(copy, text, bytes);
+    for (char *at = copy; (at = memmem(at, bytes - (size_t)(at - copy), "\\u0000", 6)) != NULL;) {
+        at[5] = '1';
     }
+    json_t *object;
+    REQUIRE(ts_json_parse_exact(copy, bytes, "", &object) == TS_OK);
     json_decref(object);
+    free(copy);
 }
 
 static void check_events(const ts_buffer *stream) {

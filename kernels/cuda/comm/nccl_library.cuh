@@ -20,7 +20,8 @@ enum nccl_type : int {
 
 struct nccl_communicator;
 
-// A ts_ticket is NCCL's unique id.
+static_assert(sizeof(ts_ticket) == 128, "a ticket is NCCL's unique id, which is passed by value");
+
 struct nccl_library {
     nccl_result (*GetUniqueId)(ts_ticket *out);
     nccl_result (*CommInitRank)(nccl_communicator **out, int ranks, ts_ticket id, int rank);
