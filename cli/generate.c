@@ -5,7 +5,6 @@
 #include "cli/process.h"
 #include "cli/report.h"
 #include "cli/request_options.h"
-#include "common/base/log.h"
 
 #include <string.h>
 

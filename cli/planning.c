@@ -13,10 +13,9 @@ ts_status ts_planner_open(ts_planner *planner, const ts_engine_options *settings
     planner->dtype = ts_engine_options_dtype(settings, ts_device_describe(counting)->natural_dtype);
     ts_device_destroy(counting);
 
-    ts_checkpoint_opener *open_model = config_only ? ts_checkpoint_open_config : ts_checkpoint_open;
-    TS_TRY(open_model(settings->model, &planner->target));
+    TS_TRY(ts_checkpoint_open_as(settings->model, config_only, &planner->target));
     TS_TRY(ts_target_config_read(planner->target, &planner->config));
-    return settings->drafter != NULL ? open_model(settings->drafter, &planner->drafter) : TS_OK;
+    return settings->drafter != NULL ? ts_checkpoint_open_as(settings->drafter, config_only, &planner->drafter) : TS_OK;
 }
 
 void ts_planner_close(ts_planner *planner) {

@@ -3,7 +3,6 @@
 #include "cli/local_engine.h"
 #include "cli/process.h"
 #include "common/base/lifetime.h"
-#include "common/base/log.h"
 #include "common/net/address.h"
 #include "common/rpc/messages/serving_options.h"
 #include "common/rpc/server_options.h"

@@ -6,7 +6,6 @@
 #include "cli/local_engine.h"
 #include "cli/process.h"
 #include "cli/server_choice.h"
-#include "common/base/log.h"
 #include "common/decoder/config.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/batch.h"

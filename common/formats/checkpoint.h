@@ -25,7 +25,9 @@ typedef struct ts_tensor {
 ts_status ts_checkpoint_open(const char *path, ts_checkpoint **out);
 /* The config alone, for planning: `path` is a folder, a bundle or a config's JSON file. It has no tensors. */
 ts_status ts_checkpoint_open_config(const char *path, ts_checkpoint **out);
-typedef ts_status ts_checkpoint_opener(const char *path, ts_checkpoint **out); /* either of those */
+static inline ts_status ts_checkpoint_open_as(const char *path, bool config_only, ts_checkpoint **out) {
+    return config_only ? ts_checkpoint_open_config(path, out) : ts_checkpoint_open(path, out);
+}
 bool ts_checkpoint_is_config_only(const ts_checkpoint *checkpoint);
 void ts_checkpoint_close(ts_checkpoint *checkpoint); /* NULL is allowed */
 

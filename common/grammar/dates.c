@@ -1,5 +1,7 @@
 #include "common/grammar/dates.h"
 
+#include "common/base/affixes.h"
+
 #include <string.h>
 
 #define YEAR "([1-9]...|.[1-9]..|..[1-9].|...[1-9])"
@@ -17,13 +19,6 @@ static const char *const DATA[] = {"const", "enum", "default", "examples", NULL}
 static const char *const NAMED[] = {"properties", "patternProperties", "dependentSchemas",
                                     "$defs",      "definitions",       NULL};
 
-static bool is_among(const char *keyword, const char *const *list) {
-    while (*list != NULL && strcmp(keyword, *list) != 0) {
-        list++;
-    }
-    return *list != NULL;
-}
-
 static bool add_pattern(json_t *schema, const char *pattern) {
     if (json_object_get(schema, "allOf") == NULL && json_object_set_new(schema, "allOf", json_array()) != 0) {
         return false;
@@ -40,8 +35,8 @@ static bool tighten(json_t *value, bool keys_are_names) {
     const char *key;
     json_t *member;
     json_object_foreach(value, key, member) {
-        if (keys_are_names || !is_among(key, DATA)) {
-            done = done && tighten(member, !keys_are_names && is_among(key, NAMED));
+        if (keys_are_names || !ts_is_among(key, DATA)) {
+            done = done && tighten(member, !keys_are_names && ts_is_among(key, NAMED));
         }
     }
     const char *format = keys_are_names ? NULL : json_string_value(json_object_get(value, "format"));

@@ -59,10 +59,6 @@ static ts_status load_checkpoint(const ts_engine_options *options, bool dry_run,
                                      : TS_OK;
 }
 
-static ts_status open_model(const char *path, bool dry_run, ts_checkpoint **out) {
-    return dry_run ? ts_checkpoint_open_config(path, out) : ts_checkpoint_open(path, out);
-}
-
 static ts_status load_from(const ts_engine_options *options, bool dry_run, ts_drafter_setup *setup, ts_models *out) {
     TS_TRY(ts_target_config_read(setup->target, &out->target));
     if (!dry_run) {
@@ -80,7 +76,7 @@ static ts_status load_from(const ts_engine_options *options, bool dry_run, ts_dr
     if (options->drafter == NULL) {
         return TS_OK;
     }
-    TS_TRY(open_model(options->drafter, dry_run, &setup->drafter));
+    TS_TRY(ts_checkpoint_open_as(options->drafter, dry_run, &setup->drafter));
     ts_status status = load_checkpoint(options, dry_run, setup, out);
     ts_checkpoint_close(setup->drafter);
     return status;
@@ -88,7 +84,7 @@ static ts_status load_from(const ts_engine_options *options, bool dry_run, ts_dr
 
 ts_status ts_models_load(const ts_engine_options *options, bool caches_prefixes, bool dry_run, ts_models *out) {
     ts_drafter_setup setup = {.target_config = &out->target, .caches_prefixes = caches_prefixes};
-    TS_TRY(open_model(options->model, dry_run, &setup.target));
+    TS_TRY(ts_checkpoint_open_as(options->model, dry_run, &setup.target));
     ts_status status = load_from(options, dry_run, &setup, out);
     ts_checkpoint_close(setup.target);
     return status;

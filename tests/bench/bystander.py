@@ -6,7 +6,6 @@ messages is one step. It fails if a service ends, or if the bystander does.
 
 import argparse
 import contextlib
-import http.client
 import json
 import multiprocessing
 import re
@@ -21,7 +20,7 @@ from stage import BUILD_DIR, DEMO, ROOT, say
 
 sys.path += [str(ROOT), str(ROOT / "tests"), str(ROOT / "tests/service")]
 from clients import DrafterClient, connect
-from http_clients import TEMPLATE, with_template
+from http_clients import TEMPLATE, exchange, with_template
 from programs import PATIENCE, Service
 from treespec.v1.drafter_pb2 import GenerateRequest
 
@@ -76,11 +75,7 @@ def send(drafter, path, data):
             with contextlib.suppress(grpc.RpcError):
                 list(call)
             return call.code().name
-    with contextlib.closing(http.client.HTTPConnection(drafter.http_address, timeout=PATIENCE)) as connection:
-        connection.request("POST", path, data)
-        response = connection.getresponse()
-        response.read()
-        return str(response.status)
+    return str(exchange(drafter, "POST", path, data).status)
 
 
 def stand_by(address, longest_wait):

@@ -97,9 +97,9 @@ static ts_status plan(starter *self) {
 /* Each rank on its own. */
 static ts_status prepare(starter *self, int max_sequences) {
     const ts_engine_options *settings = self->group->settings;
-    ts_checkpoint_opener *open_model = self->dry_run ? ts_checkpoint_open_config : ts_checkpoint_open;
-    TS_TRY(open_model(settings->model, &self->setup.target));
-    TS_TRY(settings->drafter != NULL ? open_model(settings->drafter, &self->setup.drafter) : TS_OK);
+    TS_TRY(ts_checkpoint_open_as(settings->model, self->dry_run, &self->setup.target));
+    TS_TRY(settings->drafter != NULL ? ts_checkpoint_open_as(settings->drafter, self->dry_run, &self->setup.drafter)
+                                     : TS_OK);
     TS_TRY(open_device(self, max_sequences));
     TS_TRY(identify(self));
     if (self->dry_run) {

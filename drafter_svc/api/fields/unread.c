@@ -1,5 +1,7 @@
 #include "drafter_svc/api/fields/unread.h"
 
+#include "common/base/affixes.h"
+
 /* They label a request, or say where and how it is to be run, cached or kept. None could change the answer. */
 static const char *const IDLE[] = {"user",
                                    "metadata",
@@ -52,13 +54,6 @@ static const struct {
     {"reasoning_effort", "null"},
 };
 
-static bool is_among(const char *key, const char *const *keys) {
-    while (*keys != NULL && strcmp(key, *keys) != 0) {
-        keys++;
-    }
-    return *keys != NULL;
-}
-
 static bool equals(const json_t *value, const char *text) {
     json_t *other = json_loads(text, JSON_DECODE_ANY, NULL);
     bool same = json_is_number(value) && json_is_number(other) ? json_number_value(value) == json_number_value(other)
@@ -90,7 +85,7 @@ void ts_refuse_unread(ts_request_reader *reader) {
     json_t *value;
     json_object_foreach((json_t *)reader->fields.object, key, value) {
         if (json_object_get(reader->unread, key) != NULL && ts_reader_value(reader, key) != NULL &&
-            !is_among(key, IDLE)) {
+            !ts_is_among(key, IDLE)) {
             judge(reader, key, value);
         }
     }
@@ -101,7 +96,7 @@ void ts_refuse_other_members(ts_request_reader *reader, const char *key, const c
     const char *member;
     json_t *value;
     json_object_foreach(object, member, value) {
-        if (!is_among(member, known) && !json_is_null(value) && !json_is_false(value)) {
+        if (!ts_is_among(member, known) && !json_is_null(value) && !json_is_false(value)) {
             ts_reader_refuse(reader, TS_UNSUPPORTED, "%s.%.80s is not supported", key, member);
         }
     }
