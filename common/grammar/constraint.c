@@ -17,22 +17,20 @@ struct ts_constraint {
     int length;
     uint32_t min_tokens;
     double root_allowance, branch_allowance; /* seconds */
-    uint32_t *not_stops;                     /* a mask */
-    uint32_t *draft_mask;                    /* the one being made */
-    uint32_t storage[];
+    uint32_t not_stops[];                    /* a mask, and then room for the one being made */
 };
+
+static size_t bytes_for(int words) {
+    return sizeof(ts_constraint) + 2 * sizeof(uint32_t) * words;
+}
 
 ts_status ts_constraint_create(const ts_constraint_rules *rules, ts_constraint **out) {
     int words = ts_token_mask_words(rules->vocabulary);
-    ts_constraint *self = *out = malloc(sizeof *self + 2 * sizeof(uint32_t) * words);
+    ts_constraint *self = *out = malloc(bytes_for(words));
     if (self == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of memory for a constraint");
     }
-    *self = (ts_constraint){.words = words,
-                            .min_tokens = rules->min_tokens,
-                            .root_allowance = MOST_SAVED_SECONDS,
-                            .not_stops = self->storage,
-                            .draft_mask = self->storage + words};
+    *self = (ts_constraint){.words = words, .min_tokens = rules->min_tokens, .root_allowance = MOST_SAVED_SECONDS};
     memset(self->not_stops, 0xff, words * sizeof(uint32_t));
     self->not_stops[words - 1] >>= words * 32 - rules->vocabulary;
     for (size_t i = 0; i < rules->stop_token_count; i++) {
@@ -44,6 +42,21 @@ ts_status ts_constraint_create(const ts_constraint_rules *rules, ts_constraint *
         *out = NULL;
     }
     return status;
+}
+
+ts_status ts_constraint_clone(const ts_constraint *constraint, ts_constraint **out) {
+    ts_constraint *self = malloc(bytes_for(constraint->words));
+    if (self == NULL) {
+        return TS_FAIL(TS_EXHAUSTED, "out of memory for a constraint");
+    }
+    memcpy(self, constraint, bytes_for(constraint->words));
+    ts_status status = constraint->matcher != NULL ? ts_matcher_clone(constraint->matcher, &self->matcher) : TS_OK;
+    if (status != TS_OK) {
+        free(self);
+        return status;
+    }
+    *out = self;
+    return TS_OK;
 }
 
 void ts_constraint_destroy(ts_constraint *constraint) {
@@ -74,6 +87,7 @@ typedef struct walk {
     ts_constraint *constraint;
     const ts_tree_to_mask *tree;
     ts_token_masks *masks;
+    ts_mask_claims *claims;
     int32_t *of_node;
     int32_t latest; /* the mask that it added last */
     double deadline;
@@ -95,9 +109,10 @@ static bool is_same(const walk *state, int32_t index, const uint32_t *mask) {
     return index >= 0 && memcmp(ts_token_masks_at(state->masks, index), mask, state->masks->words * sizeof *mask) == 0;
 }
 
-static ts_status mask_node(walk *state, int node, int depth) {
+/* `parents` is the parent's mask, or TS_MASK_UNKNOWN if another thread has it. */
+static ts_status mask_node(walk *state, int node, int depth, int32_t parents) {
     ts_constraint *self = state->constraint;
-    uint32_t *mask = self->draft_mask;
+    uint32_t *mask = self->not_stops + self->words;
     bool is_free = true;
     TS_TRY(self->matcher != NULL ? ts_matcher_mask(self->matcher, mask, &is_free) : TS_OK);
     if ((uint32_t)(self->length + depth) < self->min_tokens) {
@@ -109,7 +124,6 @@ static ts_status mask_node(walk *state, int node, int depth) {
         state->of_node[node] = TS_MASK_NONE;
         return TS_OK;
     }
-    int32_t parents = node > 0 ? state->of_node[state->tree->parents[node]] : TS_MASK_NONE;
     if (is_same(state, parents, mask)) {
         state->of_node[node] = parents;
         return TS_OK;
@@ -119,17 +133,29 @@ static ts_status mask_node(walk *state, int node, int depth) {
     return TS_OK;
 }
 
-static void mask_children(walk *state, int node, int depth) {
+static bool may_follow(const walk *state, int32_t mask, int32_t token) {
     ts_matcher *matcher = state->constraint->matcher;
-    int32_t index = state->of_node[node];
+    if (mask >= 0) {
+        return ts_token_mask_allows(ts_token_masks_at(state->masks, mask), token);
+    }
+    return mask == TS_MASK_NONE || matcher == NULL || ts_matcher_allows(matcher, token);
+}
+
+/* `mask` is the node's, as mask_node takes it. */
+static void mask_children(walk *state, int node, int depth, int32_t mask) {
+    ts_matcher *matcher = state->constraint->matcher;
     for (int child = state->first_child[node]; child != 0; child = state->next_sibling[child]) {
         int32_t token = state->tree->tokens[child];
-        if ((index >= 0 && !ts_token_mask_allows(ts_token_masks_at(state->masks, index), token)) ||
-            (matcher != NULL && (ts_clock_thread_seconds() > state->deadline || !ts_matcher_enter(matcher, token)))) {
+        atomic_bool *claim = &state->claims->of_node[child];
+        if ((state->first_child[child] == 0 && atomic_load(claim)) ||
+            (matcher != NULL && ts_clock_thread_seconds() > state->deadline) || !may_follow(state, mask, token) ||
+            (matcher != NULL && !ts_matcher_enter(matcher, token))) {
             continue;
         }
-        if (mask_node(state, child, depth + 1) == TS_OK) {
-            mask_children(state, child, depth + 1);
+        if (atomic_exchange(claim, true)) {
+            mask_children(state, child, depth + 1, TS_MASK_UNKNOWN);
+        } else if (mask_node(state, child, depth + 1, mask) == TS_OK) {
+            mask_children(state, child, depth + 1, state->of_node[child]);
         }
         if (matcher != NULL) {
             ts_matcher_leave(matcher);
@@ -137,28 +163,41 @@ static void mask_children(walk *state, int node, int depth) {
     }
 }
 
-ts_status ts_constraint_mask_tree(ts_constraint *constraint, const ts_tree_to_mask *tree, ts_token_masks *masks) {
-    double start = ts_clock_thread_seconds();
-    walk state = {.constraint = constraint,
-                  .tree = tree,
-                  .masks = masks,
-                  .of_node = masks->of_output + tree->first_output,
-                  .latest = TS_MASK_NONE};
-    for (int node = tree->nodes - 1; node > 0; node--) {
-        state.of_node[node] = TS_MASK_UNKNOWN;
-        state.next_sibling[node] = state.first_child[tree->parents[node]];
-        state.first_child[tree->parents[node]] = (int16_t)node;
+void ts_mask_claims_begin(ts_mask_claims *claims, const ts_tree_to_mask *tree, ts_token_masks *masks) {
+    for (int node = 1; node < tree->nodes; node++) {
+        masks->of_output[tree->first_output + node] = TS_MASK_UNKNOWN;
+        atomic_store(&claims->of_node[node], false);
     }
-    TS_TRY(mask_node(&state, 0, 0));
-    double root_end = ts_clock_thread_seconds();
-    constraint->root_allowance =
-        fmin(constraint->root_allowance + ROUND_SECONDS, MOST_SAVED_SECONDS) - (root_end - start);
-    if (constraint->root_allowance < 0) {
+}
+
+static ts_status mask_root(walk *state) {
+    ts_constraint *self = state->constraint;
+    double start = ts_clock_thread_seconds();
+    TS_TRY(mask_node(state, 0, 0, TS_MASK_NONE));
+    self->root_allowance =
+        fmin(self->root_allowance + ROUND_SECONDS, MOST_SAVED_SECONDS) - (ts_clock_thread_seconds() - start);
+    if (self->root_allowance < 0) {
         return TS_FAIL(TS_INVALID, "the schema or grammar is too complex: its masks passed the limit of %g ms a round",
                        1e3 * ROUND_SECONDS);
     }
-    state.deadline = root_end + fmin(constraint->branch_allowance, 0) + ROUND_SECONDS;
-    mask_children(&state, 0, 0);
+    return TS_OK;
+}
+
+ts_status ts_constraint_mask_tree(ts_constraint *constraint, const ts_tree_to_mask *tree, bool takes_root,
+                                  ts_mask_claims *claims, ts_token_masks *masks) {
+    walk state = {.constraint = constraint,
+                  .tree = tree,
+                  .masks = masks,
+                  .claims = claims,
+                  .of_node = masks->of_output + tree->first_output,
+                  .latest = TS_MASK_NONE};
+    for (int node = tree->nodes - 1; node > 0; node--) {
+        state.next_sibling[node] = state.first_child[tree->parents[node]];
+        state.first_child[tree->parents[node]] = (int16_t)node;
+    }
+    TS_TRY(takes_root ? mask_root(&state) : TS_OK);
+    state.deadline = ts_clock_thread_seconds() + fmin(constraint->branch_allowance, 0) + ROUND_SECONDS;
+    mask_children(&state, 0, 0, takes_root ? state.of_node[0] : TS_MASK_UNKNOWN);
     constraint->branch_allowance = state.deadline - ts_clock_thread_seconds();
     return TS_OK;
 }

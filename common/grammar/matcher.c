@@ -29,16 +29,28 @@ struct ts_matcher {
     place places[TS_MAX_TREE_NODES + 1]; /* by depth; the first is the output's end */
 };
 
-ts_status ts_matcher_create(ts_grammar *grammar, ts_matcher **out) {
+static ts_status create_at(ts_grammar *grammar, const ts_llg_matcher *start, ts_matcher **out) {
     ts_matcher *matcher = *out = calloc(1, sizeof *matcher);
     if (matcher == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of memory for a grammar's state");
     }
-    const ts_reasoning_gate *gate = &grammar->gate;
     matcher->grammar = ts_grammar_retain(grammar);
     matcher->library = grammar->tokens->library;
-    matcher->committed = matcher->library->clone_matcher(grammar->start);
-    matcher->scout = matcher->library->clone_matcher(grammar->start);
+    matcher->committed = matcher->library->clone_matcher(start);
+    matcher->scout = matcher->library->clone_matcher(start);
+    return TS_OK;
+}
+
+ts_status ts_matcher_clone(const ts_matcher *matcher, ts_matcher **out) {
+    TS_TRY(create_at(matcher->grammar, matcher->committed, out));
+    (*out)->places[0] = matcher->places[0];
+    return TS_OK;
+}
+
+ts_status ts_matcher_create(ts_grammar *grammar, ts_matcher **out) {
+    TS_TRY(create_at(grammar, grammar->start, out));
+    ts_matcher *matcher = *out;
+    const ts_reasoning_gate *gate = &grammar->gate;
     matcher->places[0].phase = ANSWER;
     if (gate->is_used && (gate->starts_open || gate->open_token >= 0)) {
         matcher->places[0].phase = gate->starts_open ? REASONING : OPENING;

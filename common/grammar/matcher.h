@@ -9,6 +9,8 @@ typedef struct ts_matcher ts_matcher;
 
 /* It takes a reference to the grammar. */
 ts_status ts_matcher_create(ts_grammar *grammar, ts_matcher **out);
+/* One that has followed the same output, and shares nothing with it. No branch may be entered. */
+ts_status ts_matcher_clone(const ts_matcher *matcher, ts_matcher **out);
 void ts_matcher_destroy(ts_matcher *matcher); /* NULL is allowed */
 
 /* Adds to the output, with no branch entered. Fails with TS_INVALID, and for good, if the grammar forbids a token. */

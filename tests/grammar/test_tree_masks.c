@@ -1,6 +1,7 @@
 /* The masks of a tree's nodes, against those that plain decoding gets; and what a guide makes of a drafter's trees. */
 #include "common/grammar/constraint.h"
 #include "drafter_svc/drafters/guide.h"
+#include "kernels/cpu/threads.h"
 #include "tests/grammar/toy.h"
 #include "tests/property/dice.h"
 
@@ -11,6 +12,7 @@ enum {
     NODES = 24,
     WORDS = (VOCABULARY + 31) / 32,
     MOST_OUTPUT = 200,
+    MOST_WALKERS = 4,
 };
 
 static const char PERSON[] =
@@ -24,10 +26,35 @@ typedef struct table {
     uint32_t bits[NODES][WORDS];
 } table;
 
+typedef struct walkers {
+    ts_constraint **each;
+    ts_tree_to_mask tree;
+    ts_mask_claims *claims;
+    ts_token_masks *masks;
+    ts_status *outcomes;
+} walkers;
+
+static void walk(const void *context, int index) {
+    const walkers *all = context;
+    all->outcomes[index] = ts_constraint_mask_tree(all->each[index], &all->tree, index == 0, all->claims, all->masks);
+}
+
+/* A thread for each constraint. */
+static ts_status share_tree(ts_constraint **each, int count, ts_tree_to_mask tree, table *out) {
+    static ts_mask_claims claims;
+    ts_status outcomes[MOST_WALKERS];
+    ts_threads *threads;
+    out->masks = (ts_token_masks){.words = WORDS, .of_output = out->of_output, .bits = out->bits[0]};
+    ts_mask_claims_begin(&claims, &tree, &out->masks);
+    assert_ok(ts_threads_create(count, &threads));
+    ts_threads_run(threads, count, INFINITY, walk, &(walkers){each, tree, &claims, &out->masks, outcomes});
+    ts_threads_destroy(threads);
+    return outcomes[0];
+}
+
 static ts_status mask_tree(ts_constraint *constraint, const int32_t *tokens, const int32_t *parents, int nodes,
                            table *out) {
-    out->masks = (ts_token_masks){.words = WORDS, .of_output = out->of_output, .bits = out->bits[0]};
-    return ts_constraint_mask_tree(constraint, &(ts_tree_to_mask){nodes, tokens, parents, 0}, &out->masks);
+    return share_tree(&constraint, 1, (ts_tree_to_mask){nodes, tokens, parents, 0}, out);
 }
 
 static bool allows(const table *made, int node, int32_t token) {
@@ -62,10 +89,11 @@ static int extend(int32_t *output, int length, const int32_t *tokens, const int3
     return length;
 }
 
-/* Returns how many nodes had masks. */
-static int check_random_trees(const ts_constraint_rules *rules, dice *rolls) {
-    ts_constraint *constraint;
-    assert_ok(ts_constraint_create(rules, &constraint));
+/* Each round has one more clone, up to `most_walkers`. Returns how many nodes had masks. */
+static int check_random_trees(const ts_constraint_rules *rules, int most_walkers, dice *rolls) {
+    ts_constraint *each[MOST_WALKERS];
+    int count = 1;
+    assert_ok(ts_constraint_create(rules, &each[0]));
     int32_t output[MOST_OUTPUT];
     int masked = 0;
     for (int round = 0, length = 0; round < 6; round++) {
@@ -84,11 +112,14 @@ static int check_random_trees(const ts_constraint_rules *rules, dice *rolls) {
             }
         }
         table made;
-        assert_ok(mask_tree(constraint, tokens, parents, NODES, &made));
+        if (count < most_walkers) {
+            assert_ok(ts_constraint_clone(each[0], &each[count++]));
+        }
+        assert_ok(share_tree(each, count, (ts_tree_to_mask){NODES, tokens, parents, 0}, &made));
         int last = 0;
         for (int node = 0; node < NODES; node++) {
-            if (made.of_output[node] == TS_MASK_UNKNOWN) {
-                continue; /* as any may be, for want of time */
+            if (made.of_output[node] == TS_MASK_UNKNOWN || (count > 1 && !reached[node])) {
+                continue; /* Any may be unknown, for want of time. A clone cannot see what another's mask forbids. */
             }
             assert_true(reached[node]);
             for (int32_t token = 0; token < VOCABULARY; token++) {
@@ -100,9 +131,13 @@ static int check_random_trees(const ts_constraint_rules *rules, dice *rolls) {
         int before = length;
         length = extend(output, length, tokens, parents, last);
         output[length++] = allowed_token(&made, last, rolls);
-        assert_ok(ts_constraint_commit(constraint, output + before, length - before));
+        for (int i = 0; i < count; i++) {
+            assert_ok(ts_constraint_commit(each[i], output + before, length - before));
+        }
     }
-    ts_constraint_destroy(constraint);
+    for (int i = 0; i < count; i++) {
+        ts_constraint_destroy(each[i]);
+    }
     return masked;
 }
 
@@ -118,7 +153,8 @@ static void a_nodes_mask_is_that_of_plain_decoding(void **state) {
         ts_grammar_source source = sources[i / 4];
         source.gate = (ts_reasoning_gate){i % 4 > 0, i % 4 == 1, THINK, END_THINK, CALL};
         ts_constraint_rules rules = {VOCABULARY, compiled(source), i % 2 * 9, (int32_t[]){END, OTHER_END, 'x'}, 3};
-        assert_true(check_random_trees(&rules, &rolls) > 6 * 2);
+        assert_true(check_random_trees(&rules, 1, &rolls) > 6 * 2);
+        assert_true(check_random_trees(&rules, MOST_WALKERS, &rolls) > 6 * 2);
         ts_grammar_release(rules.grammar);
     }
 }

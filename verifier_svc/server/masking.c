@@ -2,6 +2,7 @@
 
 #include "common/base/buffer.h"
 #include "kernels/base/arithmetic.h"
+#include "kernels/base/clock.h"
 #include "kernels/base/host.h"
 
 #include <math.h>
@@ -11,7 +12,10 @@
 enum {
     COMPILER_THREADS = 4,
     MOST_POOL_THREADS = 16,
+    MOST_WALKERS = 12, /* of one tree */
 };
+
+static const double CLONING_SECONDS = 1e-3; /* in a step */
 
 struct ts_masker {
     ts_job job;
@@ -24,7 +28,9 @@ struct ts_masker {
     ts_constraint_rules rules;
     ts_buffer text, stop_tokens, resumed_output;
 
-    ts_constraint *constraint;
+    /* The first is the sequence's own. The rest are its clones, while the pool has threads to spare. */
+    ts_constraint *walkers[MOST_WALKERS];
+    ts_mask_claims claims;
     ts_status status;
     char message[TS_MAX_SEQUENCE_ERROR_BYTES];
 };
@@ -47,10 +53,10 @@ static void note_outcome(ts_masker *masker, ts_status status) {
 static ts_status make_constraint(ts_masker *masker) {
     ts_constraint_rules rules = masker->rules;
     TS_TRY(ts_grammar_compile(masker->grammars, &masker->source, &rules.grammar));
-    ts_status status = ts_constraint_create(&rules, &masker->constraint);
+    ts_status status = ts_constraint_create(&rules, &masker->walkers[0]);
     ts_grammar_release(rules.grammar);
     TS_TRY(status);
-    return ts_constraint_commit(masker->constraint, masker->resumed_output.data,
+    return ts_constraint_commit(masker->walkers[0], masker->resumed_output.data,
                                 (int)(masker->resumed_output.bytes / sizeof(int32_t)));
 }
 
@@ -68,7 +74,9 @@ static void build(void *context) {
 static void destroy(void *context) {
     ts_masker *masker = context;
     free_inputs(masker);
-    ts_constraint_destroy(masker->constraint);
+    for (int i = 0; i < MOST_WALKERS; i++) {
+        ts_constraint_destroy(masker->walkers[i]);
+    }
     free(masker);
 }
 
@@ -91,7 +99,8 @@ ts_status ts_masker_create(ts_masking *masking, const ts_prefill *request, ts_ma
         return TS_OK;
     }
     if (masking->pool == NULL) {
-        TS_TRY(ts_threads_create(ts_min(ts_host_processors(), MOST_POOL_THREADS), &masking->pool));
+        masking->pool_threads = ts_min(ts_host_processors(), MOST_POOL_THREADS);
+        TS_TRY(ts_threads_create(masking->pool_threads, &masking->pool));
     }
     if (masking->compilers == NULL) {
         TS_TRY(ts_worker_create(masking->loop, COMPILER_THREADS, &masking->compilers));
@@ -146,23 +155,52 @@ bool ts_masker_applies(const ts_masker *masker, int output_length) {
 
 typedef struct step_tasks {
     const ts_mask_task *tasks;
+    int count;
     ts_token_masks *masks;
 } step_tasks;
 
-/* The constraint has had the root of the sequence's last tree, but not the nodes that were then accepted. */
-static ts_status mask_item(const ts_mask_task *task, ts_token_masks *masks) {
-    ts_constraint *constraint = task->masker->constraint;
+/* A walker has had the root of the sequence's last tree, but not the nodes that were then accepted. */
+static ts_status walk_tree(const ts_mask_task *task, int walker, ts_token_masks *masks) {
+    ts_constraint *constraint = task->masker->walkers[walker];
     int followed = ts_constraint_length(constraint);
     TS_TRY(ts_constraint_commit(constraint, task->output + followed, task->output_length - followed));
     TS_TRY(ts_constraint_commit(constraint, task->tree.tokens, task->tree.tokens != NULL));
-    return ts_constraint_mask_tree(constraint, &task->tree, masks);
+    return ts_constraint_mask_tree(constraint, &task->tree, walker == 0, &task->masker->claims, masks);
 }
 
+/* A clone that fails is dropped. If the cause is the output, the first walker meets it too. */
 static void run_task(const void *context, int index) {
     const step_tasks *step = context;
-    note_outcome(step->tasks[index].masker, mask_item(&step->tasks[index], step->masks));
+    const ts_mask_task *task = &step->tasks[index % step->count];
+    int walker = index / step->count;
+    if (walker == 0) {
+        note_outcome(task->masker, walk_tree(task, 0, step->masks));
+    } else if (task->masker->walkers[walker] != NULL && walk_tree(task, walker, step->masks) != TS_OK) {
+        ts_constraint_destroy(task->masker->walkers[walker]);
+        task->masker->walkers[walker] = NULL;
+    }
+}
+
+/* A clone is made once a tree has a node for it, and kept while there is a thread for it. That of a large grammar takes
+ * milliseconds, so none is begun after `deadline`. */
+static void fit_walkers(ts_masker *masker, int threads, int nodes, double deadline) {
+    bool may_clone = masker->source.kind != TS_GRAMMAR_NONE && masker->status == TS_OK;
+    for (int i = 1; i < MOST_WALKERS; i++) {
+        if (i >= threads) {
+            ts_constraint_destroy(masker->walkers[i]);
+            masker->walkers[i] = NULL;
+        } else if (masker->walkers[i] == NULL && i < nodes && may_clone && ts_clock_seconds() < deadline) {
+            may_clone = ts_constraint_clone(masker->walkers[0], &masker->walkers[i]) == TS_OK;
+        }
+    }
 }
 
 void ts_masking_write(const ts_masking *masking, const ts_mask_task *tasks, int count, ts_token_masks *masks) {
-    ts_threads_run(masking->pool, count, INFINITY, run_task, &(step_tasks){tasks, masks});
+    int walkers = ts_min(ts_max(masking->pool_threads / ts_max(count, 1), 1), MOST_WALKERS);
+    double deadline = ts_clock_seconds() + CLONING_SECONDS;
+    for (int i = 0; i < count; i++) {
+        fit_walkers(tasks[i].masker, walkers, tasks[i].tree.nodes, deadline);
+        ts_mask_claims_begin(&tasks[i].masker->claims, &tasks[i].tree, masks);
+    }
+    ts_threads_run(masking->pool, count * walkers, INFINITY, run_task, &(step_tasks){tasks, count, masks});
 }

@@ -1,5 +1,5 @@
 /* Constrained sequences. A grammar is compiled by a worker while other sequences go on, and a step's masks are made by
- * a pool of threads, a sequence to each, while a GPU runs the forward pass. For the main thread. */
+ * a pool of threads, one or several to a sequence, while a GPU runs the forward pass. For the main thread. */
 #ifndef TS_VERIFIER_SVC_SERVER_MASKING_H
 #define TS_VERIFIER_SVC_SERVER_MASKING_H
 
@@ -15,6 +15,7 @@ typedef struct ts_masking {
     int vocabulary;
     ts_worker *compilers; /* This and the pool start with the first constrained sequence. */
     ts_threads *pool;
+    int pool_threads;
 } ts_masking;
 
 void ts_masking_stop(ts_masking *masking); /* after its maskers are destroyed */

@@ -23,6 +23,7 @@ typedef struct ts_verifier {
     bool caches_prefixes;
     int drain_seconds;
     bool draining;
+    bool rehearses; /* It is to record the usual graphs when the first drafter comes, whose taps they need. */
     uint32_t open_sequences;
     ts_waiting_line line;
     ts_verifier_metrics metrics;
