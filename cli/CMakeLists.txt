@@ -9,5 +9,5 @@ add_executable(treespec ${bench_sources}
     plan.c plan_report.c planning.c process.c reply_view.c report.c request_options.c sampling_options.c serve.c
     server_choice.c tokenize.c)
 target_link_libraries(treespec PRIVATE
-    ts_chat ts_drafters ts_engine ts_hub ts_placement ts_messages ts_text PkgConfig::EDIT)
+    ts_chat ts_drafters ts_hub ts_ranks ts_placement ts_messages ts_text PkgConfig::EDIT)
 add_dependencies(treespec treespec-drafter treespec-verifier)

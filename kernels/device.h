@@ -38,6 +38,7 @@ typedef struct ts_device_info {
     long tuned_calls;
     long general_calls;
     long graph_replays, graph_recordings;
+    size_t l2_bytes;   /* of a GPU that can fetch into its L2 in bulk, and otherwise 0 */
     bool hopper_paths; /* wgmma, and more shared memory than sm_120 has, are in use */
 } ts_device_info;
 
@@ -64,6 +65,10 @@ ts_status ts_device_sync(ts_device *device);
  * cause and leave with _exit, destroying nothing. */
 void ts_device_abandon(ts_device *device);
 
+/* From now on an operation may fetch that many bytes of its ts_upcoming weights. It starts as 0. This waits, and drops
+ * the device's graphs, so ranks must call it together. */
+void ts_device_set_prefetch(ts_device *device, size_t bytes);
+
 /* Has `watcher` called before each operation from now on, on the thread that queues it. NULL ends that. */
 void ts_device_watch(ts_device *device, void (*watcher)(void *context), void *context);
 
@@ -73,6 +78,8 @@ enum {
     TS_MAX_GRAPH_KEY_BYTES = 128
 };
 void ts_device_replay(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context);
+/* The same, but it only records. Making a graph may wait for all that the process has running on the GPU. */
+void ts_device_record(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context);
 
 /* Memory that is freed together. A failed allocation returns NULL and fails the device's queue, so a loader can
  * allocate all it needs and check once, with ts_device_sync. */

@@ -15,6 +15,15 @@
 extern "C" {
 #endif
 
+/* The weights that the next operations will read, in order, and then NULL. An operation that leaves a GPU's memory idle
+ * may fetch them into L2 meanwhile: see ts_device_set_prefetch. */
+enum {
+    TS_MAX_UPCOMING = 3
+};
+typedef struct ts_upcoming {
+    const ts_matrix *matrices[TS_MAX_UPCOMING];
+} ts_upcoming;
+
 /* ---- Rows ---- */
 
 /* Fills batch->rows and batch->mask from the spans and parents. */
@@ -168,6 +177,8 @@ typedef struct ts_attention_params {
     int window;         /* if not 0, only keys fewer than this many positions away are seen */
     void *scratch;      /* ts_attention_scratch_bytes, for at least this many rows */
     size_t scratch_bytes;
+    int first_row; /* Earlier rows of the batch are left out, and `out` and `query` begin with this one. */
+    ts_upcoming upcoming;
 } ts_attention_params;
 size_t ts_attention_scratch_bytes(const ts_device *device, const ts_attention_shape *shape, int max_rows);
 void ts_op_attention(ts_device *device, const ts_attention_params *params);

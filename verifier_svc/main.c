@@ -125,6 +125,7 @@ static ts_status lead(program *self, const settings *chosen) {
         .chunks = size_chunks(model, &chosen->serving),
         .masking = {.grammars = self->grammars, .loop = self->loop, .vocabulary = config->vocabulary},
         .caches_prefixes = !chosen->serving.no_prefix_cache,
+        .rehearses = model->device->kind == TS_DEVICE_CUDA && !model->shares_gpu,
         .drain_seconds = chosen->serving.drain_seconds,
         .device_seconds = model->device_seconds};
     char numerics[TS_IDENTITY_BYTES];

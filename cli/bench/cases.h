@@ -14,6 +14,7 @@ enum {
 void ts_attention_cases(ts_suite *suite);
 void ts_expert_cases(ts_suite *suite);
 void ts_gemm_cases(ts_suite *suite);
+void ts_sum_cases(ts_suite *suite);
 void ts_tree_cases(ts_suite *suite);
 void ts_path_cases(ts_suite *suite);
 void ts_sample_cases(ts_suite *suite);

@@ -41,6 +41,7 @@ static void run_cases(ts_suite *suite) {
     ts_tree_cases(suite);
     ts_path_cases(suite);
     ts_sample_cases(suite);
+    ts_sum_cases(suite);
     ts_gemm_cases(suite);
     ts_expert_cases(suite);
     ts_attention_cases(suite);
@@ -89,6 +90,7 @@ int ts_bench_kernels(int argc, char **argv) {
                                    "  bandwidth\n"
                                    "  tree/top_k, build, top_k_and_build, accept, compact\n"
                                    "  sample/plain|min_p|top_k|top_p|penalties|top_logprobs|all|draft_noise/rowsN\n"
+                                   "  sum/rowsN\n"
                                    "  dense/OUTPUTSxINPUTS/rowsN, and cublas/ the same\n"
                                    "  drafter/int8|int4/OUTPUTSxINPUTS/rows8\n"
                                    "  moe/widthW/rowsN\n"

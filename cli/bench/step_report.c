@@ -6,7 +6,9 @@
 #include <stdarg.h>
 #include <string.h>
 
-static const char CONDITIONS[] = "random weights, collectives left out";
+static const char *const CONDITIONS[] = {[TS_SUMS_NONE] = "random weights, collectives left out",
+                                         [TS_SUMS_LINK] = "random weights, one rank's sums to host memory and back",
+                                         [TS_SUMS_REAL] = "random weights, all ranks running"};
 static const double LEAST_SPREAD = 0.9; /* of the experts that uniform routing would touch */
 
 __attribute__((format(printf, 2, 3))) static ts_status say(const ts_step_run *run, const char *format, ...) {
@@ -15,6 +17,9 @@ __attribute__((format(printf, 2, 3))) static ts_status say(const ts_step_run *ru
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
+    if (!ts_step_leads(run)) {
+        return TS_OK;
+    }
     if (run->settings->json) {
         fputs(text, stderr);
         return TS_OK;
@@ -30,27 +35,33 @@ ts_status ts_step_report_start(ts_step_run *run) {
     const ts_device_info *device = ts_device_describe(run->device);
     const ts_step_settings *settings = run->settings;
     const char *dtype = ts_dtype_name(run->models.dtype);
-    run->report = json_pack("{ss ss ss sb sb sf si sn s[] sn s[]}", "conditions", CONDITIONS, "device", device->name,
-                            "dtype", dtype, "sm120_limits", settings->engine.sm120_limits, "portable_kernels",
+    const char *conditions = CONDITIONS[settings->sums];
+    run->report = json_pack("{ss ss ss ss sb sb sf si sn s[] sn s[] s[]}", "conditions", conditions, "routing",
+                            settings->correlated ? "correlated" : "uniform", "device", device->name, "dtype", dtype,
+                            "sm120_limits", settings->engine.sm120_limits, "portable_kernels",
                             settings->engine.portable_kernels, "bytes_per_second", run->bandwidth, "repeats",
-                            settings->repeats, "target", "steps", "prefill", "drafter_rounds");
+                            settings->repeats, "target", "steps", "prefill", "drafter_rounds", "rounds");
     TS_TRY(stored(run->report == NULL));
-    return say(run, "%s%s in %s, reading %.3g TB/s; %s\n", device->name,
-               settings->engine.sm120_limits ? " within sm_120's limits" : "", dtype, run->bandwidth / 1e12,
-               CONDITIONS);
+    return say(run, "%s%s in %s, reading %.3g TB/s; %s%s\n", device->name,
+               settings->engine.sm120_limits ? " within sm_120's limits" : "", dtype, run->bandwidth / 1e12, conditions,
+               settings->correlated ? ", correlated routing" : "");
 }
 
-ts_status ts_step_report_target(ts_step_run *run, size_t weight_bytes, const char *kernels, int taps) {
+ts_status ts_step_report_target(ts_step_run *run, size_t weight_bytes, const char *kernels, int taps,
+                                size_t prefetch_bytes) {
     const ts_step_settings *settings = run->settings;
     const ts_target_config *config = &run->models.config;
-    json_t *target =
-        json_pack("{si si si si si sI ss si}", "rank", settings->rank, "ranks", settings->engine.ranks, "layers",
-                  run->layers, "model_layers", config->decoder.layers, "experts", config->decoder.moe.experts,
-                  "weight_bytes", (json_int_t)weight_bytes, "kernels", kernels, "projected_taps", taps);
+    json_t *target = json_pack("{si si si si si sI ss si sI}", "rank", settings->rank, "ranks", settings->engine.ranks,
+                               "layers", run->layers, "model_layers", config->decoder.layers, "experts",
+                               config->decoder.moe.experts, "weight_bytes", (json_int_t)weight_bytes, "kernels",
+                               kernels, "projected_taps", taps, "prefetch_bytes", (json_int_t)prefetch_bytes);
     TS_TRY(stored(json_object_set_new(run->report, "target", target)));
-    return say(run, "Target: rank %d of %d, %s%d of %d layers, %.3g GB of weights, %s kernels, %d projected taps\n",
+    return say(run,
+               "Target: rank %d of %d, %s%d of %d layers, %.3g GB of weights, %s kernels, %d projected taps, %.0f MB "
+               "prefetched\n",
                settings->rank, settings->engine.ranks, run->layers < config->decoder.layers ? "cut to " : "",
-               run->layers, config->decoder.layers, (double)weight_bytes / 1e9, kernels, taps);
+               run->layers, config->decoder.layers, (double)weight_bytes / 1e9, kernels, taps,
+               (double)prefetch_bytes / 1e6);
 }
 
 /* One operation's part in one run. */
@@ -109,7 +120,7 @@ static ts_status report_experts(const ts_step_run *run, json_t *entry, const ts_
                                 totals->worst_spread, "spreads", spreads);
     TS_TRY(stored(json_object_set_new(entry, "experts", experts)));
     TS_TRY(say(run, "; %.1f experts a layer (uniform %.1f)\n", touched, expected));
-    return spreads
+    return spreads || run->settings->correlated
                ? TS_OK
                : say(run, "Warning: routing touched only %.0f%% of the experts expected, which flatters this time\n",
                      100 * touched / expected);
@@ -154,4 +165,35 @@ ts_status ts_step_report_round(ts_step_run *run, ts_step_round round, const ts_s
     TS_TRY(say(run, "Drafter's round, context %d, %2d bits, budget %d: ", round.context, round.bits,
                run->settings->budget));
     return report_case(run, entry, measured);
+}
+
+static double figure(const json_t *entry, const char *key) {
+    return json_number_value(json_object_get(entry, key));
+}
+
+/* The last of the drafter's rounds at that context, or NULL. */
+static const json_t *draft_at(const ts_step_run *run, double context) {
+    const json_t *drafts = json_object_get(run->report, "drafter_rounds");
+    const json_t *found = NULL;
+    for (size_t i = 0; i < json_array_size(drafts); i++) {
+        found = figure(json_array_get(drafts, i), "context") == context ? json_array_get(drafts, i) : found;
+    }
+    return found;
+}
+
+ts_status ts_step_report_rounds(ts_step_run *run) {
+    const json_t *steps = json_object_get(run->report, "steps");
+    for (size_t i = 0; i < json_array_size(steps); i++) {
+        const json_t *step = json_array_get(steps, i);
+        int rows = (int)figure(step, "rows");
+        int context = (int)figure(step, "context");
+        const json_t *draft = draft_at(run, context);
+        if (rows > 1 && draft != NULL) {
+            double seconds = figure(step, "seconds") + figure(draft, "seconds");
+            json_t *entry = json_pack("{si si sf}", "rows", rows, "context", context, "seconds", seconds);
+            TS_TRY(stored(json_array_append_new(json_object_get(run->report, "rounds"), entry)));
+            TS_TRY(say(run, "Draft and step, context %d, rows %3d: %8.3f ms\n", context, rows, seconds * 1e3));
+        }
+    }
+    return TS_OK;
 }

@@ -13,9 +13,13 @@ typedef struct ts_step_round {
 
 /* First; it makes the object. */
 ts_status ts_step_report_start(ts_step_run *run);
-ts_status ts_step_report_target(ts_step_run *run, size_t weight_bytes, const char *kernels, int taps);
+ts_status ts_step_report_target(ts_step_run *run, size_t weight_bytes, const char *kernels, int taps,
+                                size_t prefetch_bytes);
 ts_status ts_step_report_step(ts_step_run *run, int rows, int context, const ts_step_measurement *measured);
 ts_status ts_step_report_prefill(ts_step_run *run, const ts_step_measurement *measured);
 ts_status ts_step_report_round(ts_step_run *run, ts_step_round round, const ts_step_measurement *measured);
+
+/* Last of all: each tree's step with the draft before it, if both were timed. */
+ts_status ts_step_report_rounds(ts_step_run *run);
 
 #endif

@@ -5,6 +5,13 @@
 #include "cli/bench/number_list.h"
 #include "cli/planning.h"
 #include "kernels/profile/trace.h"
+#include "verifier_svc/ranks/group.h"
+
+typedef enum ts_step_sums {
+    TS_SUMS_NONE,
+    TS_SUMS_LINK, /* One rank's cross the bus to host memory and back. */
+    TS_SUMS_REAL, /* Every rank is a process, and they all take the same cases in step. */
+} ts_step_sums;
 
 typedef struct ts_step_settings {
     ts_engine_options engine;
@@ -14,12 +21,15 @@ typedef struct ts_step_settings {
     int layers; /* 0 for all */
     int prefill, prefill_chunk;
     int budget, repeats;
+    int sums;       /* a ts_step_sums */
+    int correlated; /* routing, or else uniform */
     bool times_target, times_drafter;
     bool operations, json;
 } ts_step_settings;
 
 typedef struct ts_step_run {
     const ts_step_settings *settings;
+    ts_tp_group *group; /* with real sums, and otherwise NULL; it then owns the device */
     ts_device *device;
     ts_trace *trace;
     ts_planner models;
@@ -29,6 +39,11 @@ typedef struct ts_step_run {
     double bandwidth;      /* bytes a second */
     json_t *report;
 } ts_step_run;
+
+/* Whether this process is the one that reports. */
+static inline bool ts_step_leads(const ts_step_run *run) {
+    return run->group == NULL || ts_tp_group_leads(run->group);
+}
 
 /* Something to time, made of `pieces` that each end with the device idle. A repeat's number decides its data. */
 typedef struct ts_step_work {

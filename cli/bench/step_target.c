@@ -5,6 +5,7 @@
 #include "verifier_svc/engine/engine.h"
 #include "verifier_svc/engine/target.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -13,10 +14,10 @@ enum {
 
 typedef struct target_bench {
     ts_step_run *run;
-    ts_collective *collective;
+    ts_ranks ranks;
     ts_engine *engine;
     ts_taps taps;
-    ts_range own_tokens; /* with no sum over ranks, any other token would embed to zero */
+    ts_range own_tokens; /* of --rank. With no sum over ranks, any other token would embed to zero. */
     ts_kv_sequence sequence;
     int32_t *tokens; /* [the most rows of a step] */
     int32_t parents[TS_MAX_TREE_NODES];
@@ -51,7 +52,8 @@ static ts_status step(target_bench *bench, ts_step_item item) {
     bench->outputs = item.outputs;
     ts_step_result result;
     TS_TRY(ts_engine_step(bench->engine, &bench->taps, &item, 1, &result));
-    return item.outputs > 0 ? ts_step_check_finite("target", &result.path[result.length - 1].next.logprob, 1) : TS_OK;
+    bool has_token = item.outputs > 0 && ts_step_leads(bench->run);
+    return has_token ? ts_step_check_finite("target", &result.path[result.length - 1].next.logprob, 1) : TS_OK;
 }
 
 static ts_status run_tree(void *context, int repeat, int piece) {
@@ -122,18 +124,55 @@ static ts_status choose_taps(const ts_step_run *run, ts_taps *taps) {
     return TS_OK;
 }
 
+/* Real ranks must take the same steps. */
+static ts_status take_least(const target_bench *bench, int *value) {
+    int all[TS_MAX_RANKS];
+    if (bench->run->group != NULL) {
+        TS_TRY(ts_collective_share(bench->ranks.collective, all, value, sizeof *value));
+        for (int rank = 0; rank < bench->ranks.count; rank++) {
+            *value = ts_min(*value, all[rank]);
+        }
+    }
+    return TS_OK;
+}
+
 /* As a verifier with nobody decoding would, unless --prefill-chunk says otherwise. */
-static void size_steps(target_bench *bench, int tokens, ts_memory_plan *plan, ts_model_limits *limits) {
+static ts_status size_steps(target_bench *bench, int tokens, ts_memory_plan *plan, ts_model_limits *limits) {
     ts_step_run *run = bench->run;
     int wanted = run->settings->prefill_chunk;
     int rows = wanted > limits->max_rows ? TS_LARGE_STEP_ROWS : 0;
     if (wanted == 0) {
         rows = ts_memory_large_step_rows(plan, ts_step_available(run), tokens);
     }
+    TS_TRY(take_least(bench, &rows));
     ts_memory_add_large_steps(plan, rows);
     limits->max_rows = ts_max(limits->max_rows, rows);
     int automatic = run->models.device.kind == TS_DEVICE_CUDA ? limits->max_rows : TS_SMALL_PREFILL_CHUNK;
     run->prefill_chunk = ts_min(wanted > 0 ? wanted : automatic, ts_engine_step_rows(limits, bench->taps.count));
+    return TS_OK;
+}
+
+static ts_status connect_ranks(target_bench *bench) {
+    ts_step_run *run = bench->run;
+    const ts_step_settings *settings = run->settings;
+    ts_sum_setup sums = {run->models.config.decoder.hidden, run->models.dtype, TS_SUM_PUSH, .patience_seconds = 1};
+    if (run->group != NULL) {
+        return ts_tp_group_connect(run->group, sums.width, sums.wire, &bench->ranks);
+    }
+    ts_ranks *ranks = &bench->ranks;
+    *ranks = (ts_ranks){.rank = settings->rank, .count = settings->engine.ranks};
+    TS_TRY(ranks->count > 1 ? ts_collective_create_absent(run->device, ranks->rank, ranks->count, &ranks->collective)
+                            : TS_OK);
+    return settings->sums == TS_SUMS_LINK ? ts_collective_link_locally(&ranks->collective, 1, &sums) : TS_OK;
+}
+
+/* With this correlation between rows' router logits, 16 rows touch 54% of the experts that independent ones would, at
+ * Kimi K3's shape, which is what is reported of that model. A sum over the link adds up a rank's own columns, so it
+ * multiplies what they share by the ranks, and the rest by their root. */
+static void correlate_tokens(const target_bench *bench) {
+    const float correlation = 0.55F;
+    float terms = bench->run->settings->sums == TS_SUMS_LINK ? (float)bench->ranks.count : 1;
+    ts_engine_correlate_tokens(bench->engine, sqrtf(correlation / (1 - correlation) / terms));
 }
 
 static ts_status load(target_bench *bench) {
@@ -141,24 +180,27 @@ static ts_status load(target_bench *bench) {
     const ts_step_settings *settings = run->settings;
     int ranks = settings->engine.ranks;
     TS_TRY(choose_taps(run, &bench->taps));
-    if (ranks > 1) {
-        TS_TRY(ts_collective_create_absent(run->device, settings->rank, ranks, &bench->collective));
-    }
+    TS_TRY(connect_ranks(bench));
     ts_engine_setup setup = {.target = run->models.target,
                              .drafter = run->models.drafter,
                              .limits = ts_engine_limits(run->models.dtype, TS_DEFAULT_MAX_SEQUENCES),
-                             .ranks = {settings->rank, ranks, bench->collective},
+                             .ranks = bench->ranks,
                              .layers = run->layers};
     ts_memory_plan plan;
     TS_TRY(ts_engine_plan(&run->models.device, &setup, &plan));
     int tokens = ts_max(settings->contexts.largest + settings->rows.largest, settings->prefill);
-    size_steps(bench, tokens, &plan, &setup.limits);
+    TS_TRY(size_steps(bench, tokens, &plan, &setup.limits));
     if (ts_step_fit(run, &plan, tokens, &setup.limits.cache_tokens) != TS_OK) {
         return TS_FAIL(TS_EXHAUSTED, "%s; try more --ranks, fewer --layers or a shorter --context", ts_error_message());
     }
     TS_TRY(ts_engine_create(run->device, &setup, &bench->engine));
     const char *kernels;
     TS_TRY(ts_engine_warm_up(bench->engine, &kernels));
+    ts_prefetch_choice prefetch = {0};
+    TS_TRY(ranks > 1 ? ts_engine_choose_prefetch(bench->engine, &prefetch) : TS_OK);
+    if (settings->correlated) {
+        correlate_tokens(bench);
+    }
     ts_engine_fill_cache(bench->engine, 1);
     TS_TRY(ts_page_pool_reserve(ts_engine_pages(bench->engine), &bench->sequence, tokens));
     bench->own_tokens = ts_target_tokens(&run->models.config, settings->rank, ranks);
@@ -166,18 +208,21 @@ static ts_status load(target_bench *bench) {
     if (bench->tokens == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
-    return ts_step_report_target(run, plan.weight_bytes, kernels, bench->taps.count);
+    return ts_step_report_target(run, plan.weight_bytes, kernels, bench->taps.count, prefetch.bytes);
 }
 
 ts_status ts_step_time_target(ts_step_run *run) {
     target_bench bench = {.run = run};
     ts_status status = load(&bench);
     status = status == TS_OK ? time_cases(&bench) : status;
+    if (status != TS_OK && run->group != NULL) {
+        return status; /* Freeing would wait for the other ranks. */
+    }
     if (bench.engine != NULL) {
         ts_page_pool_release(ts_engine_pages(bench.engine), &bench.sequence);
     }
     free(bench.tokens);
     ts_engine_destroy(bench.engine);
-    ts_collective_destroy(bench.collective);
+    ts_collective_destroy(run->group == NULL ? bench.ranks.collective : NULL);
     return status;
 }

@@ -45,6 +45,9 @@ void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_en
         ts_options_add(options,
                        (ts_option){"rank-timeout", "SECONDS", "how long a rank may keep the others waiting",
                                    TS_OPTION_INT, .to.integer = &engine->rank_timeout, .min = 1, .max = 86400});
+        ts_options_add(options,
+                       (ts_option){"all-reduce", NULL, "how the ranks' sums travel; auto times each way",
+                                   TS_OPTION_CHOICE, .to.integer = &engine->all_reduce, .choices = TS_SUM_WAY_NAMES});
     }
     if (role & TS_ROLE_DRAFTER) {
         ts_options_add(options,

@@ -18,6 +18,7 @@ typedef struct ts_engine_options {
     const char *drafter_word; /* once checked: the name of a drafter that has no checkpoint, or NULL */
     int ranks;
     int rank_timeout;     /* seconds */
+    int all_reduce;       /* a ts_sum_way */
     int verifier_timeout; /* seconds */
     int device_choice;    /* read through ts_engine_options_device */
     int dtype_choice;     /* read through ts_engine_options_dtype */
@@ -34,7 +35,7 @@ typedef struct ts_engine_options {
 } ts_engine_options;
 
 typedef enum ts_engine_role {
-    TS_ROLE_VERIFIER = 1, /* also takes --ranks and --rank-timeout */
+    TS_ROLE_VERIFIER = 1, /* also takes --ranks, --rank-timeout and --all-reduce */
     TS_ROLE_DRAFTER = 2,  /* also takes --verifier-timeout and --drafter-bits */
     TS_ROLE_BOTH = 3,
 } ts_engine_role;

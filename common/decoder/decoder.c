@@ -37,11 +37,12 @@ struct ts_decoder {
     layer_weights layers[];
 };
 
-/* A kind of sublayer. `run` queues it, from the residual's normed rows to its update. */
+/* A kind of sublayer. `run` queues it, from the part's normed rows to its update. */
 typedef struct sublayer {
     void (*load)(ts_loader *loader, const ts_decoder *decoder, layer_weights *layer);
     void (*allocate)(ts_decoder *decoder, ts_arena *arena, int max_rows); /* may be NULL */
-    void (*run)(const ts_decoder *decoder, const layer_weights *layer, const ts_batch *batch, ts_view cache);
+    void (*run)(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part, ts_view cache);
+    ts_upcoming (*first_weights)(const layer_weights *layer);            /* that it reads, whatever the rows are */
     int (*cache_width)(const ts_decoder_config *config, ts_ranks ranks); /* only mixers have one */
 } sublayer;
 
@@ -53,8 +54,12 @@ static void allocate_gqa(ts_decoder *decoder, ts_arena *arena, int max_rows) {
     decoder->gqa = ts_gqa_create(arena, decoder->config, &decoder->residual, decoder->rope, max_rows);
 }
 
-static void run_gqa(const ts_decoder *decoder, const layer_weights *layer, const ts_batch *batch, ts_view cache) {
-    ts_gqa_run(&decoder->gqa, &layer->gqa, layer->spec, batch, cache);
+static void run_gqa(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part, ts_view cache) {
+    ts_gqa_run(&decoder->gqa, &layer->gqa, layer->spec, part, cache);
+}
+
+static ts_upcoming first_of_gqa(const layer_weights *layer) {
+    return (ts_upcoming){{layer->gqa.heads}};
 }
 
 static void load_mla(ts_loader *loader, const ts_decoder *decoder, layer_weights *layer) {
@@ -65,8 +70,12 @@ static void allocate_mla(ts_decoder *decoder, ts_arena *arena, int max_rows) {
     decoder->mla = ts_mla_create(arena, decoder->config, &decoder->residual, decoder->rope, max_rows);
 }
 
-static void run_mla(const ts_decoder *decoder, const layer_weights *layer, const ts_batch *batch, ts_view cache) {
-    ts_mla_run(&decoder->mla, &layer->mla, layer->spec, batch, cache);
+static void run_mla(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part, ts_view cache) {
+    ts_mla_run(&decoder->mla, &layer->mla, layer->spec, part, cache);
+}
+
+static ts_upcoming first_of_mla(const layer_weights *layer) {
+    return (ts_upcoming){{layer->mla.compress, layer->mla.expand_query, layer->mla.absorb_keys}};
 }
 
 static void load_dense(ts_loader *loader, const ts_decoder *decoder, layer_weights *layer) {
@@ -75,15 +84,17 @@ static void load_dense(ts_loader *loader, const ts_decoder *decoder, layer_weigh
     layer->dense = ts_mlp_load(loader, "mlp", &shape);
 }
 
-static void run_dense(const ts_decoder *decoder, const layer_weights *layer, const ts_batch *batch, ts_view cache) {
+static void run_dense(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part, ts_view cache) {
     (void)cache;
-    const ts_residual *residual = &decoder->residual;
     if (layer->dense.down == NULL) {
-        ts_residual_clear_update(residual, batch->row_count);
+        ts_clear_update(decoder->device, part->update, part->rows);
     } else {
-        ts_mlp_run(decoder->device, &layer->dense, residual->update, residual->normed, decoder->mlp_inner,
-                   batch->row_count);
+        ts_mlp_run(decoder->device, &layer->dense, part->update, part->normed, decoder->mlp_inner, part->rows);
     }
+}
+
+static ts_upcoming first_of_dense(const layer_weights *layer) {
+    return (ts_upcoming){{layer->dense.gate_up}};
 }
 
 static void load_moe(ts_loader *loader, const ts_decoder *decoder, layer_weights *layer) {
@@ -94,19 +105,23 @@ static void allocate_moe(ts_decoder *decoder, ts_arena *arena, int max_rows) {
     decoder->moe = ts_moe_create(arena, &decoder->config->moe, &decoder->residual, decoder->mlp_inner, max_rows);
 }
 
-static void run_moe(const ts_decoder *decoder, const layer_weights *layer, const ts_batch *batch, ts_view cache) {
+static void run_moe(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part, ts_view cache) {
     (void)cache;
-    ts_moe_run(&decoder->moe, &layer->moe, batch);
+    ts_moe_run(&decoder->moe, &layer->moe, part);
+}
+
+static ts_upcoming first_of_moe(const layer_weights *layer) {
+    return (ts_upcoming){{layer->moe.router, layer->moe.shared.gate_up, layer->moe.shared.down}};
 }
 
 static const sublayer MIXERS[TS_MIXER_KINDS] = {
-    [TS_MIXER_GQA] = {load_gqa, allocate_gqa, run_gqa, ts_gqa_cache_width},
-    [TS_MIXER_MLA] = {load_mla, allocate_mla, run_mla, ts_mla_cache_width},
+    [TS_MIXER_GQA] = {load_gqa, allocate_gqa, run_gqa, first_of_gqa, ts_gqa_cache_width},
+    [TS_MIXER_MLA] = {load_mla, allocate_mla, run_mla, first_of_mla, ts_mla_cache_width},
 };
 
 static const sublayer FFNS[TS_FFN_KINDS] = {
-    [TS_FFN_DENSE] = {.load = load_dense, .run = run_dense},
-    [TS_FFN_MOE] = {.load = load_moe, .allocate = allocate_moe, .run = run_moe},
+    [TS_FFN_DENSE] = {.load = load_dense, .run = run_dense, .first_weights = first_of_dense},
+    [TS_FFN_MOE] = {.load = load_moe, .allocate = allocate_moe, .run = run_moe, .first_weights = first_of_moe},
 };
 
 ts_decoder *ts_decoder_load(ts_loader *loader, const char *prefix, const ts_decoder_config *config, ts_ranks ranks) {
@@ -177,18 +192,57 @@ static ts_view tap_for(ts_tap_outputs outputs, int layer, int hidden) {
     return (ts_view){0};
 }
 
+/* A long piece of a prompt goes in halves, so that one's sums cross the bus during the other's products. No row sees a
+ * later one, so the first half never needs the second. Each half reads the weights, which fewer rows would not repay.
+ */
+static int cut_step(const ts_decoder *decoder, const ts_batch *batch, ts_step_part parts[2]) {
+    enum {
+        LEAST_HALF = 1024,
+        ROW_MULTIPLE = 64
+    };
+    int rows = batch->row_count;
+    int half = rows / 2 / ROW_MULTIPLE * ROW_MULTIPLE;
+    bool is_halved = batch->chain_rows >= 2 * LEAST_HALF && decoder->ranks.count > 1 &&
+                     ts_collective_can_overlap(decoder->ranks.collective, half);
+    int first = is_halved ? half : rows;
+    parts[0] = ts_residual_part(&decoder->residual, batch, (ts_range){0, first});
+    parts[1] = ts_residual_part(&decoder->residual, batch, (ts_range){first, rows - first});
+    return is_halved ? 2 : 1;
+}
+
+/* Sublayer 2i is layer i's mixer, and 2i + 1 its feed-forward one. */
+static const sublayer *kind_of(const ts_decoder *decoder, int index) {
+    const ts_layer_spec *spec = decoder->layers[index / 2].spec;
+    return index % 2 == 0 ? &MIXERS[spec->mixer] : &FFNS[spec->ffn];
+}
+
+/* The one after the last sublayer is the final norm. */
+static ts_residual_step step_before(const ts_decoder *decoder, int index) {
+    if (index == 2 * decoder->config->layers) {
+        return (ts_residual_step){.norm = decoder->final_norm};
+    }
+    const layer_weights *layer = &decoder->layers[index / 2];
+    return (ts_residual_step){.norm = index % 2 == 0 ? layer->mixer_norm : layer->ffn_norm,
+                              .upcoming = kind_of(decoder, index)->first_weights(layer)};
+}
+
 void ts_decoder_run(const ts_decoder *decoder, const ts_batch *batch, const ts_cache *cache, ts_tap_outputs taps) {
-    const ts_decoder_config *config = decoder->config;
     const ts_residual *residual = &decoder->residual;
-    ts_residual_start(residual, batch->row_count, decoder->layers[0].mixer_norm);
-    for (int index = 0; index < config->layers; index++) {
-        const layer_weights *layer = &decoder->layers[index];
-        const float *next_norm = index + 1 < config->layers ? layer[1].mixer_norm : decoder->final_norm;
-        ts_view layer_cache = ts_cache_layer(cache, index);
-        MIXERS[layer->spec->mixer].run(decoder, layer, batch, layer_cache);
-        ts_residual_advance(residual, batch->row_count, layer->ffn_norm, (ts_view){0});
-        FFNS[layer->spec->ffn].run(decoder, layer, batch, layer_cache);
-        ts_residual_advance(residual, batch->row_count, next_norm, tap_for(taps, index, config->hidden));
+    ts_step_part whole = ts_residual_part(residual, batch, (ts_range){0, batch->row_count});
+    ts_residual_step step = step_before(decoder, 0);
+    ts_residual_start(residual, &whole, &step);
+    ts_step_part parts[2];
+    int part_count = cut_step(decoder, batch, parts);
+    int passes = 2 * decoder->config->layers * part_count;
+    for (int done = 0; done < passes; done++) {
+        int index = done / part_count;
+        const ts_step_part *part = &parts[done % part_count];
+        kind_of(decoder, index)->run(decoder, &decoder->layers[index / 2], part, ts_cache_layer(cache, index / 2));
+        ts_view tap = index % 2 == 1 ? tap_for(taps, index / 2, decoder->config->hidden) : (ts_view){0};
+        step = step_before(decoder, index + 1);
+        step.copy = tap.data != NULL ? ts_view_from_row(tap, part->first_row) : tap;
+        step.overlaps = part_count > 1 && done + 1 < passes;
+        ts_residual_advance(residual, part, &step);
     }
 }
 

@@ -75,8 +75,8 @@ ts_gqa ts_gqa_create(ts_arena *arena, const ts_decoder_config *config, const ts_
     return attention;
 }
 
-static void rope_store(const ts_gqa *attention, const ts_gqa_weights *weights, const ts_batch *batch, ts_view raw_heads,
-                       ts_view cache, bool with_queries) {
+static void rope_store(const ts_gqa *attention, const ts_gqa_weights *weights, const ts_row *row_info, int rows,
+                       ts_view raw_heads, ts_view cache, bool with_queries) {
     const ts_attention_shape *shape = &attention->shape;
     int width = shape->key_width;
     ts_head_group values = {.out = ts_view_from_column(cache, width),
@@ -103,33 +103,34 @@ static void rope_store(const ts_gqa *attention, const ts_gqa_weights *weights, c
                                                                          .group_count = with_queries ? 3 : 2,
                                                                          .rope = attention->rope,
                                                                          .epsilon = attention->residual.epsilon,
-                                                                         .row_info = batch->rows,
-                                                                         .rows = batch->row_count});
+                                                                         .row_info = row_info,
+                                                                         .rows = rows});
 }
 
 void ts_gqa_store(const ts_gqa *attention, const ts_gqa_weights *weights, const ts_batch *batch, ts_view raw_heads,
                   ts_view cache) {
-    rope_store(attention, weights, batch, raw_heads, cache, false);
+    rope_store(attention, weights, batch->rows, batch->row_count, raw_heads, cache, false);
 }
 
 void ts_gqa_run(const ts_gqa *attention, const ts_gqa_weights *weights, const ts_layer_spec *spec,
-                const ts_batch *batch, ts_view cache) {
-    const ts_residual *residual = &attention->residual;
+                const ts_step_part *part, ts_view cache) {
+    ts_device *device = attention->residual.device;
     if (weights->heads == NULL) {
-        ts_residual_clear_update(residual, batch->row_count);
+        ts_clear_update(device, part->update, part->rows);
         return;
     }
-    ts_project(residual->device, attention->raw_heads, residual->normed, weights->heads, batch->row_count);
-    rope_store(attention, weights, batch, attention->raw_heads, cache, true);
-    ts_op_attention(residual->device, &(ts_attention_params){.out = attention->attended,
-                                                             .query = attention->query,
-                                                             .cache = cache,
-                                                             .shape = attention->shape,
-                                                             .batch = *batch,
-                                                             .scale = 1.0F / sqrtf((float)attention->shape.key_width),
-                                                             .bidirectional = spec->bidirectional,
-                                                             .window = spec->window,
-                                                             .scratch = attention->residual.scratch->data,
-                                                             .scratch_bytes = attention->residual.scratch->bytes});
-    ts_project(residual->device, residual->update, attention->attended, weights->output, batch->row_count);
+    ts_project(device, attention->raw_heads, part->normed, weights->heads, part->rows);
+    rope_store(attention, weights, part->row_info, part->rows, attention->raw_heads, cache, true);
+    ts_op_attention(device, &(ts_attention_params){.out = attention->attended,
+                                                   .query = attention->query,
+                                                   .cache = cache,
+                                                   .shape = attention->shape,
+                                                   .batch = part->batch,
+                                                   .scale = 1.0F / sqrtf((float)attention->shape.key_width),
+                                                   .bidirectional = spec->bidirectional,
+                                                   .window = spec->window,
+                                                   .scratch = attention->residual.scratch->data,
+                                                   .scratch_bytes = attention->residual.scratch->bytes,
+                                                   .first_row = part->first_row});
+    ts_project(device, part->update, attention->attended, weights->output, part->rows);
 }

@@ -46,8 +46,8 @@ ts_gqa ts_gqa_create(ts_arena *arena, const ts_decoder_config *config, const ts_
 void ts_gqa_store(const ts_gqa *attention, const ts_gqa_weights *weights, const ts_batch *batch, ts_view raw_heads,
                   ts_view cache);
 
-/* Queues the sublayer, from the residual's normed rows to its update. The batch's keys and values go into `cache`. */
+/* Queues the sublayer, from the part's normed rows to its update. Their keys and values go into `cache`. */
 void ts_gqa_run(const ts_gqa *attention, const ts_gqa_weights *weights, const ts_layer_spec *spec,
-                const ts_batch *batch, ts_view cache);
+                const ts_step_part *part, ts_view cache);
 
 #endif

@@ -130,28 +130,30 @@ ts_mla ts_mla_create(ts_arena *arena, const ts_decoder_config *config, const ts_
     return attention;
 }
 
-static void project_queries(const ts_mla *attention, const ts_mla_weights *weights, int rows) {
+static void project_queries(const ts_mla *attention, const ts_mla_weights *weights, const ts_step_part *part) {
     const ts_decoder_config *config = attention->config;
-    ts_project(attention->residual.device, attention->compressed, attention->residual.normed, weights->compress, rows);
+    ts_device *device = attention->residual.device;
+    ts_project(device, attention->compressed, part->normed, weights->compress, part->rows);
     if (config->mla.query_rank > 0) {
-        ts_op_norm(attention->residual.device, &(ts_norm_params){.out = attention->query_low,
-                                                                 .in = attention->compressed,
-                                                                 .weight = weights->query_norm,
-                                                                 .epsilon = config->mla.norm_epsilon,
-                                                                 .rows = rows,
-                                                                 .width = config->mla.query_rank});
-        ts_project(attention->residual.device, attention->query, attention->query_low, weights->expand_query, rows);
+        ts_op_norm(device, &(ts_norm_params){.out = attention->query_low,
+                                             .in = attention->compressed,
+                                             .weight = weights->query_norm,
+                                             .epsilon = config->mla.norm_epsilon,
+                                             .rows = part->rows,
+                                             .width = config->mla.query_rank});
+        ts_project(device, attention->query, attention->query_low, weights->expand_query, part->rows);
     }
-    ts_op_matmul(attention->residual.device, &(ts_matmul_params){.out = attention->absorbed,
-                                                                 .in = attention->query,
-                                                                 .matrix = weights->absorb_keys,
-                                                                 .rows = rows,
-                                                                 .in_step = config->mla.nope_width + config->rope.width,
-                                                                 .out_step = attention->shape.key_width});
+    ts_op_matmul(device, &(ts_matmul_params){.out = attention->absorbed,
+                                             .in = attention->query,
+                                             .matrix = weights->absorb_keys,
+                                             .rows = part->rows,
+                                             .in_step = config->mla.nope_width + config->rope.width,
+                                             .out_step = attention->shape.key_width});
 }
 
 /* Stores each row's latent and rotary key in the cache, and completes its absorbed query with the rotary part. */
-static void rope_store(const ts_mla *attention, const ts_mla_weights *weights, const ts_batch *batch, ts_view cache) {
+static void rope_store(const ts_mla *attention, const ts_mla_weights *weights, const ts_step_part *part,
+                       ts_view cache) {
     const ts_decoder_config *config = attention->config;
     ts_head_group latent = {.out = cache,
                             .in = ts_view_from_column(attention->compressed, attention->latent_column),
@@ -176,35 +178,36 @@ static void rope_store(const ts_mla *attention, const ts_mla_weights *weights, c
                                                                          .group_count = 3,
                                                                          .rope = attention->rope,
                                                                          .epsilon = config->mla.norm_epsilon,
-                                                                         .row_info = batch->rows,
-                                                                         .rows = batch->row_count});
+                                                                         .row_info = part->row_info,
+                                                                         .rows = part->rows});
 }
 
 void ts_mla_run(const ts_mla *attention, const ts_mla_weights *weights, const ts_layer_spec *spec,
-                const ts_batch *batch, ts_view cache) {
+                const ts_step_part *part, ts_view cache) {
+    ts_device *device = attention->residual.device;
     if (weights->compress == NULL) {
-        ts_residual_clear_update(&attention->residual, batch->row_count);
+        ts_clear_update(device, part->update, part->rows);
         return;
     }
-    project_queries(attention, weights, batch->row_count);
-    rope_store(attention, weights, batch, cache);
-    ts_op_attention(attention->residual.device,
-                    &(ts_attention_params){.out = attention->attended,
-                                           .query = attention->absorbed,
-                                           .cache = cache,
-                                           .shape = attention->shape,
-                                           .batch = *batch,
-                                           .scale = attention->config->mla.softmax_scale,
-                                           .bidirectional = spec->bidirectional,
-                                           .window = spec->window,
-                                           .scratch = attention->residual.scratch->data,
-                                           .scratch_bytes = attention->residual.scratch->bytes});
-    ts_op_matmul(attention->residual.device, &(ts_matmul_params){.out = attention->values,
-                                                                 .in = attention->attended,
-                                                                 .matrix = weights->expand_values,
-                                                                 .rows = batch->row_count,
-                                                                 .in_step = attention->config->mla.latent_rank,
-                                                                 .out_step = attention->config->mla.value_width});
-    ts_project(attention->residual.device, attention->residual.update, attention->values, weights->output,
-               batch->row_count);
+    project_queries(attention, weights, part);
+    rope_store(attention, weights, part, cache);
+    ts_op_attention(device, &(ts_attention_params){.out = attention->attended,
+                                                   .query = attention->absorbed,
+                                                   .cache = cache,
+                                                   .shape = attention->shape,
+                                                   .batch = part->batch,
+                                                   .scale = attention->config->mla.softmax_scale,
+                                                   .bidirectional = spec->bidirectional,
+                                                   .window = spec->window,
+                                                   .scratch = attention->residual.scratch->data,
+                                                   .scratch_bytes = attention->residual.scratch->bytes,
+                                                   .first_row = part->first_row,
+                                                   .upcoming = {{weights->expand_values, weights->output}}});
+    ts_op_matmul(device, &(ts_matmul_params){.out = attention->values,
+                                             .in = attention->attended,
+                                             .matrix = weights->expand_values,
+                                             .rows = part->rows,
+                                             .in_step = attention->config->mla.latent_rank,
+                                             .out_step = attention->config->mla.value_width});
+    ts_project(device, part->update, attention->values, weights->output, part->rows);
 }

@@ -32,37 +32,36 @@ ts_moe ts_moe_create(ts_arena *arena, const ts_moe_config *config, const ts_resi
 }
 
 /* The shared experts, if the layer has them, run beside the router and the routed experts. */
-void ts_moe_run(const ts_moe *moe, const ts_moe_weights *weights, const ts_batch *batch) {
+void ts_moe_run(const ts_moe *moe, const ts_moe_weights *weights, const ts_step_part *part) {
     const ts_moe_config *config = moe->config;
     const ts_residual *residual = &moe->residual;
     ts_device *device = residual->device;
     ts_view outputs = {residual->scratch->data, residual->normed.dtype, residual->normed.stride}; /* [picks, hidden] */
     ts_routing routing = moe->routing;
-    routing.rows = batch->row_count;
+    routing.rows = part->rows;
     int shared_rows = weights->shared.down != NULL ? routing.rows : 0;
 
-    const ts_matmul_params inward[] = {
-        {moe->logits, residual->normed, weights->router, .rows = routing.rows},
-        {moe->shared_inner, residual->normed, weights->shared.gate_up, .rows = shared_rows}};
+    const ts_matmul_params inward[] = {{moe->logits, part->normed, weights->router, .rows = routing.rows},
+                                       {moe->shared_inner, part->normed, weights->shared.gate_up, .rows = shared_rows}};
     ts_op_matmul_pair(device, inward);
     ts_op_route(device, &(ts_route_params){.routing = routing,
                                            .logits = moe->logits.data,
                                            .bias = weights->routing_bias,
-                                           .row_info = batch->rows,
+                                           .row_info = part->row_info,
                                            .groups = config->expert_groups,
                                            .kept_groups = config->kept_groups,
                                            .normalize = config->normalize_routing,
                                            .scale = config->routing_scale,
                                            .softmax = config->softmax_routing});
     ts_op_expert_matmul(
-        device, &(ts_expert_matmul_params){moe->inner, residual->normed, weights->experts.gate_up, .routing = routing});
-    ts_op_matmul(device, &(ts_matmul_params){residual->update, moe->shared_inner, weights->shared.down,
-                                             .rows = shared_rows, .beside_previous = true});
+        device, &(ts_expert_matmul_params){moe->inner, part->normed, weights->experts.gate_up, .routing = routing});
+    ts_op_matmul(device, &(ts_matmul_params){part->update, moe->shared_inner, weights->shared.down, .rows = shared_rows,
+                                             .beside_previous = true});
     ts_op_expert_matmul(
         device, &(ts_expert_matmul_params){outputs, moe->inner, weights->experts.down, routing, .in_by_pick = true});
-    ts_op_mix_experts(device, &(ts_mix_experts_params){.out = residual->update.data,
+    ts_op_mix_experts(device, &(ts_mix_experts_params){.out = part->update.data,
                                                        .picks = outputs,
                                                        .routing = routing,
-                                                       .width = residual->update.stride,
+                                                       .width = part->update.stride,
                                                        .accumulate = weights->shared.down != NULL});
 }

@@ -31,7 +31,7 @@ typedef struct ts_moe {
 ts_moe ts_moe_create(ts_arena *arena, const ts_moe_config *config, const ts_residual *residual, ts_view shared_inner,
                      int max_rows);
 
-/* Queues the sublayer, from the residual's normed rows to its update. */
-void ts_moe_run(const ts_moe *moe, const ts_moe_weights *weights, const ts_batch *batch);
+/* Queues the sublayer, from the part's normed rows to its update. */
+void ts_moe_run(const ts_moe *moe, const ts_moe_weights *weights, const ts_step_part *part);
 
 #endif

@@ -12,48 +12,59 @@ ts_residual ts_residual_create(ts_device *device, ts_arena *arena, ts_scratch *s
     return residual;
 }
 
-static ts_norm_params norm_of_stream(const ts_residual *residual, int rows, const float *norm) {
-    return (ts_norm_params){.out = residual->normed,
-                            .in = residual->stream,
-                            .weight = norm,
-                            .epsilon = residual->epsilon,
-                            .rows = rows,
-                            .width = residual->stream.stride};
+ts_step_part ts_residual_part(const ts_residual *residual, const ts_batch *batch, ts_range rows) {
+    ts_step_part part = {.batch = *batch,
+                         .first_row = rows.first,
+                         .rows = rows.count,
+                         .row_info = batch->rows + rows.first,
+                         .stream = ts_view_from_row(residual->stream, rows.first),
+                         .update = ts_view_from_row(residual->update, rows.first),
+                         .normed = ts_view_from_row(residual->normed, rows.first)};
+    part.batch.row_count = rows.first + rows.count;
+    return part;
 }
 
 /* Ranks exchange their parts in the activations' type. */
-static ts_sum_params sum_of(const ts_residual *residual, ts_view part, int rows) {
-    return (ts_sum_params){.values = part.data,
-                           .count = rows * part.stride,
+static ts_sum_params sum_of(const ts_residual *residual, ts_view values, int rows) {
+    return (ts_sum_params){.values = values.data,
+                           .rows = rows,
+                           .width = values.stride,
                            .wire = residual->normed.dtype,
                            .scratch = residual->scratch->data};
 }
 
-static void sum_and_norm(const ts_residual *residual, ts_view part, const ts_norm_params *norm) {
+/* `addend` is the part's update, or NULL to sum the stream itself. */
+static void sum_and_norm(const ts_residual *residual, const ts_step_part *part, const ts_residual_step *step,
+                         const float *addend) {
+    ts_norm_params norm = {.out = part->normed,
+                           .in = part->stream,
+                           .addend = addend,
+                           .copy = step->copy,
+                           .weight = step->norm,
+                           .epsilon = residual->epsilon,
+                           .rows = part->rows,
+                           .width = part->stream.stride};
     if (residual->ranks.count > 1) {
-        ts_sum_params sum = sum_of(residual, part, norm->rows);
-        ts_op_all_reduce_norm(residual->ranks.collective, &sum, norm);
+        ts_sum_params sum = sum_of(residual, addend != NULL ? part->update : part->stream, part->rows);
+        sum.upcoming = step->upcoming;
+        sum.overlaps = step->overlaps;
+        ts_op_all_reduce_norm(residual->ranks.collective, &sum, &norm);
     } else {
-        ts_op_norm(residual->device, norm);
+        ts_op_norm(residual->device, &norm);
     }
 }
 
-void ts_residual_start(const ts_residual *residual, int rows, const float *norm) {
-    ts_norm_params params = norm_of_stream(residual, rows, norm);
-    sum_and_norm(residual, residual->stream, &params);
+void ts_residual_start(const ts_residual *residual, const ts_step_part *part, const ts_residual_step *step) {
+    sum_and_norm(residual, part, step, NULL);
 }
 
-void ts_residual_advance(const ts_residual *residual, int rows, const float *norm, ts_view copy) {
-    ts_norm_params params = norm_of_stream(residual, rows, norm);
-    params.addend = residual->update.data;
-    params.copy = copy;
-    sum_and_norm(residual, residual->update, &params);
+void ts_residual_advance(const ts_residual *residual, const ts_step_part *part, const ts_residual_step *step) {
+    sum_and_norm(residual, part, step, part->update.data);
 }
 
-void ts_residual_clear_update(const ts_residual *residual, int rows) {
+void ts_clear_update(ts_device *device, ts_view update, int rows) {
     /* A sum of no rows is zero. */
-    ts_op_add_rows(residual->device,
-                   &(ts_add_rows_params){.out = residual->update, .width = rows * residual->update.stride});
+    ts_op_add_rows(device, &(ts_add_rows_params){.out = update, .width = rows * update.stride});
 }
 
 void ts_residual_sum_update(const ts_residual *residual, int rows) {

@@ -4,6 +4,7 @@
 #define TS_COMMON_DECODER_RESIDUAL_H
 
 #include "common/decoder/ranks.h"
+#include "common/weights/shard.h"
 #include "kernels/ops.h"
 
 /* Device memory that sublayers and all-reduces use in turn, each only while it runs. They all raise `bytes` to their
@@ -30,16 +31,34 @@ typedef struct ts_residual {
 ts_residual ts_residual_create(ts_device *device, ts_arena *arena, ts_scratch *scratch, ts_ranks ranks,
                                ts_dtype activations, int max_rows, int hidden, float epsilon);
 
+/* The rows of a step that a sublayer takes at once: all of them, or a half. Its own activations hold only those. */
+typedef struct ts_step_part {
+    ts_batch batch; /* It ends with them. */
+    int first_row, rows;
+    /* These begin with the first of them. */
+    const ts_row *row_info;
+    ts_view stream, update, normed;
+} ts_step_part;
+
+ts_step_part ts_residual_part(const ts_residual *residual, const ts_batch *batch, ts_range rows);
+
+/* What happens between two sublayers. The last two are as in ts_sum_params. */
+typedef struct ts_residual_step {
+    const float *norm;
+    ts_view copy; /* gets the part's new stream, unless its data is NULL */
+    ts_upcoming upcoming;
+    bool overlaps;
+} ts_residual_step;
+
 /* The stream holds this rank's part of the embedded tokens. Sums it over the ranks, and norms it for the first
  * sublayer. */
-void ts_residual_start(const ts_residual *residual, int rows, const float *norm);
+void ts_residual_start(const ts_residual *residual, const ts_step_part *part, const ts_residual_step *step);
 
-/* Sums the update over the ranks, adds it to the stream, and norms that for the next sublayer. `copy` gets the new
- * stream, unless its data is NULL. */
-void ts_residual_advance(const ts_residual *residual, int rows, const float *norm, ts_view copy);
+/* Sums the update over the ranks, adds it to the stream, and norms that for the next sublayer. */
+void ts_residual_advance(const ts_residual *residual, const ts_step_part *part, const ts_residual_step *step);
 
-/* Zeroes the update, on a rank that holds no part of a sublayer. */
-void ts_residual_clear_update(const ts_residual *residual, int rows);
+/* Zeroes rows of an update, on a rank that holds no part of a sublayer. */
+void ts_clear_update(ts_device *device, ts_view update, int rows);
 
 /* Sums the update over several ranks, and leaves the stream alone. */
 void ts_residual_sum_update(const ts_residual *residual, int rows);

@@ -98,7 +98,7 @@ static void attention_task(const void *context, int task) {
     const ts_attention_shape *shape = &params->shape;
     int row = task / job->tasks_per_kv / shape->kv_heads;
     int kv_head = task / job->tasks_per_kv % shape->kv_heads;
-    if (params->batch.rows[row].span < 0) {
+    if (params->batch.rows[params->first_row + row].span < 0) {
         return;
     }
     int skipped = task % job->tasks_per_kv * TASK_HEADS;
@@ -113,7 +113,7 @@ static void attention_task(const void *context, int task) {
         ts_convert(states[head].query, TS_F32, ts_element(params->query, row, (first_head + head) * shape->key_width),
                    params->query.dtype, shape->key_width);
     }
-    attend(job, row, kv_head, states, heads);
+    attend(job, params->first_row + row, kv_head, states, heads);
     for (int head = 0; head < heads; head++) {
         void *out = ts_element(params->out, row, (first_head + head) * shape->value_width);
         for (int column = 0; column < shape->value_width; column++) {
@@ -126,8 +126,8 @@ void ts_cpu_attention(ts_device *device, const ts_attention_params *params) {
     const ts_attention_shape *shape = &params->shape;
     int heads_per_kv = shape->heads / shape->kv_heads;
     attention_job job = {params, ts_cpu(device)->loops, heads_per_kv, ts_ceil_div(heads_per_kv, TASK_HEADS)};
-    double work = (double)params->batch.row_count * shape->heads * params->batch.max_context * shape->key_width;
+    int rows = params->batch.row_count - params->first_row;
+    double work = (double)rows * shape->heads * params->batch.max_context * shape->key_width;
     ts_cpu_count_call(device);
-    ts_threads_run(ts_cpu(device)->threads, params->batch.row_count * shape->kv_heads * job.tasks_per_kv, work,
-                   attention_task, &job);
+    ts_threads_run(ts_cpu(device)->threads, rows * shape->kv_heads * job.tasks_per_kv, work, attention_task, &job);
 }

@@ -5,19 +5,14 @@
  */
 #include "kernels/runtime/transport.h"
 
+#include "kernels/base/shared_memory.h"
 #include "kernels/cpu/cpu.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 #include <time.h>
-#include <unistd.h>
 
 enum {
     OUTBOX_BYTES = 256 << 10,
@@ -38,15 +33,10 @@ typedef struct shared_collective {
 
 static ts_status invite(ts_device *device, const ts_membership *membership, ts_ticket *out) {
     (void)device;
-    uint64_t name;
     if (!membership->one_host) {
         return TS_FAIL(TS_UNSUPPORTED, "CPU ranks must be on one host; only GPU ranks can span hosts");
     }
-    if (getrandom(&name, sizeof name, 0) != sizeof name) {
-        return TS_FAIL(TS_INTERNAL, "cannot name the ranks' shared memory: %s", strerror(errno));
-    }
-    snprintf(out->bytes, sizeof out->bytes, "/treespec-%016" PRIx64, name);
-    return TS_OK;
+    return ts_shared_memory_name(out->bytes, sizeof out->bytes);
 }
 
 /* Returns false, having failed the queue, if the device is abandoned first. */
@@ -75,36 +65,18 @@ static void destroy(ts_collective *collective) {
     free(collective);
 }
 
-/* Whichever rank comes first makes the file. Reserving its pages now turns a full /dev/shm into an error, where
- * touching them later would be a SIGBUS. */
-static ts_status map_mailboxes(const char *name, size_t bytes, mailbox **out) {
-    int file = shm_open(name, O_RDWR | O_CREAT, 0600);
-    int error = file >= 0 ? posix_fallocate(file, 0, (off_t)bytes) : errno;
-    if (error == 0) {
-        *out = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-        error = *out == MAP_FAILED ? errno : 0;
-    }
-    if (file >= 0) {
-        close(file);
-    }
-    return error == 0 ? TS_OK
-                      : TS_FAIL(TS_EXHAUSTED, "cannot share %.1f MB among the ranks: %s", (double)bytes / 1e6,
-                                strerror(error));
-}
-
 static ts_status join(ts_device *device, const ts_membership *membership, const ts_ticket *ticket,
                       ts_collective **out) {
     char name[sizeof ticket->bytes + 1] = {0};
     memcpy(name, ticket->bytes, sizeof ticket->bytes);
-    if (strncmp(name, "/treespec-", strlen("/treespec-")) != 0) {
-        return TS_FAIL(TS_INVALID, "the ticket is not one for CPU ranks");
-    }
     shared_collective *self = calloc(1, sizeof *self);
     if (self == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
-    self->base = (ts_collective){device, *membership};
-    ts_status status = map_mailboxes(name, membership->ranks * sizeof(mailbox), &self->mailboxes);
+    self->base = (ts_collective){.device = device, .membership = *membership};
+    void *mapped = NULL;
+    ts_status status = ts_shared_memory_map(name, membership->ranks * sizeof(mailbox), &mapped);
+    self->mailboxes = mapped;
     if (status != TS_OK) {
         free(self);
     } else if (!finish_round(self)) {
@@ -113,7 +85,7 @@ static ts_status join(ts_device *device, const ts_membership *membership, const 
     } else {
         *out = &self->base;
     }
-    shm_unlink(name); /* all have mapped it, or never will */
+    ts_shared_memory_unlink(name); /* all have mapped it, or never will */
     return status;
 }
 
@@ -138,4 +110,19 @@ static void exchange(ts_collective *collective, char *out, const char *in, size_
     }
 }
 
-const ts_transport TS_SHARED_MEMORY_TRANSPORT = {invite, join, destroy, exchange, .all_reduce_norm = NULL};
+static void pass_on(ts_collective *collective, char *out, const char *in, size_t bytes) {
+    shared_collective *self = (shared_collective *)collective;
+    int own = collective->membership.rank;
+    int previous = (own + collective->membership.ranks - 1) % collective->membership.ranks;
+    for (size_t done = 0; done < bytes; done += OUTBOX_BYTES) {
+        size_t length = bytes - done < OUTBOX_BYTES ? bytes - done : OUTBOX_BYTES;
+        size_t turn = self->rounds % 2;
+        memcpy(self->mailboxes[own].outboxes[turn], in + done, length);
+        if (!finish_round(self)) {
+            return;
+        }
+        memcpy(out + done, self->mailboxes[previous].outboxes[turn], length);
+    }
+}
+
+const ts_transport TS_SHARED_MEMORY_TRANSPORT = {invite, join, destroy, exchange, pass_on, .links = NULL};

@@ -36,9 +36,11 @@ typedef struct ts_backend {
 
     const ts_transport *transport;
 
-    /* These three may be NULL, on a device that works as it is called and has no tiled layout. */
+    /* These may be NULL, on a device that works as it is called and has no tiled layout. */
     void (*wait)(ts_device *device);
     void (*replay)(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context);
+    void (*record)(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context);
+    void (*set_prefetch)(ts_device *device, size_t bytes);
     /* The slab's rows are contiguous, and of the matrix's own dtype. */
     void (*write_tiles)(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *slab);
 

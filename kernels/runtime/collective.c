@@ -1,18 +1,10 @@
-/* Sums in rank order, made of a transport's plain exchanges. An all-reduce would not do: NCCL picks its order of
- * addition by the size of the message, so a token's logits would depend on the batch. */
+/* Joining the ranks, and moving bytes among them. The sums are in sums.c. */
 #include "kernels/base/arithmetic.h"
 #include "kernels/runtime/transport.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/statvfs.h>
-
-enum {
-    /* While a rank would receive no more than this, all send everything to all, which takes one exchange. Beyond it
-     * each rank sums one slice and then shares it: two exchanges, but 2 / ranks of the traffic. */
-    ONE_EXCHANGE_BYTES = 512 << 10,
-    SLICE_MULTIPLE = 8, /* elements, so that every slice starts on 16 bytes */
-};
 
 ts_status ts_with_advice(ts_device *device, int ranks, ts_status status) {
     if (status == TS_OK) {
@@ -51,21 +43,51 @@ ts_status ts_collective_create_absent(ts_device *device, int rank, int ranks, ts
     if (*out == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
-    **out = (ts_collective){device, membership};
+    **out = (ts_collective){.device = device, .membership = membership};
     return TS_OK;
 }
 
+ts_status ts_collective_link_locally(ts_collective *const *collectives, int count, const ts_sum_setup *setup) {
+    const ts_link_operations *operations = ts_transport_of(collectives[0])->links;
+    if (operations == NULL) {
+        return TS_FAIL(TS_UNSUPPORTED, "only a GPU's sums can cross a link");
+    }
+    ts_link *links[TS_MAX_RANKS];
+    TS_TRY(operations->open_locally(collectives, count, setup, links));
+    for (int i = 0; i < count; i++) {
+        collectives[i]->links[setup->way] = links[i];
+        collectives[i]->patience_seconds = setup->patience_seconds;
+        for (int size = 0; size < TS_SUM_SIZES; size++) {
+            collectives[i]->ways[size] = setup->way;
+        }
+    }
+    return TS_OK;
+}
+
+void ts_collective_close_link(ts_collective *collective, ts_sum_way way) {
+    if (collective->links[way] != NULL) {
+        ts_transport_of(collective)->links->close(collective, collective->links[way]);
+        collective->links[way] = NULL;
+    }
+}
+
 void ts_collective_destroy(ts_collective *collective) {
-    if (collective != NULL && collective->membership.others_absent) {
+    if (collective == NULL) {
+        return;
+    }
+    for (ts_sum_way way = TS_SUM_PUSH; ts_is_link(way); way++) {
+        ts_collective_close_link(collective, way);
+    }
+    if (collective->membership.others_absent) {
         free(collective);
-    } else if (collective != NULL) {
-        collective->device->backend->transport->destroy(collective);
+    } else {
+        ts_transport_of(collective)->destroy(collective);
     }
 }
 
 static void exchange(ts_collective *collective, void *out, const void *in, size_t in_step, size_t bytes) {
     if (collective->device->failure == TS_OK && bytes > 0) {
-        collective->device->backend->transport->exchange(collective, out, in, in_step, bytes);
+        ts_transport_of(collective)->exchange(collective, out, in, in_step, bytes);
     }
 }
 
@@ -94,51 +116,37 @@ void ts_collective_all_to_all(ts_collective *collective, void *out, const void *
     }
 }
 
-static int slice_of(int count, int ranks) {
-    return ts_round_up(ts_ceil_div(count, ranks), SLICE_MULTIPLE);
-}
-
-size_t ts_sum_scratch_bytes(int ranks, int max_count, ts_dtype wire) {
-    /* This rank's values, its slice of the sum, and what it receives in either kind of sum. */
-    size_t slice_bytes = slice_of(max_count, ranks) * ts_dtype_size(wire);
-    return (2 * (size_t)ranks + 1) * slice_bytes + 2 * (size_t)ONE_EXCHANGE_BYTES;
-}
-
-void ts_collective_all_reduce(ts_collective *collective, const ts_sum_params *params) {
-    if (collective->membership.others_absent) {
-        return;
-    }
+ts_status ts_collective_share(ts_collective *collective, void *all, const void *own, size_t bytes) {
     ts_device *device = collective->device;
-    int ranks = collective->membership.ranks;
-    int slice = slice_of(params->count, ranks);
-    size_t slice_bytes = slice * ts_dtype_size(params->wire);
-    ts_view values = {params->values, TS_F32, params->count};
-    ts_view whole = {params->scratch, params->wire, ranks * slice};
-    ts_view own_slice = ts_view_from_row(whole, 1);
-    ts_view received = ts_view_from_column(own_slice, slice);
-
-    ts_op_add_rows(device, &(ts_add_rows_params){whole, values, 1, params->count, params->wire});
-    if ((size_t)(ranks - 1) * ranks * slice_bytes <= ONE_EXCHANGE_BYTES) {
-        exchange(collective, received.data, whole.data, 0, ranks * slice_bytes);
-        ts_op_add_rows(device, &(ts_add_rows_params){values, received, ranks, params->count, params->wire});
-        return;
+    size_t all_bytes = collective->membership.ranks * bytes;
+    ts_arena *arena;
+    TS_TRY(ts_arena_create(device, &arena));
+    char *in = ts_arena_alloc(arena, bytes);
+    char *out = ts_arena_alloc(arena, all_bytes);
+    ts_device_copy(device, in, own, bytes);
+    ts_collective_all_gather(collective, out, in, bytes);
+    ts_status status = ts_device_sync(device); /* A copy to plain host memory would wait with no way out. */
+    if (status == TS_OK) {
+        ts_device_copy(device, all, out, all_bytes);
+        status = ts_device_sync(device);
     }
-    received.stride = slice;
-    exchange(collective, received.data, whole.data, slice_bytes, slice_bytes);
-    ts_op_add_rows(device, &(ts_add_rows_params){own_slice, received, ranks, slice, params->wire});
-    exchange(collective, whole.data, own_slice.data, 0, slice_bytes);
-    ts_op_add_rows(device, &(ts_add_rows_params){values, whole, 1, params->count, params->wire});
+    ts_arena_destroy(arena);
+    return status;
 }
 
-void ts_op_all_reduce_norm(ts_collective *collective, const ts_sum_params *sum, const ts_norm_params *norm) {
-    ts_device *device = collective->device;
-    const ts_transport *transport = device->backend->transport;
-    bool may_fuse =
-        !collective->membership.others_absent && device->failure == TS_OK && transport->all_reduce_norm != NULL;
-    if (!may_fuse || !transport->all_reduce_norm(collective, sum, norm)) {
-        ts_collective_all_reduce(collective, sum);
-        ts_op_norm(device, norm);
+ts_status ts_collective_agree(ts_collective *collective, ts_status own) {
+    struct {
+        int32_t status;
+        char message[TS_SUM_FAILURE_BYTES];
+    } outcome = {.status = own}, all[TS_MAX_RANKS];
+    snprintf(outcome.message, sizeof outcome.message, "%s", own != TS_OK ? ts_error_message() : "");
+    TS_TRY(ts_collective_share(collective, all, &outcome, sizeof outcome));
+    for (int rank = 0; rank < collective->membership.ranks; rank++) {
+        if (all[rank].status != TS_OK) {
+            return TS_FAIL(TS_UNAVAILABLE, "on rank %d, %.*s", rank, TS_SUM_FAILURE_BYTES, all[rank].message);
+        }
     }
+    return TS_OK;
 }
 
 void ts_collective_advice(ts_device_kind kind, int ranks, char out[TS_ADVICE_BYTES]) {

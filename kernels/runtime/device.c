@@ -56,6 +56,12 @@ void ts_device_watch(ts_device *device, void (*watcher)(void *context), void *co
     device->watcher_context = context;
 }
 
+void ts_device_set_prefetch(ts_device *device, size_t bytes) {
+    if (device->backend->set_prefetch != NULL) {
+        device->backend->set_prefetch(device, bytes);
+    }
+}
+
 void ts_device_abandon(ts_device *device) {
     __atomic_store_n(&device->abandoned, true, __ATOMIC_RELAXED);
 }
@@ -83,11 +89,21 @@ ts_status ts_device_sync(ts_device *device) {
     return status == TS_OK ? TS_OK : TS_FAIL(status, "%s", device->failure_message);
 }
 
-void ts_device_replay(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context) {
+static bool takes_graph(ts_device *device, size_t key_bytes) {
     if (key_bytes > TS_MAX_GRAPH_KEY_BYTES) {
         ts_device_fail(device, TS_INVALID, "a graph key of %zu bytes exceeds %d", key_bytes, TS_MAX_GRAPH_KEY_BYTES);
     }
-    if (device->failure != TS_OK) {
+    return device->failure == TS_OK;
+}
+
+void ts_device_record(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context) {
+    if (takes_graph(device, key_bytes) && device->backend->record != NULL) {
+        device->backend->record(device, key, key_bytes, enqueue, context);
+    }
+}
+
+void ts_device_replay(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context) {
+    if (!takes_graph(device, key_bytes)) {
         return;
     }
     if (device->backend->replay != NULL) {

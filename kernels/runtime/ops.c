@@ -135,7 +135,7 @@ void ts_op_attention(ts_device *device, const ts_attention_params *params) {
     bool valid = shape->kv_heads > 0 && shape->heads > 0 && shape->heads % shape->kv_heads == 0 &&
                  shape->key_width <= TS_MAX_HEAD_WIDTH && shape->value_width <= TS_MAX_HEAD_WIDTH &&
                  params->query.dtype == params->cache.dtype && params->out.dtype == params->cache.dtype;
-    if (may_run(device, "attention", params->batch.row_count, valid,
+    if (may_run(device, "attention", params->batch.row_count - params->first_row, valid,
                 "views of one type, and heads within TS_MAX_HEAD_WIDTH that divide among the KV heads")) {
         ts_trace_note_attention(device, params);
         device->backend->attention(device, params);

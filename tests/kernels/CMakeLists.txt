@@ -8,6 +8,10 @@ foreach(name trees logits sampling paths attention rows graphs measure)
     treespec_c_test(${name} PER_DEVICE ts_test_support)
 endforeach()
 set_tests_properties(graphs_cuda PROPERTIES RUN_SERIAL ON) # it fills the GPU's memory
+add_executable(test_links test_links.c)
+target_link_libraries(test_links PRIVATE ts_test_support)
+treespec_test(links_cuda $<TARGET_FILE:test_links> cuda)
+set_tests_properties(links_cuda PROPERTIES RUN_SERIAL ON) # its ranks wait for each other, and would for other tests
 foreach(name matmul experts)
     treespec_c_test(${name} PER_DEVICE ts_test_matrices)
 endforeach()

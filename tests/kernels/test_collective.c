@@ -1,4 +1,4 @@
-/* Collectives among threads, each with a CPU device of its own. NCCL ranks need processes: see tests/ranks. */
+/* Collectives among threads, each with a CPU device of its own. test_links.c has a GPU's, and tests/ranks NCCL's. */
 #include "tests/support/ranks.h"
 #include "tests/support/values.h"
 
@@ -13,25 +13,27 @@ enum {
 
 typedef struct sums {
     ts_dtype wire;
+    ts_sum_way way;
     float *parts[TS_MAX_RANKS];                     /* [MOST] */
     float *results[TS_MAX_RANKS][COUNT_OF(COUNTS)]; /* of the first COUNTS[i] */
 } sums;
 
 static void sum_each_count(void *context, ts_device *device, int rank, int ranks, ts_collective *collective) {
     sums *all = context;
+    must(ts_collective_probe(collective, &(ts_sum_setup){1, all->wire, all->way}, &(ts_sum_survey){0}));
     ts_arena *arena;
     must(ts_arena_create(device, &arena));
     for (int i = 0; i < COUNT_OF(COUNTS); i++) {
         memcpy(all->results[rank][i], all->parts[rank], COUNTS[i] * sizeof(float));
         void *scratch = ts_arena_alloc(arena, ts_sum_scratch_bytes(ranks, COUNTS[i], all->wire));
-        ts_collective_all_reduce(collective, &(ts_sum_params){all->results[rank][i], COUNTS[i], all->wire, scratch});
+        ts_collective_all_reduce(collective, &(ts_sum_params){all->results[rank][i], 1, COUNTS[i], all->wire, scratch});
     }
     must(ts_device_sync(device));
     ts_arena_destroy(arena);
 }
 
-static void check_sums(int ranks, ts_dtype wire) {
-    sums all = {.wire = wire};
+static void check_sums(int ranks, ts_dtype wire, ts_sum_way way) {
+    sums all = {.wire = wire, .way = way};
     float *expected = HOST_ARRAY(float, MOST);
     for (int rank = 0; rank < ranks; rank++) {
         all.parts[rank] = random_floats(MOST, (float)(1 << rank % 5));
@@ -48,7 +50,8 @@ static void check_sums(int ranks, ts_dtype wire) {
     run_as_ranks(ranks, sum_each_count, &all);
     for (int i = 0; i < ranks * COUNT_OF(COUNTS); i++) {
         int count = COUNTS[i % COUNT_OF(COUNTS)];
-        name_case("rank %d of %d, %d values in %s", i / COUNT_OF(COUNTS), ranks, count, ts_dtype_name(wire));
+        name_case("rank %d of %d, %d values in %s by %s", i / COUNT_OF(COUNTS), ranks, count, ts_dtype_name(wire),
+                  TS_SUM_WAY_NAMES[way]);
         expect_same_bits("sum", all.results[i / COUNT_OF(COUNTS)][i % COUNT_OF(COUNTS)], expected, count);
     }
     end_case();
@@ -58,8 +61,10 @@ static void sums_are_in_rank_order_at_every_size(void **state) {
     (void)state;
     static const int rank_counts[] = {2, 3, 7, TS_MAX_RANKS};
     for (int i = 0; i < COUNT_OF(rank_counts); i++) {
-        check_sums(rank_counts[i], TS_F32);
-        check_sums(rank_counts[i], TS_BF16);
+        for (ts_sum_way way = TS_SUM_ALL_TO_ALL; way <= TS_SUM_RING; way++) {
+            check_sums(rank_counts[i], TS_F32, way);
+            check_sums(rank_counts[i], TS_BF16, way);
+        }
     }
 }
 
@@ -71,42 +76,60 @@ typedef enum partner {
 
 typedef struct probing {
     partner partner;
+    ts_sum_way way;
     ts_status status;
     char message[1024];
-    ts_collective_timing timing;
+    ts_sum_survey surveys[2];
 } probing;
 
 /* Rank 0 probes. Rank 1 does too, or sums other values in its place, or never comes. */
 static void probe_with_partner(void *context, ts_device *device, int rank, int ranks, ts_collective *collective) {
+    enum {
+        ROWS = 8,
+        WIDTH = 7168
+    };
     probing *trial = context;
+    const ts_sum_setup setup = {WIDTH, TS_BF16, trial->way};
     if (rank == 0) {
         if (trial->partner == ABSENT) {
             ts_device_abandon(device);
         }
-        trial->status = ts_collective_probe(collective, &trial->timing);
+        trial->status = ts_collective_probe(collective, &setup, &trial->surveys[0]);
         snprintf(trial->message, sizeof trial->message, "%s", ts_error_message());
     } else if (trial->partner == SOUND) {
-        must(ts_collective_probe(collective, &(ts_collective_timing){0}));
+        must(ts_collective_probe(collective, &setup, &trial->surveys[1]));
     } else if (trial->partner == GARBLING) {
-        enum {
-            COUNT = 7168
-        };
         ts_arena *arena;
         must(ts_arena_create(device, &arena));
-        ts_collective_all_reduce(collective,
-                                 &(ts_sum_params){ts_arena_alloc(arena, COUNT * sizeof(float)), COUNT, TS_BF16,
-                                                  ts_arena_alloc(arena, ts_sum_scratch_bytes(ranks, COUNT, TS_BF16))});
+        float *zeros = ts_arena_alloc(arena, sizeof(float) * ROWS * WIDTH);
+        void *scratch = ts_arena_alloc(arena, ts_sum_scratch_bytes(ranks, ROWS * WIDTH, TS_BF16));
+        ts_collective_all_reduce(collective, &(ts_sum_params){zeros, ROWS, WIDTH, TS_BF16, scratch});
         ts_arena_destroy(arena);
     }
 }
 
-static void the_probe_finds_wrong_data_and_a_missing_rank(void **state) {
+static void the_ranks_choose_the_fastest_way_that_works(void **state) {
     (void)state;
     probing sound = {.partner = SOUND};
     run_as_ranks(2, probe_with_partner, &sound);
     EXPECT_EQUAL(sound.status, TS_OK);
-    EXPECT_TRUE(sound.timing.small_bytes < sound.timing.large_bytes && sound.timing.large_seconds > 0);
+    const ts_sum_survey *survey = &sound.surveys[0];
+    EXPECT_TRUE(survey->sizes > 0 && survey->ways[TS_SUM_PUSH].failure[0] != '\0');
+    for (int size = 0; size < survey->sizes; size++) {
+        double ring = survey->ways[TS_SUM_RING].seconds[size];
+        double all_to_all = survey->ways[TS_SUM_ALL_TO_ALL].seconds[size];
+        EXPECT_TRUE(ring > 0 && all_to_all > 0);
+        EXPECT_EQUAL(survey->chosen[size], ring < all_to_all ? TS_SUM_RING : TS_SUM_ALL_TO_ALL);
+        EXPECT_EQUAL(sound.surveys[1].chosen[size], survey->chosen[size]);
+    }
 
+    probing impossible = {.partner = ABSENT, .way = TS_SUM_PULL};
+    run_as_ranks(2, probe_with_partner, &impossible);
+    EXPECT(strstr(impossible.message, "--all-reduce pull cannot be used") != NULL, "%s", impossible.message);
+}
+
+static void the_probe_finds_wrong_data_and_a_missing_rank(void **state) {
+    (void)state;
     probing garbled = {.partner = GARBLING};
     run_as_ranks(2, probe_with_partner, &garbled);
     EXPECT_EQUAL(garbled.status, TS_INTERNAL);
@@ -129,6 +152,7 @@ static void the_advice_for_gpus_names_a_setting(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(sums_are_in_rank_order_at_every_size),
+        HARNESS_TEST(the_ranks_choose_the_fastest_way_that_works),
         HARNESS_TEST(the_probe_finds_wrong_data_and_a_missing_rank),
         HARNESS_TEST(the_advice_for_gpus_names_a_setting),
     };

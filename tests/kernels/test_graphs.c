@@ -55,10 +55,13 @@ static void graphs_that_outgrow_the_free_memory_give_way(void **state) {
     counter work = new_counter(2000);
     ts_arena_alloc(test_arena(), ts_device_free_bytes(test_device()) - SPARE_BYTES);
     EXPECT_OK(ts_device_sync(test_device()));
+    long before = ts_device_describe(test_device())->graph_recordings;
     replay_keys(&work, KEYS, 2);
-    print_message("%d recordings of %d keys; %zu bytes are free\n", work.recordings, KEYS,
+    long prepared = ts_device_describe(test_device())->graph_recordings - before;
+    print_message("%ld graphs were prepared for %d keys; %zu bytes are free\n", prepared, KEYS,
                   ts_device_free_bytes(test_device()));
-    EXPECT(work.recordings > KEYS, "all the graphs fitted, so none had to give way");
+    EXPECT(prepared > KEYS, "all the graphs fitted, so none had to give way");
+    EXPECT_EQUAL(work.recordings, KEYS); /* NCCL lets no rank record alone */
 }
 
 int main(int argc, char **argv) {

@@ -22,7 +22,9 @@ def test_the_log_gives_the_load_and_the_memory_once_and_nothing_is_left(team, ra
     assert verifier.address
     children = followers(verifier)
     assert len(children) == ranks - 1
-    assert len(re.findall(r"a sum over 3 ranks takes \d+ us", verifier.log)) == (ranks > 1)
+    assert len(re.findall(r"a sum over 3 ranks takes \d+ us for 8 rows by [a-z-]+; [a-z-]+ \d+\n", verifier.log)) == (
+        ranks > 1
+    )
     assert len(re.findall(r"loaded \d+\.\d\d GB in \d+\.\d\d s \(\d+\.\d\d GB/s\)\n", verifier.log)) == 1
     ((used, planned),) = re.findall(r"rank 0 uses (\d+\.\d{3}) GB; (\d+\.\d{3}) GB were planned\n", verifier.log)
     assert float(used) == pytest.approx(float(planned), rel=0.02)

@@ -229,7 +229,7 @@ int run_on_device(int argc, char **argv, kernel_sets sets, const struct CMUnitTe
     ts_device_kind kind = strcmp(argv[1], "cpu") == 0 ? TS_DEVICE_CPU : TS_DEVICE_CUDA;
     int failures = 0;
     bool has_hopper_paths = false;
-    for (int set = 0; set < 3; set++) {
+    for (int set = 0; set < (sets == ONE_RUN ? 1 : 3); set++) {
         rig.options = (ts_device_options){.kind = kind, .sm120_limits = set == 1, .portable = set == 2};
         if ((rig.options.sm120_limits && !has_hopper_paths) || (rig.options.portable && sets == DEFAULT_KERNELS)) {
             continue;

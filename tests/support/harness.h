@@ -23,6 +23,7 @@ enum {
 int harness_teardown(void **state);
 
 typedef enum kernel_sets {
+    ONE_RUN = 0, /* for kernels that are the same in every set */
     DEFAULT_KERNELS = 1,
     DEFAULT_AND_PORTABLE_KERNELS = 2,
 } kernel_sets;

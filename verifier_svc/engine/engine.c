@@ -3,7 +3,9 @@
 
 #include "kernels/base/arithmetic.h"
 #include "kernels/math/visibility.h"
+#include "kernels/profile/random.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -175,6 +177,12 @@ void ts_engine_watch(ts_engine *engine, void (*watcher)(void *context), void *co
 
 void ts_engine_fill_cache(ts_engine *engine, uint64_t seed) {
     ts_cache_fill_random(engine->device, &engine->cache, seed);
+}
+
+void ts_engine_correlate_tokens(ts_engine *engine, float centre) {
+    const ts_embedding *vocabulary = &engine->target.vocabulary;
+    ts_random_fill(engine->device, vocabulary->embedding, vocabulary->tokens.count, engine->config.decoder.hidden,
+                   centre, sqrtf(3), 0);
 }
 
 ts_status ts_engine_read_logits(ts_engine *engine, int item, float *out) {

@@ -51,6 +51,14 @@ void ts_engine_destroy(ts_engine *engine); /* NULL is allowed */
  * served its GEMMs and attention: "tuned", "general" or "tuned and general". */
 ts_status ts_engine_warm_up(ts_engine *engine, const char **kernels);
 
+/* On every rank, after the warm-up. Times steps with several amounts of weights fetched into L2 during sums and
+ * attention, and keeps the best, since the gain depends on the card. It does nothing on a device that cannot. */
+typedef struct ts_prefetch_choice {
+    size_t bytes;
+    double seconds, seconds_without; /* of a step; 0 if nothing was timed */
+} ts_prefetch_choice;
+ts_status ts_engine_choose_prefetch(ts_engine *engine, ts_prefetch_choice *out);
+
 const ts_target_config *ts_engine_config(const ts_engine *engine);
 int ts_engine_cache_width(const ts_engine *engine); /* a token's elements in each layer, on this rank */
 ts_page_pool *ts_engine_pages(ts_engine *engine);
@@ -61,6 +69,10 @@ void ts_engine_watch(ts_engine *engine, void (*watcher)(void *context), void *co
 
 /* As ts_cache_fill_random, for the target's cache. */
 void ts_engine_fill_cache(ts_engine *engine, uint64_t seed);
+
+/* For measuring with random weights. Draws the embedding anew, with a deviation of 1 about `centre`. What all tokens
+ * then share makes them pick many of the same experts. */
+void ts_engine_correlate_tokens(ts_engine *engine, float centre);
 
 /* Points into the engine, and is valid until its next step. */
 typedef struct ts_step_result {

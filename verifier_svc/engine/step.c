@@ -216,23 +216,3 @@ ts_status ts_engine_step(ts_engine *engine, const ts_taps *taps, const ts_step_i
     TS_TRY(ts_engine_begin_step(engine, taps, items, count, &masks));
     return ts_engine_end_step(engine, items, count, results);
 }
-
-ts_status ts_engine_warm_up(ts_engine *engine, const char **kernels) {
-    ts_device_info before = *ts_device_describe(engine->device);
-    ts_kv_sequence sequence = {0};
-    TS_TRY(ts_page_pool_reserve(engine->cache.pool, &sequence, 1));
-    ts_step_item root = {.sequence = &sequence, .tokens = &(int32_t){0}, .parents = &(int32_t){-1}, .rows = 1};
-    ts_step_result result;
-    ts_status status = ts_engine_step(engine, &(ts_taps){0}, &root, 1, &result);
-    ts_page_pool_release(engine->cache.pool, &sequence);
-    if (status == TS_OK && engine->ranks.rank == 0 && result.path[0].next.token < 0) {
-        status = TS_FAIL(TS_INTERNAL,
-                         "a trial step gives logits that hold NaN, so a weight is damaged or a device is faulty");
-    }
-
-    const ts_device_info *after = ts_device_describe(engine->device);
-    *kernels = after->general_calls == before.general_calls ? "tuned"
-               : after->tuned_calls == before.tuned_calls   ? "general"
-                                                            : "tuned and general";
-    return status;
-}

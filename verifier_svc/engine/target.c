@@ -46,7 +46,7 @@ static void project_taps(const ts_target *target, const ts_target_pass *pass, in
     if (target->projection != NULL) {
         ts_project(residual->device, residual->update, columns, target->projection, rows);
     } else {
-        ts_residual_clear_update(residual, rows);
+        ts_clear_update(residual->device, residual->update, rows);
     }
     ts_residual_sum_update(residual, rows);
     ts_op_add_rows(residual->device,

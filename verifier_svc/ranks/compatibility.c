@@ -15,6 +15,7 @@ enum {
     DTYPE,
     STEP,
     CACHE,
+    SUMS,
 };
 
 static const char *const NAMES[TS_PROFILE_VALUES] = {
@@ -27,11 +28,12 @@ static const char *const NAMES[TS_PROFILE_VALUES] = {
     [DTYPE] = "--dtype",
     [STEP] = "--max-sequences",
     [CACHE] = "--cache-tokens",
+    [SUMS] = "--all-reduce",
 };
 
 ts_compatibility ts_compatibility_of(const char *fingerprint, uint64_t config_digest, const char *projection,
                                      const ts_model_limits *limits, const ts_device_info *device,
-                                     const ts_device_options *options) {
+                                     const ts_device_options *options, ts_sum_way way) {
     ts_compatibility profile = {0};
     size_t room = TS_PROFILE_VALUE_BYTES;
     snprintf(profile.values[TARGET], room, "%s", fingerprint);
@@ -46,6 +48,7 @@ ts_compatibility ts_compatibility_of(const char *fingerprint, uint64_t config_di
     snprintf(profile.values[DTYPE], room, "%s", ts_dtype_name(limits->dtype));
     snprintf(profile.values[STEP], room, "%d, in steps of %d rows", limits->max_sequences, limits->max_rows);
     snprintf(profile.values[CACHE], room, limits->cache_tokens > 0 ? "%d" : "auto", limits->cache_tokens);
+    snprintf(profile.values[SUMS], room, "%s", TS_SUM_WAY_NAMES[way]);
     return profile;
 }
 

@@ -3,10 +3,11 @@
 #ifndef TS_VERIFIER_SVC_RANKS_COMPATIBILITY_H
 #define TS_VERIFIER_SVC_RANKS_COMPATIBILITY_H
 
+#include "kernels/collective.h"
 #include "verifier_svc/engine/engine.h"
 
 enum {
-    TS_PROFILE_VALUES = 9,
+    TS_PROFILE_VALUES = 10,
     TS_PROFILE_VALUE_BYTES = 128,
 };
 
@@ -17,7 +18,7 @@ typedef struct ts_compatibility {
 /* `projection` is a sampled fingerprint, or empty. limits->cache_tokens is the size that was asked for. */
 ts_compatibility ts_compatibility_of(const char *fingerprint, uint64_t config_digest, const char *projection,
                                      const ts_model_limits *limits, const ts_device_info *device,
-                                     const ts_device_options *options);
+                                     const ts_device_options *options, ts_sum_way way);
 
 /* Fails with TS_MISMATCH, giving both values, for the first rank that differs from rank 0. */
 ts_status ts_compatibility_check(const ts_compatibility *profiles, int ranks);

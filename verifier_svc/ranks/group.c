@@ -80,6 +80,12 @@ ts_status ts_tp_group_broadcast(const ts_tp_group *group, void *data, size_t byt
     return TS_OK;
 }
 
+ts_status ts_tp_group_meet(const ts_tp_group *group) {
+    char arrived[TS_MAX_RANKS] = {0};
+    TS_TRY(ts_tp_group_gather(group, arrived, "", 1));
+    return ts_tp_group_broadcast(group, arrived, 1);
+}
+
 ts_status ts_tp_group_check(const ts_tp_group *group) {
     return ts_watchdog_verdict(group->watchdog) == TS_RUNNING ? TS_OK : TS_UNAVAILABLE;
 }

@@ -25,6 +25,7 @@ typedef struct ts_tp_group_model {
     ts_model_limits limits;
     const ts_device_info *device;
     const char *kernels;
+    bool shares_gpu; /* with other ranks, which makes every step very slow */
     char fingerprint[TS_FINGERPRINT_BYTES];
     char weights_digest[TS_DIGEST_BYTES]; /* on rank 0 */
     ts_projection_identity projection;    /* on rank 0; no taps without --drafter */
@@ -34,6 +35,11 @@ typedef struct ts_tp_group_model {
 /* On every rank. Checks that the ranks agree, that the model fits and that collectives work; then loads. A dry run
  * reads only the configs, and gives only the model's device and limits. */
 ts_status ts_tp_group_start(ts_tp_group *group, int max_sequences, bool dry_run, const ts_tp_group_model **out);
+
+/* Two parts of a start, on every rank, for a benchmark that makes its own engines. The group owns what they give. The
+ * second chooses how sums of that width and type travel, and logs it. */
+ts_status ts_tp_group_open_device(ts_tp_group *group, ts_device **out);
+ts_status ts_tp_group_connect(ts_tp_group *group, int width, ts_dtype wire, ts_ranks *out);
 
 /* On the other ranks: makes rank 0's calls until the group ends, which shows as a failure for ts_tp_group_conclude. */
 ts_status ts_tp_group_follow(ts_tp_group *group);

@@ -5,27 +5,21 @@
 #include "kernels/base/clock.h"
 #include "kernels/profile/stopwatch.h"
 #include "verifier_svc/ranks/compatibility.h"
-#include "verifier_svc/ranks/placement.h"
 #include "verifier_svc/ranks/state.h"
 
 #include <poll.h>
 
-/* Some twenty times what the probe's sums take between GPUs on PCIe. */
-static const double SLOW_SMALL_SECONDS = 1e-3;
-static const double SLOW_LARGE_SECONDS = 10e-3;
 static const double REDRAW_SECONDS = 0.1;
 
 typedef struct starter {
     ts_tp_group *group;
-    ts_device_options device;
     ts_engine_setup setup;
     ts_memory_plan plan;
     ts_compatibility profile;
-    ts_membership membership;
+    int hidden;
     uint64_t config_digest;
     bool dry_run; /* The checkpoints are only their configs, and nothing is loaded. */
     /* On rank 0. */
-    ts_place places[TS_MAX_RANKS];
     ts_progress progress;
     size_t loaded_bytes; /* its own */
     size_t total_bytes;  /* of all ranks */
@@ -49,12 +43,10 @@ static void on_progress(void *context, size_t done, size_t total) {
 
 static ts_status open_device(starter *self, int max_sequences) {
     ts_tp_group *group = self->group;
-    TS_TRY(ts_rank_placement_choose(group->settings, group->options, group->rank, &self->device));
-    TS_TRY(ts_device_create(&self->device, &group->device));
-    TS_TRY(ts_stopwatch_start(group->device, &group->model.device_seconds));
-    ts_watchdog_guard(group->watchdog, group->device);
-    const ts_device_info *device = group->model.device = ts_device_describe(group->device);
-    self->device.kind = device->kind;
+    ts_device *opened;
+    TS_TRY(ts_tp_group_open_device(group, &opened));
+    TS_TRY(ts_stopwatch_start(opened, &group->model.device_seconds));
+    const ts_device_info *device = group->model.device;
     self->setup.limits =
         ts_engine_limits(ts_engine_options_dtype(group->settings, device->natural_dtype), max_sequences);
     self->setup.limits.cache_tokens = group->settings->cache_tokens;
@@ -74,8 +66,10 @@ static ts_status identify(starter *self) {
                                       : TS_OK);
     }
     self->config_digest = ts_target_config_digest(&config);
-    self->profile = ts_compatibility_of(model->fingerprint, self->config_digest, sampled.fingerprint, &setup->limits,
-                                        model->device, &self->device);
+    self->profile =
+        ts_compatibility_of(model->fingerprint, self->config_digest, sampled.fingerprint, &setup->limits, model->device,
+                            &self->group->device_options, (ts_sum_way)self->group->settings->all_reduce);
+    self->hidden = config.decoder.hidden;
     return TS_OK;
 }
 
@@ -87,7 +81,7 @@ static ts_status plan(starter *self) {
                                     &setup->digest));
     ts_engine_setup share = *setup;
     share.digest = group->ranks == 1 ? setup->digest : NULL;
-    TS_TRY(ts_engine_plan(&self->device, &share, &self->plan));
+    TS_TRY(ts_engine_plan(&self->group->device_options, &share, &self->plan));
     ts_engine_setup whole = {
         .target = setup->target, .limits = setup->limits, .ranks = TS_SINGLE_RANK, .digest = setup->digest};
     return group->ranks > 1 ? ts_engine_plan(&(ts_device_options){.kind = TS_DEVICE_CPU}, &whole, &(ts_memory_plan){0})
@@ -103,7 +97,7 @@ static ts_status prepare(starter *self, int max_sequences) {
     TS_TRY(open_device(self, max_sequences));
     TS_TRY(identify(self));
     if (self->dry_run) {
-        return ts_engine_plan(&self->device, &self->setup, &self->plan);
+        return ts_engine_plan(&self->group->device_options, &self->setup, &self->plan);
     }
     TS_TRY(ts_read_ahead_create(on_progress, self, &self->setup.reading));
     return plan(self);
@@ -112,16 +106,9 @@ static ts_status prepare(starter *self, int max_sequences) {
 static ts_status compare_ranks(starter *self) {
     ts_tp_group *group = self->group;
     ts_compatibility profiles[TS_MAX_RANKS];
-    ts_place place = ts_place_of(group->model.device);
     TS_TRY(ts_tp_group_gather(group, profiles, &self->profile, sizeof self->profile));
-    TS_TRY(ts_tp_group_gather(group, self->places, &place, sizeof place));
-    if (group->rank == 0) {
-        TS_TRY(ts_compatibility_check(profiles, group->ranks));
-        self->membership = ts_rank_placement_membership(self->places, group->ranks);
-    }
-    TS_TRY(ts_tp_group_broadcast(group, &self->membership, sizeof self->membership));
-    self->membership.rank = group->rank;
-    return TS_OK;
+    TS_TRY(group->rank == 0 ? ts_compatibility_check(profiles, group->ranks) : TS_OK);
+    return ts_tp_group_locate(group);
 }
 
 /* No rank may be allocating meanwhile, as some may share a device. */
@@ -133,56 +120,15 @@ static ts_status size_cache(starter *self) {
     TS_TRY(ts_tp_group_gather(group, reports, &own, sizeof own));
     int large_step_rows = 0;
     if (group->rank == 0) {
-        large_step_rows = ts_rank_placement_large_steps(self->places, reports, group->ranks,
+        large_step_rows = ts_rank_placement_large_steps(group->places, reports, group->ranks,
                                                         group->options->keep_free_bytes, group->settings->cache_tokens);
-        TS_TRY(ts_rank_placement_cache(self->places, reports, group->ranks, group->options->keep_free_bytes,
+        TS_TRY(ts_rank_placement_cache(group->places, reports, group->ranks, group->options->keep_free_bytes,
                                        group->settings->cache_tokens, tokens));
     }
     TS_TRY(ts_tp_group_broadcast(group, &large_step_rows, sizeof large_step_rows));
     self->setup.limits.max_rows = ts_max(self->setup.limits.max_rows, large_step_rows);
     ts_memory_add_large_steps(&self->plan, large_step_rows);
     return ts_tp_group_broadcast(group, tokens, sizeof *tokens);
-}
-
-static void log_timing(const starter *self, const ts_collective_timing *timing) {
-    const ts_tp_group *group = self->group;
-    ts_log_info("a sum over %d ranks takes %.0f us for %zu bytes and %.0f us for %zu", group->ranks,
-                timing->small_seconds * 1e6, timing->small_bytes, timing->large_seconds * 1e6, timing->large_bytes);
-    bool slow = timing->small_seconds > SLOW_SMALL_SECONDS || timing->large_seconds > SLOW_LARGE_SECONDS;
-    if (self->membership.shares_gpu) {
-        ts_log_info("warning: ranks share a GPU, which is very slow and only good for checking results");
-    } else if (slow && self->device.kind == TS_DEVICE_CUDA) {
-        char advice[TS_ADVICE_BYTES];
-        ts_collective_advice(self->device.kind, group->ranks, advice);
-        ts_log_info("warning: that is very slow, and every layer of a step waits for two; %s", advice);
-    }
-}
-
-static ts_status connect_devices(starter *self) {
-    static const ts_section JOIN = {.name = "connecting the ranks' devices", .needs_advice = true};
-    static const ts_section PROBE = {.name = "a trial sum over the ranks", .needs_advice = true};
-    ts_tp_group *group = self->group;
-    ts_ticket ticket = {0};
-    ts_watchdog_enter(group->watchdog, &JOIN);
-    TS_TRY(group->rank == 0 ? ts_collective_invite(group->device, &self->membership, &ticket) : TS_OK);
-    TS_TRY(ts_tp_group_broadcast(group, &ticket, sizeof ticket));
-    TS_TRY(ts_collective_join(group->device, &self->membership, &ticket, &group->collective));
-    self->setup.ranks.collective = group->collective;
-    ts_collective_timing timing;
-    ts_watchdog_enter(group->watchdog, &PROBE);
-    TS_TRY(ts_collective_probe(group->collective, &timing));
-    ts_watchdog_enter(group->watchdog, NULL);
-    if (group->rank == 0) {
-        log_timing(self, &timing);
-    }
-    return TS_OK;
-}
-
-/* Returns once every rank has come here. */
-static ts_status meet(const ts_tp_group *group) {
-    char arrived[TS_MAX_RANKS] = {0};
-    TS_TRY(ts_tp_group_gather(group, arrived, "", 1));
-    return ts_tp_group_broadcast(group, arrived, 1);
 }
 
 /* Keeps the bar moving until each of the other ranks has something to say. */
@@ -237,7 +183,7 @@ static ts_status load(starter *self) {
         watch_others_load(self);
     }
     TS_TRY(compare_weights(self, own_part));
-    TS_TRY(meet(group));
+    TS_TRY(ts_tp_group_meet(group));
     if (group->rank > 0) {
         return TS_OK;
     }
@@ -252,8 +198,16 @@ static ts_status warm_up(ts_tp_group *group) {
     static const ts_section WARM_UP = {.name = "the first step", .needs_advice = true};
     ts_watchdog_enter(group->watchdog, &WARM_UP);
     TS_TRY(ts_engine_warm_up(group->model.engine, &group->model.kernels));
+    ts_prefetch_choice prefetch = {0};
+    if (group->ranks > 1 && !group->membership.shares_gpu) {
+        TS_TRY(ts_engine_choose_prefetch(group->model.engine, &prefetch));
+    }
     ts_watchdog_enter(group->watchdog, NULL);
-    return meet(group);
+    if (group->rank == 0 && prefetch.seconds > 0) {
+        ts_log_info("a trial step takes %.2f ms with %.0f MB fetched into L2 ahead, and %.2f ms with none",
+                    prefetch.seconds * 1e3, (double)prefetch.bytes / 1e6, prefetch.seconds_without * 1e3);
+    }
+    return ts_tp_group_meet(group);
 }
 
 static void log_memory(const starter *self, size_t free_before) {
@@ -262,7 +216,7 @@ static void log_memory(const starter *self, size_t free_before) {
     ts_log_info("rank 0 uses %.3f GB; %.3f GB were planned", (double)ts_engine_device_bytes(group->model.engine) / 1e9,
                 (double)planned / 1e9);
     /* The driver's own account includes what it takes for itself, but also what other programs did meanwhile. */
-    if (self->device.kind == TS_DEVICE_CUDA && !self->membership.shares_gpu) {
+    if (group->model.device->kind == TS_DEVICE_CUDA && !group->membership.shares_gpu) {
         ts_log_info("the free memory of its GPU went from %.3f GB to %.3f GB", (double)free_before / 1e9,
                     (double)ts_device_free_bytes(group->device) / 1e9);
     }
@@ -274,13 +228,13 @@ static ts_status start(starter *self, int max_sequences) {
     TS_TRY(compare_ranks(self));
     TS_TRY(size_cache(self));
     if (group->ranks > 1) {
-        TS_TRY(connect_devices(self));
-        TS_TRY(meet(group));
+        TS_TRY(ts_tp_group_connect(group, self->hidden, self->setup.limits.dtype, &self->setup.ranks));
+        TS_TRY(ts_tp_group_meet(group));
         TS_TRY(size_cache(self)); /* the connections have taken memory */
     }
     group->model.limits = self->setup.limits;
     if (self->dry_run) {
-        return meet(group);
+        return ts_tp_group_meet(group);
     }
     size_t free_before = ts_device_free_bytes(group->device);
     TS_TRY(load(self));

@@ -5,6 +5,7 @@
 #include "common/base/buffer.h"
 #include "verifier_svc/ranks/children.h"
 #include "verifier_svc/ranks/group.h"
+#include "verifier_svc/ranks/placement.h"
 #include "verifier_svc/ranks/sockets.h"
 #include "verifier_svc/ranks/watchdog.h"
 
@@ -21,6 +22,9 @@ struct ts_tp_group {
     atomic_bool reported; /* the watchdog's thread may report too */
 
     ts_device *device;
+    ts_device_options device_options; /* with its real kind */
+    ts_place places[TS_MAX_RANKS];    /* on rank 0 */
+    ts_membership membership;
     ts_collective *collective;
     ts_tp_group_model model;
     ts_buffer command; /* the one being sent or received */
@@ -34,5 +38,11 @@ ts_status ts_tp_group_gather(const ts_tp_group *group, void *all, const void *ow
 
 /* On every rank. The others get rank 0's `data`. */
 ts_status ts_tp_group_broadcast(const ts_tp_group *group, void *data, size_t bytes);
+
+/* On every rank. Returns once all have come here. */
+ts_status ts_tp_group_meet(const ts_tp_group *group);
+
+/* On every rank, once its device is open. Sets `places` and `membership`. */
+ts_status ts_tp_group_locate(ts_tp_group *group);
 
 #endif

@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(THREADS)
     __shared__ float weights[TILE_KEYS];
     __shared__ int slots[TILE_KEYS];
     const ts_attention_shape &shape = params.shape;
-    const int row = blockIdx.x;
+    const int row = params.first_row + blockIdx.x;
     const int head = blockIdx.y;
     const int thread = threadIdx.x;
     const ts_row place = params.batch.rows[row];
@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(THREADS)
     const ts_key_range visible = ts_visible_keys(&params, &span, place.position);
     const int key_column = head / (shape.heads / shape.kv_heads) * ts_cached_head_width(&shape);
     for (int column = thread; column < shape.key_width; column += THREADS) {
-        query[column] = load(params.query, row, head * shape.key_width + column);
+        query[column] = load(params.query, blockIdx.x, head * shape.key_width + column);
     }
     for (int column = thread; column < shape.value_width; column += THREADS) {
         sums[column] = 0.0F;
@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(THREADS)
         }
     }
     for (int column = thread; column < shape.value_width; column += THREADS) {
-        store(params.out, row, head * shape.value_width + column, sums[column] / total);
+        store(params.out, blockIdx.x, head * shape.value_width + column, sums[column] / total);
     }
 }
 
@@ -86,7 +86,8 @@ void attention(ts_device *device, const ts_attention_params *params) {
         return;
     }
     device->info.general_calls++;
-    launch<general_attention_kernel>(device, dim3(params->batch.row_count, params->shape.heads), THREADS, *params);
+    const dim3 grid(params->batch.row_count - params->first_row, params->shape.heads);
+    launch<general_attention_kernel>(device, grid, THREADS, *params);
 }
 
 } // namespace ts_cuda

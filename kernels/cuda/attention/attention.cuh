@@ -51,13 +51,14 @@ struct partial_place {
     bool has_upper, has_lower;
 };
 
-// Attention for the rows from `first_row` to before `end_row`: as many as the scratch memory has partials for.
+// Attention for the rows from `first_row` to before `end_row`: as many as the scratch memory has partials for. Its
+// views begin at the batch's row 0.
 struct attention_pass : ts_attention_params {
-    int first_row, end_row;
+    int end_row;
     int heads_per_kv;
     int splits;          // the most that a query has
     int queries;         // of the pass: [KV head][row][head]
-    int task_queries;    // the most in one: a power of two
+    int task_queries;    // the most in one
     int top_grade;       // of any key
     bool has_many_tasks; // more than blocks, perhaps
     // A task takes all of its queries' splits, and folds them as the combine kernel would. It leaves one partial.
@@ -153,9 +154,9 @@ struct far_kernel {
     void (*launch)(ts_device *device, const attention_pass &pass, int blocks);
 };
 
-// Those with wgmma need `hopper_paths`. The three for grouped-query attention give the same bits. WIDE_GQA_WITH_WGMMA
-// always folds, and no other does.
-extern const far_kernel MLA_WITH_WGMMA, MLA_WITH_MMA;
+// Those with wgmma need `hopper_paths`. The three for grouped-query attention give the same bits, and so do the two
+// for MLA with mma.sync. WIDE_GQA_WITH_WGMMA always folds, and no other does.
+extern const far_kernel MLA_WITH_WGMMA, MLA_WITH_MMA, DECODING_MLA_WITH_MMA;
 extern const far_kernel NARROW_GQA_WITH_WGMMA, WIDE_GQA_WITH_WGMMA, GQA_WITH_MMA;
 
 void combine_attention(ts_device *device, const attention_pass &pass);

@@ -83,6 +83,7 @@ template <typename Head, int KIND>
 __global__ void __launch_bounds__(WARPGROUP_THREADS, KIND == DEEP ? 4 : 5)
     combine_kernel(const __grid_constant__ attention_pass pass, const pdl_state pdl) {
     constexpr int QUERIES = block_queries<Head>(KIND);
+    pdl.start();
     auto &shared = dynamic_shared<combine_memory<Head>>();
     const int row = pass.first_row + blockIdx.y;
     const ts_row place = pass.batch.rows[row];

@@ -16,21 +16,32 @@ size_t most_tasks(const attention_pass &pass, int task_queries) {
            pass.splits;
 }
 
+// Its tasks are smaller, which pays unless they are also more, and too many to run at once.
+bool suits_decoding(const gpu &device, const attention_pass &pass) {
+    const int rows = pass.end_row - pass.first_row;
+    const int queries = ts_ceil_div(rows, ts_min(pass.batch.span_count, rows)) * pass.heads_per_kv; // of a span
+    const int size = DECODING_MLA_WITH_MMA.task_queries;
+    return ts_ceil_div(queries, size) == ts_ceil_div(queries, MLA_WITH_MMA.task_queries) ||
+           4 * most_tasks(pass, size) <= 5 * size_t(device.multiprocessors);
+}
+
 const far_kernel &choose_kernel(const gpu &device, const attention_pass &pass) {
     if (mla_head::match(pass.shape)) {
-        return device.info.hopper_paths ? MLA_WITH_WGMMA : MLA_WITH_MMA;
+        return device.info.hopper_paths       ? MLA_WITH_WGMMA
+               : suits_decoding(device, pass) ? DECODING_MLA_WITH_MMA
+                                              : MLA_WITH_MMA;
     }
     return pass.folds ? WIDE_GQA_WITH_WGMMA : device.info.hopper_paths ? NARROW_GQA_WITH_WGMMA : GQA_WITH_MMA;
 }
 
-// With mma.sync a task of fewer queries ends sooner, so tasks are halved while multiprocessors would go without.
+// With mma.sync a task of fewer queries ends sooner, so tasks shrink while multiprocessors would go without.
 int choose_task_queries(const gpu &device, const attention_pass &pass, const far_kernel &kernel) {
-    int queries = kernel.task_queries;
-    while (!device.info.hopper_paths && queries > FRAGMENT_QUERIES &&
-           2 * most_tasks(pass, queries / 2) <= 3 * size_t(device.multiprocessors)) {
-        queries /= 2;
+    const size_t room = size_t(device.multiprocessors) * (&kernel == &DECODING_MLA_WITH_MMA ? 2 : 3) / 2;
+    int queries = device.info.hopper_paths ? kernel.task_queries : FRAGMENT_QUERIES;
+    while (queries < kernel.task_queries && most_tasks(pass, queries) > room) {
+        queries *= 2;
     }
-    return queries;
+    return ts_min(queries, kernel.task_queries);
 }
 
 void run_pass(ts_device *device, attention_pass pass) {
@@ -78,18 +89,22 @@ void run_passes(ts_device *device, const ts_attention_params &params, int first_
 }
 
 // Prompts that have queries enough to fill the GPU need no split-KV parallelism, so their tasks fold.
-void attend(ts_device *device, const ts_attention_params &params) {
-    const ts_batch &batch = params.batch;
-    const int chain_tasks = batch.chain_rows * params.shape.heads / WIDE_GQA_WITH_WGMMA.task_queries;
+void attend(ts_device *device, ts_attention_params params) {
+    const int first = params.first_row, end = params.batch.row_count;
+    for (ts_view *view : {&params.query, &params.out}) {
+        view->data = static_cast<uint16_t *>(view->data) - size_t(first) * view->stride;
+    }
+    const int first_chain = std::clamp(params.batch.first_chain_row, first, end);
+    const int chains_end = std::clamp(params.batch.first_chain_row + params.batch.chain_rows, first, end);
+    const int chain_tasks = (chains_end - first_chain) * params.shape.heads / WIDE_GQA_WITH_WGMMA.task_queries;
     if (!device->info.hopper_paths || mla_head::match(params.shape) ||
         4 * chain_tasks < 3 * gpu_of(device)->multiprocessors) {
-        run_passes(device, params, 0, batch.row_count, false);
+        run_passes(device, params, first, end, false);
         return;
     }
-    const int chains_end = batch.first_chain_row + batch.chain_rows;
-    run_passes(device, params, 0, batch.first_chain_row, false);
-    run_passes(device, params, batch.first_chain_row, chains_end, true);
-    run_passes(device, params, chains_end, batch.row_count, false);
+    run_passes(device, params, first, first_chain, false);
+    run_passes(device, params, first_chain, chains_end, true);
+    run_passes(device, params, chains_end, end, false);
 }
 
 } // namespace

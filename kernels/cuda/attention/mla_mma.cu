@@ -5,7 +5,7 @@
 // quarter of the key's width for all the queries. A reduce-scatter through shared memory gives each warp the whole
 // scores of eight queries, and an all-gather brings their weights back. Each warp then sums a quarter of the value's
 // width, during the softmax of the next tile.
-#include "kernels/cuda/attention/attention_producer.cuh"
+#include "kernels/cuda/attention/mla_tile.cuh"
 
 namespace ts_cuda {
 namespace {
@@ -14,10 +14,10 @@ using Head = mla_head;
 constexpr int WARPGROUPS = 2;
 constexpr int THREADS = WARPGROUPS * WARPGROUP_THREADS;
 constexpr int QUERIES = 64; // in a task, at most
-constexpr int TILE_KEYS = 16;
+constexpr int TILE_KEYS = MLA_TILE_KEYS;
 constexpr int SLOTS = WARPGROUP_WARPS;
-constexpr int KEY_STEPS = Head::KEY / 64; // one of each panel's four
-using tile = panels<TILE_KEYS, Head::KEY>;
+constexpr int KEY_STEPS = MLA_PANELS; // one of each panel's four
+using tile = mla_tile;
 
 // A tile's entry is the cache slot of its first key, which is a multiple of TILE_KEYS, and these flags.
 constexpr int IS_PARTLY_SEEN = 1; // by some query
@@ -33,15 +33,13 @@ struct alignas(128) exchange {
     int last_rise; // the last tile, counted through the block's tasks, in which a score passed its query's slack
 };
 
-using task_type = far_task<QUERIES, TILE_KEYS>;
-
 struct mla_memory {
     tile slots[SLOTS];
     exchange of_group[WARPGROUPS];
     int32_t entries[LONGEST_SPLIT / TILE_KEYS + SLOTS]; // of the task in hand
     mbarrier filled[SLOTS];
     mbarrier passed[SLOTS]; // by the first group; the second then refills the slot when it has done with it
-    task_type task, next_task;
+    mla_task task, next_task;
     task_finder<QUERIES, TILE_KEYS> finder;
 };
 
@@ -53,21 +51,8 @@ __device__ int thread_here() {
     return thread;
 }
 
-// One warp copies a tile row by row. Keys that no query sees become zeros, whatever the cache holds there.
-__device__ void start_rows(const attention_pass &pass, const task_type &task, int index, tile &to) {
-    const ts_span *span = &pass.batch.spans[task.span];
-#pragma unroll 1
-    for (int row = thread_here() % WARP / 8; row < TILE_KEYS; row += WARP / 8) {
-        const int key = task.first_key + index * TILE_KEYS + row;
-        const bool wanted = key >= task.keys.first && key < task.keys.end;
-        const int slot = wanted && task.gathered_row >= 0 ? ts_key_slot(&pass.batch, span, task.gathered_row, key)
-                                                          : ts_slot(pass.batch.pages, span, key);
-        to.start_row<Head::KEY>(row, pass.key_at<Head>(slot, task.kv_head), wanted);
-    }
-}
-
 // By the whole block. It reads only the batch's layout.
-__device__ void list_tiles(const attention_pass &pass, const task_type &task, int32_t *entries) {
+__device__ void list_tiles(const attention_pass &pass, const mla_task &task, int32_t *entries) {
     const short2 some[] = {task.seen[threadIdx.x % WARP], task.seen[WARP + threadIdx.x % WARP]};
     const ts_key_range seen_by_all = {task.first_key + __reduce_max_sync(ALL_LANES, max(some[0].x, some[1].x)),
                                       task.keys.end - __reduce_max_sync(ALL_LANES, max(some[0].y, some[1].y))};
@@ -117,15 +102,8 @@ template <int FRAGMENTS> struct mla_run {
     }
 
     __device__ void start_whole_tile(int index, int entry, int kv_head) const {
-        if constexpr (HAS_TMA) {
-            mbarrier &filled = shared.filled[slot_of(index)];
-            if (is_elected()) {
-                start_tile_copy(shared_address(&shared.slots[slot_of(index)]), pass.pages, entry & -TILE_KEYS,
-                                kv_head * (Head::KEY / 64), sizeof(tile), filled);
-                filled.arrive_for<WARP>();
-            }
-            __syncwarp();
-        }
+        start_mapped_tile(pass, entry & -TILE_KEYS, kv_head, shared.slots[slot_of(index)],
+                          shared.filled[slot_of(index)]);
     }
 
     // By one warp, once the slot is free.
@@ -134,7 +112,7 @@ template <int FRAGMENTS> struct mla_run {
         if ((entry & (IS_RAGGED | IS_BEYOND)) == 0) {
             start_whole_tile(index, entry, shared.task.kv_head);
         } else if ((entry & IS_BEYOND) == 0) {
-            start_rows(pass, shared.task, index, shared.slots[slot_of(index)]);
+            start_rows(pass, shared.task, index, shared.slots[slot_of(index)], thread_here() % WARP);
             shared.filled[slot_of(index)].arrive_after_copies();
         }
     }
@@ -234,24 +212,17 @@ template <int FRAGMENTS> struct mla_run {
         return {first.x, first.y, second.x, second.y};
     }
 
-    __device__ float highest_of(float4 scores) const {
-        return fmaxf(fmaxf(scores.x, scores.y), fmaxf(scores.z, scores.w)) * pass.scale_in_bits;
-    }
-
     __device__ void publish_weights(float4 scores) {
-        const auto weight = [&](float score) {
-            return power_of_two(fmaf(score, pass.scale_in_bits, -softmax.reference()));
-        };
-        const float4 weights = {weight(scores.x), weight(scores.y), weight(scores.z), weight(scores.w)};
+        const float4 weights = weights_of(scores, pass.scale_in_bits, softmax);
         own.weights[warp / 2][warp % 2][lane()] = pack_bf16(weights.x, weights.y);
         own.weights[warp / 2][2 + warp % 2][lane()] = pack_bf16(weights.z, weights.w);
-        last_total = (weights.x + weights.y) + (weights.z + weights.w);
+        last_total = total_of(weights);
     }
 
     // Weighs the tile whose scores were last stored, and returns the factor for the query's sums so far.
     __device__ float weigh_with_care() {
         const float4 scores = whole_scores();
-        const float decay = softmax.raise(reduce_lanes(highest_of(scores), higher{}, 4), SLACK);
+        const float decay = softmax.raise(reduce_lanes(highest_of(scores, pass.scale_in_bits), higher{}, 4), SLACK);
         publish_weights(scores);
         return decay;
     }
@@ -281,18 +252,9 @@ template <int FRAGMENTS> struct mla_run {
     }
 
     __device__ void add_values(int index, const uint4 (&weights)[FRAGMENTS]) {
-        const uint32_t from = shared.slots[slot_of(index)].address(threadIdx.x % 16, warp * Head::QUARTER_OCTETS +
-                                                                                         threadIdx.x % WARP / 16);
-#pragma unroll
-        for (int step = 0; step < 8; step++) {
-            const uint4 both = load_matrices_transposed((from ^ step / 2 * 32) + step % 2 * tile::PANEL_BYTES);
-            const int octet = step % 2 * 8 + step / 2 * 2;
-#pragma unroll
-            for (int i = 0; i < FRAGMENTS; i++) {
-                mma(sums[i][octet], weights[i], both.x, both.y);
-                mma(sums[i][octet + 1], weights[i], both.z, both.w);
-            }
-        }
+        add_quarter(sums, weights,
+                    shared.slots[slot_of(index)].address(threadIdx.x % 16,
+                                                         warp * Head::QUARTER_OCTETS + threadIdx.x % WARP / 16));
     }
 
     __device__ void begin_split(int index) {
@@ -334,7 +296,7 @@ template <int FRAGMENTS> struct mla_run {
         const int next_entry = shared.entries[index - 1 + SLOTS];
         const int kv_head = shared.task.kv_head;
         publish_weights(whole);
-        if (highest_of(whole) > softmax.highest + SLACK) {
+        if (highest_of(whole, pass.scale_in_bits) > softmax.highest + SLACK) {
             own.last_rise = int(tiles_before + index);
         }
         const bool was_passed = shared.passed[slot_of(index - 1)].has_ended(parity_of(index - 1));
@@ -426,7 +388,7 @@ __global__ void __launch_bounds__(THREADS, 1)
             prefetch_keys<Head>(pass, shared.next_task, 0);
         }
         __syncthreads();
-        if (threadIdx.x < sizeof(task_type) / sizeof(int)) {
+        if (threadIdx.x < sizeof(mla_task) / sizeof(int)) {
             reinterpret_cast<int *>(&shared.task)[threadIdx.x] =
                 reinterpret_cast<int *>(&shared.next_task)[threadIdx.x];
         }
@@ -449,7 +411,7 @@ __global__ void __launch_bounds__(THREADS, 1)
 
 void launch_kernel(ts_device *device, const attention_pass &pass, int blocks) {
     mapped_pass mapped = {pass};
-    if (!gpu_of(device)->has_pdl || mapped.map_cache(device, TILE_KEYS)) { // PDL and TMA both came with sm_90
+    if (map_if_able(mapped, device)) {
         launch<mla_mma_kernel, sizeof(mla_memory)>(device, blocks, THREADS, mapped);
     }
 }

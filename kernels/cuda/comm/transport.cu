@@ -1,8 +1,8 @@
-// Exchanges between GPUs, through NCCL. It only moves bytes: the sums are in kernels/runtime/collective.c.
+// Exchanges between GPUs, through NCCL. It only moves bytes: the sums are in kernels/runtime/sums.c.
 #include "kernels/runtime/transport.h"
 
+#include "kernels/cuda/comm/link.cuh"
 #include "kernels/cuda/comm/nccl_library.cuh"
-#include "kernels/cuda/core/cuda.cuh"
 
 #include <cstdio>
 #include <cstdlib>
@@ -106,6 +106,19 @@ void exchange(ts_collective *collective, char *out, const char *in, size_t in_st
     check_nccl(device, nccl.GroupEnd(), "exchanging");
 }
 
+void pass_on(ts_collective *collective, char *out, const char *in, size_t bytes) {
+    ts_device *device = collective->device;
+    nccl_communicator *communicator = static_cast<nccl_collective *>(collective)->communicator;
+    cudaStream_t stream = serial_stream(device);
+    const int rank = collective->membership.rank, ranks = collective->membership.ranks;
+    check_nccl(device, nccl.GroupStart(), "passing on");
+    check_nccl(device, nccl.Send(in, bytes, NCCL_CHAR, (rank + 1) % ranks, communicator, stream), "sending");
+    check_nccl(device, nccl.Recv(out, bytes, NCCL_CHAR, (rank + ranks - 1) % ranks, communicator, stream), "receiving");
+    check_nccl(device, nccl.GroupEnd(), "passing on");
+}
+
+const ts_link_operations LINKS = {open_link, open_local_links, close_link, sum_over_link};
+
 } // namespace
 
 bool is_connected(ts_collective *collective) {
@@ -114,6 +127,6 @@ bool is_connected(ts_collective *collective) {
     return state == NCCL_IN_PROGRESS || check_nccl(collective->device, state, "moving data");
 }
 
-const ts_transport NCCL_TRANSPORT = {invite, join, destroy, exchange};
+const ts_transport NCCL_TRANSPORT = {invite, join, destroy, exchange, pass_on, &LINKS};
 
 } // namespace ts_cuda

@@ -23,9 +23,19 @@ struct block_signals {
     int mailbox[MAIL]; // for routing
 };
 
+// While a sum overlaps other work, it has some multiprocessors and the stream that it was queued on, and what follows
+// it goes to a second stream.
+struct sum_overlap {
+    cudaStream_t other; // than the one in use; made with the first overlap
+    cudaEvent_t mark;
+    bool is_swapped;     // the device's own stream is `other`
+    int multiprocessors; // that the sum has, or 0 if none is under way
+};
+
 struct gpu : ts_device {
     cudaStream_t stream;
-    int multiprocessors;
+    int multiprocessors;      // that operations may plan for
+    size_t prefetch_bytes;    // see ts_device_set_prefetch
     float memory_rate;        // bytes a nanosecond, a little under the peak
     int block_shared_bytes;   // the most that a block can have, which is all but 1 KB of its multiprocessor's
     bool has_pdl;             // the GPU, and the code built for it, have programmatic dependent launch
@@ -34,7 +44,9 @@ struct gpu : ts_device {
     char *workspace;          // WORKSPACE_BYTES of device memory, for use within one operation
     block_signals *signals;   // in device memory
     graph_cache *graphs;
-    ts_collective *collective; // or null
+    ts_collective *collective; // NCCL's, or null
+    sum_overlap overlap;
+    volatile int *late_rank; // in host memory: 1 + the rank that a sum gave up waiting for, or 0
     bool stranded; // a wait was given up, so the stream may never empty, and CUDA calls that wait for it would hang
 };
 
@@ -88,9 +100,12 @@ inline bool has_aligned_rows(ts_view view) {
 void load_kernels(gpu *device, const cudaDeviceProp &properties, bool sm120_limits);
 
 void replay(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context);
+void record(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context);
 void forget_graphs(gpu *device);
 
 extern const ts_transport NCCL_TRANSPORT;
+// Makes the device's own stream wait for all that an overlap has queued.
+void end_overlap(gpu *device);
 // Fails the device's queue if not.
 bool is_connected(ts_collective *collective);
 

@@ -10,22 +10,34 @@
 namespace ts_cuda {
 namespace {
 
-// With other ranks the stream may never empty, so it is polled.
-void wait(ts_device *device) {
-    gpu *self = gpu_of(device);
-    if (self->collective == nullptr) {
-        check(device, cudaStreamSynchronize(self->stream), "running kernels");
-        return;
-    }
+// With NCCL the stream may never empty, so it is polled.
+cudaError_t poll_stream(gpu *self) {
     cudaError_t state;
     while ((state = cudaStreamQuery(self->stream)) == cudaErrorNotReady) {
-        if (ts_device_is_abandoned(device) || !is_connected(self->collective)) {
+        if (ts_device_is_abandoned(self) || !is_connected(self->collective)) {
             self->stranded = true;
-            return;
+            return cudaSuccess;
         }
         sched_yield();
     }
-    check(device, state, "running kernels");
+    return state;
+}
+
+void wait(ts_device *device) {
+    gpu *self = gpu_of(device);
+    end_overlap(self);
+    check(device, self->collective != nullptr ? poll_stream(self) : cudaStreamSynchronize(self->stream),
+          "running kernels");
+    if (self->late_rank != nullptr && *self->late_rank != 0) {
+        ts_device_fail(device, TS_UNAVAILABLE, "rank %d's part of a sum did not arrive", *self->late_rank - 1);
+        *self->late_rank = 0;
+    }
+}
+
+void set_prefetch(ts_device *device, size_t bytes) {
+    wait(device);
+    forget_graphs(gpu_of(device));
+    gpu_of(device)->prefetch_bytes = bytes;
 }
 
 void destroy(ts_device *device) {
@@ -33,8 +45,13 @@ void destroy(ts_device *device) {
     forget_graphs(self);
     cudaFree(self->workspace);
     cudaFree(self->signals);
+    cudaFreeHost(const_cast<int *>(self->late_rank));
     if (self->stream != nullptr) {
         cudaStreamDestroy(self->stream);
+    }
+    if (self->overlap.other != nullptr) {
+        cudaStreamDestroy(self->overlap.other);
+        cudaEventDestroy(self->overlap.mark);
     }
     free(self);
 }
@@ -82,6 +99,8 @@ const ts_backend BACKEND = {
     .transport = &NCCL_TRANSPORT,
     .wait = wait,
     .replay = replay,
+    .record = record,
+    .set_prefetch = set_prefetch,
     .write_tiles = write_tiles,
     .layout = layout,
     .embed = embed,
@@ -174,6 +193,7 @@ ts_status ts_cuda_device_create(const ts_device_options *options, ts_device **ou
         check(device, cudaStreamCreateWithFlags(&device->stream, cudaStreamNonBlocking), "starting") &&
         check(device, cudaMalloc(&device->workspace, WORKSPACE_BYTES), "starting")) {
         device->signals = static_cast<block_signals *>(alloc(device, sizeof(block_signals), false));
+        device->late_rank = static_cast<int *>(alloc(device, sizeof(int), true));
         device->memory_rate = memory_rate_of(device, options->gpu, properties);
         load_kernels(device, properties, options->sm120_limits);
     }

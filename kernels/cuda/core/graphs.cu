@@ -19,6 +19,7 @@ struct graph_cache {
         size_t key_bytes;
         unsigned char key[TS_MAX_GRAPH_KEY_BYTES];
     } entries[CAPACITY];
+    long uses;
 };
 
 namespace {
@@ -81,7 +82,7 @@ cudaError_t prepare_making_room(gpu *device, cudaGraph_t graph, cudaGraphExec_t 
     return prepare(device, graph, ready);
 }
 
-cudaGraph_t record(gpu *device, void (*enqueue)(void *), void *context) {
+cudaGraph_t capture(gpu *device, void (*enqueue)(void *), void *context) {
     if (!check(device, cudaStreamBeginCapture(serial_stream(device), cudaStreamCaptureModeThreadLocal),
                "recording a graph")) {
         return nullptr;
@@ -92,20 +93,20 @@ cudaGraph_t record(gpu *device, void (*enqueue)(void *), void *context) {
     return graph;
 }
 
-} // namespace
-
-void replay(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context) {
+// Null if the queue has failed.
+cudaGraphExec_t graph_for(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *),
+                          void *context) {
     gpu *self = gpu_of(device);
     if (self->graphs == nullptr) {
         self->graphs = static_cast<graph_cache *>(calloc(1, sizeof(graph_cache)));
     }
     if (self->graphs == nullptr) {
         ts_device_fail(device, TS_EXHAUSTED, "out of host memory");
-        return;
+        return nullptr;
     }
     graph_cache::entry &entry = entry_for(*self->graphs, key, key_bytes);
     if (entry.recording == nullptr) {
-        entry.recording = record(self, enqueue, context);
+        entry.recording = capture(self, enqueue, context);
     }
     if (entry.executable == nullptr && device->failure == TS_OK) {
         check(device, prepare_making_room(self, entry.recording, &entry.executable), "preparing a graph");
@@ -113,10 +114,23 @@ void replay(ts_device *device, const void *key, size_t key_bytes, void (*enqueue
     }
     if (entry.executable == nullptr) {
         forget(entry);
-        return;
+        return nullptr;
     }
-    entry.last_use = ++device->info.graph_replays;
-    check(device, cudaGraphLaunch(entry.executable, serial_stream(device)), "launching a graph");
+    entry.last_use = ++self->graphs->uses;
+    return entry.executable;
+}
+
+} // namespace
+
+void record(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context) {
+    graph_for(device, key, key_bytes, enqueue, context);
+}
+
+void replay(ts_device *device, const void *key, size_t key_bytes, void (*enqueue)(void *), void *context) {
+    if (cudaGraphExec_t graph = graph_for(device, key, key_bytes, enqueue, context)) {
+        device->info.graph_replays++;
+        check(device, cudaGraphLaunch(graph, serial_stream(device)), "launching a graph");
+    }
 }
 
 void forget_graphs(gpu *device) {

@@ -29,6 +29,7 @@ void load_kernels(gpu *device, const cudaDeviceProp &properties, bool sm120_limi
     cudaFuncAttributes built = {};
     check(device, cudaFuncGetAttributes(&built, first_kernel->function), "loading the kernels");
     device->has_pdl = built.ptxVersion >= 90;
+    device->info.l2_bytes = device->has_pdl ? properties.l2CacheSize : 0; // bulk prefetches came with PDL
     device->info.hopper_paths = HAS_HOPPER_CODE && properties.major == 9 && built.ptxVersion == 90 && !sm120_limits;
 
     // Under sm_120's limits a multiprocessor also keeps only as much shared memory as it would have there. CUDA rounds

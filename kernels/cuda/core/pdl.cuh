@@ -22,6 +22,13 @@ struct pdl_state {
     bool triggers_at_start;
     bool beside_previous; // the kernel needs nothing from the one before it, and must call finish()
 
+    // A kernel that has much to do before it waits calls this first, since the next one's launch takes a while too.
+    __device__ void start() const {
+        if (triggers_at_start) {
+            allow_next();
+        }
+    }
+
     // Every thread that reads what earlier kernels wrote, or writes anything, calls this first.
     __device__ void wait() const {
         if (triggers_at_start) {

@@ -17,6 +17,7 @@ template <int INDEX, int COUNT>
 __global__ void __launch_bounds__(GEMM_KINDS[INDEX].threads(), GEMM_KINDS[INDEX].resident)
     gemm_kernel(const __grid_constant__ launch_of<INDEX, COUNT> all, const pdl_state pdl) {
     constexpr gemm_kind KIND = GEMM_KINDS[INDEX];
+    pdl.start();
     if constexpr (HAS_WGMMA || !KIND.uses_wgmma) {
         const auto &job = all.jobs[COUNT > 1 && blockIdx.x >= all.jobs[0].shape.blocks ? COUNT - 1 : 0];
         dynamic_shared<gemm_ring>().init(KIND.uses_tma);
@@ -52,6 +53,7 @@ constexpr int ADDING_WARPS = 4;
 template <int COUNT>
 __global__ void __launch_bounds__(ADDING_WARPS *WARP)
     split_k_reduce_kernel(const __grid_constant__ gemm_launch<COUNT> all, const pdl_state pdl) {
+    pdl.start();
     const tiled_gemm &job = all.jobs[blockIdx.z % COUNT];
     gemm_task task;
     task.rows = job.work_at(ts_min(blockIdx.y, job.shape.works - 1), job.shape.task_rows);

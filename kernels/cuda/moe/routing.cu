@@ -230,6 +230,7 @@ __device__ void plan_from_mail(const route_job &job, const pdl_state &pdl, int *
 __global__ void __launch_bounds__(TS_MAX_EXPERTS)
     route_kernel(const __grid_constant__ route_job job, const pdl_state pdl) {
     __shared__ shared_room room;
+    pdl.start();
     if (blockIdx.x < job.routing.rows) {
         pick_experts(job, pdl, room);
     } else {

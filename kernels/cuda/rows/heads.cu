@@ -66,6 +66,7 @@ template <reach HOW>
 __global__ void __launch_bounds__(THREADS, 4)
     rope_store_kernel(const __grid_constant__ rope_store_job params, const pdl_state pdl) {
     __shared__ ts_rotation rotations[MOST_WIDTH / 2];
+    pdl.start();
     const int row = blockIdx.x;
     const ts_row place = params.row_info[row];
     const int thread = blockIdx.y * blockDim.x + threadIdx.x;

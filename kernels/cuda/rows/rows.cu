@@ -1,8 +1,6 @@
 // Row-wise kernels: the batch's layout, the embedding lookup, sums of rows, the experts' weighted sum, and RMSNorm
 // fused with the residual addition.
-#include "kernels/cuda/core/cuda.cuh"
-#include "kernels/cuda/core/vec4.cuh"
-#include "kernels/math/formulas.h"
+#include "kernels/cuda/rows/norm.cuh"
 #include "kernels/math/visibility.h"
 
 namespace ts_cuda {
@@ -74,6 +72,7 @@ __device__ void add_picks(quad &sum, const cursor &picks, int stride, const floa
 template <reach HOW>
 __global__ void __launch_bounds__(THREADS, 4)
     mix_experts_kernel(const ts_mix_experts_params params, const pdl_state pdl) {
+    pdl.start();
     const int column = blockIdx.y * BLOCK_COLUMNS + threadIdx.x * QUAD;
     const int top_k = params.routing.top_k;
     const int stride = params.picks.stride;
@@ -93,34 +92,8 @@ __global__ void __launch_bounds__(THREADS, 4)
     store_quads<HOW>(out, {first_expert >= 0 ? sum : before});
 }
 
-// A thread of a norm holds a few quads, as a lone warp is slow to get through more. They and the threads depend on the
-// width alone, which fixes the order of the sum.
-constexpr int FEW_QUADS = 2;
-constexpr int MANY_QUADS = 4;
-constexpr int MOST_HELD_COLUMNS = 8192;
-
-// With one barrier, so a kernel may call it only once.
 __device__ float sum_over_block(float value) {
-    __shared__ float by_warp[WARP];
-    const int lane = threadIdx.x % WARP;
-    value = reduce_lanes(value, add{});
-    if (lane == 0) {
-        by_warp[threadIdx.x / WARP] = value;
-    }
-    __syncthreads();
-    return reduce_lanes(lane * WARP < blockDim.x ? by_warp[lane] : 0.0F, add{});
-}
-
-struct norm_cursors {
-    cursor in, addend, copy, weight, out;
-};
-
-// For the stretch of the block's row that begins at column `start`.
-template <int QUADS> __device__ norm_cursors cursors_for(const ts_norm_params &params, int start) {
-    const int column = start + threadIdx.x / WARP * QUADS * QUAD_STEP + threadIdx.x % WARP * QUAD;
-    const auto in_row = [&](ts_view view) { return cursor_at(view, blockIdx.x, column, params.width); };
-    return {in_row(params.in), in_row(f32_rows(params.addend, params.width)), in_row(params.copy),
-            in_row(f32_rows(params.weight, 0)), in_row(params.out)};
+    return sum_over_row(value, 0, blockDim.x);
 }
 
 template <reach HOW, int QUADS>
@@ -150,7 +123,8 @@ __device__ void store_before_norm(const quad (&values)[QUADS], const ts_norm_par
 template <reach HOW, int QUADS>
 __global__ void __launch_bounds__(MOST_HELD_COLUMNS / QUADS / QUAD)
     norm_kernel(const __grid_constant__ ts_norm_params params, const pdl_state pdl) {
-    const norm_cursors at = cursors_for<QUADS>(params, 0);
+    pdl.start();
+    const norm_cursors at = cursors_for<QUADS>(params, blockIdx.x, threadIdx.x, 0);
     quad values[QUADS];
     quad weights[QUADS];
     load_quads<AS_F32<HOW>>(weights, at.weight);
@@ -169,14 +143,14 @@ __global__ void wide_norm_kernel(const __grid_constant__ ts_norm_params params, 
     float squares = 0.0F;
     pdl.wait();
     for (int start = 0; start < params.width; start += FEW_QUADS * BLOCK_COLUMNS) {
-        const norm_cursors at = cursors_for<FEW_QUADS>(params, start);
+        const norm_cursors at = cursors_for<FEW_QUADS>(params, blockIdx.x, threadIdx.x, start);
         load_with_addend<HOW>(values, params, at);
         store_before_norm<HOW>(values, params, at);
         squares += sum_of_squares(values);
     }
     const float scale = ts_inverse_rms(sum_over_block(squares), params.width, params.epsilon);
     for (int start = 0; start < params.width; start += FEW_QUADS * BLOCK_COLUMNS) {
-        const norm_cursors at = cursors_for<FEW_QUADS>(params, start);
+        const norm_cursors at = cursors_for<FEW_QUADS>(params, blockIdx.x, threadIdx.x, start);
         load_quads<HOW>(values, at.in);
         load_quads<AS_F32<HOW>>(weights, at.weight);
         normalize(values, scale, weights);
@@ -185,8 +159,8 @@ __global__ void wide_norm_kernel(const __grid_constant__ ts_norm_params params, 
 }
 
 template <reach HOW, int QUADS> void launch_norm(ts_device *device, const ts_norm_params &params) {
-    const int threads = ts_round_up(ts_max(ts_ceil_div(params.width, QUADS * QUAD), 1), WARP);
-    launch<norm_kernel<HOW, QUADS>>(device, params.rows, threads, params, {pdl_trigger::at_start});
+    launch<norm_kernel<HOW, QUADS>>(device, params.rows, norm_threads(params.width, QUADS), params,
+                                    {pdl_trigger::at_start});
 }
 
 } // namespace
@@ -221,10 +195,8 @@ void mix_experts(ts_device *device, const ts_mix_experts_params *params) {
 }
 
 void norm(ts_device *device, const ts_norm_params *params) {
-    const reach way = reach_of(params->width, params->in, params->out, params->copy, f32_rows(params->addend, 0),
-                               f32_rows(params->weight, 0));
-    with_reach(way, [&](auto how) {
-        if (params->width <= FEW_QUADS * BLOCK_COLUMNS) {
+    with_reach(reach_of(*params), [&](auto how) {
+        if (norm_quads(params->width) == FEW_QUADS) {
             launch_norm<how.value, FEW_QUADS>(device, *params);
         } else if (params->width <= MOST_HELD_COLUMNS) {
             launch_norm<how.value, MANY_QUADS>(device, *params);
