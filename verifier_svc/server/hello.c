@@ -59,6 +59,32 @@ static void choose_features(ts_peer *peer, const ts_hello *hello) {
     }
 }
 
+/* Recording a graph takes longer than several steps, and `auto` soon tries every size of tree. So a lone short
+ * sequence's are recorded now, and not during the first request. */
+static ts_status rehearse(const ts_peer *peer) {
+    enum {
+        MOST_ROWS = 65
+    };
+    static const int SIZES[] = {1, 8, 16, 24, 32, 40, 48, 56, 64, MOST_ROWS}; /* one for each padded size */
+    static const int32_t TOKENS[MOST_ROWS] = {0};
+    static const int32_t PARENTS[MOST_ROWS] = {-1};
+    ts_verifier *verifier = peer->verifier;
+    ts_page_pool *pool = ts_engine_pages(verifier->engine);
+    ts_kv_sequence sequence = {0};
+    bool has_room =
+        verifier->welcome.max_context >= MOST_ROWS && ts_page_pool_reserve(pool, &sequence, MOST_ROWS) == TS_OK;
+    ts_status status = TS_OK;
+    for (size_t i = 0; has_room && i < sizeof SIZES / sizeof *SIZES && status == TS_OK; i++) {
+        int rows = SIZES[i];
+        ts_step_item tree = {
+            .sequence = &sequence, .tokens = TOKENS, .parents = PARENTS, .rows = rows, .outputs = rows};
+        sequence.length = 0;
+        status = ts_tp_group_step(verifier->group, &peer->taps, &tree, 1, (ts_mask_writer){0}, &(ts_step_result){0});
+    }
+    ts_page_pool_release(pool, &sequence);
+    return status;
+}
+
 ts_status ts_peer_greet(ts_peer *peer, const ts_hello *hello) {
     ts_welcome welcome = peer->verifier->welcome;
     if (hello->protocol_version != welcome.protocol_version) {
@@ -68,6 +94,10 @@ ts_status ts_peer_greet(ts_peer *peer, const ts_hello *hello) {
     TS_TRY(check_model(&hello->model, &welcome.model));
     TS_TRY(read_taps(hello, welcome.model.layers, &peer->taps));
     choose_features(peer, hello);
+    if (peer->verifier->rehearses) {
+        peer->verifier->rehearses = false;
+        TS_TRY(rehearse(peer));
+    }
     welcome.projected = peer->taps.projected;
     welcome.projection_fingerprint = peer->verifier->projection.fingerprint;
     welcome.feature_width = (uint32_t)ts_feature_width(&peer->taps, (int)welcome.model.hidden);
