@@ -23,7 +23,8 @@ enum {
 };
 
 static const double PROBE_SHARE = 0.01; /* of the time in which nothing else is drafted */
-static const double FRESH_PROBE_SHARE = 0.1;
+/* On a shared CPU a probe costs about three times its own time, as it pushes a small target out of the cache. */
+static const double FRESH_PROBE_SHARE = 0.04;
 static const double PROBE_WEIGHT = 0.3;
 static const double HYSTERESIS = 1.02;
 static const double WAKING_MARGIN = 1.15;
