@@ -156,6 +156,32 @@ def test_routing_spreads_through_kimis_depth(tmp_path, device):
         assert experts["spreads"] and experts["worst_layer_ratio"] > 0.8
 
 
+def test_correlated_rows_share_experts_as_published_models_do(tmp_path, device):
+    narrow = replace(TINY, hidden=256, layers=16, experts=KIMI.experts, experts_per_token=8)
+    report = bench(*write_configs(tmp_path, narrow)[:2], "--rows=1,8", "--routing=correlated", device=device)
+    one, eight = (step["experts"]["touched"] for step in report["steps"])
+    assert (report["routing"], one) == ("correlated", 8)
+    assert 35 <= eight <= 45
+
+
+def test_all_ranks_run_and_one_reports_the_whole_round(models, device):
+    report = bench(
+        *models, "--ranks=2", "--sums=real", "--all-reduce=ring", "--rows=1,5", "--prefill=40", device=device
+    )
+    assert report["conditions"] == "random weights, all ranks running"
+    sums = 2 * TARGET.layers
+    assert all(operations(step)["add_rows"]["calls"] >= 2 * sums for step in report["steps"])  # around each exchange
+    (whole,) = report["rounds"]
+    assert whole["seconds"] == pytest.approx(report["steps"][1]["seconds"] + report["drafter_rounds"][0]["seconds"])
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_lone_ranks_sums_cross_the_link(models, device):
+    report = bench(*models, "--ranks=4", "--sums=link", "--rows=5", "--only=target", device=device)
+    assert "host memory" in report["conditions"]
+    assert operations(report["steps"][0])["sum and norm"]["calls"] >= 2 * TARGET.layers - 1
+
+
 def test_the_lines_state_their_conditions_and_warn_of_narrow_routing(tmp_path):
     models = write_configs(tmp_path, replace(TARGET, vocabulary=2, tokenizer=False))
     text = succeed(*arguments(*models[:2], "--rows=16", "--layers=2", "--operations")).output.decode()
@@ -171,6 +197,8 @@ def test_the_lines_state_their_conditions_and_warn_of_narrow_routing(tmp_path):
         ("--context=2k", 2, "--context takes"),
         ("--drafter-bits=6", 2, "16, 8 and 4"),
         ("--rank=1", 2, "less than --ranks"),
+        ("--sums=real", 2, "--ranks of 2 or more"),
+        ("--sums=link --ranks=2", 1, "GPU"),
         ("--drafter=none --only=drafter", 2, "needs --drafter"),
         ("--layers=4", 1, "the model has 3"),
         ("--layers=1", 1, "taps 2 layers"),
