@@ -2,7 +2,7 @@
 include_guard(GLOBAL)
 
 set(TREESPEC_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for wherever nvcc is found")
-set(TREESPEC_CUDA_ARCHITECTURES "80;90a-real;120-real" CACHE STRING "80 also gives PTX, which any later GPU compiles")
+set(TREESPEC_CUDA_ARCHITECTURES "80;90a-real;120f-real" CACHE STRING "80 also gives PTX, which any later GPU compiles")
 set(TREESPEC_SANITIZE OFF CACHE STRING "Sanitize the C code: ON for ASan and UBSan, or thread for ThreadSanitizer")
 option(TREESPEC_FUZZ "Build tests/fuzz with libFuzzer, ASan and UBSan; needs clang" OFF)
 
@@ -49,5 +49,7 @@ if(treespec_with_cuda)
     if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
         message(STATUS "sm_120 needs CUDA 12.8 or later, so it is left out")
         list(FILTER treespec_architectures EXCLUDE REGEX "^120")
+    elseif(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.9)
+        list(TRANSFORM treespec_architectures REPLACE "^120f" 120)
     endif()
 endif()

@@ -17,8 +17,9 @@ foreach(name matmul experts)
 endforeach()
 
 treespec_c_test(shared_memory ts_test_support ts_formats)
-if(CMAKE_CUDA_COMPILER_LOADED AND treespec_architectures MATCHES "120")
+if(CMAKE_CUDA_COMPILER_LOADED AND treespec_architectures MATCHES "120[af]?")
     list(LENGTH treespec_architectures count)
     # nvcc puts the architecture in a file's name only when there are several.
-    target_compile_definitions(test_shared_memory PRIVATE CUBIN_SUFFIX="$<$<NOT:$<EQUAL:${count},1>>:.compute_120>.cubin")
+    target_compile_definitions(test_shared_memory PRIVATE
+        CUBIN_SUFFIX="$<$<NOT:$<EQUAL:${count},1>>:.compute_${CMAKE_MATCH_0}>.cubin")
 endif()

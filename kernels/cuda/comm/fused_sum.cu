@@ -404,7 +404,6 @@ void end_overlap(gpu *device) {
 
 void sum_over_link(ts_collective *collective, const ts_link *link, const ts_sum_params *sum,
                    const ts_norm_params *norm) {
-
     gpu *device = gpu_of(collective->device);
     const ts_norm_params none = {.in = f32_rows(sum->values, sum->width), .rows = sum->rows, .width = sum->width};
     sum_job job = {.routes = link->routes,

@@ -148,13 +148,23 @@ __device__ inline void store_matrices(uint32_t row, uint4 values) {
                  : "memory");
 }
 
-// Changes each thread's registers, for a whole warpgroup.
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) || defined(__CUDA_ARCH_FAMILY_SPECIFIC__)
+constexpr bool HAS_SETMAXNREG = true;
+#else
+constexpr bool HAS_SETMAXNREG = false;
+#endif
+
+// Changes each thread's registers, for a whole warpgroup. Code for other targets than sm_90a and sm_120f keeps them.
 template <int REGISTERS> __device__ void take_registers() {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+    if constexpr (HAS_SETMAXNREG) {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+    }
 }
 
 template <int REGISTERS> __device__ void give_up_registers() {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+    if constexpr (HAS_SETMAXNREG) {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+    }
 }
 
 } // namespace ts_cuda
