@@ -215,13 +215,13 @@ ts_status ts_step_time_target(ts_step_run *run) {
     target_bench bench = {.run = run};
     ts_status status = load(&bench);
     status = status == TS_OK ? time_cases(&bench) : status;
+    free(bench.tokens);
     if (status != TS_OK && run->group != NULL) {
         return status; /* Freeing would wait for the other ranks. */
     }
     if (bench.engine != NULL) {
         ts_page_pool_release(ts_engine_pages(bench.engine), &bench.sequence);
     }
-    free(bench.tokens);
     ts_engine_destroy(bench.engine);
     ts_collective_destroy(run->group == NULL ? bench.ranks.collective : NULL);
     return status;

@@ -99,7 +99,7 @@ static ts_status time_sums(prober *self, ts_sum_way way, double *seconds) {
 }
 
 static ts_status try_sizes(prober *self, ts_sum_way way, double *seconds) {
-    for (int size = 0; size < self->survey->sizes; size++) {
+    for (int size = 0; size < TS_SUM_SIZES && size < self->survey->sizes; size++) {
         self->collective->ways[size] = way;
         self->sum.rows = self->norm.rows = TRIAL_ROWS[size];
         self->timed_sums = self->is_brief ? 1 : TIMED_SUMS[size];

@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PRODUCT = "kernels", "proto", "common", "verifier_svc", "drafter_svc", "cli"
 
 # The parts of the services that run a model, and know no stream or request.
-MODELS = "verifier_svc/engine/", "drafter_svc/drafters/"
+MODELS = "verifier_svc/engine/", "verifier_svc/ranks/", "drafter_svc/drafters/"
 
 # Lowest first. A file may include its own layer and those before it. A folder that is not listed belongs to the layer
 # of the folder around it. A program's main.c stands above all of its top-level folder.
