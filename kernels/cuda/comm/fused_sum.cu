@@ -375,7 +375,7 @@ template <int TEAMS> void launch_sum(gpu *device, const sum_job &job, const ts_l
     // Kernels that were launched ahead, only to wait, could keep another rank's sum off the GPU.
     const launch_options options = {link.shares_gpu ? pdl_trigger::none : pdl_trigger::at_start};
     const int blocks = job.ahead.first_block + job.ahead.blocks;
-    const auto with_wire = [&]<reach WIRE>() {
+    const auto with_wire = [&]<reach WIRE> {
         if (norm_quads(link.width) == FEW_QUADS) {
             launch<sum_kernel<WIRE, FEW_QUADS, TEAMS>>(device, blocks, TEAMS * job.team_threads, job, options);
         } else {

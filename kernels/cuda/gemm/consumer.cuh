@@ -10,8 +10,7 @@
 namespace ts_cuda {
 
 template <gemm_kind KIND> struct consumer {
-    static constexpr int UNITS = KIND.units, FRAGMENTS = KIND.fragments();
-    static constexpr int OCTETS = KIND.octets / KIND.tiers; // the warp's own
+    static constexpr int UNITS = KIND.units, OCTETS = KIND.octets, FRAGMENTS = KIND.fragments();
     static constexpr tile_format FORMAT = {KIND.encoding};
     static constexpr int RUN = FORMAT.run_chunks();
     static constexpr int TILE_BYTES = FORMAT.tile_bytes();
@@ -23,25 +22,23 @@ template <gemm_kind KIND> struct consumer {
 
     const tiled_gemm &job;
     const int sharer, strip;
-    const int first_row; // of the work's
     gemm_cursor at;
     int weight_offset, input_offset; // bytes from a slot's start to the first that this thread reads
     int out_rows[(OCTETS + 3) / 4];  // of the work's rows, a lane each
 
     __device__ consumer(const tiled_gemm &job, int warp)
-        : job(job), sharer(CAN_SHARE ? warp / job.shape.strips : 0),
-          strip(KIND.tiers > 1 ? warp % (CONSUMER_WARPS / KIND.tiers) : warp - sharer * job.shape.strips),
-          first_row(KIND.tiers > 1 ? warp / (CONSUMER_WARPS / KIND.tiers) * OCTETS * OCTET : 0), at(job.shape) {
+        : job(job), sharer(CAN_SHARE ? warp / job.shape.strips : 0), strip(warp - sharer * job.shape.strips),
+          at(job.shape) {
         const int lane = threadIdx.x % WARP;
         const int row = ts_min(lane % OCTET, job.shape.input_rows - 1);
         weight_offset = kept(strip * STRIP_BANDS * job.shape.band_bytes + sharer * RUN * TILE_BYTES + lane * 16);
-        const int panel = job.shape.weight_bytes + sharer * RUN / 2 * panel_bytes() + first_row * PANEL_ROW_BYTES;
+        const int panel = job.shape.weight_bytes + sharer * RUN / 2 * panel_bytes();
         input_offset =
             KIND.uses_wgmma ? kept_uniform(panel) : kept(panel + row * PANEL_ROW_BYTES + ((lane / OCTET) ^ row) * 16);
     }
 
     __device__ int panel_bytes() const {
-        return (OCTETS == 1 ? job.shape.input_rows : KIND.octets * OCTET) * PANEL_ROW_BYTES;
+        return (OCTETS == 1 ? job.shape.input_rows : OCTETS * OCTET) * PANEL_ROW_BYTES;
     }
 
     // Rows that the task lacks are multiplied as whatever the slot holds, and their sums are never written.
@@ -182,7 +179,7 @@ template <gemm_kind KIND> struct consumer {
     __device__ void for_each_result(const gemm_task &task, const sums &total, Visit visit) const {
 #pragma unroll
         for (int octet = 0; octet < OCTETS; octet++) {
-            if (octet > 0 && first_row + octet * OCTET >= task.rows.count) {
+            if (octet > 0 && octet * OCTET >= task.rows.count) {
                 break;
             }
             const int holder = octet % 4 * OCTET + threadIdx.x % 4 * 2;
@@ -206,7 +203,7 @@ template <gemm_kind KIND> struct consumer {
     __device__ void finish(const gemm_task &task, const sums &total) const {
         if (job.shape.is_spread) {
             for_each_result(task, total, [&](int unit, int octet, int2, float4 sum) {
-                spread_sums(job, task.work_index, unit, first_row / OCTET + octet)[task.first_split * WARP] = sum;
+                spread_sums(job, task.work_index, unit, octet)[task.first_split * WARP] = sum;
             });
         } else if (job.way == output_way::bf16_pairs) {
             write<output_way::bf16_pairs>(task, total);
@@ -223,10 +220,10 @@ template <gemm_kind KIND> struct consumer {
         const auto begin_work = [&](const gemm_task &task) {
 #pragma unroll
             for (int i = 0; i < (OCTETS + 3) / 4; i++) {
-                out_rows[i] = job.out_row_or_none(task.rows, first_row + i * WARP + threadIdx.x % WARP);
+                out_rows[i] = job.out_row_or_none(task.rows, i * WARP + threadIdx.x % WARP);
             }
         };
-        for_each_task<KIND.octets>(job, pdl, true, begin_work, [&](const gemm_task &task) {
+        for_each_task<OCTETS>(job, pdl, true, begin_work, [&](const gemm_task &task) {
             sums total = {};
             if constexpr (KIND.has_one_split) {
                 add_used_octets(total, task, task.first_split);

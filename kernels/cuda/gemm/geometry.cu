@@ -52,7 +52,7 @@ int shared_room(const gpu &device, const gemm_kind &kind, const gemm_geometry &s
 bool complete(gemm_geometry &shape, const gpu &device, const gemm &job) {
     const gemm_kind &kind = GEMM_KINDS[shape.kind];
     const tile_format format = {kind.encoding};
-    shape.strips = CONSUMER_WARPS / shape.sharers / kind.tiers;
+    shape.strips = CONSUMER_WARPS / shape.sharers;
     shape.task_units = shape.strips * kind.units;
     shape.task_rows = kind.octets * OCTET;
     shape.groups = ts_ceil_div(job.matrix.full.rows, shape.task_units * UNIT_ROWS);
@@ -114,7 +114,7 @@ float estimate(const gemm_geometry &shape, const gpu &device, const gemm &job, c
     const float task_bytes = fills * (float(shape.weight_bytes) + input_bytes);
 
     const float products = kind.uses_wgmma ? WGMMA * float(kind.fragments()) + WGMMA_WAIT
-                                           : MMA * std::ceil(rows / float(OCTET * kind.tiers)) * float(kind.units + 1);
+                                           : MMA * std::ceil(rows / OCTET) * float(kind.units + 1);
     const float fill_work = float(run) * (products + (kind.encoding != TS_PLAIN ? DEQUANTISING : 0.0F));
     const float meetings = shape.sharers > 1 ? float(shape.splits) / float(shape.sharers) : 0.0F;
     const float own_splits = shape.is_spread || kind.has_one_split ? 0.0F : float(shape.splits) / float(shape.sharers);

@@ -32,12 +32,9 @@ struct gemm_kind {
     bool uses_wgmma;
     bool has_one_split; // in a task, which saves the registers of the totals
     bool uses_tma;      // for its inputs, which must then be the neighbouring rows of one dense GEMM
-    // Warps that take the same strip, each for its part of the rows. A squarer task needs fewer bytes from L2, and has
-    // smaller slots.
-    int tiers = 1;
 
     __host__ __device__ constexpr int fragments() const {
-        return units * octets / tiers;
+        return units * octets;
     }
 
     // Whether its producers hand most of their registers to the consumers, for which they must be a whole warp group.
@@ -72,7 +69,6 @@ constexpr gemm_kind GEMM_KINDS[] = {
     {TS_PLAIN, 1, 4, 2, true}, {TS_PLAIN, 1, 8, 1, true}, {TS_PLAIN, 1, 8, 2, true, true}, {TS_PLAIN, 1, 16, 1, true},
     {TS_INT4, 2, 4, 1, true}, {TS_INT4, 2, 4, 2, true, true},
     {TS_PLAIN, 2, 8, 1}, {TS_INT8, 2, 8, 1}, {TS_INT4, 2, 8, 1}, {TS_INT4, 2, 8, 1, false, true},
-    {TS_PLAIN, 2, 16, 1, false, false, false, 2},
     {TS_INT4, 2, 8, 1, true}, {TS_INT4, 2, 8, 1, true, true},
     {TS_PLAIN, 1, 10, 1, true, false, true}, {TS_PLAIN, 1, 16, 1, true, false, true},
     {TS_PLAIN, 1, 20, 1, true, false, true}, {TS_PLAIN, 1, 24, 1, true, false, true}, {TS_PLAIN, 2, 10, 1, true, false, true},
