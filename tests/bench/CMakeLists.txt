@@ -1,4 +1,5 @@
 treespec_python_device_test(round_overhead tests/bench/test_round_overhead.py)
+treespec_python_test(projection tests/bench/test_projection.py)
 treespec_python_test(cli_bench_serve tests/cli/test_bench_serve.py)
 treespec_python_device_test(serving_benchmarks tests/bench/test_serving_benchmarks.py)
 if(NOT TREESPEC_SANITIZE)
