@@ -22,7 +22,7 @@ function(treespec_library name folder)
 endfunction()
 
 include(deploy/llguidance.cmake)
-foreach(folder proto common verifier_svc drafter_svc cli)
+foreach(folder proto common verifier_svc drafter_svc both cli)
     add_subdirectory(${folder})
 endforeach()
 include(deploy/install.cmake)

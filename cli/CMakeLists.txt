@@ -10,4 +10,4 @@ add_executable(treespec ${bench_sources}
     server_choice.c tokenize.c)
 target_link_libraries(treespec PRIVATE
     ts_chat ts_drafters ts_hub ts_ranks ts_placement ts_messages ts_text PkgConfig::EDIT)
-add_dependencies(treespec treespec-drafter treespec-verifier)
+add_dependencies(treespec treespec-both treespec-drafter treespec-verifier)

@@ -12,6 +12,7 @@
 #include <sys/types.h>
 
 #define TS_LISTENING_PREFIX "listening on "
+#define TS_METRICS_PREFIX "metrics on "
 
 enum {
     TS_CHILD_LINE_BYTES = 512

@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum {
-    MAX_WORDS = 2 * TS_MAX_SERVICE_WORDS + 16,
+    MAX_WORDS = 2 * (2 * TS_MAX_SERVICE_WORDS + 16),
     WORD_BYTES = 64,
 };
 
@@ -52,9 +52,12 @@ void ts_service_words_add(ts_service_words *words, const char *name, const char 
     words->values[words->count++] = value;
 }
 
-static void begin_command(command_line *line, const char *program, const ts_options *options, ts_engine_role role,
-                          const ts_service_words *more) {
+static void begin_command(command_line *line, const char *program) {
     *line = (command_line){.count = 1, .words = {(char *)program}};
+}
+
+static void add_service(command_line *line, const ts_options *options, ts_engine_role role,
+                        const ts_service_words *more) {
     for (const ts_option *option = options->table; option < options->table + options->count; option++) {
         if (option->given != NULL && ts_is_engine_option(option->name, role)) {
             /* A Hugging Face name has become a folder by now, so the services read one commit and download nothing. */
@@ -82,6 +85,7 @@ static ts_status plan_drafter(const ts_engine_options *settings, int gpus, int n
                               ts_service_plan *out) {
     ts_planner planner;
     ts_status status = ts_planner_open(&planner, settings, gpus > 0 ? TS_DEVICE_CUDA : TS_DEVICE_CPU, config_only);
+    planner.lends_embedding = ts_services_share_process(settings, gpus) && ts_services_share_device(settings, gpus);
     if (status == TS_OK) {
         status = ts_plan_drafter(&planner, named_tokens, out);
     }
@@ -107,7 +111,8 @@ static ts_status place(const ts_engine_options *settings, bool config_only, bool
 }
 
 static void make_verifier_command(command_line *line, const ts_local_setup *setup, ts_placement placement) {
-    begin_command(line, "treespec-verifier", setup->options, TS_ROLE_VERIFIER, &setup->verifier);
+    begin_command(line, placement.is_one_process ? "treespec-both" : "treespec-verifier");
+    add_service(line, setup->options, TS_ROLE_VERIFIER, &setup->verifier);
     add_number(line, "gpu", (size_t)placement.verifier_gpu); /* the last value wins */
     if (placement.keep_free_bytes > 0) {
         add_number(line, "keep-free", placement.keep_free_bytes);
@@ -116,7 +121,8 @@ static void make_verifier_command(command_line *line, const ts_local_setup *setu
 }
 
 static void make_drafter_command(command_line *line, const ts_local_setup *setup, const char *verifier) {
-    begin_command(line, "treespec-drafter", setup->options, TS_ROLE_DRAFTER, &setup->drafter);
+    begin_command(line, "treespec-drafter");
+    add_service(line, setup->options, TS_ROLE_DRAFTER, &setup->drafter);
     add_option(line, "verifier", verifier);
 }
 
@@ -138,6 +144,7 @@ static ts_status run_dry(const ts_engine_options *settings, const void *context)
     make_drafter_command(&line, setup, "127.0.0.1:1"); /* A dry run calls no verifier. */
     add_option(&line, "dry-run", NULL);
     TS_TRY(ts_child_run(line.words));
+    placement.is_one_process = false;
     make_verifier_command(&line, setup, placement);
     add_option(&line, "dry-run", NULL);
     return ts_child_run(line.words);
@@ -152,6 +159,26 @@ ts_status ts_local_engine_dry_run(const ts_local_setup *setup, ts_engine_options
     return run_dry(settings, setup);
 }
 
+static ts_status start_verifier(ts_local_engine *engine, const ts_local_setup *setup, ts_child *process,
+                                command_line *line) {
+    TS_TRY(ts_child_start(process, line->words, NULL));
+    for (int i = 0; i < setup->verifier.count; i++) {
+        if (strcmp(setup->verifier.names[i], "metrics") == 0) {
+            return ts_child_await(process, TS_METRICS_PREFIX, NULL, engine->verifier_metrics);
+        }
+    }
+    return TS_OK;
+}
+
+static ts_status start_both(ts_local_engine *engine, const ts_local_setup *setup, command_line *line) {
+    engine->is_one_process = true;
+    add_option(line, "and", NULL);
+    add_service(line, setup->options, TS_ROLE_DRAFTER, &setup->drafter);
+    TS_TRY(start_verifier(engine, setup, &engine->drafter, line));
+    engine->drafter.address[0] = '\0'; /* which was the verifier's */
+    return ts_child_await(&engine->drafter, TS_LISTENING_PREFIX, NULL, engine->drafter.address);
+}
+
 ts_status ts_local_engine_start(ts_local_engine *engine, const ts_local_setup *setup,
                                 const ts_engine_options *settings) {
     *engine = (ts_local_engine){0};
@@ -159,15 +186,22 @@ ts_status ts_local_engine_start(ts_local_engine *engine, const ts_local_setup *s
     TS_TRY(place(settings, false, &engine->has_tokenizer, &placement));
     command_line line;
     make_verifier_command(&line, setup, placement);
-    TS_TRY(ts_child_start(&engine->verifier, line.words, NULL));
+    if (placement.is_one_process) {
+        return start_both(engine, setup, &line);
+    }
+    TS_TRY(start_verifier(engine, setup, &engine->verifier, &line));
     make_drafter_command(&line, setup, engine->verifier.address);
     return ts_child_start(&engine->drafter, line.words, &engine->verifier);
 }
 
+ts_status ts_local_engine_check_verifier(ts_local_engine *engine, double seconds) {
+    return engine->is_one_process ? TS_OK : ts_child_check(&engine->verifier, seconds);
+}
+
 ts_status ts_local_engine_check(ts_local_engine *engine, double seconds) {
     /* The verifier comes first, since its end may cause the drafter's. */
-    TS_TRY(ts_child_check(&engine->verifier, seconds));
-    return ts_child_check(&engine->drafter, 0);
+    TS_TRY(ts_local_engine_check_verifier(engine, seconds));
+    return ts_child_check(&engine->drafter, engine->is_one_process ? seconds : 0);
 }
 
 ts_status ts_local_engine_explain(ts_local_engine *engine, ts_status outcome) {

@@ -6,8 +6,10 @@
 #include "common/base/engine_options.h"
 
 typedef struct ts_local_engine {
-    ts_child verifier;
-    ts_child drafter; /* its address is where clients connect */
+    ts_child verifier; /* not running if the drafter's process holds both */
+    ts_child drafter;  /* its address is where clients connect */
+    bool is_one_process;
+    char verifier_metrics[TS_CHILD_LINE_BYTES]; /* their address, if it serves them */
     bool has_tokenizer;
 } ts_local_engine;
 
@@ -45,6 +47,9 @@ ts_status ts_local_engine_start(ts_local_engine *engine, const ts_local_setup *s
 
 /* Waits about `seconds` for either service to end, and fails, saying how, if one has. */
 ts_status ts_local_engine_check(ts_local_engine *engine, double seconds);
+
+/* The same for a verifier that has a process of its own. */
+ts_status ts_local_engine_check_verifier(ts_local_engine *engine, double seconds);
 
 /* Returns `outcome`, a call's. If a service's death broke the call's connection, the error message now says so. */
 ts_status ts_local_engine_explain(ts_local_engine *engine, ts_status outcome);

@@ -40,6 +40,7 @@ ts_drafter_setup ts_planner_drafter_setup(const ts_planner *planner) {
                               .target = planner->target,
                               .drafter = planner->drafter,
                               .dtype = planner->dtype,
+                              .shape = planner->settings->draft_shape,
                               .weight_bits = ts_engine_options_drafter_bits(planner->settings, planner->dtype)};
 }
 
@@ -47,7 +48,8 @@ ts_status ts_plan_drafter(const ts_planner *planner, int named_tokens, ts_servic
     *out = (ts_service_plan){.count = 1};
     ts_drafter_setup setup = ts_planner_drafter_setup(planner);
     setup.named_tokens = named_tokens;
-    return ts_drafter_for(planner->drafter)->plan(&planner->device, &setup, &out->devices[0].model);
+    setup.lent_embedding = planner->lends_embedding ? &(ts_view){0} : NULL;
+    return ts_drafter_plan(&planner->device, &setup, &out->devices[0].model);
 }
 
 void ts_plan_fit(const ts_planner *planner, size_t device_bytes, ts_service_plan *plan) {

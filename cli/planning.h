@@ -30,6 +30,7 @@ typedef struct ts_planner {
     ts_checkpoint *target;
     ts_checkpoint *drafter; /* or NULL */
     ts_target_config config;
+    bool lends_embedding; /* The owner may set this, if the drafter will read the verifier's. */
 } ts_planner;
 
 /* With `config_only` it reads no more than each model's config; otherwise planning checks the tensors too. `kind` is

@@ -12,7 +12,6 @@
 #include <poll.h>
 #include <string.h>
 
-#define METRICS_PREFIX "metrics on "
 #define HTTP_PREFIX "http on "
 
 enum {
@@ -133,10 +132,10 @@ static ts_status print_address(const char *prefix, const char *address) {
     return ts_process_write(line, (size_t)bytes);
 }
 
-/* Waits for the service's line that starts with `announced`. */
-static ts_status relay_address(const char *prefix, ts_child *service, const char *announced) {
+/* Waits for the service's line that starts with `prefix`. */
+static ts_status relay_address(ts_child *service, const char *prefix) {
     char address[TS_CHILD_LINE_BYTES];
-    TS_TRY(ts_child_await(service, announced, NULL, address));
+    TS_TRY(ts_child_await(service, prefix, NULL, address));
     return print_address(prefix, address);
 }
 
@@ -150,7 +149,7 @@ static ts_status drain(ts_local_engine *engine, int seconds) {
         if (ended != TS_OK) {
             return engine->drafter.wait_status == 0 ? TS_OK : ended;
         }
-        TS_TRY(ts_child_check(&engine->verifier, 0));
+        TS_TRY(ts_local_engine_check_verifier(engine, 0));
     }
     return TS_OK;
 }
@@ -158,11 +157,10 @@ static ts_status drain(ts_local_engine *engine, int seconds) {
 static ts_status serve(const serve_options *options, const ts_local_setup *setup, ts_local_engine *engine) {
     TS_TRY(ts_local_engine_start(engine, setup, &options->engine));
     TS_TRY(print_address(TS_LISTENING_PREFIX, engine->drafter.address));
-    TS_TRY(options->front.metrics != NULL ? relay_address(METRICS_PREFIX, &engine->drafter, METRICS_PREFIX) : TS_OK);
-    TS_TRY(options->verifier_metrics != NULL
-               ? relay_address("verifier " METRICS_PREFIX, &engine->verifier, METRICS_PREFIX)
-               : TS_OK);
-    TS_TRY(options->serving.http != NULL ? relay_address(HTTP_PREFIX, &engine->drafter, HTTP_PREFIX) : TS_OK);
+    TS_TRY(options->front.metrics != NULL ? relay_address(&engine->drafter, TS_METRICS_PREFIX) : TS_OK);
+    TS_TRY(options->verifier_metrics != NULL ? print_address("verifier " TS_METRICS_PREFIX, engine->verifier_metrics)
+                                             : TS_OK);
+    TS_TRY(options->serving.http != NULL ? relay_address(&engine->drafter, HTTP_PREFIX) : TS_OK);
     while (ts_process_signal == 0) {
         TS_TRY(ts_local_engine_check(engine, 0));
         poll(NULL, 0, WATCH_MILLISECONDS);

@@ -3,7 +3,7 @@ include(GNUInstallDirs)
 set(data_dir ${CMAKE_INSTALL_DATADIR}/treespec)
 
 # In one folder, since treespec looks for the services beside itself.
-install(TARGETS treespec treespec-drafter treespec-verifier)
+install(TARGETS treespec treespec-both treespec-drafter treespec-verifier)
 install(DIRECTORY proto/treespec DESTINATION ${data_dir}/proto)
 install(DIRECTORY refs/demo deploy/monitoring DESTINATION ${data_dir})
 install(DIRECTORY examples DESTINATION ${data_dir} PATTERN __pycache__ EXCLUDE REGEX "/examples/treespec$" EXCLUDE)

@@ -9,5 +9,8 @@ add_library(ts_drafter_service STATIC metrics.c ${sources})
 target_link_libraries(ts_drafter_service PUBLIC ts_budget ts_chat ts_drafters ts_messages PkgConfig::MICROHTTPD
     PRIVATE PkgConfig::CRYPTO)
 
+add_library(ts_drafter_program STATIC program.c)
+target_link_libraries(ts_drafter_program PUBLIC ts_hub ts_drafter_service)
+
 add_executable(treespec-drafter main.c)
-target_link_libraries(treespec-drafter PRIVATE ts_hub ts_drafter_service)
+target_link_libraries(treespec-drafter PRIVATE ts_drafter_program)

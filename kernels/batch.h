@@ -23,6 +23,9 @@ typedef struct ts_span {
     int32_t outputs;
     float temperature; /* 0 is greedy */
     uint64_t seed;
+    /* Of a tree that ts_op_grow_trees lays out a level at a time: the nodes that are in the cache already. Row i is
+     * then node earlier_nodes + i. */
+    int32_t earlier_nodes;
 } ts_span;
 
 /* Where a row stands; written by ts_op_layout. */

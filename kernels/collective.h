@@ -113,8 +113,8 @@ typedef struct ts_sum_survey {
     ts_sum_way chosen[TS_SUM_SIZES];
 } ts_sum_survey;
 
-/* Checks the setup's way, or all but TS_SUM_HOST, with real data, times it, and chooses for each size of sum. This also
- * makes every connection that a step will use. */
+/* Checks the setup's way, or every way, with real data, times it, and chooses for each size of sum. This also makes
+ * every connection that a step will use. */
 ts_status ts_collective_probe(ts_collective *collective, const ts_sum_setup *setup, ts_sum_survey *out);
 
 /* Gives real sums to collectives from ts_collective_create_absent, for measuring and testing on one GPU. If `count` is

@@ -133,6 +133,12 @@ typedef struct ts_rope {
     bool interleaved;         /* pairs (2i, 2i + 1); otherwise NeoX's (i, i + width / 2) */
 } ts_rope;
 
+/* Llama 4's attention temperature: queries grow by 1 + strength * ln(1 + floor(position / period)). */
+typedef struct ts_position_gain {
+    float strength;
+    int period; /* 0 means no gain */
+} ts_position_gain;
+
 /* Some heads of a projection, on their way to a query buffer or the cache. */
 typedef struct ts_head_group {
     ts_view out, in;
@@ -141,6 +147,8 @@ typedef struct ts_head_group {
     const float *norm;     /* [width] or NULL: RMSNorm over each head, first */
     bool rotate;           /* then RoPE, by the row's position */
     bool to_cache;         /* `out` is a layer of the cache, and the row goes to its slot */
+    const float *bias;     /* [heads, width] or NULL: added first, in a group that has no norm */
+    ts_position_gain gain; /* applied before RoPE */
 } ts_head_group;
 
 typedef struct ts_rope_store_params {
@@ -210,6 +218,54 @@ typedef struct ts_build_tree_params {
     int trees, depths, k;
 } ts_build_tree_params;
 void ts_op_build_tree(ts_device *device, const ts_build_tree_params *params);
+
+enum {
+    TS_MAX_FRONTIER = 16
+};
+
+/* Trees that grow a level at a time, each best first. They may lie in memory from ts_arena_alloc_host. */
+typedef struct ts_growing_trees {
+    const int32_t *most_nodes; /* [count], root included, and at most `room` */
+    int32_t *tokens;           /* [count, room]; the caller gives each root */
+    int32_t *parents;          /* [count, room] */
+    double *scores;            /* [count, room]: the sum of log-probabilities from the root, or -inf past the end */
+    int32_t *frontier;         /* [count, width]: the node that each row of the frontier holds, or -1 */
+    int room;
+} ts_growing_trees;
+
+/* The nodes whose children are wanted next, as a batch that needs no ts_op_layout. Each tree has `width` rows, of which
+ * the last may be padding. */
+typedef struct ts_frontier {
+    ts_span *spans;
+    ts_row *rows;
+    int32_t *tokens;
+    int32_t *parent_rows; /* by row: its parent's, in the batch before */
+    int32_t *trees;       /* by row: its tree */
+    uint32_t *mask;       /* NULL if the rows attend to nothing; they then have no slots either */
+    int32_t *ancestry;    /* [count, TS_MAX_TREE_NODES], for the operation's own use */
+} ts_frontier;
+
+/* Which rows the candidates follow. The first two start the trees. */
+typedef enum ts_growth_source {
+    TS_GROW_FROM_NOTHING, /* The root, which is the first row of the origin's span, becomes the frontier. */
+    TS_GROW_FROM_CHAIN,   /* the root, which is the last row of the origin's span */
+    TS_GROW_FROM_FRONTIER,
+} ts_growth_source;
+
+/* Beam search, for a drafter whose distribution depends on the parent. Each tree keeps the best of its nodes and the
+ * candidates, the shallower on a tie. The best `width` candidates that could still have a child in it become the
+ * frontier. A candidate whose log-probability is not finite is passed over. */
+typedef struct ts_grow_trees_params {
+    ts_growing_trees trees;
+    ts_frontier frontier;
+    ts_batch origin; /* It has a span for each tree, and lists pages for all the nodes that will be in a frontier. */
+    ts_growth_source from;
+    const int32_t *candidate_tokens; /* [count, the rows that they follow, k], from ts_op_top_k */
+    const float *candidate_logprobs;
+    const int32_t *token_of_id; /* or NULL; it turns those into the trees' tokens */
+    int count, width, k;        /* The last two are at most TS_MAX_FRONTIER. */
+} ts_grow_trees_params;
+void ts_op_grow_trees(ts_device *device, const ts_grow_trees_params *params);
 
 /* What one slice of the vocabulary contributes to a choice. */
 typedef struct ts_partial_argmax {

@@ -114,16 +114,17 @@ typedef struct ts_draw_params {
 } ts_draw_params;
 void ts_op_draw(ts_device *device, const ts_draw_params *params);
 
-/* For a drafter, whose rows predict the token at their own position. Turns its logits into scores whose softmax is each
- * token's chance of being the target's choice, given the noise that the target will use. Greedy rows stay as they are.
- */
+/* For a drafter. Turns its logits into scores whose softmax is each token's chance of being the target's choice, given
+ * the noise that the target will use. Greedy rows stay as they are. */
 typedef struct ts_blend_noise_params {
     float *logits; /* [rows.count, vocabulary] */
     const ts_cutoff
         *cutoffs; /* [rows.count], from ts_op_process_logits in place; or NULL, and rows.processors is not read */
     ts_logit_rows rows;
     const int32_t
-        *tokens; /* [vocabulary]: the target's id for each column, which keys its noise; NULL if they are equal */
+        *tokens;      /* [vocabulary]: the target's id for each column, which keys its noise; NULL if they are equal */
+    int lead;         /* A row predicts the token that lies this many positions after its own. */
+    bool is_stepwise; /* A row has seen every token before that one. Otherwise its span's first row is the anchor. */
 } ts_blend_noise_params;
 void ts_op_blend_noise(ts_device *device, const ts_blend_noise_params *params);
 

@@ -84,7 +84,8 @@ class Checkpoint:
             size = group["weights"]["group_size"] or columns
             return dequantize_int4(words, self.tensors[f"{module}.weight_scale"], size, columns)
         if (scales := self.tensors.get(f"{module}.weight_scale_inv")) is not None:
-            return dequantize_fp8(self.tensors[f"{module}.weight"], scales, quantization["weight_block_size"])
+            values = self.tensors[f"{module}.weight"]
+            return dequantize_fp8(values, np.atleast_2d(scales), quantization["weight_block_size"] or values.shape)
         return to_float32(self.tensors[f"{module}.weight"])
 
     def write_folder(self, folder: Path, shards: int = 1) -> None:

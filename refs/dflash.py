@@ -22,12 +22,16 @@ class Drafter:
 
     def draft(self, context: Array, anchor: int) -> Array:
         """Logits [block - 1, vocabulary] of the tokens after `anchor`, which itself follows the context."""
+        return self._target.head(self.states(context, anchor)[1:])
+
+    def states(self, context: Array, anchor: int) -> Array:
+        """The block's rows after the final norm."""
         x = self._target.embed([anchor] + [self.config["mask_token_id"]] * (self.config["block_size"] - 1))
         for layer in range(self.config["num_hidden_layers"]):
             name = f"layers.{layer}"
             x = x + self._attention(layer, context, self._modules.norm(f"{name}.input_layernorm", x))
             x = x + self._modules.mlp(f"{name}.mlp", self._modules.norm(f"{name}.post_attention_layernorm", x))
-        return self._target.head(self._modules.norm("norm", x[1:]))
+        return self._modules.norm("norm", x)
 
     def _visible(self, layer: int, distances: Array) -> Array:
         """`distances` are queries' positions less keys'."""

@@ -8,7 +8,7 @@ from pathlib import Path
 # NumPy reads this as it loads. One thread is faster on these small products, and its sums do not depend on the cores.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-from refs.cases import attention, models, trees, write_cases
+from refs.cases import attention, beams, models, trees, write_cases
 
 
 def _source_digest() -> str:
@@ -25,6 +25,7 @@ def _write_all(folder: Path) -> None:
     models.write_poisoned_target(folder / "poisoned")
     pairs = {name: models.write_pair(folder / name, *specs) for name, specs in models.PAIRS.items()}
     write_cases(folder / "pairs.kdtr", pairs)
+    write_cases(folder / "beams.kdtr", beams.write_all(folder / "beams"))
     targets = models.lone_targets()
     cases = {name: models.write_lone_target(folder / "targets" / name, target) for name, target in targets.items()}
     write_cases(folder / "targets.kdtr", cases)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refs.arrays import Array
+from refs.arrays import Array, to_float32
 from refs.checkpoint import Checkpoint, Config
 
 
@@ -41,10 +41,12 @@ class Modules:
 
     def __init__(self, checkpoint: Checkpoint, prefix: str, epsilon: float) -> None:
         self.weight = functools.cache(lambda module: checkpoint.weight(prefix + module))
+        self._tensors, self._prefix = checkpoint.tensors, prefix
         self._epsilon = epsilon
 
     def linear(self, module: str, x: Array) -> Array:
-        return np.asarray(x @ self.weight(module).T)
+        product, bias = x @ self.weight(module).T, self._tensors.get(f"{self._prefix}{module}.bias")
+        return np.asarray(product if bias is None else product + to_float32(bias))
 
     def norm(self, module: str, x: Array, epsilon: float | None = None) -> Array:
         mean_square = np.mean(x * x, axis=-1, keepdims=True)

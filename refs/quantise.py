@@ -9,14 +9,14 @@ from refs.arrays import FP8_LARGEST, Array, pack_int4, spread_scales, to_bf16, t
 from refs.checkpoint import Checkpoint, Config
 
 
-def _block_maxima(weight: Array, block: tuple[int, int]) -> Array:
+def block_maxima(weight: Array, block: tuple[int, int]) -> Array:
     sizes = np.abs(weight)
     for axis, step in enumerate(block):
         sizes = np.maximum.reduceat(sizes, np.arange(0, sizes.shape[axis], step), axis)
     return np.asarray(np.maximum(sizes, 1e-8))
 
 
-def _converted(
+def converted(
     source: Checkpoint, quantization: Config, left_out: Sequence[str], convert: Callable[[Array], dict[str, Array]]
 ) -> Checkpoint:
     """`left_out` holds names, and patterns after "re:". Embeddings and routers are never converted."""
@@ -37,11 +37,11 @@ def as_int4(source: Checkpoint, group: int | None, ignore: Sequence[str] = ("lm_
 
     def convert(weight: Array) -> dict[str, Array]:
         block = 1, group or weight.shape[1]
-        scales = to_bf16(_block_maxima(weight, block) / 7.5)
+        scales = to_bf16(block_maxima(weight, block) / 7.5)
         levels = np.clip(np.rint(weight / spread_scales(scales, block, weight.shape)), -8, 7)
         return {"weight_packed": pack_int4(levels), "weight_scale": scales, "weight_shape": np.array(weight.shape)}
 
-    return _converted(source, int4_config(group, ignore), ignore, convert)
+    return converted(source, int4_config(group, ignore), ignore, convert)
 
 
 def int4_config(group: int | None, ignore: Sequence[str]) -> Config:
@@ -56,12 +56,14 @@ def int4_config(group: int | None, ignore: Sequence[str]) -> Config:
     }
 
 
-def as_fp8(source: Checkpoint, block: tuple[int, int]) -> Checkpoint:
-    """DeepSeek-V3's format."""
+def as_fp8(source: Checkpoint, block: tuple[int, int] | None) -> Checkpoint:
+    """DeepSeek-V3's format. With no `block` it is Ministral 3's, in which a weight has one scale."""
 
     def convert(weight: Array) -> dict[str, Array]:
-        scales = _block_maxima(weight, block) / np.float32(FP8_LARGEST)
-        return {"weight": to_fp8(weight / spread_scales(scales, block, weight.shape)), "weight_scale_inv": scales}
+        extent = block or (weight.shape[0], weight.shape[1])
+        scales = block_maxima(weight, extent) / np.float32(FP8_LARGEST)
+        values = to_fp8(weight / spread_scales(scales, extent, weight.shape))
+        return {"weight": values, "weight_scale_inv": scales if block else scales.reshape(())}
 
     quantization = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": block}
-    return _converted(source, quantization, ["lm_head"], convert)
+    return converted(source, quantization, ["lm_head"], convert)

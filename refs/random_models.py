@@ -33,6 +33,11 @@ _LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "original_max_position_embeddin
 _LLAMA3 |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
 _GROUPED_CLASSES = {"llama": "LlamaForCausalLM", "qwen3": "Qwen3ForCausalLM", "qwen3_moe": "Qwen3MoeForCausalLM"}
+_GROUPED_CLASSES |= {
+    "qwen2": "Qwen2ForCausalLM",
+    "mistral": "MistralForCausalLM",
+    "ministral3": "Ministral3ForCausalLM",
+}
 
 _INT4_CONFIG = int4_config(
     INT4_GROUP, ["lm_head", "re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*mlp\.(gate|up|gate_up|down)_proj.*"]
@@ -70,11 +75,12 @@ class TargetSpec:
     # then get a logit of 0, so greedy text runs on without them. A model with no tokenizer has no end token.
     tokenizer: bool = True
     seed: int = 0
-    # "llama", "qwen3" or "qwen3_moe" replace MLA with these heads. In Llama, `yarn` means Llama 3's scaling.
+    # A family of _GROUPED_CLASSES replaces MLA with these heads. In Llama, `yarn` means Llama 3's scaling.
     family: str = "deepseek_v3"
     kv_heads: int = 2
     head_width: int = 16
     sparse_step: int = 1
+    window: int | None = None  # of all layers in Mistral, and of all but the first in Qwen2
 
 
 @dataclass(frozen=True)
@@ -138,7 +144,7 @@ KIMI_DRAFTER = DrafterSpec(
 )
 
 
-class _Weights:
+class RandomWeights:
     """Draws tensors and collects them by name. A matrix multiplies the size of its input's elements by `gain`."""
 
     def __init__(self, seed: int, dtype: str, prefix: str = "") -> None:
@@ -214,6 +220,12 @@ def _grouped_config(spec: TargetSpec) -> Config:
     }
     if spec.family == "llama" and spec.yarn:
         config["rope_scaling"] = dict(_LLAMA3)
+    if spec.family == "qwen2":
+        config |= {"use_sliding_window": bool(spec.window), "sliding_window": spec.window or 4, "max_window_layers": 1}
+    if spec.family in ("mistral", "ministral3"):
+        config["sliding_window"] = spec.window
+    if spec.family == "ministral3":
+        config["rope_scaling"] = _YARN | {"original_max_position_embeddings": 32, "llama_4_scaling_beta": 0.2}
     if spec.family == "qwen3_moe":
         config |= {
             "num_experts": spec.experts,
@@ -268,7 +280,7 @@ def target_config(spec: TargetSpec) -> Config:
     return {**top, **both_levels, "text_config": config}
 
 
-def _add_mla(weights: _Weights, name: str, spec: TargetSpec) -> None:
+def add_mla(weights: RandomWeights, name: str, spec: TargetSpec) -> None:
     query_width = spec.heads * (spec.plain_width + spec.rope_width)
     if spec.query_rank:
         weights.matrix(f"{name}.q_a_proj", spec.query_rank, spec.hidden)
@@ -282,7 +294,7 @@ def _add_mla(weights: _Weights, name: str, spec: TargetSpec) -> None:
     weights.matrix(f"{name}.o_proj", spec.hidden, spec.heads * spec.value_width)
 
 
-def _add_experts(weights: _Weights, name: str, spec: TargetSpec) -> None:
+def _add_experts(weights: RandomWeights, name: str, spec: TargetSpec) -> None:
     weights.matrix(f"{name}.gate", spec.experts, spec.hidden)
     if spec.family not in _GROUPED_CLASSES:
         weights.put(f"{name}.gate.e_score_correction_bias", 0.1 * weights.normal(spec.experts), "f32")
@@ -294,7 +306,7 @@ def _add_experts(weights: _Weights, name: str, spec: TargetSpec) -> None:
 
 def random_target(spec: TargetSpec) -> Checkpoint:
     config = target_config(spec)
-    weights = _Weights(spec.seed, spec.dtype, "language_model." if spec.nested else "")
+    weights = RandomWeights(spec.seed, spec.dtype, "language_model." if spec.nested else "")
     head = weights.normal(spec.vocabulary, spec.hidden) * (3 * spec.hidden**-0.5)
     if spec.tokenizer:
         head[-SPECIAL_TOKENS:] = head[-SPECIAL_TOKENS:] / 32 if spec.tied_head else 0  # no embedding is zero
@@ -303,9 +315,12 @@ def random_target(spec: TargetSpec) -> Checkpoint:
         name = f"model.layers.{layer}"
         weights.layer_norms(name, spec.hidden)
         if spec.family in _GROUPED_CLASSES:
-            weights.grouped_attention(f"{name}.self_attn", spec.hidden, spec, normed=spec.family != "llama")
+            weights.grouped_attention(f"{name}.self_attn", spec.hidden, spec, normed="qwen3" in spec.family)
         else:
-            _add_mla(weights, f"{name}.self_attn", spec)
+            add_mla(weights, f"{name}.self_attn", spec)
+        if spec.family == "qwen2":
+            for kind, heads in zip("qkv", (spec.heads, spec.kv_heads, spec.kv_heads), strict=True):
+                weights.put(f"{name}.self_attn.{kind}_proj.bias", 0.5 * weights.normal(heads * spec.head_width))
         if not has_experts(config.get("text_config", config), layer):
             weights.mlp(f"{name}.mlp", spec.hidden, spec.dense_width)
         else:
@@ -337,7 +352,7 @@ def drafter_config(target: TargetSpec, spec: DrafterSpec) -> Config:
 
 def random_drafter(target: TargetSpec, spec: DrafterSpec) -> Checkpoint:
     config = drafter_config(target, spec)
-    weights = _Weights(spec.seed, spec.dtype)
+    weights = RandomWeights(spec.seed, spec.dtype)
     weights.matrix("fc", target.hidden, len(config["dflash_config"]["target_layer_ids"]) * target.hidden)
     weights.norm("hidden_norm", target.hidden)
     for layer in range(spec.layers):

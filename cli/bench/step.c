@@ -32,8 +32,9 @@ typedef struct step_options {
 } step_options;
 
 static void add_engine_options(step_options *to) {
-    static const char *const NAMES[] = {"ranks",        "device",           "dtype",      "threads", "gpu", "memory",
-                                        "sm120-limits", "portable-kernels", "all-reduce", NULL};
+    static const char *const NAMES[] = {"ranks",      "device",      "dtype",        "threads",
+                                        "gpu",        "memory",      "sm120-limits", "portable-kernels",
+                                        "all-reduce", "draft-depth", "draft-width",  NULL};
     ts_engine_options_add_named(&to->table, &to->settings.engine, NAMES);
 }
 

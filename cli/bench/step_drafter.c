@@ -15,8 +15,7 @@ typedef struct drafter_bench {
     const ts_drafter_kind *kind;
     ts_drafter *drafter;
     ts_draft_seq *seq;
-    int32_t root;
-    ts_buffer text; /* of only the root, which it borrows */
+    ts_buffer text; /* zeros, and then the root */
     int accepted;
     void *features; /* [accepted, hidden], in the type that a verifier would send */
     float *logits;  /* [max_depth, vocabulary] */
@@ -28,13 +27,15 @@ static ts_status run_round(void *context, int repeat, int piece) {
     drafter_bench *bench = context;
     const ts_step_run *run = bench->run;
     int flushed;
+    int root = bench->context + bench->accepted;
+    bench->text.bytes = (root + 1) * sizeof(int32_t);
+    ((int32_t *)bench->text.data)[root] = (int32_t)(ts_noise_key(repeat, piece) % run->models.config.vocabulary);
     TS_TRY(bench->kind->pretend(bench->drafter, bench->seq, bench->context));
     TS_TRY(bench->kind->append(bench->drafter, bench->seq, bench->features, bench->accepted));
     TS_TRY(bench->kind->flush(bench->drafter, &bench->seq, 1, &flushed));
-    bench->root = (int32_t)(ts_noise_key(repeat, piece) % run->models.config.vocabulary);
+    ts_draft_query query = {bench->seq, .budget = run->settings->budget};
     ts_draft_tree tree;
-    TS_TRY(
-        bench->kind->propose(bench->drafter, &(ts_draft_query){bench->seq, .budget = run->settings->budget}, 1, &tree));
+    TS_TRY(bench->kind->propose(bench->drafter, &query, 1, NULL, &tree));
     bench->nodes = tree.nodes;
     return TS_OK;
 }
@@ -45,6 +46,9 @@ static size_t logit_count(const ts_step_run *run) {
 
 static ts_status check_logits(void *context) {
     const drafter_bench *bench = context;
+    if (bench->kind->read_logits == NULL) {
+        return bench->nodes > 1 ? TS_OK : TS_FAIL(TS_INTERNAL, "the drafter's logits are not finite");
+    }
     TS_TRY(bench->kind->read_logits(bench->drafter, bench->logits));
     return ts_step_check_finite("drafter", bench->logits, logit_count(bench->run));
 }
@@ -55,7 +59,8 @@ static ts_status allocate_buffers(drafter_bench *bench) {
     size_t element = ts_dtype_size(run->models.dtype);
     bench->features = malloc(count * element);
     bench->logits = malloc(logit_count(run) * sizeof *bench->logits);
-    if (bench->features == NULL || bench->logits == NULL) {
+    bench->text.data = calloc(run->settings->contexts.largest + bench->accepted + 1, sizeof(int32_t));
+    if (bench->text.data == NULL || bench->features == NULL || bench->logits == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
     for (size_t i = 0; i < count; i++) {
@@ -71,21 +76,19 @@ static ts_status load(drafter_bench *bench, int bits) {
     setup.device = run->device;
     setup.weight_bits = bits;
     ts_memory_plan plan;
-    TS_TRY(bench->kind->plan(&run->models.device, &setup, &plan));
+    TS_TRY(ts_drafter_plan(&run->models.device, &setup, &plan));
     int context = run->settings->contexts.largest + bench->accepted;
-    if (ts_step_fit(run, &plan, context + run->draft.max_depth + 1, &setup.cache_tokens) != TS_OK) {
+    if (ts_step_fit(run, &plan, context + run->draft.draft_rows, &setup.cache_tokens) != TS_OK) {
         return TS_FAIL(TS_EXHAUSTED, "for the drafter, %s", ts_error_message());
     }
     TS_TRY(bench->kind->create(&setup, &bench->drafter));
     bench->kind->fill_cache(bench->drafter);
 
-    bench->text = (ts_buffer){.data = &bench->root, .bytes = sizeof bench->root};
-    size_t row_bytes = run->models.config.decoder.hidden * ts_dtype_size(setup.dtype);
-    ts_draft_seq form = {&bench->text, TS_MAX_CONTEXT, {setup.dtype, row_bytes, .projected = true}, 0};
-    int cached;
-    TS_TRY(bench->kind->open(bench->drafter, &form, 0, &bench->seq, &cached));
-    TS_TRY(bench->kind->pretend(bench->drafter, bench->seq, context));
-    return allocate_buffers(bench);
+    TS_TRY(allocate_buffers(bench));
+    bool has_taps = run->draft.taps.count > 0;
+    size_t row_bytes = has_taps ? run->models.config.decoder.hidden * ts_dtype_size(setup.dtype) : 0;
+    ts_draft_seq form = {&bench->text, TS_MAX_CONTEXT, {setup.dtype, row_bytes, .projected = has_taps}, 0};
+    return bench->kind->open(bench->drafter, &form, 0, &bench->seq, &(int){0});
 }
 
 static ts_status time_cases(drafter_bench *bench, int bits) {
@@ -116,6 +119,7 @@ static ts_status time_with_bits(ts_step_run *run, int bits) {
     if (bench.drafter != NULL) {
         bench.kind->destroy(bench.drafter);
     }
+    free(bench.text.data);
     free(bench.features);
     free(bench.logits);
     return status;

@@ -110,7 +110,7 @@ static ts_status time_cases(target_bench *bench) {
 
 /* The drafter's taps, projected. A target that is cut short gives as many from its last layers. */
 static ts_status choose_taps(const ts_step_run *run, ts_taps *taps) {
-    if (run->models.drafter == NULL) {
+    if (run->draft.taps.count == 0) {
         return TS_OK;
     }
     *taps = run->draft.taps;

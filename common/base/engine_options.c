@@ -3,10 +3,15 @@
 #include "common/base/log.h"
 #include "common/base/suggestion.h"
 #include "kernels/collective.h"
+#include "kernels/ops.h"
 
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
+
+enum {
+    MAX_DRAFT_DEPTH = 32
+};
 
 enum {
     DTYPE_AUTO,
@@ -21,6 +26,8 @@ enum {
     BITS_4,
 };
 
+const char *const TS_SWITCH_NAMES[] = {[TS_SWITCH_AUTO] = "auto", [TS_SWITCH_ON] = "on", [TS_SWITCH_OFF] = "off", NULL};
+
 static const char *const DEVICES[] = {
     [TS_DEVICE_AUTO] = "auto", [TS_DEVICE_CPU] = "cpu", [TS_DEVICE_CUDA] = "cuda", NULL};
 static const char *const DTYPES[] = {[DTYPE_AUTO] = "auto", [DTYPE_F32] = "f32", [DTYPE_BF16] = "bf16", NULL};
@@ -29,14 +36,26 @@ static const char *const LOG_FORMATS[] = {[TS_LOG_TEXT] = "text", [TS_LOG_JSON] 
 static const char NO_DRAFTER[] = "none";
 static const char LOOKUP_DRAFTER[] = "lookup";
 
+static void add_draft_shape(ts_options *options, ts_draft_shape *shape) {
+    ts_options_add(options, (ts_option){"draft-depth", "N", "the most passes of EAGLE-3 or a small model in a round",
+                                        TS_OPTION_INT, .to.integer = &shape->depth, .min = 1, .max = MAX_DRAFT_DEPTH,
+                                        .allows_auto = true});
+    ts_options_add(options, (ts_option){"draft-width", "N", "nodes that get children at each depth; 1 drafts a chain",
+                                        TS_OPTION_INT, .to.integer = &shape->width, .min = 1, .max = TS_MAX_FRONTIER,
+                                        .allows_auto = true});
+    ts_options_add(options,
+                   (ts_option){"draft-taps", "LIST", "the layers whose outputs EAGLE-3 reads, if not its config's",
+                               TS_OPTION_STRING, .to.string = &shape->taps});
+}
+
 void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_engine_role role) {
     *engine = (ts_engine_options){.drafter = LOOKUP_DRAFTER, .ranks = 1, .rank_timeout = 30, .verifier_timeout = 60};
     ts_options_add(options,
                    (ts_option){"model", "PATH", "the target: a Hugging Face name or folder, or a KDTR model bundle",
                                TS_OPTION_STRING, .to.string = &engine->model});
     const char *drafter_help = role == TS_ROLE_VERIFIER
-                                   ? "a DFlash drafter, whose fc then shrinks the features sent"
-                                   : "a DFlash drafter; lookup drafts from repeats, none not at all";
+                                   ? "a drafter, whose fc then shrinks the features sent"
+                                   : "a drafter or a small model; lookup drafts from repeats, none not at all";
     ts_options_add(options, (ts_option){"drafter", "PATH|lookup|none", drafter_help, TS_OPTION_STRING,
                                         .to.string = &engine->drafter});
     if (role & TS_ROLE_VERIFIER) {
@@ -57,6 +76,16 @@ void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_en
         ts_options_add(options,
                        (ts_option){"drafter-bits", NULL, "quantise the drafter as it loads; 16 is as stored",
                                    TS_OPTION_CHOICE, .to.integer = &engine->drafter_bits_choice, .choices = BITS});
+        add_draft_shape(options, &engine->draft_shape);
+        ts_options_add(options,
+                       (ts_option){"merge-lookup", NULL,
+                                   "add repeats to a drafter's trees; auto does under --budget auto", TS_OPTION_CHOICE,
+                                   .to.integer = &engine->merge_lookup, .choices = TS_SWITCH_NAMES});
+    }
+    if (role == TS_ROLE_BOTH) {
+        ts_options_add(options,
+                       (ts_option){"one-process", NULL, "run both services in one; auto does if they share a GPU",
+                                   TS_OPTION_CHOICE, .to.integer = &engine->one_process, .choices = TS_SWITCH_NAMES});
     }
     const ts_option shared[] = {
         {"device", NULL, "auto is CUDA if a GPU answers", TS_OPTION_CHOICE, .to.integer = &engine->device_choice,
@@ -119,6 +148,9 @@ ts_status ts_engine_options_check(ts_engine_options *engine) {
     if (engine->model == NULL) {
         return TS_FAIL(TS_INVALID, "--model is required; see --help");
     }
+    if (engine->one_process == TS_SWITCH_ON && engine->ranks > 1) {
+        return TS_FAIL(TS_INVALID, "--one-process on needs a verifier of one rank, not %d", engine->ranks);
+    }
     if (engine->drafter != NULL && strcmp(engine->drafter, LOOKUP_DRAFTER) == 0) {
         engine->drafter_word = LOOKUP_DRAFTER;
         engine->drafter = NULL;
@@ -145,7 +177,7 @@ ts_dtype ts_engine_options_dtype(const ts_engine_options *engine, ts_dtype natur
 }
 
 int ts_engine_options_drafter_bits(const ts_engine_options *engine, ts_dtype activations) {
-    /* Float32 is for matching references, so it is left exact. docs/models.md has the measurements behind the rest. */
+    /* Float32 is for matching references, so it is left exact. docs/drafters.md has the figures behind the rest. */
     const int bits[] = {[BITS_AUTO] = activations == TS_F32 ? 16 : 4, [BITS_16] = 16, [BITS_8] = 8, [BITS_4] = 4};
     return bits[engine->drafter_bits_choice];
 }

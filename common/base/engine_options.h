@@ -12,10 +12,27 @@ enum {
     TS_LOG_JSON,
 };
 
+/* The choices of an option that can decide for itself. */
+typedef enum ts_switch {
+    TS_SWITCH_AUTO,
+    TS_SWITCH_ON,
+    TS_SWITCH_OFF,
+} ts_switch;
+extern const char *const TS_SWITCH_NAMES[];
+
+/* What an operator may fix of how a drafter builds its trees. Zeros leave it to the drafter. */
+typedef struct ts_draft_shape {
+    int depth, width;
+    const char *taps; /* a list, in place of the config's */
+} ts_draft_shape;
+
 typedef struct ts_engine_options {
     const char *model;
     const char *drafter;      /* once checked, NULL means no draft model */
     const char *drafter_word; /* once checked: the name of a drafter that has no checkpoint, or NULL */
+    ts_draft_shape draft_shape;
+    int merge_lookup; /* a ts_switch */
+    int one_process;  /* likewise */
     int ranks;
     int rank_timeout;     /* seconds */
     int all_reduce;       /* a ts_sum_way */
@@ -36,8 +53,8 @@ typedef struct ts_engine_options {
 
 typedef enum ts_engine_role {
     TS_ROLE_VERIFIER = 1, /* also takes --ranks, --rank-timeout and --all-reduce */
-    TS_ROLE_DRAFTER = 2,  /* also takes --verifier-timeout and --drafter-bits */
-    TS_ROLE_BOTH = 3,
+    TS_ROLE_DRAFTER = 2,  /* also takes --verifier-timeout, --drafter-bits, --merge-lookup and the --draft options */
+    TS_ROLE_BOTH = 3,     /* takes all those, and --one-process */
 } ts_engine_role;
 
 /* Sets the defaults, and adds --model, --drafter, --device, --dtype, --threads, --gpu, --cache-tokens, --memory,

@@ -9,7 +9,8 @@
 #include <unistd.h>
 
 /* Atomic, since the handler may run on any thread. */
-static atomic_bool serving, stopping, hurried;
+static atomic_bool serving, stopping, hurried, guest_dismissed;
+static _Thread_local bool is_guest;
 
 static void on_signal(int number) {
     if (!serving) {
@@ -36,6 +37,10 @@ static void *await_signals(void *context) {
 
 void ts_lifetime_watch(void) {
     static sigset_t watched;
+    static atomic_bool is_watching;
+    if (atomic_exchange(&is_watching, true)) {
+        return;
+    }
     sigemptyset(&watched);
     sigaddset(&watched, SIGTERM);
     sigaddset(&watched, SIGINT);
@@ -49,17 +54,31 @@ void ts_lifetime_watch(void) {
 }
 
 void ts_lifetime_serving(void) {
-    serving = true;
+    if (!is_guest) {
+        serving = true;
+    }
 }
 
 bool ts_lifetime_stopping(void) {
-    return stopping;
+    return is_guest ? guest_dismissed : stopping;
 }
 
 bool ts_lifetime_overdue(int drain_seconds) {
-    static double deadline;
+    static _Thread_local double deadline;
     if (deadline == 0) {
         deadline = ts_clock_seconds() + drain_seconds;
     }
-    return hurried || ts_clock_seconds() >= deadline;
+    return is_guest || hurried || ts_clock_seconds() >= deadline;
+}
+
+void ts_lifetime_become_guest(void) {
+    is_guest = true;
+}
+
+bool ts_lifetime_is_guest(void) {
+    return is_guest;
+}
+
+void ts_lifetime_dismiss_guest(void) {
+    guest_dismissed = true;
 }

@@ -25,4 +25,10 @@ bool ts_lifetime_stopping(void);
  * SIGTERM, and `drain_seconds` after this was first asked. For one thread. */
 bool ts_lifetime_overdue(int drain_seconds);
 
+/* A second service may run in the process, as a guest. On the thread that calls this, signals mean nothing, and the
+ * functions above say to stop, at once, only after the guest is dismissed. */
+void ts_lifetime_become_guest(void);
+bool ts_lifetime_is_guest(void);
+void ts_lifetime_dismiss_guest(void);
+
 #endif

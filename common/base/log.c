@@ -16,16 +16,21 @@ enum {
     VALUE_FORMAT = JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15),
 };
 
-static const char *program_name = "treespec";
-static bool errors_only, as_json;
+static const char *_Atomic latest_name = "treespec";
+static _Thread_local const char *own_name;
+static atomic_bool errors_only, as_json;
 static atomic_bool passing_line_shows;
 static atomic_long dropped_events;
 
 static const char ERASE_LINE[] = "\r\033[K";
 
 void ts_log_setup(const char *program, bool quiet) {
-    program_name = program;
+    latest_name = own_name = program;
     errors_only = quiet;
+}
+
+static const char *program_name(void) {
+    return own_name != NULL ? own_name : latest_name;
 }
 
 void ts_log_use_json(bool json) {
@@ -62,7 +67,7 @@ static void write_json(const char *level, json_t *fields) {
     clock_gettime(CLOCK_REALTIME, &now);
     size_t bytes = strftime(stamp, sizeof stamp, "%FT%T", gmtime_r(&now.tv_sec, &parts));
     snprintf(stamp + bytes, sizeof stamp - bytes, ".%03ldZ", now.tv_nsec / 1000000);
-    json_t *line = json_pack("{ss ss ss}", "time", stamp, "level", level, "program", program_name);
+    json_t *line = json_pack("{ss ss ss}", "time", stamp, "level", level, "program", program_name());
     json_object_update(line, fields);
     char *text = json_dumps(line, VALUE_FORMAT);
     if (text != NULL) {
@@ -74,7 +79,7 @@ static void write_json(const char *level, json_t *fields) {
 
 static void write_text(const char *level, bool passing, const char *text) {
     const char *start = atomic_exchange(&passing_line_shows, passing) ? ERASE_LINE : "";
-    fprintf(stderr, "%s%s: %s%s%s", start, program_name, level, text, passing ? "" : "\n");
+    fprintf(stderr, "%s%s: %s%s%s", start, program_name(), level, text, passing ? "" : "\n");
 }
 
 __attribute__((format(printf, 3, 0))) static void write_line(bool is_error, bool passing, const char *format,

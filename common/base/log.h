@@ -6,7 +6,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Call before any thread starts. `program` must outlive the logging. `quiet` drops all but errors. */
+/* A thread that has called this keeps its `program`, and the others take the latest. That must outlive the logging.
+ * `quiet` drops all but errors. */
 void ts_log_setup(const char *program, bool quiet);
 void ts_log_use_json(bool json);
 

@@ -47,8 +47,12 @@ static int outputs_of(const ts_step_item *item) {
     return item->parents != NULL ? item->rows : item->outputs;
 }
 
+static int end_of(const ts_step_item *item) {
+    return item->sequence->length + item->rows + item->spare_rows;
+}
+
 static int pages_of(const ts_step_item *item) {
-    return ts_ceil_div(item->sequence->length + item->rows, TS_PAGE_TOKENS);
+    return ts_ceil_div(end_of(item), TS_PAGE_TOKENS);
 }
 
 static ts_status measure(const ts_batch_builder *stage, const ts_step_item *items, int count, ts_batch_size *size) {
@@ -73,7 +77,7 @@ static ts_status measure(const ts_batch_builder *stage, const ts_step_item *item
         }
         size->rows += item->rows;
         size->outputs += outputs_of(item);
-        size->context = ts_max(size->context, item->sequence->length + item->rows);
+        size->context = ts_max(size->context, end_of(item));
     }
     if (size->outputs > ts_max_outputs(&stage->limits)) {
         return TS_FAIL(TS_INVALID, "a step gives logits for at most %d rows, not %d", ts_max_outputs(&stage->limits),

@@ -20,6 +20,7 @@ typedef struct ts_step_item {
     int prompt_length;     /* the tokens from this position on are the sequence's own output */
     bool is_masked;        /* Its outputs have token masks. */
     const int32_t *scored; /* for a chain, or NULL. [outputs]: a token whose log-probability is wanted after each */
+    int spare_rows;        /* that later passes will add, on pages that this batch must list */
 } ts_step_item;
 
 /* The rounded counts of a staged batch, fit for a graph key. */

@@ -1,11 +1,13 @@
 #include "common/decoder/config.h"
 
+#include "common/base/affixes.h"
 #include "common/formats/require.h"
 #include "common/weights/quant_config.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/ops.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 ts_status ts_taps_check(const ts_taps *taps, int layers) {
@@ -25,63 +27,111 @@ ts_status ts_taps_check(const ts_taps *taps, int layers) {
     return TS_OK;
 }
 
-typedef enum family {
-    DEEPSEEK_V3,
-    LLAMA,
-    QWEN3,
-    QWEN3_MOE,
+typedef enum window_rule {
+    NO_WINDOWS,      /* sliding_window must not be set */
+    WINDOWS_OFF,     /* use_sliding_window must not be set */
+    WINDOWS_IF_USED, /* from max_window_layers on, if use_sliding_window is set */
+    WINDOWS_IF_SET,  /* in every layer, if sliding_window is set */
+} window_rule;
+
+typedef struct family {
+    const char *names[3]; /* its class, and its model_types for a config that names no class */
+    /* How the class that may nest it begins. What others wrap around theirs is not known to leave it as it is. */
+    const char *wrapper;
+    ts_mixer mixer;
+    enum {
+        NO_EXPERTS,
+        SOFTMAX_EXPERTS,
+        SIGMOID_EXPERTS
+    } experts;
+    window_rule windows;
+    int head_width, window; /* what transformers takes if the key is left out; a width of 0 is hidden / heads */
+    bool qk_norm, qkv_bias, has_query_gain;
 } family;
 
-/* By class, or by model_type in a config that names no class. */
-static const struct {
-    const char *name;
-    family family;
-} ARCHITECTURES[] = {
-    {"DeepseekV3ForCausalLM", DEEPSEEK_V3},
-    {"deepseek_v3", DEEPSEEK_V3},
-    {"kimi_k2", DEEPSEEK_V3},
-    {"LlamaForCausalLM", LLAMA},
-    {"llama", LLAMA},
-    {"Qwen3ForCausalLM", QWEN3},
-    {"qwen3", QWEN3},
-    {"Qwen3MoeForCausalLM", QWEN3_MOE},
-    {"qwen3_moe", QWEN3_MOE},
+static const char MISTRAL3[] = "Mistral3ForConditionalGeneration";
+
+static const family FAMILIES[] = {
+    {{"DeepseekV3ForCausalLM", "deepseek_v3", "kimi_k2"}, "", TS_MIXER_MLA, .experts = SIGMOID_EXPERTS},
+    {{"LlamaForCausalLM", "llama"}, .windows = NO_WINDOWS},
+    {{"Qwen2ForCausalLM", "qwen2"}, .windows = WINDOWS_IF_USED, .window = 4096, .qkv_bias = true},
+    {{"Qwen3ForCausalLM", "qwen3"}, .windows = WINDOWS_OFF, .head_width = 128, .qk_norm = true},
+    {{"Qwen3MoeForCausalLM", "qwen3_moe"}, .experts = SOFTMAX_EXPERTS, .windows = WINDOWS_OFF, .qk_norm = true},
+    {{"MistralForCausalLM", "mistral"}, MISTRAL3, .windows = WINDOWS_IF_SET, .window = 4096},
+    {{"MinistralForCausalLM", "ministral"}, .windows = WINDOWS_IF_SET, .window = 4096},
+    {{"Ministral3ForCausalLM", "ministral3"},
+     MISTRAL3,
+     .windows = WINDOWS_IF_SET,
+     .head_width = 128,
+     .has_query_gain = true},
+};
+
+enum {
+    FAMILY_COUNT = sizeof FAMILIES / sizeof *FAMILIES
 };
 
 static const char *architecture_name(ts_json_fields fields) {
     return ts_config_architecture(fields, ts_json_string_or(fields, "model_type", "(none named)"));
 }
 
-/* Only Kimi nests its text model. What other models wrap around theirs is not known to leave it as it is. */
-static family read_family(ts_json_fields top, ts_json_fields text) {
-    bool is_nested = text.object != top.object;
-    const char *name = architecture_name(text);
-    for (size_t i = 0; i < sizeof ARCHITECTURES / sizeof *ARCHITECTURES; i++) {
-        if (strcmp(name, ARCHITECTURES[i].name) == 0 && (!is_nested || ARCHITECTURES[i].family == DEEPSEEK_V3)) {
-            return ARCHITECTURES[i].family;
+static bool is_named(const family *kind, const char *name) {
+    for (size_t i = 0; i < sizeof kind->names / sizeof *kind->names && kind->names[i] != NULL; i++) {
+        if (strcmp(name, kind->names[i]) == 0) {
+            return true;
         }
     }
-    ts_json_refuse(text, TS_UNSUPPORTED,
-                   "architecture %s%s%s is not supported, only Qwen3ForCausalLM, Qwen3MoeForCausalLM, LlamaForCausalLM "
-                   "and DeepseekV3ForCausalLM, which Kimi nests",
-                   name, is_nested ? " inside " : "", is_nested ? architecture_name(top) : "");
-    return DEEPSEEK_V3;
+    return false;
 }
 
-static void refuse_variants(ts_json_fields text) {
+static const family *read_family(ts_json_fields top, ts_json_fields text) {
+    const char *name = architecture_name(text);
+    const char *wrapper = text.object != top.object ? architecture_name(top) : NULL;
+    char known[FAMILY_COUNT * 32] = "";
+    for (int i = 0, used = 0; i < FAMILY_COUNT; i++) {
+        const family *kind = &FAMILIES[i];
+        if (is_named(kind, name) &&
+            (wrapper == NULL || (kind->wrapper != NULL && ts_starts_with(wrapper, kind->wrapper)))) {
+            return kind;
+        }
+        used += snprintf(known + used, sizeof known - used, "%s%s", i > 0 ? ", " : "", kind->names[0]);
+    }
+    ts_json_refuse(text, TS_UNSUPPORTED, "architecture %s%s%s is not supported, only %s", name,
+                   wrapper != NULL ? " inside " : "", wrapper != NULL ? wrapper : "", known);
+    return FAMILIES;
+}
+
+static void refuse_variants(ts_json_fields text, const family *kind) {
     ts_require_string(text, "hidden_act", "silu");
-    ts_require_bool(text, "attention_bias", false);
-    ts_require_bool(text, "qkv_bias", false);
+    if (!kind->qkv_bias) {
+        ts_require_bool(text, "attention_bias", false);
+    }
+    ts_require_bool(text, "qkv_bias", kind->qkv_bias);
     ts_require_bool(text, "mlp_bias", false);
     ts_require_bool(text, "is_causal", true);
 }
 
-static void require_full_attention(ts_json_fields text, family kind) {
-    if (kind == LLAMA) {
+bool ts_config_slides(ts_json_fields text, int layer, int layers) {
+    const json_t *types = ts_json_get(text, "layer_types");
+    if (types == NULL) {
+        return ts_json_bool_or(text, "use_sliding_window", false) &&
+               layer >= ts_json_int_or(text, "max_window_layers", 0, INT32_MAX, 28);
+    }
+    const char *type = json_string_value(json_array_get(types, layer));
+    if (type == NULL || json_array_size(types) != (size_t)layers) {
+        ts_json_refuse(text, TS_INVALID, "layer_types must name the types of %d layers", layers);
+        return false;
+    }
+    if (strcmp(type, "sliding_attention") != 0 && strcmp(type, "full_attention") != 0) {
+        ts_json_refuse(text, TS_UNSUPPORTED, "layer_types \"%s\" is not supported", type);
+    }
+    return strcmp(type, "sliding_attention") == 0;
+}
+
+static void require_full_attention(ts_json_fields text, const family *kind) {
+    if (kind->windows == NO_WINDOWS) {
         ts_require_absent(text, "sliding_window");
     }
     ts_require_bool(text, "use_sliding_window", false);
-    ts_require_absent(text, "dual_chunk_attention_config");
     size_t layer;
     const json_t *type;
     json_array_foreach(ts_json_get(text, "layer_types"), layer, type) {
@@ -92,22 +142,53 @@ static void require_full_attention(ts_json_fields text, family kind) {
     }
 }
 
-static void read_grouped_attention(ts_json_fields text, family kind, ts_decoder_config *config) {
-    require_full_attention(text, kind);
-    config->gqa.kv_heads = ts_config_kv_heads(text, config->heads);
-    config->gqa.qk_norm = kind != LLAMA;
-    ts_require_bool(text, "use_qk_norm", config->gqa.qk_norm);
-    int width =
-        ts_json_int_or(text, "head_dim", 2, TS_MAX_HEAD_WIDTH, kind == QWEN3 ? 128 : config->hidden / config->heads);
+/* Here null is not the same as a key that is left out: it turns the window off. */
+static void read_windows(ts_json_fields text, const family *kind, ts_decoder_config *config) {
+    bool is_used = kind->windows == WINDOWS_IF_SET || ts_json_bool_or(text, "use_sliding_window", false);
+    int implied = json_object_get(text.object, "sliding_window") == NULL ? kind->window : 0;
+    int window = is_used ? ts_json_int_or(text, "sliding_window", 1, TS_MAX_CONTEXT, implied) : 0;
+    bool has_types = ts_json_get(text, "layer_types") != NULL;
+    for (int layer = 0; layer < config->layers; layer++) {
+        bool slides = (kind->windows == WINDOWS_IF_SET && !has_types) || ts_config_slides(text, layer, config->layers);
+        if (slides && has_types && window == 0) {
+            ts_json_refuse(text, TS_INVALID, "layer_types makes layer %d slide, but no sliding_window is in use",
+                           layer);
+        }
+        config->layer[layer].window = slides ? window : 0;
+    }
+}
+
+static ts_position_gain read_query_gain(ts_json_fields text) {
+    ts_json_fields rope = ts_rope_settings(text);
+    return (ts_position_gain){(float)ts_json_number_or(rope, "llama_4_scaling_beta", 0.0, 1e3, 0.0),
+                              ts_json_int(rope, "original_max_position_embeddings", 1, INT32_MAX)};
+}
+
+static void read_grouped_attention(ts_json_fields text, const family *kind, ts_decoder_config *config) {
+    if (kind->windows == NO_WINDOWS || kind->windows == WINDOWS_OFF) {
+        require_full_attention(text, kind);
+    } else {
+        read_windows(text, kind, config);
+    }
+    ts_require_absent(text, "dual_chunk_attention_config");
+    ts_require_bool(text, "use_qk_norm", kind->qk_norm);
+    config->gqa = (ts_gqa_config){ts_config_kv_heads(text, config->heads), kind->qk_norm, kind->qkv_bias,
+                                  kind->has_query_gain ? read_query_gain(text) : (ts_position_gain){0}};
+    int width = ts_config_head_width(text, kind->head_width > 0 ? kind->head_width : config->hidden / config->heads);
+    config->rope = ts_rope_config_read(text, width, false);
+}
+
+int ts_config_head_width(ts_json_fields text, int implied) {
+    int width = ts_json_int_or(text, "head_dim", 2, TS_MAX_HEAD_WIDTH, implied);
     if (width < 2 || width > TS_MAX_HEAD_WIDTH) {
         ts_json_refuse(text, TS_INVALID,
                        "head_dim is missing, and hidden_size / num_attention_heads is %d, not 2 to %d", width,
                        TS_MAX_HEAD_WIDTH);
     }
-    config->rope = ts_rope_config_read(text, width, false);
+    return width;
 }
 
-static void read_latent_attention(ts_json_fields text, ts_decoder_config *config) {
+void ts_mla_config_read(ts_json_fields text, ts_decoder_config *config) {
     config->mla.query_rank = ts_json_int_or(text, "q_lora_rank", 0, TS_MAX_WIDTH, 0);
     config->mla.latent_rank = ts_json_int(text, "kv_lora_rank", 1, TS_MAX_HEAD_WIDTH - 2);
     config->mla.nope_width = ts_json_int(text, "qk_nope_head_dim", 1, TS_MAX_HEAD_WIDTH);
@@ -119,12 +200,13 @@ static void read_latent_attention(ts_json_fields text, ts_decoder_config *config
     config->mla.norm_epsilon = 1e-6F;
 }
 
-static void read_layer_kinds(ts_json_fields text, family kind, ts_decoder_config *config) {
-    int first = kind == DEEPSEEK_V3 ? ts_json_int_or(text, "first_k_dense_replace", 0, INT32_MAX, 0) : config->layers;
+static void read_layer_kinds(ts_json_fields text, const family *kind, ts_decoder_config *config) {
+    int first = kind->experts == SIGMOID_EXPERTS ? ts_json_int_or(text, "first_k_dense_replace", 0, INT32_MAX, 0)
+                                                 : config->layers;
     int step = 1;
     int listed_dense[TS_MAX_LAYERS];
     int listed = 0;
-    if (kind == QWEN3_MOE) {
+    if (kind->experts == SOFTMAX_EXPERTS) {
         step = ts_json_int_or(text, "decoder_sparse_step", 1, TS_MAX_LAYERS, 1);
         first = step - 1;
         listed = ts_json_ints(text, "mlp_only_layers", 0, TS_MAX_LAYERS - 1, listed_dense, TS_MAX_LAYERS);
@@ -136,7 +218,7 @@ static void read_layer_kinds(ts_json_fields text, family kind, ts_decoder_config
         config->layer[listed_dense[i]].ffn = TS_FFN_DENSE;
     }
     for (int layer = 0; layer < config->layers; layer++) {
-        config->layer[layer].mixer = kind == DEEPSEEK_V3 ? TS_MIXER_MLA : TS_MIXER_GQA;
+        config->layer[layer].mixer = kind->mixer;
     }
 }
 
@@ -164,10 +246,10 @@ static void read_sigmoid_routing(ts_json_fields text, ts_moe_config *config) {
     config->routing_scale = (float)ts_json_number_or(text, "routed_scaling_factor", 0.0, 1e6, 1.0);
 }
 
-static void read_experts(ts_json_fields text, family kind, ts_moe_config *config) {
+static void read_experts(ts_json_fields text, const family *kind, ts_moe_config *config) {
     config->experts_per_token = ts_json_int(text, "num_experts_per_tok", 1, TS_MAX_EXPERTS_PER_ROW);
     config->expert_width = ts_json_int(text, "moe_intermediate_size", 1, TS_MAX_WIDTH);
-    if (kind == QWEN3_MOE) {
+    if (kind->experts == SOFTMAX_EXPERTS) {
         read_softmax_routing(text, config);
     } else {
         read_sigmoid_routing(text, config);
@@ -183,10 +265,10 @@ static void read_experts(ts_json_fields text, family kind, ts_moe_config *config
     }
 }
 
-static void read_sublayers(ts_json_fields text, family kind, ts_decoder_config *out) {
+static void read_sublayers(ts_json_fields text, const family *kind, ts_decoder_config *out) {
     out->heads = ts_json_int(text, "num_attention_heads", 1, TS_MAX_HEADS);
-    if (kind == DEEPSEEK_V3) {
-        read_latent_attention(text, out);
+    if (kind->mixer == TS_MIXER_MLA) {
+        ts_mla_config_read(text, out);
     } else {
         read_grouped_attention(text, kind, out);
     }
@@ -222,9 +304,9 @@ ts_status ts_target_config_read(const ts_checkpoint *checkpoint, ts_target_confi
     ts_json_fields top = ts_checkpoint_config(checkpoint, &status);
     ts_json_fields nested = ts_json_child(top, "text_config");
     ts_json_fields text = nested.object != NULL ? nested : top;
-    family kind = read_family(top, text);
-    refuse_variants(text);
-    ts_quant_config_read(top);
+    const family *kind = read_family(top, text);
+    refuse_variants(text, kind);
+    ts_quant_config_read(top, ts_checkpoint_modelopt_config(checkpoint, &status));
 
     *out = (ts_target_config){0};
     out->vocabulary = ts_json_int(text, "vocab_size", 1, TS_MAX_VOCABULARY);

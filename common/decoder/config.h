@@ -42,6 +42,12 @@ typedef struct ts_target_config {
 /* Refuses, by name, any architecture, quantisation or key that would change the mathematics. */
 ts_status ts_target_config_read(const ts_checkpoint *checkpoint, ts_target_config *out);
 
+/* Parts of that, for drafters' configs. The first reads MLA's sizes and its rotary settings. */
+void ts_mla_config_read(ts_json_fields text, ts_decoder_config *config);
+int ts_config_head_width(ts_json_fields text, int implied);
+/* Whether the layer has a sliding window: by layer_types, or else as Qwen's config classes derive those. */
+bool ts_config_slides(ts_json_fields text, int layer, int layers);
+
 /* Tells models apart, as 16 hexadecimal digits: a hash of the sizes and of a sample of the embedding, which both
  * services load. */
 enum {

@@ -5,6 +5,8 @@
 #include "common/decoder/moe.h"
 #include "kernels/base/arithmetic.h"
 
+#include <stdio.h>
+
 /* A layer's spec says which member of each union it has. */
 typedef struct layer_weights {
     const ts_layer_spec *spec;
@@ -124,6 +126,14 @@ static const sublayer FFNS[TS_FFN_KINDS] = {
     [TS_FFN_MOE] = {.load = load_moe, .allocate = allocate_moe, .run = run_moe, .first_weights = first_of_moe},
 };
 
+void ts_decoder_scope(ts_loader *loader, const char *prefix, const ts_decoder_config *config, int layer) {
+    if (config->layer_name != NULL) {
+        ts_loader_scope(loader, "%s%s.", prefix, config->layer_name);
+    } else {
+        ts_loader_scope(loader, "%slayers.%d.", prefix, layer);
+    }
+}
+
 ts_decoder *ts_decoder_load(ts_loader *loader, const char *prefix, const ts_decoder_config *config, ts_ranks ranks) {
     ts_decoder *decoder =
         ts_arena_alloc_record(loader->arena, sizeof *decoder + config->layers * sizeof *decoder->layers);
@@ -137,12 +147,21 @@ ts_decoder *ts_decoder_load(ts_loader *loader, const char *prefix, const ts_deco
     for (int index = 0; index < config->layers && loader->status == TS_OK; index++) {
         layer_weights *layer = &decoder->layers[index];
         layer->spec = &config->layer[index];
-        ts_loader_scope(loader, "%slayers.%d.", prefix, index);
+        ts_decoder_scope(loader, prefix, config, index);
         layer->mixer_norm = ts_load_vector(loader, "input_layernorm.weight", config->hidden);
         layer->ffn_norm = ts_load_vector(loader, "post_attention_layernorm.weight", config->hidden);
         MIXERS[layer->spec->mixer].load(loader, decoder, layer);
         FFNS[layer->spec->ffn].load(loader, decoder, layer);
     }
+    return decoder;
+}
+
+ts_decoder *ts_decoder_load_model(ts_loader *loader, const ts_target_config *config, ts_ranks ranks) {
+    char prefix[TS_MAX_TENSOR_NAME];
+    snprintf(prefix, sizeof prefix, "%smodel.", config->tensor_prefix);
+    ts_decoder *decoder = ts_decoder_load(loader, prefix, &config->decoder, ranks);
+    ts_loader_scope(loader, "%slayers.", prefix);
+    ts_require_no_layer(loader, config->decoder.layers + config->extra_layers);
     return decoder;
 }
 
@@ -183,10 +202,10 @@ int ts_decoder_cache_width(const ts_decoder_config *config, ts_ranks ranks) {
 }
 
 /* Where the layer's output goes among the taps, or an empty view. */
-static ts_view tap_for(ts_tap_outputs outputs, int layer, int hidden) {
-    for (int tap = 0; outputs.taps != NULL && tap < outputs.taps->count; tap++) {
-        if (outputs.taps->layers[tap] == layer) {
-            return ts_view_from_column(outputs.rows, tap * hidden);
+static ts_view tap_for(const ts_decoder_pass *pass, int layer, int hidden) {
+    for (int tap = 0; pass->taps != NULL && tap < pass->taps->count; tap++) {
+        if (pass->taps->layers[tap] == layer) {
+            return ts_view_from_column(pass->tapped, tap * hidden);
         }
     }
     return (ts_view){0};
@@ -226,22 +245,31 @@ static ts_residual_step step_before(const ts_decoder *decoder, int index) {
                               .upcoming = kind_of(decoder, index)->first_weights(layer)};
 }
 
-void ts_decoder_run(const ts_decoder *decoder, const ts_batch *batch, const ts_cache *cache, ts_tap_outputs taps) {
+void ts_decoder_run(const ts_decoder *decoder, const ts_batch *batch, const ts_cache *cache, ts_decoder_pass pass) {
+    const ts_decoder_config *config = decoder->config;
     const ts_residual *residual = &decoder->residual;
-    ts_step_part whole = ts_residual_part(residual, batch, (ts_range){0, batch->row_count});
-    ts_residual_step step = step_before(decoder, 0);
-    ts_residual_start(residual, &whole, &step);
+    if (!config->joins_inputs) {
+        ts_step_part whole = ts_residual_part(residual, batch, (ts_range){0, batch->row_count});
+        ts_residual_step step = step_before(decoder, 0);
+        ts_residual_start(residual, &whole, &step);
+    }
     ts_step_part parts[2];
     int part_count = cut_step(decoder, batch, parts);
-    int passes = 2 * decoder->config->layers * part_count;
-    for (int done = 0; done < passes; done++) {
+    int runs = 2 * config->layers * part_count;
+    for (int done = 0; done < runs; done++) {
         int index = done / part_count;
         const ts_step_part *part = &parts[done % part_count];
-        kind_of(decoder, index)->run(decoder, &decoder->layers[index / 2], part, ts_cache_layer(cache, index / 2));
-        ts_view tap = index % 2 == 1 ? tap_for(taps, index / 2, decoder->config->hidden) : (ts_view){0};
-        step = step_before(decoder, index + 1);
+        ts_step_part input = *part;
+        input.normed = config->joins_inputs && index == 0 ? pass.joined : part->normed;
+        input.only_stores = pass.only_stores && index == 2 * (config->layers - 1);
+        kind_of(decoder, index)->run(decoder, &decoder->layers[index / 2], &input, ts_cache_layer(cache, index / 2));
+        if (input.only_stores) {
+            return;
+        }
+        ts_view tap = index % 2 == 1 ? tap_for(&pass, index / 2, config->hidden) : (ts_view){0};
+        ts_residual_step step = step_before(decoder, index + 1);
         step.copy = tap.data != NULL ? ts_view_from_row(tap, part->first_row) : tap;
-        step.overlaps = part_count > 1 && done + 1 < passes;
+        step.overlaps = part_count > 1 && done + 1 < runs;
         ts_residual_advance(residual, part, &step);
     }
 }

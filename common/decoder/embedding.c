@@ -18,7 +18,8 @@ static ts_weight find_embedding(ts_loader *loader, const ts_target_config *confi
 static bool stores_head(const ts_loader *loader) {
     char name[2 * TS_MAX_TENSOR_NAME];
     snprintf(name, sizeof name, "%slm_head.weight", loader->scope);
-    return ts_checkpoint_stores(loader->checkpoint, name) || ts_loader_has(loader, "lm_head.weight_packed");
+    return ts_checkpoint_stores(loader->checkpoint, name) || ts_loader_has(loader, "lm_head.weight_packed") ||
+           ts_loader_has(loader, "lm_head.qweight");
 }
 
 /* A stored head wins over tie_word_embeddings: fine-tuning may part the two and leave the config as it was. */
@@ -35,22 +36,25 @@ static ts_weight find_head(ts_loader *loader, const ts_target_config *config, co
     return head;
 }
 
-ts_embedding ts_embedding_load(ts_loader *loader, const ts_target_config *config, ts_range tokens) {
+ts_view ts_embedding_load_table(ts_loader *loader, const ts_target_config *config, ts_range tokens) {
+    ts_weight embedding = ts_weight_rows(find_embedding(loader, config), tokens);
+    return ts_load_table(loader, &embedding);
+}
+
+ts_matrix *ts_embedding_load_head(ts_loader *loader, const ts_target_config *config, ts_range tokens) {
     ts_weight embedding = find_embedding(loader, config);
     ts_weight head = find_head(loader, config, &embedding);
     if (config->tied_head && head.rows.values != embedding.rows.values && !loader->planning && tokens.first == 0) {
         ts_log_info("config.json sets tie_word_embeddings, but %s is stored, so that is used", head.name);
     }
-    embedding = ts_weight_rows(embedding, tokens);
     head = ts_weight_rows(head, tokens);
-    ts_embedding vocabulary = {.tokens = tokens, .embedding = ts_load_table(loader, &embedding)};
-    vocabulary.head = ts_load_matrix(loader, &head, 1);
-    return vocabulary;
+    return ts_load_matrix(loader, &head, 1);
 }
 
-ts_embedding ts_embedding_load_table(ts_loader *loader, const ts_target_config *config) {
-    ts_weight embedding = find_embedding(loader, config);
-    return (ts_embedding){.tokens = {0, config->vocabulary}, .embedding = ts_load_table(loader, &embedding)};
+ts_embedding ts_embedding_load(ts_loader *loader, const ts_target_config *config, ts_range tokens) {
+    ts_embedding vocabulary = {.tokens = tokens, .embedding = ts_embedding_load_table(loader, config, tokens)};
+    vocabulary.head = ts_embedding_load_head(loader, config, tokens);
+    return vocabulary;
 }
 
 void ts_embedding_lookup(ts_device *device, const ts_embedding *vocabulary, const ts_batch *batch, ts_view out) {

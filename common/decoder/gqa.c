@@ -24,7 +24,14 @@ int ts_gqa_cache_width(const ts_decoder_config *config, ts_ranks ranks) {
 static ts_weight find_heads(ts_loader *loader, const ts_decoder_config *config, const char *module, int count,
                             ts_range own) {
     int width = config->rope.width;
-    return ts_weight_rows(ts_find_weight(loader, module, count * width, config->hidden), ts_range_times(own, width));
+    ts_weight whole = (config->gqa.qkv_bias ? ts_find_biased_weight : ts_find_weight)(loader, module, count * width,
+                                                                                      ts_mixer_inputs(config));
+    return ts_weight_rows(whole, ts_range_times(own, width));
+}
+
+static const float *load_bias(ts_loader *loader, const char *name, int count, ts_range own, int width) {
+    const float *whole = ts_load_vector(loader, name, count * width);
+    return whole != NULL ? whole + (size_t)own.first * width : NULL;
 }
 
 void ts_gqa_find_key_value(ts_loader *loader, const ts_decoder_config *config, ts_ranks ranks, ts_weight out[2]) {
@@ -43,6 +50,12 @@ ts_gqa_weights ts_gqa_load(ts_loader *loader, const ts_decoder_config *config, t
     if (config->gqa.qk_norm) {
         weights.query_norm = ts_load_vector(loader, "self_attn.q_norm.weight", width);
         weights.key_norm = ts_load_vector(loader, "self_attn.k_norm.weight", width);
+    }
+    if (config->gqa.qkv_bias) {
+        ts_range kv = ts_gqa_share(config, ranks).kv;
+        weights.query_bias = load_bias(loader, "self_attn.q_proj.bias", config->heads, queries, width);
+        weights.key_bias = load_bias(loader, "self_attn.k_proj.bias", config->gqa.kv_heads, kv, width);
+        weights.value_bias = load_bias(loader, "self_attn.v_proj.bias", config->gqa.kv_heads, kv, width);
     }
     ts_weight parts[3];
     ts_gqa_find_key_value(loader, config, ranks, parts);
@@ -64,7 +77,8 @@ ts_gqa ts_gqa_create(ts_arena *arena, const ts_decoder_config *config, const ts_
                                   .key_width = head_width,
                                   .value_width = head_width,
                                   .value_offset = head_width},
-                        .rope = rope};
+                        .rope = rope,
+                        .query_gain = config->gqa.query_gain};
     ts_dtype dtype = residual->normed.dtype;
     int query_width = share.queries.count * head_width;
     attention.raw_heads =
@@ -85,11 +99,13 @@ static void rope_store(const ts_gqa *attention, const ts_gqa_weights *weights, c
                             .width = width,
                             .in_step = width,
                             .out_step = 2 * width,
-                            .to_cache = true};
+                            .to_cache = true,
+                            .bias = weights->value_bias};
     ts_head_group keys = values;
     keys.out = cache;
     keys.in = raw_heads;
     keys.norm = weights->key_norm;
+    keys.bias = weights->key_bias;
     keys.rotate = true;
     ts_head_group queries = {.out = attention->query,
                              .in = ts_view_from_column(raw_heads, 2 * shape->kv_heads * width),
@@ -98,7 +114,9 @@ static void rope_store(const ts_gqa *attention, const ts_gqa_weights *weights, c
                              .in_step = width,
                              .out_step = width,
                              .norm = weights->query_norm,
-                             .rotate = true};
+                             .rotate = true,
+                             .bias = weights->query_bias,
+                             .gain = attention->query_gain};
     ts_op_rope_store(attention->residual.device, &(ts_rope_store_params){.groups = {keys, values, queries},
                                                                          .group_count = with_queries ? 3 : 2,
                                                                          .rope = attention->rope,
@@ -121,6 +139,9 @@ void ts_gqa_run(const ts_gqa *attention, const ts_gqa_weights *weights, const ts
     }
     ts_project(device, attention->raw_heads, part->normed, weights->heads, part->rows);
     rope_store(attention, weights, part->row_info, part->rows, attention->raw_heads, cache, true);
+    if (part->only_stores) {
+        return;
+    }
     ts_op_attention(device, &(ts_attention_params){.out = attention->attended,
                                                    .query = attention->query,
                                                    .cache = cache,

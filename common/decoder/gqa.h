@@ -1,5 +1,5 @@
-/* Grouped-query attention (GQA), as Llama, Qwen3 and the DFlash drafter have it. Under tensor parallelism a rank holds
- * some of the heads, and the outputs of all ranks add up to the layer's. */
+/* Grouped-query attention (GQA), as Llama, Qwen, Mistral and the DFlash drafter have it. Under tensor parallelism a
+ * rank holds some of the heads, and the outputs of all ranks add up to the layer's. */
 #ifndef TS_COMMON_DECODER_GQA_H
 #define TS_COMMON_DECODER_GQA_H
 
@@ -19,8 +19,9 @@ ts_head_share ts_gqa_share(const ts_decoder_config *config, ts_ranks ranks);
 int ts_gqa_cache_width(const ts_decoder_config *config, ts_ranks ranks);
 
 typedef struct ts_gqa_weights {
-    const float *query_norm, *key_norm; /* NULL without qk_norm */
-    ts_matrix *heads;                   /* all the keys, then all the values, then all the queries */
+    const float *query_norm, *key_norm;              /* NULL without qk_norm */
+    const float *query_bias, *key_bias, *value_bias; /* of the rank's heads; NULL without qkv_bias */
+    ts_matrix *heads;                                /* all the keys, then all the values, then all the queries */
     ts_matrix *output;
 } ts_gqa_weights;
 
@@ -35,6 +36,7 @@ typedef struct ts_gqa {
     ts_residual residual;
     ts_attention_shape shape;
     ts_rope rope;
+    ts_position_gain query_gain;
     ts_view raw_heads;       /* the output of a layer's `heads` */
     ts_view query, attended; /* [rows, heads * width] */
 } ts_gqa;

@@ -35,7 +35,9 @@ typedef struct ts_layer_spec {
 /* Grouped-query attention. Its heads are rope.width wide. */
 typedef struct ts_gqa_config {
     int kv_heads;
-    bool qk_norm; /* Each query and key passes through an RMSNorm before RoPE. */
+    bool qk_norm;  /* Each query and key passes through an RMSNorm before RoPE. */
+    bool qkv_bias; /* Or else queries, keys and values may have biases. */
+    ts_position_gain query_gain;
 } ts_gqa_config;
 
 /* Multi-head latent attention. A head's query and key have a non-rotary part and then rope.width rotary elements. */
@@ -67,7 +69,14 @@ typedef struct ts_decoder_config {
     int dense_width;
     ts_moe_config moe;
     ts_layer_spec layer[TS_MAX_LAYERS];
+    /* For a decoder of one layer, as EAGLE-3 has. */
+    bool joins_inputs;      /* Its mixer reads two rows side by side, which the caller norms. */
+    const char *layer_name; /* or NULL: what its tensors' names have in place of "layers.0" */
 } ts_decoder_config;
+
+static inline int ts_mixer_inputs(const ts_decoder_config *config) {
+    return config->joins_inputs ? 2 * config->hidden : config->hidden;
+}
 
 static inline int ts_dense_layers(const ts_decoder_config *config) {
     int count = 0;

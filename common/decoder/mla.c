@@ -31,6 +31,7 @@ static ts_weight transposed(ts_loader *loader, ts_weight weight, char *out) {
     free(buffer);
     weight.copied = true;
     weight.expands = false;
+    weight.order = TS_ROW_ORDER;
     weight.format = (ts_weight_format){.encoding = TS_PLAIN, .dtype = dtype};
     weight.rows =
         (ts_matrix_rows){.values = out, .value_stride = rows * element, .dtype = dtype, .rows = weight.columns};
@@ -74,20 +75,21 @@ static void load_absorbed(ts_loader *loader, const ts_decoder_config *config, ts
 static void load_heads(ts_loader *loader, const ts_decoder_config *config, ts_range heads, ts_mla_weights *weights) {
     int query_width = config->mla.nope_width + config->rope.width;
     ts_range query_rows = ts_range_times(heads, query_width);
+    int inputs = ts_mixer_inputs(config);
     ts_weight compress[2];
     if (config->mla.query_rank > 0) {
-        compress[0] = ts_find_weight(loader, "self_attn.q_a_proj", config->mla.query_rank, config->hidden);
+        compress[0] = ts_find_weight(loader, "self_attn.q_a_proj", config->mla.query_rank, inputs);
         weights->query_norm = ts_load_vector(loader, "self_attn.q_a_layernorm.weight", config->mla.query_rank);
         ts_weight expand =
             ts_find_weight(loader, "self_attn.q_b_proj", config->heads * query_width, config->mla.query_rank);
         expand = ts_weight_rows(expand, query_rows);
         weights->expand_query = ts_load_matrix(loader, &expand, 1);
     } else {
-        compress[0] = ts_find_weight(loader, "self_attn.q_proj", config->heads * query_width, config->hidden);
+        compress[0] = ts_find_weight(loader, "self_attn.q_proj", config->heads * query_width, inputs);
         compress[0] = ts_weight_rows(compress[0], query_rows);
     }
-    compress[1] = ts_find_weight(loader, "self_attn.kv_a_proj_with_mqa", config->mla.latent_rank + config->rope.width,
-                                 config->hidden);
+    compress[1] =
+        ts_find_weight(loader, "self_attn.kv_a_proj_with_mqa", config->mla.latent_rank + config->rope.width, inputs);
     weights->compress = ts_load_matrix(loader, compress, 2);
     weights->latent_norm = ts_load_vector(loader, "self_attn.kv_a_layernorm.weight", config->mla.latent_rank);
     load_absorbed(loader, config, heads, weights);
@@ -191,6 +193,9 @@ void ts_mla_run(const ts_mla *attention, const ts_mla_weights *weights, const ts
     }
     project_queries(attention, weights, part);
     rope_store(attention, weights, part, cache);
+    if (part->only_stores) {
+        return;
+    }
     ts_op_attention(device, &(ts_attention_params){.out = attention->attended,
                                                    .query = attention->absorbed,
                                                    .cache = cache,

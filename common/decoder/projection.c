@@ -1,8 +1,8 @@
 #include "common/decoder/projection.h"
 
+#include "common/decoder/taps.h"
 #include "kernels/base/arithmetic.h"
 
-#include <math.h>
 #include <openssl/evp.h>
 #include <stdio.h>
 
@@ -10,13 +10,41 @@ enum {
     SAMPLED_ROWS = 16
 };
 
-static bool hash_rows(EVP_MD_CTX *hash, const ts_tensor *fc, int row_step, unsigned char digest[EVP_MAX_MD_SIZE]) {
-    size_t row_bytes = (size_t)fc->shape[1] * ts_dtype_size(fc->dtype);
-    bool sound = hash != NULL && EVP_DigestInit_ex(hash, EVP_sha256(), NULL) == 1;
-    for (int64_t row = 0; sound && row < fc->shape[0]; row += row_step) {
-        sound = EVP_DigestUpdate(hash, (const char *)fc->data + row * row_bytes, row_bytes) == 1;
+static const char NO_HASH[] = "OpenSSL cannot compute SHA-256";
+
+/* Norm -1 is the joint one, and the others are each tap's. Gives false if the config has no such norm. */
+static bool name_norm(ts_json_fields top, int norm, char name[TS_MAX_TENSOR_NAME]) {
+    snprintf(name, TS_MAX_TENSOR_NAME, norm < 0 ? "input_norm.weight" : "fc_norm.%d.weight", norm);
+    bool has_joint = ts_json_bool_or(ts_json_child(top, "eagle_config"), "norm_before_fc",
+                                     ts_json_bool_or(top, "norm_before_fc", false));
+    return ts_is_eagle3_form(top) && (norm < 0 ? has_joint : ts_json_bool_or(top, "fc_norm", false));
+}
+
+ts_tap_norms ts_tap_norms_load(ts_loader *loader, int taps, int hidden) {
+    ts_json_fields top = ts_checkpoint_config(loader->checkpoint, &loader->status);
+    ts_tap_norms norms = {.taps = taps, .hidden = hidden};
+    norms.epsilon = (float)ts_json_number_or(ts_drafter_layer_settings(top), "rms_norm_eps", 0.0, 1.0, 1e-6);
+    char name[TS_MAX_TENSOR_NAME];
+    norms.joint = name_norm(top, -1, name) ? ts_load_vector(loader, name, taps * hidden) : NULL;
+    for (int tap = 0; tap < taps && name_norm(top, tap, name); tap++) {
+        norms.each[tap] = ts_load_vector(loader, name, hidden);
     }
-    return sound && EVP_DigestFinal_ex(hash, digest, NULL) == 1;
+    return norms;
+}
+
+void ts_tap_norms_apply(ts_device *device, const ts_tap_norms *norms, ts_view taps, int rows) {
+    for (int norm = -1; norm < norms->taps; norm++) {
+        ts_view columns = ts_view_from_column(taps, ts_max(norm, 0) * norms->hidden);
+        const float *weight = norm < 0 ? norms->joint : norms->each[norm];
+        if (weight != NULL) {
+            ts_op_norm(device, &(ts_norm_params){.out = columns,
+                                                 .in = columns,
+                                                 .weight = weight,
+                                                 .epsilon = norms->epsilon,
+                                                 .rows = rows,
+                                                 .width = (norm < 0 ? norms->taps : 1) * norms->hidden});
+        }
+    }
 }
 
 static ts_status find_fc(ts_checkpoint *drafter, int hidden, ts_tensor *fc, int *taps) {
@@ -32,72 +60,61 @@ static ts_status find_fc(ts_checkpoint *drafter, int hidden, ts_tensor *fc, int 
     return TS_OK;
 }
 
-/* The speculators form counts the embedding as 0, and so the output of layer j as j + 1. */
-static ts_taps read_hidden_state_ids(ts_json_fields top, int target_layers) {
-    static const char KEY[] = "aux_hidden_state_layer_ids";
-    ts_taps taps = {0};
-    taps.count = ts_json_ints(top, KEY, 1, target_layers, taps.layers, TS_MAX_TAPS);
-    if (taps.count == 0) {
-        ts_json_refuse(top, TS_INVALID, "%s is missing", KEY);
-    }
-    for (int i = 0; i < taps.count; i++) {
-        taps.layers[i]--;
-    }
-    if (*top.status == TS_OK && ts_taps_check(&taps, target_layers) != TS_OK) {
-        ts_json_refuse(top, TS_INVALID, "%s names a layer twice", KEY);
-    }
-    return taps;
-}
-
-bool ts_is_speculators_form(ts_json_fields top) {
-    return ts_json_get(top, "speculators_model_type") != NULL;
-}
-
-ts_taps ts_projection_read_taps(ts_json_fields top, int target_layers) {
-    if (ts_is_speculators_form(top)) {
-        return read_hidden_state_ids(top, target_layers);
-    }
-    ts_json_fields inner = ts_json_child(top, "dflash_config");
-    ts_json_fields fields = ts_json_get(inner, "target_layer_ids") != NULL ? inner : top;
-    ts_taps taps = {0};
-    taps.count = ts_json_ints(fields, "target_layer_ids", 0, INT32_MAX, taps.layers, TS_MAX_TAPS);
-    if (taps.count == 0) {
-        /* The earliest checkpoints leave the list out, and spread one tap for each of their own layers. */
-        taps.count = ts_json_int(top, "num_hidden_layers", 1, INT32_MAX);
-        for (int i = 0; i < ts_min(taps.count, TS_MAX_TAPS); i++) {
-            taps.layers[i] =
-                taps.count == 1 ? target_layers / 2 : (int)rint(1.0 + i * (target_layers - 4.0) / (taps.count - 1));
-        }
-    }
-    if (*fields.status == TS_OK && ts_taps_check(&taps, target_layers) != TS_OK) {
-        ts_json_refuse(fields, TS_MISMATCH, "target_layer_ids: %s", ts_error_message());
-    }
-    return taps;
-}
-
 ts_status ts_projection_taps(ts_checkpoint *drafter, const ts_target_config *target, int *taps) {
-    ts_tensor fc;
+    ts_status status = TS_OK;
+    ts_json_fields top = ts_checkpoint_config(drafter, &status);
+    *taps = 0;
+    if (ts_is_sibling_form(top)) {
+        return status;
+    }
     if (!ts_checkpoint_is_config_only(drafter)) {
-        return find_fc(drafter, target->decoder.hidden, &fc, taps);
+        return find_fc(drafter, target->decoder.hidden, &(ts_tensor){0}, taps);
+    }
+    *taps = ts_taps_read(top, target->decoder.layers).count;
+    return status;
+}
+
+static ts_status hash_bytes(EVP_MD_CTX *hash, const void *data, size_t bytes) {
+    return EVP_DigestUpdate(hash, data, bytes) == 1 ? TS_OK : TS_FAIL(TS_INTERNAL, "%s", NO_HASH);
+}
+
+static ts_status hash_weights(EVP_MD_CTX *hash, ts_checkpoint *drafter, int taps, int row_step) {
+    ts_tensor tensor;
+    TS_TRY(ts_checkpoint_tensor(drafter, "fc.weight", &tensor));
+    size_t row_bytes = (size_t)tensor.shape[1] * ts_dtype_size(tensor.dtype);
+    for (int64_t row = 0; row < tensor.shape[0]; row += row_step) {
+        TS_TRY(hash_bytes(hash, (const char *)tensor.data + row * row_bytes, row_bytes));
     }
     ts_status status = TS_OK;
-    *taps = ts_projection_read_taps(ts_checkpoint_config(drafter, &status), target->decoder.layers).count;
+    for (int norm = -1; norm < taps; norm++) {
+        char name[TS_MAX_TENSOR_NAME];
+        if (name_norm(ts_checkpoint_config(drafter, &status), norm, name)) {
+            TS_TRY(ts_checkpoint_tensor(drafter, name, &tensor));
+            TS_TRY(hash_bytes(hash, tensor.data, tensor.rank == 1 ? tensor.shape[0] * ts_dtype_size(tensor.dtype) : 0));
+        }
+    }
     return status;
 }
 
 ts_status ts_projection_identify(ts_checkpoint *drafter, const ts_target_config *target, bool sampled,
                                  ts_projection_identity *out) {
-    ts_tensor fc;
-    TS_TRY(find_fc(drafter, target->decoder.hidden, &fc, &out->taps));
+    *out = (ts_projection_identity){0};
+    TS_TRY(ts_projection_taps(drafter, target, &out->taps));
+    if (out->taps == 0) {
+        return TS_OK;
+    }
     unsigned char digest[EVP_MAX_MD_SIZE];
     EVP_MD_CTX *hash = EVP_MD_CTX_new();
-    bool hashed = hash_rows(hash, &fc, sampled ? ts_ceil_div(target->decoder.hidden, SAMPLED_ROWS) : 1, digest);
-    EVP_MD_CTX_free(hash);
-    if (!hashed) {
-        return TS_FAIL(TS_INTERNAL, "OpenSSL cannot compute SHA-256");
+    int row_step = sampled ? ts_ceil_div(target->decoder.hidden, SAMPLED_ROWS) : 1;
+    ts_status status = hash != NULL && EVP_DigestInit_ex(hash, EVP_sha256(), NULL) == 1
+                           ? hash_weights(hash, drafter, out->taps, row_step)
+                           : TS_FAIL(TS_INTERNAL, "%s", NO_HASH);
+    if (status == TS_OK && EVP_DigestFinal_ex(hash, digest, NULL) != 1) {
+        status = TS_FAIL(TS_INTERNAL, "%s", NO_HASH);
     }
-    for (size_t i = 0; i < TS_FINGERPRINT_BYTES / 2; i++) {
+    EVP_MD_CTX_free(hash);
+    for (size_t i = 0; status == TS_OK && i < TS_FINGERPRINT_BYTES / 2; i++) {
         snprintf(out->fingerprint + 2 * i, 3, "%02x", digest[i]);
     }
-    return TS_OK;
+    return status;
 }

@@ -38,6 +38,7 @@ typedef struct ts_step_part {
     /* These begin with the first of them. */
     const ts_row *row_info;
     ts_view stream, update, normed;
+    bool only_stores; /* A mixer then fills the cache, and gives no update. */
 } ts_step_part;
 
 ts_step_part ts_residual_part(const ts_residual *residual, const ts_batch *batch, ts_range rows);

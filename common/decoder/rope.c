@@ -71,6 +71,11 @@ static void read_llama3(ts_json_fields scaling, ts_rope_config *config) {
     }
 }
 
+ts_json_fields ts_rope_settings(ts_json_fields config) {
+    ts_json_fields scaling = ts_json_child(config, "rope_scaling");
+    return scaling.object != NULL ? scaling : ts_json_child(config, "rope_parameters");
+}
+
 ts_rope_config ts_rope_config_read(ts_json_fields config, int width, bool interleaved) {
     ts_rope_config rope = {.width = width,
                            .interleaved = interleaved,
@@ -82,8 +87,7 @@ ts_rope_config ts_rope_config_read(ts_json_fields config, int width, bool interl
         ts_json_refuse(config, TS_INVALID, "rotary positions need heads of even width, not %d", width);
     }
     ts_json_fields parameters = ts_json_child(config, "rope_parameters");
-    ts_json_fields scaling = ts_json_child(config, "rope_scaling");
-    scaling = scaling.object != NULL ? scaling : parameters;
+    ts_json_fields scaling = ts_rope_settings(config);
     rope.theta = ts_json_number_or(config, "rope_theta", 1.001, LARGEST, 10000.0);
     rope.theta = ts_json_number_or(parameters, "rope_theta", 1.001, LARGEST, rope.theta);
     ts_require_number(config, "partial_rotary_factor", 1.0);

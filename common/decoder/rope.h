@@ -18,6 +18,9 @@ typedef struct ts_rope_config {
     double ramp_context;
 } ts_rope_config;
 
+/* The config's rope_scaling, or else its rope_parameters. */
+ts_json_fields ts_rope_settings(ts_json_fields config);
+
 /* Reads rope_theta with rope_scaling, or rope_parameters. Any scaling but those two is refused by name. */
 ts_rope_config ts_rope_config_read(ts_json_fields config, int width, bool interleaved);
 

@@ -1,5 +1,6 @@
 #include "common/formats/checkpoint.h"
 
+#include "common/base/affixes.h"
 #include "common/formats/file.h"
 #include "common/formats/folder_hints.h"
 #include "common/formats/kdtr.h"
@@ -13,6 +14,7 @@ _Static_assert((int)TS_KDTR_MAX_RANK <= (int)TS_MAX_TENSOR_RANK, "every KDTR sha
 
 static const char CONFIG[] = "config.json";
 static const char GENERATION_CONFIG[] = "generation_config.json";
+static const char MODELOPT_CONFIG[] = "hf_quant_config.json";
 static const char SINGLE_FILE[] = "model.safetensors";
 static const char INDEX[] = "model.safetensors.index.json";
 static const char KDTR_MAGIC[] = "KDTR";
@@ -33,7 +35,7 @@ typedef struct json_file {
 struct ts_checkpoint {
     char path[PATH_MAX];
     json_file config;
-    json_file generation_config;
+    json_file generation_config, modelopt_config;
     /* Its keys are the tensors' names. The values are shard names for a sharded folder, and offsets for a bundle. A
      * folder with a single file has no index. */
     json_file index;
@@ -114,6 +116,18 @@ static ts_status read_index(json_file *index) {
     return TS_OK;
 }
 
+/* Beside NAME_config.json it is NAME_hf_quant_config.json. */
+static ts_status read_modelopt_config(ts_checkpoint *checkpoint) {
+    const char *config = checkpoint->config.path;
+    json_file *file = &checkpoint->modelopt_config;
+    if (!ts_ends_with(config, CONFIG)) {
+        return TS_OK;
+    }
+    int bytes =
+        snprintf(file->path, PATH_MAX, "%.*s%s", (int)(strlen(config) - strlen(CONFIG)), config, MODELOPT_CONFIG);
+    return bytes < PATH_MAX && ts_path_is_present(file->path) ? ts_json_load(file->path, &file->object) : TS_OK;
+}
+
 static ts_status read_folder_configs(ts_checkpoint *checkpoint) {
     TS_TRY(ts_path_join(checkpoint->path, CONFIG, checkpoint->config.path));
     ts_status status = ts_json_load(checkpoint->config.path, &checkpoint->config.object);
@@ -122,7 +136,7 @@ static ts_status read_folder_configs(ts_checkpoint *checkpoint) {
     if (ts_path_is_present(checkpoint->generation_config.path)) {
         TS_TRY(ts_json_load(checkpoint->generation_config.path, &checkpoint->generation_config.object));
     }
-    return TS_OK;
+    return read_modelopt_config(checkpoint);
 }
 
 static ts_status open_folder(ts_checkpoint *checkpoint) {
@@ -191,7 +205,8 @@ static ts_status open_config(ts_checkpoint *checkpoint) {
         return open_bundle(checkpoint);
     }
     memcpy(checkpoint->config.path, checkpoint->path, PATH_MAX);
-    return ts_json_load(checkpoint->config.path, &checkpoint->config.object);
+    TS_TRY(ts_json_load(checkpoint->config.path, &checkpoint->config.object));
+    return read_modelopt_config(checkpoint);
 }
 
 static ts_status create(const char *path, ts_status (*read)(ts_checkpoint *), ts_checkpoint **out) {
@@ -237,6 +252,7 @@ void ts_checkpoint_close(ts_checkpoint *checkpoint) {
     }
     json_decref(checkpoint->config.object);
     json_decref(checkpoint->generation_config.object);
+    json_decref(checkpoint->modelopt_config.object);
     json_decref(checkpoint->index.object);
     ts_file_unmap(&checkpoint->bundle_file);
     free(checkpoint);
@@ -248,6 +264,10 @@ ts_json_fields ts_checkpoint_config(const ts_checkpoint *checkpoint, ts_status *
 
 ts_json_fields ts_checkpoint_generation_config(const ts_checkpoint *checkpoint, ts_status *status) {
     return (ts_json_fields){checkpoint->generation_config.object, checkpoint->generation_config.path, status};
+}
+
+ts_json_fields ts_checkpoint_modelopt_config(const ts_checkpoint *checkpoint, ts_status *status) {
+    return (ts_json_fields){checkpoint->modelopt_config.object, checkpoint->modelopt_config.path, status};
 }
 
 const json_t *ts_checkpoint_weight_map(const ts_checkpoint *checkpoint) {

@@ -35,6 +35,8 @@ void ts_checkpoint_close(ts_checkpoint *checkpoint); /* NULL is allowed */
 ts_json_fields ts_checkpoint_config(const ts_checkpoint *checkpoint, ts_status *status);
 /* The top of generation_config.json; its object is NULL if there is none. */
 ts_json_fields ts_checkpoint_generation_config(const ts_checkpoint *checkpoint, ts_status *status);
+/* The same for hf_quant_config.json. */
+ts_json_fields ts_checkpoint_modelopt_config(const ts_checkpoint *checkpoint, ts_status *status);
 
 /* For a sharded folder: an object from each tensor's name to its shard's. Otherwise NULL. */
 const json_t *ts_checkpoint_weight_map(const ts_checkpoint *checkpoint);

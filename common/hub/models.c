@@ -2,7 +2,7 @@
 
 #include "common/base/affixes.h"
 #include "common/base/log.h"
-#include "common/decoder/config.h"
+#include "common/decoder/taps.h"
 #include "common/formats/file.h"
 #include "common/hub/download.h"
 #include "common/hub/snapshot.h"
@@ -12,6 +12,7 @@
 
 static const char *const CONFIG = "config.json";
 static const char *const GENERATION_CONFIG = "generation_config.json";
+static const char *const MODELOPT_CONFIG = "hf_quant_config.json";
 static const char *const SINGLE_FILE = "model.safetensors";
 static const char *const INDEX = "model.safetensors.index.json";
 static const char TIKTOKEN[] = "tiktoken.model";
@@ -49,7 +50,7 @@ typedef struct reader {
 static bool is_read(const reader *who, const char *tensor) {
     static const char LAYERS[] = "model.layers.";
     if (!who->reads_target) {
-        return (who->role & TS_ROLE_DRAFTER) || ts_starts_with(tensor, "fc.");
+        return (who->role & TS_ROLE_DRAFTER) || ts_starts_with(tensor, "fc") || ts_starts_with(tensor, "input_norm.");
     }
     if (!ts_starts_with(tensor, who->target.tensor_prefix)) {
         return false; /* a vision tower's */
@@ -178,6 +179,16 @@ static ts_status survey_target(named_model *target, ts_engine_role role, bool ha
     return find_weights(target, (reader){.role = role, .has_drafter = has_drafter, .reads_target = true});
 }
 
+/* A whole model's tokenizer is compared with the target's. */
+static ts_status survey_drafter(named_model *drafter, ts_engine_role role) {
+    ts_checkpoint *checkpoint;
+    TS_TRY(ts_checkpoint_open_config(drafter->snapshot.folder, &checkpoint));
+    bool is_sibling = ts_is_sibling_form(ts_checkpoint_config(checkpoint, &(ts_status){TS_OK}));
+    ts_checkpoint_close(checkpoint);
+    TS_TRY(is_sibling && (role & TS_ROLE_DRAFTER) ? fetch_tokenizer(&drafter->snapshot) : TS_OK);
+    return find_weights(drafter, (reader){.role = role});
+}
+
 static size_t lacking_bytes(const named_model *model) {
     return ts_hub_lacking_bytes(&model->snapshot.cache, model->weights.files, model->weights.count);
 }
@@ -208,11 +219,11 @@ static ts_status download_weights(const ts_engine_options *engine, const errand 
 static ts_status fetch_models(ts_engine_options *engine, const errand *wanted, bool insist, named_model *target,
                               named_model *drafter) {
     TS_TRY(fetch_config(&engine->model, engine->model_folder, insist, &target->snapshot));
+    TS_TRY(is_named(&target->snapshot) ? ts_hub_snapshot_fetch(&target->snapshot, &MODELOPT_CONFIG, 1, false) : TS_OK);
     ts_status status = fetch_config(&engine->drafter, engine->drafter_folder, insist, &drafter->snapshot);
     if (status != TS_OK) {
         return is_named(&drafter->snapshot) && ts_hub_is_gated(drafter->snapshot.client)
-                   ? TS_FAIL(status,
-                             "%s; or name another DFlash drafter, or use --drafter lookup, which needs no weights",
+                   ? TS_FAIL(status, "%s; or name another drafter, or use --drafter lookup, which needs no weights",
                              ts_error_message())
                    : status;
     }
@@ -221,7 +232,7 @@ static ts_status fetch_models(ts_engine_options *engine, const errand *wanted, b
         return TS_OK;
     }
     TS_TRY(is_named(&target->snapshot) ? survey_target(target, wanted->role, engine->drafter != NULL) : TS_OK);
-    TS_TRY(is_named(&drafter->snapshot) ? find_weights(drafter, (reader){.role = wanted->role}) : TS_OK);
+    TS_TRY(is_named(&drafter->snapshot) ? survey_drafter(drafter, wanted->role) : TS_OK);
     return download_weights(engine, wanted, target, drafter);
 }
 

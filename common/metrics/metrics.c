@@ -1,5 +1,8 @@
 #include "common/metrics/metrics.h"
 
+#include "common/base/affixes.h"
+#include "common/base/lifetime.h"
+
 #include <math.h>
 #include <pthread.h>
 #include <stdarg.h>
@@ -16,6 +19,7 @@ enum {
 struct ts_metric {
     ts_metric *next;
     const char *name, *help, *type;
+    bool is_guests;
     _Atomic double value; /* of a histogram: the sum */
     int bucket_count;     /* 0 unless it is a histogram; the last has no bound */
     double bounds[MAX_BUCKETS];
@@ -34,6 +38,7 @@ static ts_metric *allocate(const char *name, const char *labels, const char *hel
         metric->name = name;
         metric->help = help;
         metric->type = type;
+        metric->is_guests = ts_lifetime_is_guest();
         if (labels != NULL) {
             snprintf(metric->labels, label_bytes, "{%s}", labels);
         }
@@ -127,9 +132,12 @@ static ts_status render_series(const ts_metric *metric, ts_buffer *out) {
     return print(out, "%s_sum %.15g\n%s_count %llu\n", metric->name, metric->value, metric->name, count);
 }
 
-static ts_status render_all(ts_buffer *out) {
+static ts_status render_all(bool of_guest, ts_buffer *out) {
     const char *described = "";
     for (const ts_metric *metric = all_metrics; metric != NULL; metric = metric->next) {
+        if (metric->is_guests != of_guest && !ts_starts_with(metric->name, "process_")) {
+            continue;
+        }
         if (strcmp(described, metric->name) != 0) {
             described = metric->name;
             TS_TRY(print(out, "# HELP %s %s\n# TYPE %s %s\n", described, metric->help, described, metric->type));
@@ -139,9 +147,9 @@ static ts_status render_all(ts_buffer *out) {
     return TS_OK;
 }
 
-ts_status ts_metrics_render(ts_buffer *out) {
+ts_status ts_metrics_render(bool of_guest, ts_buffer *out) {
     pthread_mutex_lock(&list_lock);
-    ts_status status = render_all(out);
+    ts_status status = render_all(of_guest, out);
     pthread_mutex_unlock(&list_lock);
     return status;
 }

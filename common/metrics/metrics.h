@@ -5,6 +5,8 @@
 
 #include "common/base/buffer.h"
 
+#include <stdbool.h>
+
 /* One series. It lives as long as the process. Updating NULL, which declaring gives if memory runs out, does nothing.
  */
 typedef struct ts_metric ts_metric;
@@ -21,7 +23,8 @@ void ts_metric_add(ts_metric *counter, double amount);
 void ts_metric_set(ts_metric *gauge, double value);
 void ts_metric_observe(ts_metric *histogram, double value, int times);
 
-/* Appends all of them in the text exposition format. */
-ts_status ts_metrics_render(ts_buffer *out);
+/* Appends one service's in the text exposition format: those that a guest's thread (lifetime.h) declared, or the
+ * others. Both have the process's own. */
+ts_status ts_metrics_render(bool of_guest, ts_buffer *out);
 
 #endif

@@ -1,5 +1,6 @@
 #include "common/net/metrics_port.h"
 
+#include "common/base/lifetime.h"
 #include "common/metrics/metrics.h"
 #include "common/metrics/process.h"
 #include "common/net/http_listener.h"
@@ -15,21 +16,22 @@ enum {
 struct ts_metrics_port {
     const ts_access *access;
     ts_http_listener listener;
+    bool is_guests;
 };
 
 static enum MHD_Result refuse(struct MHD_Connection *connection, unsigned code, const char *reason) {
     return ts_http_respond_with_text(connection, code, "text/plain", reason, strlen(reason));
 }
 
-ts_status ts_metrics_scrape(ts_buffer *out) {
+ts_status ts_metrics_scrape(bool of_guest, ts_buffer *out) {
     ts_process_metrics_update();
-    return ts_metrics_render(out);
+    return ts_metrics_render(of_guest, out);
 }
 
-static enum MHD_Result scrape(struct MHD_Connection *connection) {
+static enum MHD_Result scrape(const ts_metrics_port *port, struct MHD_Connection *connection) {
     ts_buffer text = {0};
     enum MHD_Result result =
-        ts_metrics_scrape(&text) == TS_OK
+        ts_metrics_scrape(port->is_guests, &text) == TS_OK
             ? ts_http_respond_with_text(connection, MHD_HTTP_OK, TS_METRICS_CONTENT_TYPE, text.data, text.bytes)
             : refuse(connection, MHD_HTTP_INTERNAL_SERVER_ERROR, ts_error_message());
     ts_buffer_free(&text);
@@ -52,7 +54,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
     if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0) {
         return refuse(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "/metrics takes GET");
     }
-    return scrape(connection);
+    return scrape(port, connection);
 }
 
 ts_status ts_metrics_listen(const char *address, const ts_access *access, ts_metrics_port **out) {
@@ -62,6 +64,7 @@ ts_status ts_metrics_listen(const char *address, const ts_access *access, ts_met
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
     port->access = access;
+    port->is_guests = ts_lifetime_is_guest();
     ts_http_handlers handlers = {.name = "metrics",
                                  .connections = MAX_CONNECTIONS,
                                  .idle_seconds = IDLE_SECONDS,

@@ -7,8 +7,8 @@
 
 #define TS_METRICS_CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
-/* Appends what a scrape gets. Any thread may call it. */
-ts_status ts_metrics_scrape(ts_buffer *out);
+/* Appends what a scrape gets, as ts_metrics_render. Any thread may call it. */
+ts_status ts_metrics_scrape(bool of_guest, ts_buffer *out);
 
 typedef struct ts_metrics_port ts_metrics_port;
 

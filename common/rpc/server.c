@@ -228,6 +228,10 @@ void ts_server_start(ts_server *server, const char *method, ts_call_handler *han
     fflush(stdout);
 }
 
+const char *ts_server_address(const ts_server *server) {
+    return server->bound_address;
+}
+
 void ts_server_set_serving(ts_server *server, bool serving) {
     ts_health_set(&server->health, serving);
 }

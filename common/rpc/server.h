@@ -25,6 +25,8 @@ bool ts_server_warn_if_exposed(const char *address, const ts_access *access);
  * then "metrics on HOST:PORT" if they are served. From then on gRPC's own errors go to the log. */
 void ts_server_start(ts_server *server, const char *method, ts_call_handler *handler, void *context);
 
+const char *ts_server_address(const ts_server *server); /* that it is bound to */
+
 /* What health checks are told from now on. A server starts as serving. */
 void ts_server_set_serving(ts_server *server, bool serving);
 

@@ -33,7 +33,8 @@ ts_loader ts_loader_create(ts_checkpoint *checkpoint, ts_device *device, ts_aren
                         .activations = activations,
                         .reading = reading,
                         .planning = ts_device_describe(device)->only_counts};
-    loader.packing = ts_quant_config_read(ts_checkpoint_config(checkpoint, &loader.status));
+    loader.packing = ts_quant_config_read(ts_checkpoint_config(checkpoint, &loader.status),
+                                          ts_checkpoint_modelopt_config(checkpoint, &loader.status));
     if (ts_checkpoint_is_config_only(checkpoint)) {
         loader.random = !loader.planning;
         loader.planning = true;
@@ -85,12 +86,14 @@ ts_matrix *ts_matrix_for(ts_loader *loader, ts_matrix_shape size, const ts_weigh
 }
 
 /* A plan lists each range of the files, and the load that follows passes them in the same order. */
-static void pass_range(ts_loader *loader, const void *start, size_t stride, size_t row_bytes, int rows) {
-    if (loader->reading == NULL || loader->status != TS_OK || row_bytes == 0) {
+static void pass_range(ts_loader *loader, ts_footprint range) {
+    if (loader->reading == NULL || loader->status != TS_OK || range.row_bytes == 0 || range.rows == 0) {
         return;
     }
     if (loader->planning) {
-        loader->status = ts_read_ahead_list(loader->reading, start, (rows - 1) * stride + row_bytes, rows * row_bytes);
+        loader->status =
+            ts_read_ahead_list(loader->reading, range.start, (range.rows - 1) * range.stride + range.row_bytes,
+                               range.rows * range.row_bytes);
     } else {
         ts_read_ahead_advance(loader->reading);
     }
@@ -98,15 +101,15 @@ static void pass_range(ts_loader *loader, const void *start, size_t stride, size
 
 /* The weight's rows from `first` on, as many as make one range. */
 static ts_weight piece_of(const ts_weight *weight, int first) {
-    int rows = ts_max(1, (int)(PIECE_BYTES / weight->rows.value_stride));
+    int rows = ts_round_up(ts_max(1, (int)(PIECE_BYTES / weight->rows.value_stride)), TS_FP8_ROWS);
     return ts_weight_rows(*weight, (ts_range){first, ts_min(rows, weight->rows.rows - first)});
 }
 
 static void pass_piece(ts_loader *loader, const ts_weight *piece) {
-    const ts_matrix_rows *rows = &piece->rows;
-    ts_weight_footprint footprint = ts_weight_footprint_of(piece);
-    pass_range(loader, piece->copied ? NULL : rows->values, rows->value_stride, footprint.value_bytes, rows->rows);
-    pass_range(loader, rows->scales, rows->scale_stride, footprint.scale_bytes, footprint.scale_rows);
+    ts_footprint footprints[2];
+    ts_weight_footprints(piece, footprints);
+    pass_range(loader, footprints[0]);
+    pass_range(loader, footprints[1]);
 }
 
 static ts_status write_piece(ts_loader *loader, ts_matrix *stack, int member, int first_row, const ts_weight *piece) {
@@ -143,10 +146,10 @@ void ts_load_member(ts_loader *loader, ts_matrix *stack, int member, const ts_we
         ts_weight part = parts[index];
         part.expands |= !suits_stack(loader, shape, &part);
         if (!suits_stack(loader, shape, &part)) {
-            loader->status = TS_FAIL(
-                TS_UNSUPPORTED, "%s: %s is %s%s, unlike the %s%s weights that it is used with", part.file, part.name,
-                ts_weight_is_quantised(&part) ? "quantised and scaled by " : "", ts_dtype_name(part.rows.dtype),
-                shape->format.encoding == TS_INT4 ? "int4 scaled by " : "", ts_dtype_name(shape->format.dtype));
+            loader->status =
+                TS_FAIL(TS_UNSUPPORTED, "%s: %s is %s in %s, unlike the %s weights in %s that it is used with",
+                        part.file, part.name, ts_weight_format_name(part.format), ts_dtype_name(part.rows.dtype),
+                        ts_weight_format_name(shape->format), ts_dtype_name(shape->format.dtype));
             return;
         }
         for (int done = 0; done < part.rows.rows && loader->status == TS_OK;) {
@@ -200,7 +203,7 @@ const float *ts_upload_floats(ts_loader *loader, const float *values, int count)
     return floats;
 }
 
-/* A vector is a norm's weight or a routing bias, which must favour no expert. */
+/* A vector is a norm's weight or a bias, which stays zero so that routing favours no expert. */
 static const float *random_vector(ts_loader *loader, const char *name, int width) {
     ts_view vector = ts_arena_view(loader->arena, TS_F32, 1, width);
     if (strstr(name, "bias") == NULL) {

@@ -47,8 +47,10 @@ void ts_loader_scope(ts_loader *loader, const char *format, ...) __attribute__((
 /* Waits for the device, and reports the loader's failure or else the device's. */
 ts_status ts_loader_finish(ts_loader *loader);
 
-/* Finds `module`.weight, with its scales if it is FP8, or `module`.weight_packed with its scales. */
+/* Finds `module`.weight, or whichever tensors hold it if it is quantised. */
 ts_weight ts_find_weight(ts_loader *loader, const char *module, int rows, int columns);
+/* The same, for a caller that loads `module`.bias itself. ts_find_weight refuses a module that has one. */
+ts_weight ts_find_biased_weight(ts_loader *loader, const char *module, int rows, int columns);
 /* Finds one member of a floating-point tensor [count, rows, columns], by the tensor's own name. */
 ts_weight ts_find_stacked_weight(ts_loader *loader, const char *name, int member, int count, int rows, int columns);
 ts_tensor ts_find_vector(ts_loader *loader, const char *name, int width);

@@ -235,6 +235,20 @@ ts_draft_plan ts_budget_plan(ts_budget *budget, ts_round_costs *costs, const ts_
     return (ts_draft_plan){load->automatic, is_small ? SMALL_DRAFT_NODES : TS_MAX_AUTO_NODES, false};
 }
 
+/* A step's time rises in jumps, so a row's price is read from the first node of a typical tree that is left out. */
+ts_draft_prices ts_budget_prices(const ts_budget *budget, const ts_round_costs *costs, const ts_round_load *load,
+                                 const ts_draft_plan *plan) {
+    ts_draft_prices prices = {.child_chance = typical_chance(budget, 0)};
+    round_model model = model_of(budget, costs, load, plan->drafts);
+    if (model.verifying->count > 0) {
+        choice best = expected_choice(budget, costs, load, plan->drafts);
+        prices.rate = best.rate;
+        prices.least_chance =
+            typical_chance(budget, ts_min(best.nodes / ts_max(plan->drafts, 1), TS_MAX_AUTO_NODES - 1));
+    }
+    return prices;
+}
+
 bool ts_budget_is_dormant(const ts_budget *budget, const ts_round_costs *costs) {
     return budget->trees >= FRESH_TREES && !costs->speculating && costs->streak >= ROUNDS_BEFORE_SLEEP;
 }

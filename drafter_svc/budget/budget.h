@@ -78,6 +78,16 @@ bool ts_budget_overlap_pays(const ts_budget *budget, const ts_round_costs *costs
 /* Call once for each round, before drafting. */
 ts_draft_plan ts_budget_plan(ts_budget *budget, ts_round_costs *costs, const ts_round_load *load);
 
+/* What a round's time is worth, as far as it is known. */
+typedef struct ts_draft_prices {
+    double rate;         /* tokens a second, or 0 */
+    double least_chance; /* of a node that is worth its row of the step */
+    double child_chance; /* that a node's best child is right, if the node is */
+} ts_draft_prices;
+
+ts_draft_prices ts_budget_prices(const ts_budget *budget, const ts_round_costs *costs, const ts_round_load *load,
+                                 const ts_draft_plan *plan);
+
 /* Drafting has not paid for a while, so sequences should sleep: even their features are not worth their cost. */
 bool ts_budget_is_dormant(const ts_budget *budget, const ts_round_costs *costs);
 

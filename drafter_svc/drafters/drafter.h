@@ -5,6 +5,7 @@
 #define TS_DRAFTER_SVC_DRAFTERS_DRAFTER_H
 
 #include "common/base/buffer.h"
+#include "common/base/engine_options.h"
 #include "common/batch/sampling.h"
 #include "common/cache/memory.h"
 #include "common/cache/pages.h"
@@ -24,6 +25,12 @@ typedef struct ts_draft_tree {
     const double *scores;   /* each node's log-probability of being reached */
 } ts_draft_tree;
 
+/* Memory for one. */
+typedef struct ts_tree_room {
+    int32_t tokens[TS_MAX_TREE_NODES], parents[TS_MAX_TREE_NODES];
+    double scores[TS_MAX_TREE_NODES];
+} ts_tree_room;
+
 /* What a drafter is made from. A kind that has no checkpoint gets only the target's config. */
 typedef struct ts_drafter_setup {
     const ts_target_config *target_config;
@@ -34,14 +41,18 @@ typedef struct ts_drafter_setup {
     int weight_bits;                 /* 16, 8 or 4 */
     int cache_tokens;
     bool caches_prefixes;
+    ts_draft_shape shape;
+    const ts_view
+        *lent_embedding;    /* or NULL: the target's, which a verifier in this process holds on the same device */
     ts_read_ahead *reading; /* or NULL; the plan fills it, and the load that follows uses it */
 } ts_drafter_setup;
 
 /* What a drafter's config says of it. */
 typedef struct ts_drafter_info {
-    ts_taps taps;  /* the target's layers whose features it takes, which may be none */
-    int max_depth; /* of its trees */
-    bool is_cheap; /* Its drafts cost nothing beside a step, so no round is better off without them. */
+    ts_taps taps;   /* the target's layers whose features it takes, which may be none */
+    int max_depth;  /* of its trees */
+    int draft_rows; /* that a draft puts in its cache after the context */
+    bool is_cheap;  /* Its drafts cost nothing beside a step, so no round is better off without them. */
 } ts_drafter_info;
 
 typedef struct ts_drafter_kind ts_drafter_kind;
@@ -52,6 +63,7 @@ typedef struct ts_drafter {
     ts_drafter_info info;
     ts_device *device;         /* or NULL */
     const ts_page_pool *pages; /* of its paged cache, or NULL */
+    ts_memory_plan memory;     /* what it has allocated on the device */
 } ts_drafter;
 
 /* How the target's features arrive, a row for each committed token. */
@@ -73,6 +85,10 @@ static inline int ts_draft_seq_length(const ts_draft_seq *seq) {
     return (int)(seq->text->bytes / sizeof(int32_t));
 }
 
+static inline int32_t ts_draft_seq_root(const ts_draft_seq *seq) {
+    return ((const int32_t *)seq->text->data)[ts_draft_seq_length(seq) - 1];
+}
+
 /* Where a sequence stands when its drafter is asked whether it is behind. */
 typedef enum ts_draft_moment {
     TS_DRAFT_IN_PROMPT,
@@ -86,6 +102,12 @@ typedef struct ts_draft_query {
     ts_sampling sampling; /* how the target will choose, so that a drafter can guess with its noise */
 } ts_draft_query;
 
+/* Decides, for a drafter that takes a pass for each depth, whether the next is worth its time. It is told the scores of
+ * the nodes that would get children, and how long the last pass took. */
+typedef struct ts_depth_rule {
+    bool (*goes_deeper)(const struct ts_depth_rule *rule, const double *scores, int count, double pass_seconds);
+} ts_depth_rule;
+
 struct ts_drafter_kind {
     /* A kind is chosen either by a word, as in `--drafter lookup`, or by a checkpoint that it recognises. */
     const char *word;
@@ -93,9 +115,7 @@ struct ts_drafter_kind {
 
     /* Reads only configs. Refuses a drafter that was made for another target. */
     ts_status (*describe)(const ts_drafter_setup *setup, ts_drafter_info *out);
-    /* For a kind that has a checkpoint: what `create` would allocate on such a device, which this machine need not
-     * have. It reads no weights, and uses neither the setup's device nor its cache_tokens. */
-    ts_status (*plan)(const ts_device_options *device, const ts_drafter_setup *setup, ts_memory_plan *out);
+    /* The device may be one that only counts. */
     ts_status (*create)(const ts_drafter_setup *setup, ts_drafter **out);
     void (*destroy)(ts_drafter *drafter); /* after its sequences are closed */
 
@@ -114,12 +134,13 @@ struct ts_drafter_kind {
     bool (*is_behind)(const ts_drafter *drafter, const ts_draft_seq *seq, ts_draft_moment moment);
     /* Takes in what the sequences have gained, and gives the most tokens that one had. */
     ts_status (*flush)(ts_drafter *drafter, ts_draft_seq *const *seqs, int count, int *most_tokens);
-    /* Gives a tree for each flushed sequence, valid until the next proposal. */
-    ts_status (*propose)(ts_drafter *drafter, const ts_draft_query *queries, int count, ts_draft_tree *trees);
+    /* Gives a tree for each flushed sequence, valid until the next proposal. The rule may be NULL. */
+    ts_status (*propose)(ts_drafter *drafter, const ts_draft_query *queries, int count, const ts_depth_rule *rule,
+                         ts_draft_tree *trees);
 
-    /* `bench step` times only a kind that has these. `pretend` makes a sequence hold `context` tokens of a
-     * cache that `fill_cache` has made random, with room for a draft. `read_logits` copies those of the last proposal's
-     * first tree: [max_depth, the target's vocabulary]. */
+    /* `bench step` times only a kind that has the first two. `pretend` makes a sequence hold `context` tokens of a
+     * cache that `fill_cache` has made random, with room for the rest of its text and a draft. `read_logits`, which may
+     * be NULL, copies those of the last proposal's first tree: [max_depth, the target's vocabulary]. */
     void (*fill_cache)(ts_drafter *drafter);
     ts_status (*pretend)(ts_drafter *drafter, ts_draft_seq *seq, int context);
     ts_status (*read_logits)(ts_drafter *drafter, float *out);

@@ -2,6 +2,7 @@
 
 #include "common/grammar/matcher.h"
 #include "drafter_svc/drafters/lookup/lookup.h"
+#include "drafter_svc/drafters/loose_tree.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/base/clock.h"
 
@@ -9,7 +10,6 @@
 #include <stdlib.h>
 
 enum {
-    MOST_CANDIDATES = 2 * TS_MAX_TREE_NODES,
     MOST_FORCED = 64, /* tokens in a row */
     /* The prompt's last tokens stand before both the prediction and the output, so that the two match from the start.
      */
@@ -23,18 +23,6 @@ static const double STAND_IN_CHANCE = 0.5; /* that what was drafted after a wron
 /* A grammar is dropped once it has taken this much processor time more than its trees allow. */
 static const double SPARE_SECONDS = 0.2, TREE_SECONDS = 0.005;
 static const double LONGEST_TREE_SECONDS = 0.02; /* after which no further node is entered */
-
-/* A tree in no order but that parents come first. Node 0 is the root, so 0 also ends a list of children. */
-typedef struct candidate {
-    double score;
-    int32_t token;
-    int16_t parent, first_child, next_sibling;
-} candidate;
-
-typedef struct candidates {
-    int count;
-    candidate nodes[MOST_CANDIDATES];
-} candidates;
 
 struct ts_guide {
     const ts_buffer *text;
@@ -50,9 +38,8 @@ struct ts_guide {
     ts_buffer searched; /* int32_t: a lead, the prediction, the lead again, and the output */
     int predicted_end;  /* in `searched` */
 
-    candidates drafted, allowed;
-    int32_t tokens[TS_MAX_TREE_NODES], parents[TS_MAX_TREE_NODES];
-    double scores[TS_MAX_TREE_NODES];
+    ts_loose_tree drafted, allowed;
+    ts_tree_room room;
 };
 
 static ts_status keep_prediction(ts_guide *guide, const ts_guide_setup *setup) {
@@ -113,79 +100,6 @@ int ts_guide_draft_budget(const ts_guide *guide, int budget) {
     return prunes ? ts_min(2 * budget, TS_MAX_TREE_NODES - 1) : budget;
 }
 
-/* Candidates. */
-
-static void start_tree(candidates *tree, int32_t root) {
-    tree->count = 1;
-    tree->nodes[0] = (candidate){.token = root, .parent = -1};
-}
-
-static int find_child(const candidates *tree, int parent, int32_t token) {
-    int child = tree->nodes[parent].first_child;
-    while (child != 0 && tree->nodes[child].token != token) {
-        child = tree->nodes[child].next_sibling;
-    }
-    return child;
-}
-
-static int best_child(const candidates *tree, int parent) {
-    int best = tree->nodes[parent].first_child;
-    for (int child = best; child != 0; child = tree->nodes[child].next_sibling) {
-        best = tree->nodes[child].score >= tree->nodes[best].score ? child : best;
-    }
-    return best;
-}
-
-/* There must be room. No node scores more than its parent, and one that is there already keeps the better score. */
-static int add_child(candidates *tree, int parent, int32_t token, double score) {
-    candidate *above = &tree->nodes[parent];
-    score = fmin(score, above->score);
-    int child = find_child(tree, parent, token);
-    if (child != 0) {
-        tree->nodes[child].score = fmax(tree->nodes[child].score, score);
-        return child;
-    }
-    tree->nodes[tree->count] = (candidate){score, token, (int16_t)parent, .next_sibling = above->first_child};
-    above->first_child = (int16_t)tree->count;
-    return tree->count++;
-}
-
-static void merge(candidates *into, const ts_draft_tree *tree) {
-    int16_t places[TS_MAX_TREE_NODES] = {0};
-    for (int node = 1; node < tree->nodes; node++) {
-        places[node] = (int16_t)add_child(into, places[tree->parents[node]], tree->tokens[node], tree->scores[node]);
-    }
-}
-
-/* Of equal scores the earlier node is the better, which keeps parents first. */
-static int compare_nodes(const void *a, const void *b, void *tree) {
-    const candidate *nodes = ((const candidates *)tree)->nodes;
-    int16_t first = *(const int16_t *)a;
-    int16_t second = *(const int16_t *)b;
-    if (nodes[first].score == nodes[second].score) {
-        return first - second;
-    }
-    return nodes[first].score > nodes[second].score ? -1 : 1;
-}
-
-static ts_draft_tree take_best(ts_guide *guide, candidates *tree, int most_nodes) {
-    int16_t order[MOST_CANDIDATES];
-    int16_t places[MOST_CANDIDATES];
-    for (int node = 0; node < tree->count; node++) {
-        order[node] = (int16_t)node;
-    }
-    qsort_r(order, (size_t)tree->count, sizeof *order, compare_nodes, tree);
-    int count = ts_min(tree->count, most_nodes);
-    for (int place = 0; place < count; place++) {
-        const candidate *node = &tree->nodes[order[place]];
-        places[order[place]] = (int16_t)place;
-        guide->tokens[place] = node->token;
-        guide->parents[place] = place > 0 ? places[node->parent] : -1;
-        guide->scores[place] = node->score;
-    }
-    return (ts_draft_tree){count, guide->tokens, guide->parents, guide->scores};
-}
-
 /* The prediction. */
 
 static void add_predicted(ts_guide *guide, int budget, int most_depth) {
@@ -194,10 +108,10 @@ static void add_predicted(ts_guide *guide, int budget, int most_depth) {
         drop_prediction(guide);
         return;
     }
-    ts_lookup_tree room = {budget + 1, most_depth, guide->tokens, guide->parents, guide->scores};
+    ts_lookup_tree room = {budget + 1, most_depth, guide->room.tokens, guide->room.parents, guide->room.scores};
     int nodes =
         ts_lookup_draft(guide->index, guide->searched.data, (int)(guide->searched.bytes / sizeof(int32_t)), &room);
-    merge(&guide->drafted, &(ts_draft_tree){nodes, room.tokens, room.parents, room.scores});
+    ts_loose_tree_add(&guide->drafted, &(ts_draft_tree){nodes, room.tokens, room.parents, room.scores});
 }
 
 /* The grammar. A depth-first walk copies `drafted` into `allowed`, with the matcher standing at the node in hand. */
@@ -214,9 +128,9 @@ static void copy_children(ts_guide *guide, position at);
 /* The drafter's guess at a forced token is made certain. If it had none, its best guess stands in. */
 static position after_forced(ts_guide *guide, position at, int32_t token) {
     double score = guide->allowed.nodes[at.allowed].score;
-    position next = {-1, add_child(&guide->allowed, at.allowed, token, score), at.depth_left - 1, 0};
-    int right = at.drafted >= 0 ? find_child(&guide->drafted, at.drafted, token) : 0;
-    int guess = right == 0 && at.drafted >= 0 ? best_child(&guide->drafted, at.drafted) : right;
+    position next = {-1, ts_loose_tree_add_child(&guide->allowed, at.allowed, token, score), at.depth_left - 1, 0};
+    int right = at.drafted >= 0 ? ts_loose_tree_find_child(&guide->drafted, at.drafted, token) : 0;
+    int guess = right == 0 && at.drafted >= 0 ? ts_loose_tree_best_child(&guide->drafted, at.drafted) : right;
     if (guess != 0) {
         next.drafted = guess;
         next.gain = right != 0 ? score - guide->drafted.nodes[guess].score : at.gain + log(STAND_IN_CHANCE);
@@ -226,7 +140,7 @@ static position after_forced(ts_guide *guide, position at, int32_t token) {
 
 static void go_on(ts_guide *guide, position at, bool extends) {
     int32_t forced[MOST_FORCED];
-    int room = ts_min(ts_min(at.depth_left, MOST_FORCED), MOST_CANDIDATES - guide->allowed.count);
+    int room = ts_min(ts_min(at.depth_left, MOST_FORCED), TS_MAX_LOOSE_NODES - guide->allowed.count);
     int count = extends ? ts_matcher_forced(guide->matcher, forced, room) : 0;
     int entered = 0;
     for (; entered < count && ts_matcher_enter(guide->matcher, forced[entered]); entered++) {
@@ -242,10 +156,10 @@ static void go_on(ts_guide *guide, position at, bool extends) {
 
 /* Takes the forbidden children off the list, and returns their share of the parent's chance. */
 static double prune_children(ts_guide *guide, int parent) {
-    candidate *nodes = guide->drafted.nodes;
+    ts_loose_node *nodes = guide->drafted.nodes;
     double share = 0;
     for (int16_t *link = &nodes[parent].first_child; *link != 0;) {
-        candidate *child = &nodes[*link];
+        ts_loose_node *child = &nodes[*link];
         if (ts_matcher_allows(guide->matcher, child->token)) {
             link = &child->next_sibling;
         } else {
@@ -257,11 +171,11 @@ static double prune_children(ts_guide *guide, int parent) {
 }
 
 static void copy_children(ts_guide *guide, position at) {
-    const candidate *nodes = guide->drafted.nodes;
+    const ts_loose_node *nodes = guide->drafted.nodes;
     double gain = at.gain - log(1 - fmin(prune_children(guide, at.drafted), MOST_FORBIDDEN_SHARE));
-    for (int child = nodes[at.drafted].first_child; child != 0 && guide->allowed.count < MOST_CANDIDATES;
+    for (int child = nodes[at.drafted].first_child; child != 0 && guide->allowed.count < TS_MAX_LOOSE_NODES;
          child = nodes[child].next_sibling) {
-        int copy = add_child(&guide->allowed, at.allowed, nodes[child].token, nodes[child].score + gain);
+        int copy = ts_loose_tree_add_child(&guide->allowed, at.allowed, nodes[child].token, nodes[child].score + gain);
         bool extends = exp(guide->allowed.nodes[copy].score) >= LEAST_CHANCE_TO_EXTEND;
         if ((extends || nodes[child].first_child != 0) && ts_clock_thread_seconds() < guide->deadline &&
             ts_matcher_enter(guide->matcher, nodes[child].token)) {
@@ -299,19 +213,19 @@ void ts_guide_improve(ts_guide *guide, int budget, ts_draft_tree *tree) {
     follow_text(guide);
     /* The target adds a token of its own to any path. */
     int most_depth = ts_min(budget, guide->max_length - guide->followed - 1);
-    candidates *result = &guide->drafted;
-    start_tree(result, tree->tokens[0]);
-    merge(result, tree);
+    ts_loose_tree *result = &guide->drafted;
+    ts_loose_tree_start(result, tree->tokens[0]);
+    ts_loose_tree_add(result, tree);
     if (guide->index != NULL) {
         add_predicted(guide, budget, most_depth);
     }
     if (guide->matcher != NULL) {
         result = &guide->allowed;
-        start_tree(result, tree->tokens[0]);
+        ts_loose_tree_start(result, tree->tokens[0]);
         guide->deadline = ts_clock_thread_seconds() + LONGEST_TREE_SECONDS;
         go_on(guide, (position){.depth_left = most_depth}, true);
     }
-    *tree = take_best(guide, result, budget + 1);
+    *tree = ts_loose_tree_take_best(result, budget + 1, &guide->room);
     guide->allowance = fmin(guide->allowance + TREE_SECONDS, SPARE_SECONDS) - (ts_clock_thread_seconds() - start);
     if (guide->allowance < 0) {
         drop_grammar(guide);

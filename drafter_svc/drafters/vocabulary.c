@@ -12,7 +12,7 @@ static ts_status find_offsets(ts_checkpoint *checkpoint, int size, ts_tensor *ou
     return TS_OK;
 }
 
-/* Random weights have no tensor, and take the first tokens. */
+/* With no tensor, the drafter has the first tokens. */
 static int64_t offset_at(const ts_tensor *offsets, int id) {
     int64_t wide = 0;
     int32_t narrow = 0;
@@ -39,7 +39,7 @@ static ts_status fill_tables(ts_draft_vocabulary *vocabulary, const ts_tensor *o
     return TS_OK;
 }
 
-ts_draft_vocabulary ts_draft_vocabulary_load(ts_loader *loader, int size, int target_size, int sequences) {
+static ts_draft_vocabulary with_tables(ts_loader *loader, int size, int target_size, int sequences, bool has_offsets) {
     size_t bytes = size * sizeof(int32_t);
     ts_draft_vocabulary vocabulary = {.size = size, .target_size = target_size};
     vocabulary.tokens = ts_arena_alloc_host(loader->arena, bytes);
@@ -48,7 +48,7 @@ ts_draft_vocabulary ts_draft_vocabulary_load(ts_loader *loader, int size, int ta
     vocabulary.biases = ts_arena_alloc_host(loader->arena, sequences * sizeof(ts_logit_bias[TS_MAX_LOGIT_BIASES]));
     loader->status = ts_loader_finish(loader);
     ts_tensor offsets = {.file = "config.json"};
-    if (loader->status == TS_OK && !ts_checkpoint_is_config_only(loader->checkpoint)) {
+    if (loader->status == TS_OK && has_offsets) {
         loader->status = find_offsets(loader->checkpoint, size, &offsets);
     }
     if (loader->status == TS_OK && (!loader->planning || loader->random)) {
@@ -56,6 +56,15 @@ ts_draft_vocabulary ts_draft_vocabulary_load(ts_loader *loader, int size, int ta
         ts_device_copy(loader->device, vocabulary.device_tokens, vocabulary.tokens, bytes);
     }
     return vocabulary;
+}
+
+ts_draft_vocabulary ts_draft_vocabulary_load(ts_loader *loader, int size, int target_size, int sequences) {
+    return with_tables(loader, size, target_size, sequences, !ts_checkpoint_is_config_only(loader->checkpoint));
+}
+
+ts_draft_vocabulary ts_draft_vocabulary_leading(ts_loader *loader, int size, int target_size, int sequences) {
+    return size == target_size ? (ts_draft_vocabulary){.size = size, .target_size = size}
+                               : with_tables(loader, size, target_size, sequences, false);
 }
 
 void ts_draft_vocabulary_name_tokens(const ts_draft_vocabulary *vocabulary, int32_t *ids, int count) {

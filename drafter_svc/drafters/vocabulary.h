@@ -1,4 +1,4 @@
-/* The tokens that a DFlash drafter can propose. Most have the target's output head, and so its ids. One with a reduced
+/* The tokens that a drafter can propose. Most have the target's output head, and so its ids. One with a reduced
  * vocabulary has a smaller head of its own, whose outputs, the draft ids, each stand for one of the target's tokens. */
 #ifndef TS_DRAFTER_SVC_DRAFTERS_VOCABULARY_H
 #define TS_DRAFTER_SVC_DRAFTERS_VOCABULARY_H
@@ -16,6 +16,9 @@ typedef struct ts_draft_vocabulary {
 
 /* Reads `d2t` from the loader's checkpoint, which is the drafter's. */
 ts_draft_vocabulary ts_draft_vocabulary_load(ts_loader *loader, int size, int target_size, int sequences);
+
+/* For a head that has the target's ids, but perhaps less of its padding. */
+ts_draft_vocabulary ts_draft_vocabulary_leading(ts_loader *loader, int size, int target_size, int sequences);
 
 /* Turns draft ids into the target's, in place. */
 void ts_draft_vocabulary_name_tokens(const ts_draft_vocabulary *vocabulary, int32_t *ids, int count);

@@ -4,10 +4,12 @@
 
 #include "common/base/engine_options.h"
 #include "common/base/identity.h"
+#include "common/decoder/embedding.h"
 #include "drafter_svc/drafters/drafter.h"
 #include "drafter_svc/request/text_model.h"
 
 typedef struct ts_models {
+    const ts_embedding_loan *loan; /* or NULL */
     ts_target_config target;
     char fingerprint[TS_FINGERPRINT_BYTES];
     ts_text_model text;
@@ -18,8 +20,8 @@ typedef struct ts_models {
     ts_device *device;                      /* NULL unless the drafter has a checkpoint */
 } ts_models;
 
-/* `out` starts as all zeros, and must be unloaded whether or not this succeeds. A dry run reads no weights: it
- * stops once the drafter is known to fit, and leaves nothing to draft with. */
+/* `out` starts as all zeros but for its loan, and must be unloaded whether or not this succeeds. A dry run reads no
+ * weights: it stops once the drafter is known to fit, and leaves nothing to draft with. */
 ts_status ts_models_load(const ts_engine_options *options, bool caches_prefixes, bool dry_run, ts_models *out);
 void ts_models_unload(ts_models *models);
 

@@ -30,16 +30,17 @@ typedef struct ts_assignment {
     struct ts_replica *replica;
     uint64_t id;
     uint32_t rounds;
-    int length;           /* committed tokens */
-    int prefill_length;   /* the tokens that it was opened with */
-    int prefill_cost;     /* those of them that the verifier is expected to compute */
-    int cached;           /* those that it has not had to */
-    size_t feature_bytes; /* that come with each token; 0 if it skips features */
-    int features_from;    /* the first position whose features the drafter's cache would lack */
-    unsigned wide_turn;   /* the replica's, when it last went */
-    bool is_scored;       /* Its prompt's log-probabilities come with the chunks. */
-    bool asleep;          /* its features were dropped, as drafting did not pay */
-    bool released;        /* the verifier has been told to close it, but still owes an answer */
+    int length;               /* committed tokens */
+    int prefill_length;       /* the tokens that it was opened with */
+    int prefill_cost;         /* those of them that the verifier is expected to compute */
+    int cached;               /* those that it has not had to */
+    size_t feature_bytes;     /* that come with each token; 0 if it skips features */
+    int features_from;        /* the first position whose features the drafter's cache would lack */
+    unsigned wide_turn;       /* the replica's, when it last went */
+    bool is_scored;           /* Its prompt's log-probabilities come with the chunks. */
+    bool asleep;              /* its features were dropped, as drafting did not pay */
+    bool lacks_room_to_merge; /* Its batch is so large that longer paths might not fit the answer. */
+    bool released;            /* the verifier has been told to close it, but still owes an answer */
 } ts_assignment;
 
 /* The verifiers that have failed a request, until it gets past that point on another. */
@@ -69,6 +70,7 @@ typedef struct ts_request {
 
     ts_assignment placement;
     struct ts_draft_seq *draft;             /* NULL while it goes plainly; only scheduler/drafting.c changes it */
+    struct ts_merged_seq *copies;           /* likewise, and NULL unless lookup adds to its trees */
     char numerics[TS_IDENTITY_BYTES];       /* of the verifier that gave its first token */
     char weights_digest[TS_IDENTITY_BYTES]; /* likewise */
     double stranded_since;                  /* while no verifier could take it; otherwise 0 */

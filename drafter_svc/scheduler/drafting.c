@@ -12,16 +12,31 @@ enum {
 };
 
 ts_status ts_drafting_open(ts_drafting *drafting) {
+    TS_TRY(ts_drafting_is_cheap(drafting) ? TS_OK : ts_merger_create(&drafting->merger));
     return ts_threads_create(ts_min(ts_host_processors(), MOST_GUIDE_THREADS), &drafting->guide_threads);
 }
 
 void ts_drafting_close(ts_drafting *drafting) {
+    ts_merger_destroy(drafting->merger);
     if (drafting->guide_threads != NULL) {
         ts_threads_destroy(drafting->guide_threads);
     }
 }
 
+static bool merges_now(const ts_request *request) {
+    return request->copies != NULL && !request->placement.lacks_room_to_merge;
+}
+
+int ts_drafting_longest_path_of(const ts_drafting *drafting, const ts_request *request) {
+    int own = ts_drafting_longest_path(drafting);
+    return request->guide != NULL ? TS_MAX_TREE_NODES
+           : merges_now(request)  ? ts_max(own, 1 + TS_MAX_COPIED_NODES)
+                                  : own;
+}
+
 int ts_drafting_stop(const ts_drafting *drafting, ts_request *request) {
+    ts_merger_close(drafting->merger, request->copies);
+    request->copies = NULL;
     ts_draft_seq *seq = request->draft;
     request->draft = NULL;
     return seq != NULL ? drafting->drafter->kind->close(drafting->drafter, seq) : 0;
@@ -75,6 +90,10 @@ bool ts_drafting_start(const ts_drafting *drafting, ts_request *request, const t
     if (!ts_drafting_make_room(drafting, request)) {
         ts_drafting_stop(drafting, request);
         return false;
+    }
+    bool merges = request->budget == TS_AUTO_BUDGET ? drafting->merges_automatic : drafting->merges_fixed;
+    if (request->draft != NULL && drafting->merger != NULL && merges) {
+        request->copies = ts_merger_open(drafting->merger, &form);
     }
     if (request->draft != NULL && drafter->pages != NULL) {
         *cached = found;
@@ -143,7 +162,16 @@ static void improve_tree(const void *context, int index) {
     ts_guide_improve(guided->guides[index], guided->budgets[index], guided->trees[index]);
 }
 
-/* `trees` has one for each request that has not fallen back. */
+/* Here and below, there is a query and a tree for each request that has not fallen back. */
+static void merge_copies(const ts_drafting *drafting, ts_request *const *requests, const ts_draft_query *queries,
+                         int count, ts_draft_tree *trees) {
+    for (int i = 0, slot = 0; i < count; slot += requests[i++]->draft != NULL) {
+        if (merges_now(requests[i])) {
+            ts_merger_improve(drafting->merger, requests[i]->copies, &queries[slot], slot, &trees[slot]);
+        }
+    }
+}
+
 static void improve_trees(const ts_drafting *drafting, ts_request *const *requests, const int *budgets, int count,
                           ts_draft_tree *trees) {
     guided_trees guided;
@@ -160,7 +188,7 @@ static void improve_trees(const ts_drafting *drafting, ts_request *const *reques
 
 /* For at most TS_DRAFT_CALL_SEQUENCES requests. */
 static ts_status propose(const ts_drafting *drafting, ts_request *const *requests, const int *budgets, int count,
-                         ts_round_batch *batch) {
+                         const ts_depth_rule *rule, ts_round_batch *batch) {
     ts_draft_query queries[TS_DRAFT_CALL_SEQUENCES];
     int active = 0;
     for (int i = 0; i < count; i++) {
@@ -172,9 +200,10 @@ static ts_status propose(const ts_drafting *drafting, ts_request *const *request
         }
     }
     ts_draft_tree trees[TS_DRAFT_CALL_SEQUENCES];
-    if (active > 0 && drafting->drafter->kind->propose(drafting->drafter, queries, active, trees) != TS_OK) {
+    if (active > 0 && drafting->drafter->kind->propose(drafting->drafter, queries, active, rule, trees) != TS_OK) {
         give_up(drafting, requests, count);
     }
+    merge_copies(drafting, requests, queries, count, trees);
     improve_trees(drafting, requests, budgets, count, trees);
     const ts_draft_tree *next = trees;
     for (int i = 0; i < count; i++) {
@@ -185,10 +214,10 @@ static ts_status propose(const ts_drafting *drafting, ts_request *const *request
 }
 
 ts_status ts_drafting_add_trees(const ts_drafting *drafting, ts_request *const *requests, const int *budgets, int count,
-                                ts_round_batch *batch) {
+                                const ts_depth_rule *rule, ts_round_batch *batch) {
     for (int first = 0; first < count; first += TS_DRAFT_CALL_SEQUENCES) {
         TS_TRY(propose(drafting, requests + first, budgets + first, ts_min(count - first, TS_DRAFT_CALL_SEQUENCES),
-                       batch));
+                       rule, batch));
     }
     return TS_OK;
 }

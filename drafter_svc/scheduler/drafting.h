@@ -3,16 +3,19 @@
 #ifndef TS_DRAFTER_SVC_SCHEDULER_DRAFTING_H
 #define TS_DRAFTER_SVC_SCHEDULER_DRAFTING_H
 
+#include "drafter_svc/drafters/merge.h"
 #include "drafter_svc/verifiers/tree_batch.h"
 #include "kernels/cpu/threads.h"
 
 typedef struct ts_drafting {
     ts_drafter *drafter; /* NULL with --drafter none, when every request's budget is 0 */
     bool uses_noise;
-    ts_threads *guide_threads; /* They improve the trees of requests that have guides, a request to each. */
+    bool merges_automatic, merges_fixed; /* lookup's candidates into the trees of requests with such budgets */
+    ts_merger *merger;                   /* NULL if the drafter is cheap */
+    ts_threads *guide_threads;           /* They improve the trees of requests that have guides, a request to each. */
 } ts_drafting;
 
-/* Both are for one that has its first two members set. It must be closed whether or not it opens. */
+/* Both are for one that has its drafter and its switches set. It must be closed whether or not it opens. */
 ts_status ts_drafting_open(ts_drafting *drafting);
 void ts_drafting_close(ts_drafting *drafting);
 
@@ -25,6 +28,9 @@ static inline bool ts_drafting_is_cheap(const ts_drafting *drafting) {
 static inline int ts_drafting_longest_path(const ts_drafting *drafting) {
     return drafting->drafter != NULL ? drafting->drafter->info.max_depth + 1 : 1;
 }
+
+/* The same for this request's next tree, with all that may be added to it. */
+int ts_drafting_longest_path_of(const ts_drafting *drafting, const ts_request *request);
 
 /* Opens the request's sequence, and sets cache aside for it. *cached is how much of its context the drafter's prefix
  * cache has. Returns false, and holds nothing, if the request has a budget of its own and others hold that cache. */
@@ -46,9 +52,9 @@ bool ts_drafting_is_behind(const ts_drafting *drafting, const ts_request *reques
 int ts_drafting_catch_up(const ts_drafting *drafting, ts_request *const *requests, int count);
 
 /* Adds a tree of at most budgets[i] nodes and its root for each request, in order. They must have caught up, and every
- * budget be above 0. Fails only if memory runs out. */
+ * budget be above 0. The rule may be NULL. Fails only if memory runs out. */
 ts_status ts_drafting_add_trees(const ts_drafting *drafting, ts_request *const *requests, const int *budgets, int count,
-                                ts_round_batch *batch);
+                                const ts_depth_rule *rule, ts_round_batch *batch);
 
 /* Adds a tree of only a root. */
 ts_status ts_drafting_add_root(ts_request *request, ts_round_batch *batch);

@@ -24,8 +24,8 @@ static int busy_verifiers(const ts_scheduler *scheduler) {
 }
 
 static bool should_overlap(const ts_scheduler *scheduler, const ts_replica *replica, const ts_round_load *whole) {
-    if (scheduler->options.overlap != TS_OVERLAP_AUTO) {
-        return scheduler->options.overlap == TS_OVERLAP_ON;
+    if (scheduler->options.overlap != TS_SWITCH_AUTO) {
+        return scheduler->options.overlap == TS_SWITCH_ON;
     }
     return !ts_drafting_is_cheap(&scheduler->drafting) &&
            strcmp(scheduler->device_id, replica->link.welcome.device_id) != 0 &&
@@ -49,7 +49,7 @@ static int batch_limit(const ts_scheduler *scheduler, const ts_replica *replica,
 /* At least what the request's next tree adds to the TreeBatch, and to its Acceptance. */
 static size_t round_bytes(const ts_scheduler *scheduler, const ts_request *request, const ts_welcome *limits) {
     int nodes = ts_tree_budget_most_nodes(request, limits) + 1;
-    int longest_path = request->guide != NULL ? nodes : ts_min(nodes, ts_drafting_longest_path(&scheduler->drafting));
+    int longest_path = ts_min(nodes, ts_drafting_longest_path_of(&scheduler->drafting, request));
     size_t token_bytes = request->placement.feature_bytes + request->sampling.top_logprobs * sizeof(ts_choice);
     return ts_acceptance_bytes(longest_path, token_bytes, 0) + 2 * sizeof(int32_t) * nodes;
 }
@@ -86,6 +86,8 @@ static bool choose_some(ts_scheduler *scheduler, choosing *self, bool wide) {
         if (!is_ready(request, replica)) {
             continue;
         }
+        request->placement.lacks_room_to_merge =
+            request->placement.feature_bytes * (1 + TS_MAX_COPIED_NODES) * self->limit > limits->max_message_bytes / 2;
         self->bytes += round_bytes(scheduler, request, limits);
         int rows = load->sequences + load->fixed_nodes + 1 + ts_tree_budget_fixed_nodes(request, limits);
         if ((load->sequences > 0 && self->bytes > limits->max_message_bytes) ||

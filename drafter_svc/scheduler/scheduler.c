@@ -15,7 +15,10 @@ ts_status ts_scheduler_create(const ts_link_setup *links, const ts_scheduler_opt
     }
     scheduler->models = links->models;
     scheduler->options = *options;
-    scheduler->drafting = (ts_drafting){.drafter = links->models->drafter, .uses_noise = !options->no_draft_noise};
+    scheduler->drafting = (ts_drafting){.drafter = links->models->drafter,
+                                        .uses_noise = !options->no_draft_noise,
+                                        .merges_automatic = options->merge_lookup != TS_SWITCH_OFF,
+                                        .merges_fixed = options->merge_lookup == TS_SWITCH_ON};
     TS_TRY(ts_drafting_open(&scheduler->drafting));
     ts_device *device = links->models->device;
     if (device != NULL) {

@@ -8,20 +8,14 @@
 
 typedef struct ts_scheduler ts_scheduler;
 
-/* Whether a verifier's requests form two batches, one drafted while the other is verified. */
-typedef enum ts_overlap {
-    TS_OVERLAP_AUTO, /* where the measured costs say that it pays */
-    TS_OVERLAP_ON,
-    TS_OVERLAP_OFF,
-} ts_overlap;
-
 typedef struct ts_scheduler_options {
     const char *verifiers; /* has passed ts_resolver_check */
     int resolve_interval;  /* seconds */
     int default_budget;    /* -1 is auto */
     int max_queue;         /* requests that are on no verifier */
     int failover_wait;     /* seconds that a request may wait while no verifier could take it */
-    int overlap;           /* a ts_overlap */
+    int overlap;      /* a ts_switch: a verifier's requests form two batches, one drafted while the other is verified */
+    int merge_lookup; /* a ts_switch */
     bool no_draft_noise, no_request_log;
 } ts_scheduler_options;
 

@@ -1,5 +1,6 @@
 #include "drafter_svc/scheduler/tree_budget.h"
 
+#include "drafter_svc/budget/depth.h"
 #include "drafter_svc/metrics.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/base/clock.h"
@@ -101,6 +102,28 @@ static ts_draft_plan plan_round(ts_tree_budget *budgets, const ts_tree_budget_ro
                                                  : plan;
 }
 
+typedef struct priced_depth {
+    ts_depth_rule rule;
+    ts_draft_prices prices;
+    const ts_calibration *calibration;
+} priced_depth;
+
+static bool goes_deeper(const ts_depth_rule *rule, const double *scores, int count, double pass_seconds) {
+    const priced_depth *self = (const priced_depth *)rule;
+    return ts_depth_pays(&self->prices, self->calibration, scores, count, pass_seconds);
+}
+
+/* A request with a budget of its own gets the best tree of that size, however deep, and the others go along. */
+static ts_status draft(ts_tree_budget *budgets, const ts_tree_budget_round *round, const ts_draft_plan *plan,
+                       ts_round_batch *batch) {
+    priced_depth depth = {{goes_deeper},
+                          ts_budget_prices(&budgets->budget, round->costs, &round->load, plan),
+                          calibration_for(budgets, budgets->drafted[0])};
+    int fixed = round->load.fixed_drafts;
+    return ts_drafting_add_trees(round->drafting, budgets->drafted, budgets->sizes, plan->drafts + fixed,
+                                 fixed == 0 ? &depth.rule : NULL, batch);
+}
+
 static ts_status add_trees(ts_tree_budget *budgets, const ts_tree_budget_round *round, ts_round_batch *batch) {
     ts_draft_plan plan = plan_round(budgets, round);
     TS_TRY(sort_requests(budgets, round, &plan, batch));
@@ -112,7 +135,7 @@ static ts_status add_trees(ts_tree_budget *budgets, const ts_tree_budget_round *
     long recordings = graph_recordings(round->drafting->drafter);
     double start = ts_clock_seconds();
     int most_rows = ts_drafting_catch_up(round->drafting, budgets->drafted, count);
-    TS_TRY(ts_drafting_add_trees(round->drafting, budgets->drafted, budgets->sizes, count, batch));
+    TS_TRY(draft(budgets, round, &plan, batch));
     double seconds = ts_clock_seconds() - start;
     ts_metric_observe(ts_metrics()->draft_seconds, seconds, 1);
     bool is_typical = most_rows <= count * ts_drafting_longest_path(round->drafting) &&
@@ -136,7 +159,7 @@ ts_status ts_tree_budget_add_trees(ts_tree_budget *budgets, const ts_tree_budget
     }
     for (int i = 0; i < round->load.sequences; i++) {
         ts_request *request = round->requests[i];
-        if (request->budget == TS_AUTO_BUDGET && request->draft != NULL) {
+        if (request->budget == TS_AUTO_BUDGET && request->draft != NULL && request->draft->features.row_bytes > 0) {
             TS_TRY(ts_buffer_append(&batch->sleepers, &request->placement.id, sizeof request->placement.id));
             request->placement.asleep = true;
             request->placement.feature_bytes = 0;

@@ -53,6 +53,7 @@ void ts_cpu_process_logits(ts_device *device, const ts_process_logits_params *pa
 void ts_cpu_draw(ts_device *device, const ts_draw_params *params);
 void ts_cpu_blend_noise(ts_device *device, const ts_blend_noise_params *params);
 void ts_cpu_build_tree(ts_device *device, const ts_build_tree_params *params);
+void ts_cpu_grow_trees(ts_device *device, const ts_grow_trees_params *params);
 void ts_cpu_accept(ts_device *device, const ts_accept_params *params);
 void ts_cpu_compact(ts_device *device, const ts_compact_params *params);
 void ts_cpu_gather_paths(ts_device *device, const ts_gather_paths_params *params);

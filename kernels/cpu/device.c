@@ -54,6 +54,7 @@ static const ts_backend BACKEND = {
     .attention = ts_cpu_attention,
     .top_k = ts_cpu_top_k,
     .build_tree = ts_cpu_build_tree,
+    .grow_trees = ts_cpu_grow_trees,
     .choose = ts_cpu_choose,
     .combine_argmax = ts_cpu_combine_argmax,
     .join_slices = ts_cpu_join_slices,

@@ -1,6 +1,7 @@
 /* The inner loops with AVX2 and FMA. Only these functions are compiled for those instructions, so the program still
  * starts on a processor without them. */
 #include "kernels/cpu/loops.h"
+#include "kernels/math/levels.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -25,24 +26,36 @@ SPECIALISED __m256 load_floats(const void *data, ts_dtype dtype, int column) {
                            : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
 }
 
-/* Eight quantised values, as signed integers. */
-SPECIALISED __m256i load_levels(const char *values, int column, int weight_bits) {
-    if (weight_bits == 8) {
+/* ts_level for eight values. */
+SPECIALISED __m256 load_levels(const char *values, int column, ts_encoding encoding, int zero_point) {
+    if (encoding == TS_FP8) { /* An F16 with the same fields is 256 times smaller. */
+        __m128i signed_bytes = _mm_cvtepi8_epi16(_mm_loadl_epi64((const __m128i *)(values + column)));
+        __m128i halves = _mm_andnot_si128(_mm_set1_epi16(0x4000), _mm_slli_epi16(signed_bytes, 7));
+        return _mm256_mul_ps(_mm256_cvtph_ps(halves), _mm256_set1_ps(256));
+    }
+    if (encoding == TS_INT8) {
         __m256i bytes = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(values + column)));
-        return _mm256_sub_epi32(bytes, _mm256_set1_epi32(128));
+        return _mm256_cvtepi32_ps(_mm256_sub_epi32(bytes, _mm256_set1_epi32(128)));
     }
     int32_t word;
     memcpy(&word, values + column / 2, sizeof word);
-    __m256i nibbles = _mm256_srlv_epi32(_mm256_set1_epi32(word), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
-    return _mm256_sub_epi32(_mm256_and_si256(nibbles, _mm256_set1_epi32(15)), _mm256_set1_epi32(8));
+    __m256i shifted = _mm256_srlv_epi32(_mm256_set1_epi32(word), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+    if (encoding == TS_FP4) {
+        __m256 sizes = _mm256_permutevar8x32_ps(_mm256_setr_ps(0, 0.5F, 1, 1.5F, 2, 3, 4, 6), shifted);
+        return _mm256_or_ps(sizes, _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_srli_epi32(shifted, 3), 31)));
+    }
+    __m256i nibbles = _mm256_and_si256(shifted, _mm256_set1_epi32(15));
+    return _mm256_cvtepi32_ps(_mm256_sub_epi32(nibbles, _mm256_set1_epi32(encoding == TS_UINT4 ? zero_point : 8)));
 }
 
-SPECIALISED __m256 load_quantised(const ts_dot_rows *rows, int row, int column, ts_dtype scale_type, int weight_bits,
-                                  bool round) {
-    __m256i levels = load_levels(rows->values[row], column, weight_bits);
-    float scale = scale_type == TS_F16 ? _cvtsh_ss(((const uint16_t *)rows->scales[row])[column / TS_INT4_GROUP])
-                                       : ts_load(rows->scales[row], scale_type, column / TS_INT4_GROUP);
-    __m256 weights = _mm256_mul_ps(_mm256_cvtepi32_ps(levels), _mm256_set1_ps(scale));
+SPECIALISED __m256 load_quantised(const ts_dot_rows *rows, int row, int column, ts_dtype scale_type,
+                                  ts_encoding encoding, bool round) {
+    int index = column / ts_scale_columns(encoding);
+    ts_group_scale group =
+        ts_open_scale(encoding, scale_type == TS_F16 ? _cvtsh_ss(((const uint16_t *)rows->scales[row])[index])
+                                                     : ts_load(rows->scales[row], scale_type, index));
+    __m256 levels = load_levels(rows->values[row], column, encoding, group.zero_point);
+    __m256 weights = _mm256_mul_ps(levels, _mm256_set1_ps(group.scale));
     if (!round) {
         return weights;
     }
@@ -66,16 +79,16 @@ SPECIALISED void prefetch_next_rows(const ts_dot_rows *rows, int column, int wei
 }
 
 SPECIALISED void dots_of(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS],
-                         ts_dtype dtype, int bits, bool round) {
+                         ts_dtype dtype, ts_encoding encoding, bool round) {
     __m256 sums[TS_DOT_INPUTS][TS_DOT_ROWS] = {0};
     int whole = rows->width - rows->width % LANES;
-    int weight_bits = bits != 0 ? bits : dtype == TS_F32 ? 32 : 16;
+    int weight_bits = encoding != TS_PLAIN ? ts_encoding_bits(encoding) : dtype == TS_F32 ? 32 : 16;
     for (int column = 0; column < whole; column += LANES) {
         prefetch_next_rows(rows, column, weight_bits);
 #pragma GCC unroll 4
         for (int row = 0; row < TS_DOT_ROWS; row++) {
-            __m256 weights = bits != 0 ? load_quantised(rows, row, column, dtype, bits, round)
-                                       : load_floats(rows->values[row], dtype, column);
+            __m256 weights = encoding != TS_PLAIN ? load_quantised(rows, row, column, dtype, encoding, round)
+                                                  : load_floats(rows->values[row], dtype, column);
 #pragma GCC unroll 3
             for (int i = 0; i < count; i++) {
                 sums[i][row] = _mm256_fmadd_ps(weights, _mm256_loadu_ps(inputs[i] + column), sums[i][row]);
@@ -98,43 +111,56 @@ SPECIALISED void dots_of(const ts_dot_rows *rows, const float *const *inputs, in
 }
 
 SPECIALISED void dots_by_count(const ts_dot_rows *rows, const float *const *inputs, int count,
-                               float (*out)[TS_DOT_ROWS], ts_dtype dtype, int bits, bool round) {
+                               float (*out)[TS_DOT_ROWS], ts_dtype dtype, ts_encoding encoding, bool round) {
     if (count == 1) {
-        dots_of(rows, inputs, 1, out, dtype, bits, round);
+        dots_of(rows, inputs, 1, out, dtype, encoding, round);
     } else if (count == 2) {
-        dots_of(rows, inputs, 2, out, dtype, bits, round);
+        dots_of(rows, inputs, 2, out, dtype, encoding, round);
     } else {
-        dots_of(rows, inputs, TS_DOT_INPUTS, out, dtype, bits, round);
+        dots_of(rows, inputs, TS_DOT_INPUTS, out, dtype, encoding, round);
     }
 }
 
 SPECIALISED void dots_by_type(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS],
-                              int bits) {
+                              ts_encoding encoding) {
     if (rows->dtype == TS_BF16) {
-        dots_by_count(rows, inputs, count, out, TS_BF16, bits, false);
+        dots_by_count(rows, inputs, count, out, TS_BF16, encoding, false);
     } else if (rows->dtype == TS_F16) {
-        dots_by_count(rows, inputs, count, out, TS_F16, bits, false);
+        dots_by_count(rows, inputs, count, out, TS_F16, encoding, false);
     } else {
-        dots_by_count(rows, inputs, count, out, TS_F32, bits, false);
+        dots_by_count(rows, inputs, count, out, TS_F32, encoding, false);
     }
 }
 
 SPECIALISED void quantised_dots(const ts_dot_rows *rows, const float *const *inputs, int count,
-                                float (*out)[TS_DOT_ROWS], int bits) {
+                                float (*out)[TS_DOT_ROWS], ts_encoding encoding) {
     if (rows->round_to_bf16) {
-        dots_by_count(rows, inputs, count, out, TS_BF16, bits, true);
+        dots_by_count(rows, inputs, count, out, TS_BF16, encoding, true);
     } else {
-        dots_by_type(rows, inputs, count, out, bits);
+        dots_by_type(rows, inputs, count, out, encoding);
     }
 }
 
 AVX2 static void dots(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS]) {
-    if (rows->encoding == TS_PLAIN) {
-        dots_by_type(rows, inputs, count, out, 0);
-    } else if (rows->encoding == TS_INT4) {
-        quantised_dots(rows, inputs, count, out, 4);
-    } else {
-        quantised_dots(rows, inputs, count, out, 8);
+    switch (rows->encoding) {
+    case TS_PLAIN:
+        dots_by_type(rows, inputs, count, out, TS_PLAIN);
+        break;
+    case TS_INT4:
+        quantised_dots(rows, inputs, count, out, TS_INT4);
+        break;
+    case TS_INT8:
+        quantised_dots(rows, inputs, count, out, TS_INT8);
+        break;
+    case TS_UINT4:
+        dots_by_count(rows, inputs, count, out, TS_F32, TS_UINT4, false);
+        break;
+    case TS_FP8:
+        dots_by_count(rows, inputs, count, out, TS_F32, TS_FP8, false);
+        break;
+    case TS_FP4:
+        dots_by_count(rows, inputs, count, out, TS_F32, TS_FP4, false);
+        break;
     }
 }
 

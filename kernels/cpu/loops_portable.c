@@ -2,31 +2,32 @@
  * processor has. */
 #include "kernels/base/arithmetic.h"
 #include "kernels/cpu/loops.h"
+#include "kernels/math/levels.h"
 
 enum {
     LANES = 8,
     CHUNK = 8 * TS_INT4_GROUP
 };
 
-static float weight_of(const ts_dot_rows *rows, int level, float scale) {
-    float weight = (float)level * scale;
+static float weight_of(const ts_dot_rows *rows, int code, ts_group_scale group) {
+    float weight = ts_level(rows->encoding, code, group.zero_point) * group.scale;
     return rows->round_to_bf16 ? ts_rounded_to_bf16(weight) : weight;
 }
 
-static void decode_int4_group(const ts_dot_rows *rows, const unsigned char *bytes, float scale, float *out) {
+static void decode_nibbles(const ts_dot_rows *rows, const unsigned char *bytes, ts_group_scale group, float *out) {
     float levels[16];
     for (int nibble = 0; nibble < 16; nibble++) {
-        levels[nibble] = weight_of(rows, nibble - 8, scale);
+        levels[nibble] = weight_of(rows, nibble, group);
     }
-    for (int column = 0; column < TS_INT4_GROUP; column += 2) {
+    for (int column = 0; column < ts_scale_columns(rows->encoding); column += 2) {
         out[column] = levels[bytes[column / 2] & 15U];
         out[column + 1] = levels[bytes[column / 2] >> 4];
     }
 }
 
-static void decode_int8_group(const ts_dot_rows *rows, const unsigned char *bytes, float scale, float *out) {
+static void decode_bytes(const ts_dot_rows *rows, const unsigned char *bytes, ts_group_scale group, float *out) {
     for (int column = 0; column < TS_INT4_GROUP; column++) {
-        out[column] = weight_of(rows, bytes[column] - 128, scale);
+        out[column] = weight_of(rows, bytes[column], group);
     }
 }
 
@@ -37,12 +38,14 @@ static void decode(const ts_dot_rows *rows, int row, int first, int count, float
         ts_convert(out, TS_F32, bytes + (size_t)first * ts_dtype_size(rows->dtype), rows->dtype, count);
         return;
     }
-    for (int start = 0; start < count; start += TS_INT4_GROUP) {
-        float scale = ts_load(rows->scales[row], rows->dtype, (first + start) / TS_INT4_GROUP);
-        if (rows->encoding == TS_INT4) {
-            decode_int4_group(rows, bytes + (first + start) / 2, scale, out + start);
+    int step = ts_scale_columns(rows->encoding);
+    for (int start = 0; start < count; start += step) {
+        ts_group_scale group =
+            ts_open_scale(rows->encoding, ts_load(rows->scales[row], rows->dtype, (first + start) / step));
+        if (ts_encoding_bits(rows->encoding) == 4) {
+            decode_nibbles(rows, bytes + (first + start) / 2, group, out + start);
         } else {
-            decode_int8_group(rows, bytes + first + start, scale, out + start);
+            decode_bytes(rows, bytes + first + start, group, out + start);
         }
     }
 }

@@ -49,7 +49,7 @@ static ts_dot_rows weight_rows(const ts_matrix *matrix, const ts_member *held, i
     const ts_matrix_shape *shape = &matrix->shape;
     ts_dot_rows rows = {.dtype = matrix->dtype,
                         .encoding = shape->format.encoding,
-                        .round_to_bf16 = shape->activations == TS_BF16,
+                        .round_to_bf16 = shape->activations == TS_BF16 && !ts_has_wide_scales(shape->format.encoding),
                         .width = held->inputs};
     int outputs = shape->gated ? TS_DOT_ROWS / 2 : TS_DOT_ROWS;
     rows.next_rows_bytes = outputs * held->value_row_bytes;

@@ -73,9 +73,8 @@ void ts_cpu_norm(ts_device *device, const ts_norm_params *params) {
     ts_threads_run(ts_cpu(device)->threads, params->rows, work, norm_row, params);
 }
 
-static float normed(const ts_head_group *group, const void *in, float scale, int column) {
-    float value = ts_load(in, group->in.dtype, column);
-    return group->norm != NULL ? value * scale * group->norm[column] : value;
+static float normed(const ts_head_group *group, int head, const void *in, float scale, float gain, int column) {
+    return ts_head_element(group, head, column, ts_load(in, group->in.dtype, column), scale, gain);
 }
 
 static void place_head(const ts_rope_store_params *params, const ts_head_group *group, int row, int head) {
@@ -83,9 +82,10 @@ static void place_head(const ts_rope_store_params *params, const ts_head_group *
     const void *in = ts_element(group->in, row, (size_t)head * group->in_step);
     void *out = ts_element(group->out, group->to_cache ? place.slot : row, (size_t)head * group->out_step);
     float scale = group->norm != NULL ? inverse_rms(in, group->in.dtype, group->width, params->epsilon) : 1.0F;
+    float gain = ts_gain_at(group->gain, place.position);
     if (!group->rotate) {
         for (int column = 0; column < group->width; column++) {
-            ts_store(out, group->out.dtype, column, normed(group, in, scale, column));
+            ts_store(out, group->out.dtype, column, normed(group, head, in, scale, gain, column));
         }
         return;
     }
@@ -93,8 +93,8 @@ static void place_head(const ts_rope_store_params *params, const ts_head_group *
         int first;
         int second;
         ts_rope_columns(&params->rope, group->width, pair, &first, &second);
-        float a = normed(group, in, scale, first);
-        float b = normed(group, in, scale, second);
+        float a = normed(group, head, in, scale, gain, first);
+        float b = normed(group, head, in, scale, gain, second);
         ts_rope_turn(&params->rope, place.position, pair, &a, &b);
         ts_store(out, group->out.dtype, first, a);
         ts_store(out, group->out.dtype, second, b);

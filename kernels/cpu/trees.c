@@ -1,8 +1,8 @@
-/* DDTree's best-first build, the accept walk, and the compaction of the accepted rows in the cache. */
+/* DDTree's best-first build, beam search, the accept walk, and the compaction of the accepted rows in the cache. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/math/formulas.h"
 #include "kernels/math/frontier.h"
-#include "kernels/math/visibility.h"
+#include "kernels/math/growth.h"
 
 typedef struct tree_builder {
     /* The frontier. Taking an entry adds at most two, so it never has more entries than the tree has nodes. */
@@ -80,6 +80,18 @@ void ts_cpu_build_tree(ts_device *device, const ts_build_tree_params *params) {
         }
         span->rows = builder.node_count;
         span->outputs = builder.node_count;
+    }
+}
+
+void ts_cpu_grow_trees(ts_device *device, const ts_grow_trees_params *params) {
+    (void)device;
+    ts_growth growth = {0};
+    for (ts_growth_share share = {.step = 1}; share.tree < params->count; share.tree++) {
+        ts_growth_read_tree(&growth, params, share);
+        ts_growth_add_candidates(&growth, params, share);
+        ts_growth_rank(&growth, params, share);
+        ts_growth_write_tree(&growth, params, share);
+        ts_growth_write_frontier(&growth, params, share);
     }
 }
 

@@ -51,6 +51,18 @@ TS_INLINE void ts_rope_turn(const ts_rope *rope, int position, int pair, float *
     ts_rotate(ts_rope_rotation(rope, position, pair), first, second);
 }
 
+TS_INLINE float ts_gain_at(ts_position_gain gain, int position) {
+    int periods = gain.period > 0 ? position / gain.period : 0;
+    return periods > 0 ? 1.0F + gain.strength * logf((float)(1 + periods)) : 1.0F;
+}
+
+/* An element of a head as RoPE takes it. `scale` is the head's inverse RMS, and `gain` is from ts_gain_at. */
+TS_INLINE float ts_head_element(const ts_head_group *group, int head, int column, float value, float scale,
+                                float gain) {
+    value = group->bias != NULL ? value + group->bias[head * group->width + column] : value;
+    return (group->norm != NULL ? value * scale * group->norm[column] : value) * gain;
+}
+
 /* A routed expert's weight, from its score and the sum of the row's picked scores. */
 TS_INLINE float ts_routing_weight(const ts_route_params *params, float score, float total) {
     return (params->normalize ? score / (total + 1e-20F) : score) * params->scale;

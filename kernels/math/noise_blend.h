@@ -16,11 +16,11 @@ typedef struct ts_noise_blend {
     const int32_t *tokens; /* as in the parameters */
 } ts_noise_blend;
 
-/* A span's first row is its anchor. */
 TS_INLINE ts_noise_blend ts_noise_blend_for(const ts_blend_noise_params *params, const ts_logit_row *row, int output) {
-    float depth = (float)ts_max(row->position - row->span.prefix, 1);
+    int position = row->position + params->lead;
+    float depth = params->is_stepwise ? 1.0F : (float)ts_max(position - row->span.prefix, 1);
     ts_noise_blend blend = {row->span.temperature * (0.5F + 0.5F / depth), -INFINITY,
-                            ts_noise_key(row->span.seed, row->position), params->tokens};
+                            ts_noise_key(row->span.seed, position), params->tokens};
     if (params->cutoffs != NULL && ts_changes_choice(&row->processors) && params->cutoffs[output].floor > 0) {
         blend.lowest_kept =
             ts_level_score((uint32_t)(params->cutoffs[output].floor >> ts_id_bits(params->rows.vocabulary)));

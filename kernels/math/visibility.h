@@ -10,6 +10,21 @@ TS_INLINE int ts_slot(const int32_t *pages, const ts_span *span, int index) {
     return pages[span->first_page + index / TS_PAGE_TOKENS] * TS_PAGE_TOKENS + index % TS_PAGE_TOKENS;
 }
 
+/* Writes a node's mask, and gives its depth. Ancestors come in falling order, so each word is finished before the next
+ * is begun. */
+TS_INLINE int ts_mark_ancestors(const int32_t *parents, int node, uint32_t *mask) {
+    int depth = -1;
+    for (int word = TS_MASK_WORDS - 1; word >= 0; word--) {
+        uint32_t bits = 0;
+        for (; node >= word * 32; node = parents[node]) {
+            bits |= 1U << (node % 32);
+            depth++;
+        }
+        mask[word] = bits;
+    }
+    return depth;
+}
+
 /* Fills in one row of the batch, and its mask if it is a node of a tree. */
 TS_INLINE void ts_lay_out_row(const ts_batch *batch, int row) {
     ts_row place = {-1, 0, 0};
@@ -19,20 +34,9 @@ TS_INLINE void ts_lay_out_row(const ts_batch *batch, int row) {
         if (node < 0 || node >= span->rows) {
             continue;
         }
-        int depth = node;
-        if (span->is_tree) {
-            /* Ancestors come in falling order, so each word of the mask is finished before the next is begun. */
-            depth = -1;
-            int ancestor = node;
-            for (int word = TS_MASK_WORDS - 1; word >= 0; word--) {
-                uint32_t bits = 0;
-                for (; ancestor >= word * 32; ancestor = batch->parents[span->first_row + ancestor]) {
-                    bits |= 1U << (ancestor % 32);
-                    depth++;
-                }
-                batch->mask[(size_t)row * TS_MASK_WORDS + word] = bits;
-            }
-        }
+        int depth = span->is_tree ? ts_mark_ancestors(batch->parents + span->first_row, node,
+                                                      batch->mask + (size_t)row * TS_MASK_WORDS)
+                                  : node;
         place.span = index;
         place.position = span->prefix + depth;
         place.slot = ts_slot(batch->pages, span, span->prefix + node);

@@ -1,12 +1,11 @@
 /* Turning views and matrices into runs of random bytes. */
 #include "kernels/profile/random.h"
 
+#include "kernels/math/levels.h"
 #include "kernels/runtime/backend.h"
 
-enum {
-    TILE_SCALE_BYTES = TS_TILE_ROWS * sizeof(uint16_t)
-};
-
+/* As BF16, this is two of E4M3's ones. */
+static const float TWO_E4M3_ONES = 0x1.7p-15F;
 static const float SCALE_SPREAD = 0.25F; /* of the mean scale */
 
 static void run(ts_device *device, ts_random_job job) {
@@ -31,11 +30,16 @@ void ts_random_fill(ts_device *device, ts_view out, size_t rows, int width, floa
                                 .key = ts_mix64(seed)});
 }
 
-/* The mean scale that gives balanced codes of so many bits a deviation of 1. */
-static float unit_scale(int bits) {
-    float largest = (float)((1 << (bits - 1)) - 1);
-    float code_variance = largest * (largest + 1) * (2 * largest + 1) / 3 / (float)(1 << bits);
-    return 1 / sqrtf(code_variance * (1 + SCALE_SPREAD * SCALE_SPREAD / 3));
+/* The mean scale that gives balanced codes, and random zero points, a deviation of 1. */
+static float unit_scale(ts_encoding encoding) {
+    int codes = 1 << ts_encoding_bits(encoding);
+    int zero_points = encoding == TS_UINT4 ? codes : 1;
+    float squares = 0;
+    for (int i = 0; i < codes * zero_points; i++) {
+        float level = ts_level(encoding, i % codes > 0 ? i % codes : codes / 2, i / codes);
+        squares += level * level;
+    }
+    return 1 / sqrtf(squares / (float)(codes * zero_points) * (1 + SCALE_SPREAD * SCALE_SPREAD / 3));
 }
 
 void ts_random_matrix(ts_device *device, ts_matrix *matrix, float deviation, uint64_t seed) {
@@ -53,8 +57,9 @@ void ts_random_matrix(ts_device *device, ts_matrix *matrix, float deviation, uin
         run(device, values);
         return;
     }
-    values.integer_bits = ts_encoding_bits(matrix->shape.format.encoding);
-    float scale = deviation * unit_scale(values.integer_bits);
+    ts_encoding encoding = matrix->shape.format.encoding;
+    values.integer_bits = ts_encoding_bits(encoding);
+    float scale = deviation * unit_scale(encoding);
     ts_random_job scales = {.data = matrix->full.scales,
                             .rows = 1,
                             .row_bytes = size.scales,
@@ -62,9 +67,15 @@ void ts_random_matrix(ts_device *device, ts_matrix *matrix, float deviation, uin
                             .centre = scale,
                             .spread = scale * SCALE_SPREAD,
                             .key = ts_mix64(values.key)};
+    if (matrix->tiled && ts_has_factors(encoding)) {
+        run(device, scales); /* which are the factors, so the tiles' own are all 1 */
+        scales.dtype = encoding == TS_FP4 ? TS_BF16 : TS_F32;
+        scales.centre = encoding == TS_FP4 ? TWO_E4M3_ONES : 1.0F;
+        scales.spread = 0;
+    }
     if (matrix->tiled) {
         values.row_bytes = (size_t)TS_TILE_ROWS * TS_INT4_GROUP * values.integer_bits / 8;
-        scales.row_bytes = TILE_SCALE_BYTES;
+        scales.row_bytes = (size_t)TS_TILE_ROWS * TS_TILE_SCALE_BYTES(encoding);
         scales.data = values.data + values.row_bytes;
         values.stride = scales.stride = values.row_bytes + scales.row_bytes;
         values.rows = scales.rows = size.values / values.stride;

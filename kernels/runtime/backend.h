@@ -12,7 +12,7 @@ extern "C" {
 #endif
 
 enum {
-    TS_MAX_SLAB_BYTES = 16 << 20, /* of values in one write_tiles call; its scales take less */
+    TS_MAX_SLAB_BYTES = 16 << 20, /* of values in one write_tiles call; its scales take half at most */
     TS_MAX_TIMED_CALLS = 32,
     TS_READ_UNIT_BYTES = 1 << 20,
 };
@@ -57,6 +57,7 @@ typedef struct ts_backend {
     void (*attention)(ts_device *device, const ts_attention_params *params);
     void (*top_k)(ts_device *device, const ts_top_k_params *params);
     void (*build_tree)(ts_device *device, const ts_build_tree_params *params);
+    void (*grow_trees)(ts_device *device, const ts_grow_trees_params *params);
     void (*choose)(ts_device *device, const ts_choose_params *params);
     void (*combine_argmax)(ts_device *device, const ts_choose_params *params, const ts_partial_argmax *partials,
                            int ranks);

@@ -21,7 +21,8 @@ static bool has_valid_format(const ts_matrix_shape *shape) {
     bool has_whole_groups = format->group_rows == 1 && format->group_columns == TS_INT4_GROUP &&
                             shape->inputs % TS_INT4_GROUP == 0 && shape->narrow.inputs % TS_INT4_GROUP == 0;
     return ts_dtype_is_float(format->dtype) &&
-           (format->encoding == TS_PLAIN || (format->encoding != TS_FP8 && has_whole_groups));
+           (format->encoding == TS_PLAIN ||
+            (has_whole_groups && (!ts_has_wide_scales(format->encoding) || format->dtype == TS_F32)));
 }
 
 static bool is_valid_shape(const ts_matrix_shape *shape) {
@@ -37,20 +38,25 @@ static int value_bytes(const ts_matrix *matrix, int inputs) {
 }
 
 static int scale_bytes(const ts_matrix *matrix, int inputs) {
-    return matrix->shape.format.encoding != TS_PLAIN ? inputs / TS_INT4_GROUP * (int)ts_dtype_size(matrix->dtype) : 0;
+    ts_encoding encoding = matrix->shape.format.encoding;
+    return encoding != TS_PLAIN ? inputs / ts_scale_columns(encoding) * (int)ts_dtype_size(matrix->dtype) : 0;
 }
 
 static ts_member member_of_size(const ts_matrix *matrix, int outputs, int inputs) {
-    int scales = scale_bytes(matrix, inputs);
-    return (ts_member){.outputs = outputs,
-                       .inputs = inputs,
-                       .rows = ts_round_up(logical_rows(matrix, outputs), matrix->tiled ? TS_TILE_ROWS : 1),
-                       .value_row_bytes = value_bytes(matrix, inputs) + (matrix->tiled ? scales : 0),
-                       .scale_row_bytes = matrix->tiled ? 0 : scales};
+    ts_encoding encoding = matrix->shape.format.encoding;
+    ts_member member = {outputs, inputs, logical_rows(matrix, outputs), value_bytes(matrix, inputs),
+                        .scale_row_bytes = scale_bytes(matrix, inputs)};
+    if (matrix->tiled) {
+        member.rows = ts_round_up(member.rows, TS_TILE_ROWS);
+        member.value_row_bytes += inputs / TS_INT4_GROUP * TS_TILE_SCALE_BYTES(encoding);
+        member.scale_row_bytes = ts_has_factors(encoding) ? sizeof(float) : 0;
+    }
+    return member;
 }
 
 const char *ts_weight_format_name(ts_weight_format format) {
-    static const char *const names[] = {[TS_INT4] = "int4", [TS_INT8] = "int8", [TS_FP8] = "fp8"};
+    static const char *const names[] = {
+        [TS_INT4] = "int4", [TS_INT8] = "int8", [TS_UINT4] = "uint4", [TS_FP8] = "fp8", [TS_FP4] = "fp4"};
     return format.encoding == TS_PLAIN ? ts_dtype_name(format.dtype) : names[format.encoding];
 }
 
@@ -65,7 +71,8 @@ ts_matrix *ts_matrix_create(ts_arena *arena, const ts_matrix_shape *shape) {
         return NULL;
     }
     matrix->shape = *shape;
-    matrix->dtype = shape->activations == TS_BF16 ? TS_BF16 : shape->format.dtype;
+    matrix->dtype =
+        shape->activations == TS_BF16 && !ts_has_wide_scales(shape->format.encoding) ? TS_BF16 : shape->format.dtype;
     matrix->tiled = device->sizing != NULL && device->sizing->wants_tiles(device, shape);
     matrix->full = member_of_size(matrix, shape->outputs, shape->inputs);
     matrix->narrow = member_of_size(matrix, shape->narrow.outputs, shape->narrow.inputs);
@@ -91,6 +98,16 @@ static const void *contiguous_rows(char *buffer, size_t row_bytes, ts_dtype to, 
     return buffer;
 }
 
+/* `buffer` may be where the scales lie already. */
+static void fold_factors(ts_matrix_rows *slab, float *buffer) {
+    size_t width = slab->scale_stride / sizeof *buffer;
+    memmove(buffer, slab->scales, slab->rows * slab->scale_stride);
+    for (size_t i = 0; i < slab->rows * width; i++) {
+        buffer[i] *= slab->factors[i / width];
+    }
+    slab->scales = buffer;
+}
+
 static ts_matrix_rows make_slab(const ts_matrix *matrix, const ts_member *member, const ts_matrix_rows *source,
                                 int first, int rows, char *buffer) {
     bool quantised = matrix->shape.format.encoding != TS_PLAIN;
@@ -105,6 +122,12 @@ static ts_matrix_rows make_slab(const ts_matrix *matrix, const ts_member *member
         slab.scales = contiguous_rows(buffer + rows * slab.value_stride, slab.scale_stride, matrix->dtype,
                                       (const char *)source->scales + first * source->scale_stride, source->scale_stride,
                                       source->dtype, rows);
+    }
+    if (ts_has_factors(matrix->shape.format.encoding)) {
+        slab.factors = source->factors + first;
+        if (!matrix->tiled) {
+            fold_factors(&slab, (float *)(buffer + rows * slab.value_stride));
+        }
     }
     return slab;
 }
@@ -147,7 +170,7 @@ void ts_matrix_write(ts_device *device, ts_matrix *matrix, int member, int first
         return;
     }
     int slab_rows = ts_min(source->rows, TS_MAX_SLAB_BYTES / held.value_row_bytes);
-    char *buffer = malloc((size_t)slab_rows * (held.value_row_bytes + held.scale_row_bytes));
+    char *buffer = malloc((size_t)slab_rows * (value_bytes(matrix, held.inputs) + scale_bytes(matrix, held.inputs)));
     if (buffer == NULL) {
         ts_device_fail(device, TS_EXHAUSTED, "out of host memory while loading weights");
         return;

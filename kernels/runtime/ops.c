@@ -119,9 +119,12 @@ void ts_op_rope_store(ts_device *device, const ts_rope_store_params *params) {
     bool valid =
         params->group_count >= 1 && (size_t)params->group_count <= sizeof params->groups / sizeof *params->groups;
     for (int i = 0; valid && i < params->group_count; i++) {
-        valid = params->groups[i].heads > 0 && (!params->groups[i].rotate || params->groups[i].width % 2 == 0);
+        const ts_head_group *group = &params->groups[i];
+        valid = group->heads > 0 && (!group->rotate || group->width % 2 == 0) &&
+                (group->norm == NULL || group->bias == NULL);
     }
-    if (admit(device, "rope_store", params->rows, valid, "groups of heads, of even width if they rotate")) {
+    if (admit(device, "rope_store", params->rows, valid,
+              "groups of heads, of even width if they rotate, with no bias beside a norm")) {
         device->backend->rope_store(device, params);
     }
 }
@@ -153,6 +156,14 @@ void ts_op_build_tree(ts_device *device, const ts_build_tree_params *params) {
     bool valid = params->depths >= 0 && params->k >= 0 && params->k < TS_MAX_TREE_NODES;
     if (admit(device, "build_tree", params->trees, valid, "k within TS_MAX_TREE_NODES")) {
         device->backend->build_tree(device, params);
+    }
+}
+
+void ts_op_grow_trees(ts_device *device, const ts_grow_trees_params *params) {
+    bool valid = params->width >= 1 && params->k >= 1 && ts_max(params->width, params->k) <= TS_MAX_FRONTIER &&
+                 params->trees.room <= TS_MAX_TREE_NODES;
+    if (admit(device, "grow_trees", params->count, valid, "a width and k within TS_MAX_FRONTIER")) {
+        device->backend->grow_trees(device, params);
     }
 }
 

@@ -15,6 +15,10 @@ static const double TRIAL_PATIENCE_SECONDS = 2;
 /* A prompt's sums over a link run beside its products, so they cost about this much of their time. */
 static const double OVERLAPPED_SHARE = 0.5;
 
+/* An operator who has turned one of NCCL's paths off has found it broken. */
+static const char *const SWITCHES[TS_SUM_WAYS] = {
+    [TS_SUM_PUSH] = "NCCL_P2P_DISABLE", [TS_SUM_PULL] = "NCCL_P2P_DISABLE", [TS_SUM_HOST] = "NCCL_SHM_DISABLE"};
+
 typedef struct prober {
     ts_collective *collective;
     ts_sum_survey *survey;
@@ -106,10 +110,9 @@ static ts_status try_sizes(prober *self, ts_sum_way way, double *seconds) {
     return TS_OK;
 }
 
-/* An operator who has turned off NCCL's peer access has found it broken. */
-static ts_status check_switch(void) {
-    const char *value = getenv("NCCL_P2P_DISABLE");
-    return value != NULL && strtol(value, NULL, 0) != 0 ? TS_FAIL(TS_UNAVAILABLE, "NCCL_P2P_DISABLE is set") : TS_OK;
+static ts_status check_switch(ts_sum_way way) {
+    const char *value = getenv(SWITCHES[way]);
+    return value != NULL && strtol(value, NULL, 0) != 0 ? TS_FAIL(TS_UNAVAILABLE, "%s is set", SWITCHES[way]) : TS_OK;
 }
 
 static ts_status try_link(prober *self, ts_sum_setup setup, ts_sum_way way, double *seconds) {
@@ -118,7 +121,7 @@ static ts_status try_link(prober *self, ts_sum_setup setup, ts_sum_way way, doub
     if (links == NULL || !collective->membership.one_host) {
         return TS_FAIL(TS_UNSUPPORTED, "it is only for the GPUs of one host");
     }
-    TS_TRY(setup.way == TS_SUM_AUTO ? ts_collective_agree(collective, check_switch()) : TS_OK);
+    TS_TRY(setup.way == TS_SUM_AUTO ? ts_collective_agree(collective, check_switch(way)) : TS_OK);
     setup.way = way;
     TS_TRY(links->open(collective, &setup, &collective->links[way]));
     return ts_collective_agree(collective, try_sizes(self, way, seconds));
@@ -193,9 +196,7 @@ static ts_status run_trials(prober *self, ts_arena *arena, const ts_sum_setup *s
     TS_TRY(ts_device_sync(collective->device));
     draw_values(self, bytes / sizeof(float));
     for (ts_sum_way way = TS_SUM_PUSH; way < TS_SUM_WAYS; way++) {
-        /* The way through host memory has stalled in a long test, which a trial is too short to show. */
-        bool is_wanted = setup->way == way || (setup->way == TS_SUM_AUTO && way != TS_SUM_HOST);
-        TS_TRY(is_wanted ? try_way(self, setup, way) : TS_OK);
+        TS_TRY(setup->way == TS_SUM_AUTO || setup->way == way ? try_way(self, setup, way) : TS_OK);
     }
     choose(collective, self->survey);
     /* Sampling under rules makes an all-to-all, whichever way the sums take. */

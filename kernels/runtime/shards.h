@@ -13,18 +13,22 @@ typedef struct ts_member {
     int outputs, inputs;
     int rows;                             /* as held: both halves if gated, and padded if tiled */
     int value_row_bytes, scale_row_bytes; /* tiles hold their own scales, which then count among the values' bytes */
-    char *values, *scales;                /* `scales` is NULL unless the matrix is quantised and not tiled */
+    char *values, *scales;                /* if it is tiled, `scales` holds the rows' factors, or is NULL */
 } ts_member;
 
 struct ts_matrix {
     ts_matrix_shape shape;
     ts_dtype dtype; /* of the values as held, or of their scales if they are quantised */
     /* A tiled member is in the tensor-core layout of cuda/gemm/tiles.cuh: a quantised tile of 32 x 32 is 512 or 1024
-     * bytes of values and then 64 of scales. Any other is [rows, inputs], with quantised values as in ts_matrix_rows
-     * and scales of [rows, inputs / TS_INT4_GROUP]. Members follow one another with no gaps. */
+     * bytes of values and then its scales. Any other is [rows, inputs], with quantised values as in ts_matrix_rows
+     * and scales that include the factors. Members follow one another with no gaps. */
     bool tiled;
     ts_member full, narrow; /* the two sizes; `full` also has the addresses of the whole stack */
 };
+
+/* The bytes of scales in a tile, for each of its rows. */
+#define TS_TILE_SCALE_BYTES(encoding)                                                                                  \
+    ((encoding) == TS_PLAIN ? 0 : (encoding) == TS_UINT4 ? 4 : (encoding) == TS_FP8 ? 1 : 2)
 
 /* How many of the numbers under `end` fall on a full place of the pattern. */
 TS_INLINE int ts_full_places(const ts_uneven_shards *pattern, int end) {

@@ -9,6 +9,7 @@ from refs.arrays import store_as, to_bf16, to_float32
 from refs.cases import Case, int32
 from refs.checkpoint import Checkpoint
 from refs.dflash import Drafter
+from refs.packed import as_asymmetric_int4, as_awq, as_channel_fp8, as_gptq, as_int8, as_nvfp4
 from refs.quantise import as_fp8, as_int4
 from refs.random_models import (
     LLAMA,
@@ -116,6 +117,9 @@ TARGETS = {
     "qwen3_moe": QWEN3_MOE,
     "moonlight": replace(REAL_HEADS, query_rank=None, shared_experts=2, yarn=False, int4=False, nested=False),
     "odd_qwen3_moe": replace(_ODD_GROUPED, family="qwen3_moe", layers=4, dense_layers=2, sparse_step=2),
+    "qwen2": replace(QWEN3, family="qwen2", heads=7, kv_heads=1, tied_head=False, window=45),
+    "ministral3": replace(LLAMA, family="ministral3", heads=4, kv_heads=2, window=5),
+    "odd_qwen2": replace(_ODD_GROUPED, family="qwen2", yarn=False, window=9),
     "odd_llama": replace(_ODD_GROUPED, family="llama", heads=5, yarn=False, dtype="f16"),
 }
 _TARGET_TOKENS = 70  # past a page's edge
@@ -156,7 +160,7 @@ def write_poisoned_target(folder: Path) -> None:
     checkpoint.write_folder(folder)
 
 
-def _clearly_routed_text(target: Target, length: int) -> tuple[list[int], Pass]:
+def clearly_routed_text(target: Target, length: int) -> tuple[list[int], Pass]:
     random = np.random.default_rng(0)
     while True:
         tokens = random.integers(target.config["vocab_size"], size=length).tolist()
@@ -167,7 +171,7 @@ def _clearly_routed_text(target: Target, length: int) -> tuple[list[int], Pass]:
 
 def write_lone_target(folder: Path, checkpoint: Checkpoint) -> Case:
     checkpoint.write_folder(folder)
-    tokens, whole = _clearly_routed_text(Target(checkpoint), _TARGET_TOKENS)
+    tokens, whole = clearly_routed_text(Target(checkpoint), _TARGET_TOKENS)
     return {"tokens": int32(tokens), "logits": whole.logits}
 
 
@@ -178,16 +182,28 @@ def lone_targets() -> dict[str, Checkpoint]:
         replace(REAL_HEADS, experts=3, experts_per_token=3, dense_width=320, int4=False, nested=False)
     )
     odd_mla = random_target(replace(_ODD_TARGET, experts=2, dtype="bf16"))
+    eights = random_target(replace(_ODD_GROUPED, family="llama", hidden=48, heads=8, kv_heads=4, dense_width=80))
     return plain | {
         # Llama's hidden size ends in half a group, and ranks cut its MLP inside groups.
         "llama_int4": as_int4(plain["llama"], 128, ignore=[]),
         "qwen3_moe_int4": as_int4(plain["qwen3_moe"], 64, ["lm_head", "re:.*0.self_attn.v_proj", "re:.*0.mlp.up"]),
         "deepseek_int4": as_int4(deepseek, 32),
         "deepseek_fp8": as_fp8(deepseek, (128, 128)),
+        "deepseek_nvfp4": as_nvfp4(deepseek, modelopt=True),
+        "qwen2_awq": as_awq(plain["qwen2"], 64),
+        "llama_gptq": as_gptq(plain["llama"], 128),
+        "llama_int8": as_int8(plain["llama"]),
+        "llama_nvfp4": as_nvfp4(plain["llama"], modelopt=False),
+        "qwen3_moe_zero_points": as_asymmetric_int4(plain["qwen3_moe"], 32),
+        "qwen3_moe_fp8": as_channel_fp8(plain["qwen3_moe"]),
+        "odd_awq": as_awq(eights, 32),
+        "odd_gptq": as_gptq(eights, None),
+        "odd_nvfp4": as_nvfp4(eights, modelopt=True),
         "odd_int4": as_int4(
             random_target(replace(_ODD_GROUPED, family="qwen3", hidden=64, heads=5, dtype="bf16")), None
         ),
         "odd_mla_int4": as_int4(odd_mla, 32),
+        "odd_tensor_fp8": as_fp8(odd_mla, None),
         "odd_fp8": as_fp8(odd_mla, (4, 6)),
     }
 
@@ -203,7 +219,7 @@ def write_pair(folder: Path, target_spec: TargetSpec, drafter_spec: DrafterSpec)
     with_reduced_vocabulary(rewritten, target_checkpoint, kept).write_folder(folder / "reduced")
     target = Target(target_checkpoint)
     drafter = Drafter(drafter_checkpoint, target)
-    tokens, whole = _clearly_routed_text(target, max(_CONTEXT_LENGTHS) + 1)
+    tokens, whole = clearly_routed_text(target, max(_CONTEXT_LENGTHS) + 1)
     features = whole.features(drafter.taps)
     context = drafter.context(features)
     return {

@@ -16,3 +16,4 @@ set_target_properties(treespec_broken PROPERTIES
     OUTPUT_NAME treespec RUNTIME_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/broken)
 add_dependencies(treespec_broken treespec)
 treespec_python_test(cli_serve tests/cli/test_serve.py)
+treespec_python_device_test(cli_one_process tests/cli/test_one_process.py)

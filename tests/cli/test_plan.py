@@ -119,17 +119,27 @@ def test_the_drafters_bits_set_its_bytes(kimi_config):
     assert weight_bytes("--dtype=f32") == weight_bytes("--dtype=f32", "--drafter-bits=16")
 
 
-def test_each_published_config_gives_a_plan_but_nvfp4(published_configs):
-    parameters = {"Qwen3-0.6B": 0.752e9, "Qwen3-8B": 8.19e9, "3.1-8B": 8.03e9, "V3": 671e9, "K2-Instruct": 1026e9}
-    for name, count in parameters.items():  # FP8 is held as BF16, and a tied head beside its embedding
+def test_each_published_config_gives_a_plan(published_configs):
+    parameters = {"Qwen3-0.6B": 0.752e9, "Qwen3-8B": 8.19e9, "3.1-8B": 8.03e9}  # a tied head is held too
+    for name, count in parameters.items():
         (config,) = published_configs.glob(f"*{name}_config.json")
         assert plan(config)["ranks"][0]["weight_bytes"] == pytest.approx(2 * count, rel=0.002)
     for config in published_configs.glob("*.json"):
-        if "NVFP4" not in config.name:
-            assert len(plan(config, "--ranks=7")["ranks"]) == 7
-    config = published_configs / "nvidia--Kimi-K2.6-NVFP4_config.json"
-    line = treespec("plan", "--model", config, "--ranks=7", "--gpu-memory", CARD).error()
-    assert config.name in line and 'quant_method "modelopt"' in line
+        assert len(plan(config, "--ranks=7")["ranks"]) == 7
+    assert plan(published_configs / "deepseek-ai--DeepSeek-V3_config.json", "--ranks=7", memory="139GiB")["fits"]
+    assert plan(published_configs / "nvidia--Kimi-K2.6-NVFP4_config.json", "--ranks=7")["fits"]
+
+
+def test_more_published_configs_give_a_plan_or_name_the_cause(published_configs):
+    # The two of NVIDIA say that they are quantised only in hf_quant_config.json.
+    gigabytes = {"Qwen2.5-7B-Instruct": 15.2, "Instruct-2506": 47.1, "Instruct-2512": 9.8, "Qwen3-32B-FP8": 35.3}
+    gigabytes |= {"Qwen3-30B-A3B-FP8": 32.2, "Llama-3.1-70B-Instruct-FP8": 74.8, "Qwen3-235B-A22B-NVFP4": 134.3}
+    for config in published_configs.parent.glob("more-configs/*_config.json"):
+        sizes = [size for name, size in gigabytes.items() if config.name.endswith(f"{name}_config.json")]
+        if sizes:
+            assert plan(config)["ranks"][0]["weight_bytes"] == pytest.approx(sizes[0] * 1e9, rel=0.01)
+        elif "Kimi" not in config.name and "hf_quant" not in config.name:
+            assert "is not supported" in treespec("plan", "--model", config, "--gpu-memory", CARD).error()
 
 
 def test_a_config_as_people_save_it_gives_the_same_plan(tmp_path):

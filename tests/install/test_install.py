@@ -11,7 +11,7 @@ from clients import DrafterClient
 from programs import BUILD_DIR, Service, run
 from tools import install, output_of, require, require_whole_build
 
-PROGRAMS = ["treespec", "treespec-drafter", "treespec-verifier"]
+PROGRAMS = ["treespec", "treespec-both", "treespec-drafter", "treespec-verifier"]
 REQUEST = ["--prompt", "import os", "--max-tokens", "24", "--device", "cpu", "--threads", "1"]
 
 

@@ -2,12 +2,60 @@
 #include "tests/kernels/matrices.h"
 
 #include <math.h>
+#include <string.h>
 
 enum {
     SPARE_BYTES = 3, /* before each row of a source, so that none is aligned */
     /* Of a larger matrix, a row's product is worked out for a random sample of about this many weights. */
     CHECKED_WEIGHTS = 1 << 20,
 };
+
+/* The levels are worked out here, so that they check kernels/math/levels.h. */
+static float level_of(ts_encoding encoding, int code, int zero_point) {
+    static const float E2M1[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+    if (encoding == TS_FP8) {
+        int exponent = code % 128 / 8;
+        float size = exponent == 0 ? (float)(code % 8) / 512 : ldexpf(1 + (float)(code % 8) / 8, exponent - 7);
+        return code >= 128 ? -size : size;
+    }
+    return encoding != TS_FP4 ? (float)(code - zero_point) : code >= 8 ? -E2M1[code - 8] : E2M1[code];
+}
+
+/* It has 12 significant bits, which every device keeps. FP8's is the same in any TS_FP8_ROWS aligned rows. */
+static float wide_scale(const ts_matrix_shape *shape, int row, int column) {
+    if (shape->format.encoding == TS_FP4) {
+        return level_of(TS_FP8, random_below(16) == 0 ? random_below(8) : 48 + random_below(16), 0);
+    }
+    int block = row / shape->outputs * shape->outputs + row % shape->outputs / TS_FP8_ROWS;
+    int draw =
+        shape->format.encoding == TS_FP8 ? (block * 1237 + column / TS_INT4_GROUP * 701) % 2048 : random_below(2048);
+    int exponent = shape->format.encoding == TS_FP8 ? -19 : -14 - ilogbf(sqrtf((float)shape->inputs));
+    return ldexpf((float)(2048 + draw), exponent);
+}
+
+static void draw_wide_row(const ts_matrix_shape *shape, int row, uint8_t *values, uint8_t *scales, float *factor,
+                          float *weights) {
+    ts_encoding encoding = shape->format.encoding;
+    int bits = ts_encoding_bits(encoding);
+    bool is_rounded = on_gpu() && !on_portable_kernels() && suits_tensor_cores(shape);
+    *factor = ts_has_factors(encoding)
+                  ? (3 + random_float()) / (encoding == TS_FP4 ? 9 : 2) / sqrtf((float)shape->inputs)
+                  : 1;
+    float scale = 0;
+    int zero_point = 0;
+    for (int c = 0; c < shape->inputs; c++) {
+        if (c % ts_scale_columns(encoding) == 0) {
+            scale = wide_scale(shape, row, c);
+            zero_point = encoding == TS_UINT4 ? random_below(16) : 0;
+            memcpy(scales, &scale, sizeof scale);
+            scales[0] |= zero_point;
+            scales += sizeof scale;
+        }
+        int code = random_below(1 << bits);
+        values[c * bits / 8] |= code << c * bits % 8;
+        weights[c] = round_to(is_rounded ? TS_BF16 : TS_F32, level_of(encoding, code, zero_point) * scale) * *factor;
+    }
+}
 
 static void draw_row(const ts_matrix_shape *shape, uint8_t *values, uint8_t *scales, float *weights) {
     size_t size = ts_dtype_size(shape->format.dtype);
@@ -38,14 +86,21 @@ static void write_rows(ts_matrix *matrix, const ts_matrix_shape *shape, int memb
     size_t size = ts_dtype_size(shape->format.dtype);
     int bits = ts_encoding_bits(shape->format.encoding);
     size_t value_stride = SPARE_BYTES + (bits != 0 ? (size_t)shape->inputs / 8 * bits : shape->inputs * size);
-    size_t scale_stride = SPARE_BYTES + shape->inputs / TS_INT4_GROUP * size;
+    size_t scale_stride = SPARE_BYTES + shape->inputs / ts_scale_columns(shape->format.encoding) * size;
     uint8_t *values = HOST_ARRAY(uint8_t, rows * value_stride) + SPARE_BYTES;
     uint8_t *scales = HOST_ARRAY(uint8_t, rows * scale_stride) + SPARE_BYTES;
+    float *factors = HOST_ARRAY(float, rows);
     for (int row = 0; row < rows; row++) {
-        draw_row(shape, values + row * value_stride, scales + row * scale_stride,
-                 member_weights + (size_t)(first_row + row) * shape->inputs);
+        float *weights = member_weights + (size_t)(first_row + row) * shape->inputs;
+        if (ts_has_wide_scales(shape->format.encoding)) {
+            draw_wide_row(shape, first_row + row, values + row * value_stride, scales + row * scale_stride,
+                          &factors[row], weights);
+        } else {
+            draw_row(shape, values + row * value_stride, scales + row * scale_stride, weights);
+        }
     }
-    ts_matrix_rows source = {values, value_stride, bits != 0 ? scales : NULL, scale_stride, shape->format.dtype, rows};
+    ts_matrix_rows source = {values, value_stride, bits != 0 ? scales : NULL, scale_stride, shape->format.dtype,
+                             rows,   factors};
     ts_matrix_write(test_device(), matrix, member, first_row, &source);
 }
 

@@ -234,6 +234,10 @@ static const struct {
     {{3, 512, 2048, false, TS_MATRIX_FORMAT(TS_INT4, TS_BF16), TS_BF16}, 2, true},
     {{8, 20, 64, true, TS_MATRIX_FORMAT(TS_INT8, TS_F16), TS_F32}, 2, false},
     {{16, 96, 96, false, TS_MATRIX_FORMAT(TS_INT8, TS_BF16), TS_BF16}, 4, false},
+    {{16, 96, 96, false, TS_MATRIX_FORMAT(TS_UINT4, TS_F32), TS_BF16}, 4, false},
+    {{16, 96, 160, true, TS_MATRIX_FORMAT(TS_FP8, TS_F32), TS_BF16}, 4, false},
+    {{16, 96, 160, true, TS_MATRIX_FORMAT(TS_FP4, TS_F32), TS_BF16}, 4, false},
+    {{4, 288, 7168, true, TS_MATRIX_FORMAT(TS_FP4, TS_F32), TS_BF16}, 2, true},
     {{3, 64, 7168, true, TS_MATRIX_FORMAT(TS_INT8, TS_BF16), TS_BF16}, 2, true},
 };
 
@@ -316,6 +320,8 @@ static void narrow_members_use_only_their_own_size(void **state) {
         {8, 64, 32, false, TS_MATRIX_FORMAT(TS_PLAIN, TS_BF16), TS_BF16, {7, 2, 3, 64, 0}},
         {6, 14, 50, true, TS_MATRIX_FORMAT(TS_PLAIN, TS_F16), TS_F32, {3, 1, 2, 13, 50}},
         {6, 50, 64, false, TS_MATRIX_FORMAT(TS_INT4, TS_F32), TS_F32, {3, 2, 1, 50, 32}},
+        {9, 320, 256, true, TS_MATRIX_FORMAT(TS_FP4, TS_F32), TS_BF16, {7, 3, 1, 288, 256}},
+        {9, 96, 320, false, TS_MATRIX_FORMAT(TS_FP8, TS_F32), TS_BF16, {7, 6, 2, 96, 288}},
         {9, 96, 320, false, TS_MATRIX_FORMAT(TS_INT8, TS_BF16), TS_BF16, {7, 6, 2, 96, 288}},
     };
     for (int i = 0; i < COUNT_OF(shapes); i++, end_case()) {

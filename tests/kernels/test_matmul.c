@@ -62,7 +62,7 @@ static void check_product(const test_matrix *matrix, int rows, ts_dtype out_dtyp
     }
 }
 
-/* Every stored type and activation type, plain and gated, and in INT4 and INT8 if the size allows it. */
+/* Every stored type and activation type, plain and gated, and in every quantised encoding if the size allows it. */
 static void check_every_kind(int count, int outputs, int inputs, int rows) {
     static const ts_dtype types[] = {TS_F32, TS_BF16, TS_F16};
     int kinds = inputs % TS_INT4_GROUP == 0 ? 36 : 12;
@@ -70,6 +70,13 @@ static void check_every_kind(int count, int outputs, int inputs, int rows) {
         test_matrix matrix = random_matrix((ts_matrix_shape){
             count, outputs, inputs, .gated = kind / 6 % 2,
             TS_MATRIX_FORMAT(ts_integer_encoding(kind / 12 * 4), types[kind % 3]), types[kind / 3 % 2]});
+        check_product(&matrix, rows, TS_F32, false);
+        check_product(&matrix, 2, TS_BF16, true);
+    }
+    for (int kind = 0; kind < 12 && inputs % TS_INT4_GROUP == 0; kind++, end_case()) {
+        test_matrix matrix =
+            random_matrix((ts_matrix_shape){count, outputs, inputs, .gated = kind / 2 % 2,
+                                            TS_MATRIX_FORMAT(TS_UINT4 + kind / 4, TS_F32), types[kind % 2]});
         check_product(&matrix, rows, TS_F32, false);
         check_product(&matrix, 2, TS_BF16, true);
     }
@@ -156,6 +163,14 @@ static void a_row_is_the_same_alone_and_among_others(void **state) {
     expect_invariant(bf16_shape(1, 32, 288, true, 4));
     expect_invariant(bf16_shape(2, 24, 288, true, 8));
     expect_invariant((ts_matrix_shape){1, 9, 96, false, TS_MATRIX_FORMAT(TS_INT8, TS_F32), TS_F32});
+    for (ts_encoding encoding = TS_UINT4; encoding <= TS_FP4; encoding++) {
+        const ts_weight_format format = TS_MATRIX_FORMAT(encoding, TS_F32);
+        expect_invariant((ts_matrix_shape){2, 24, 288, true, format, .activations = TS_BF16});
+        if (on_gpu() && !on_portable_kernels()) {
+            expect_invariant_up_to((ts_matrix_shape){1, 600, 4096, false, format, .activations = TS_BF16}, 2200);
+            expect_invariant((ts_matrix_shape){1, 12288, 512, true, format, .activations = TS_BF16});
+        }
+    }
     if (on_gpu() && !on_portable_kernels()) {
         expect_invariant(bf16_shape(1, 384, 7168, false, 0));
         expect_invariant(bf16_shape(1, 288, 7168, true, 4));

@@ -129,6 +129,7 @@ typedef struct group_plan {
 typedef struct placed_group {
     table in, out;
     const float *norm;
+    const float *bias;
 } placed_group;
 
 /* The rope's frequencies are in host memory. The angle is a float32 product, as in the models' own code. */
@@ -152,6 +153,11 @@ static void expect_group(const ts_head_group *group, const placed_group *placed,
             float *expected = to_floats(in, TS_F32, group->width);
             if (placed->norm) {
                 normalize(expected, placed->norm, group->width);
+            }
+            int periods = group->gain.period > 0 ? ROWS[row].position / group->gain.period : 0;
+            for (int column = 0; column < group->width; column++) {
+                expected[column] += placed->bias ? placed->bias[head * group->width + column] : 0;
+                expected[column] *= 1 + group->gain.strength * log1pf((float)periods);
             }
             if (group->rotate) {
                 rotate(expected, group->width, rope, ROWS[row].position);
@@ -179,6 +185,7 @@ static void check_placing(const group_plan plans[3], int rope_width, bool interl
         .row_info = upload(ROWS, sizeof ROWS),
         .rows = ROW_COUNT,
     };
+    bool has_extras = from == to; /* biases, and a gain by position */
     placed_group placed[3];
     for (int g = 0; g < 3 && plans[g].heads > 0; g++) {
         group_plan plan = plans[g];
@@ -186,11 +193,21 @@ static void check_placing(const group_plan plans[3], int rope_width, bool interl
         int out_step = plan.width + HEAD_GAP;
         placed[g] = (placed_group){random_table(from, ROW_COUNT, plan.heads * in_step),
                                    blank_table(to, SLOTS, plan.heads * out_step),
-                                   plan.norm ? random_floats(plan.width, 1) : NULL};
+                                   plan.norm ? random_floats(plan.width, 1) : NULL,
+                                   has_extras && !plan.norm ? random_floats((size_t)plan.heads * plan.width, 1) : NULL};
+        const float *bias = placed[g].bias ? upload(placed[g].bias, sizeof *bias * plan.heads * plan.width) : NULL;
         const float *norm = plan.norm ? upload(placed[g].norm, plan.width * sizeof *norm) : NULL;
-        params.groups[params.group_count++] =
-            (ts_head_group){placed[g].out.view, placed[g].in.view, plan.heads, plan.width, in_step, out_step, norm,
-                            plan.rotate,        plan.to_cache};
+        params.groups[params.group_count++] = (ts_head_group){placed[g].out.view,
+                                                              placed[g].in.view,
+                                                              plan.heads,
+                                                              plan.width,
+                                                              in_step,
+                                                              out_step,
+                                                              norm,
+                                                              plan.rotate,
+                                                              plan.to_cache,
+                                                              bias,
+                                                              {0.25F, has_extras ? 5 : 0}};
     }
     ts_op_rope_store(test_device(), &params);
     for (int g = 0; g < params.group_count; g++) {

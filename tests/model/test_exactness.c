@@ -35,6 +35,10 @@ static void for_each_model(void (*check)(const test_engine *)) {
     check_model(check, bundle_path("targets/qwen3"), TS_BF16);
     check_model(check, bundle_path("targets/llama_int4"), TS_BF16);
     check_model(check, bundle_path("targets/qwen3_moe"), TS_BF16);
+    check_model(check, bundle_path("targets/qwen2_awq"), TS_BF16);
+    check_model(check, bundle_path("targets/deepseek_nvfp4"), TS_BF16);
+    check_model(check, bundle_path("targets/deepseek_fp8"), TS_BF16);
+    check_model(check, bundle_path("targets/ministral3"), TS_BF16);
     check_model(check, bundle_path("targets/odd_qwen3_moe"), TS_F32);
 }
 

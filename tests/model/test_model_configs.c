@@ -26,6 +26,7 @@ static ts_target_config target_with(const char *text_patch) {
     return config;
 }
 
+#define METHOD(rest) "{'quantization_config': {'quant_method': " rest "}}"
 #define QUANTIZED(group) "{'quantization_config': {'config_groups': {'group_0': " group "}}}"
 
 static void unsupported_targets_are_refused_by_name(void **state) {
@@ -42,11 +43,18 @@ static void unsupported_targets_are_refused_by_name(void **state) {
         {"{'rope_scaling': {'factor': null}}", "factor"},
         {"{'partial_rotary_factor': 0.5}", "partial_rotary_factor 0.5"},
         {"{'qk_rope_head_dim': 7}", "even 7"},
-        {"{'quantization_config': {'quant_method': 'awq'}}", "quant_method awq compressed-tensors"},
+        {METHOD("'mxfp4'"), "quant_method mxfp4 BF16 AWQ"},
+        {METHOD("'awq', 'version': 'gemv'"), "version gemv gemm"},
+        {METHOD("'awq', 'bits': 3"), "bits 3 4"},
+        {METHOD("'gptq', 'desc_act': true"), "desc_act static_groups"},
+        {METHOD("'gptq', 'checkpoint_format': 'marlin'"), "checkpoint_format marlin"},
+        {METHOD("'gptq', 'dynamic': {'-:.*mlp': {}}"), "dynamic"},
+        {METHOD("'modelopt', 'quant_algo': 'W4A8_AWQ'"), "quant_algo W4A8_AWQ BF16"},
+        {METHOD("'modelopt', 'quant_algo': 'MIXED_PRECISION', 'quantized_layers': {'a': {'quant_algo': 'MXFP8'}}"),
+         "MXFP8"},
         {"{'quantization_config': {'format': 'marlin-24'}}", "format marlin-24 pack-quantized"},
-        {"{'quantization_config': {'kv_cache_scheme': {'num_bits': 8}}}", "kv_cache_scheme"},
-        {QUANTIZED("{'weights': {'num_bits': 8}}"), "num_bits 8 4"},
-        {QUANTIZED("{'weights': {'type': 'float'}}"), "type float int"},
+        {QUANTIZED("{'weights': {'num_bits': 2}}"), "num_bits 2 4 8"},
+        {QUANTIZED("{'weights': {'type': 'float'}}"), "strategy group tensor_group"},
         {QUANTIZED("{'weights': {'group_size': 48}}"), "group_size 48 32"},
         {QUANTIZED("{'weights': {'strategy': 'tensor'}}"), "strategy tensor group channel"},
         {QUANTIZED("{'targets': 'Linear'}"), "targets list"},
@@ -55,13 +63,11 @@ static void unsupported_targets_are_refused_by_name(void **state) {
         {"{'quantization_config': {'transform_config': {'config_groups': {}}}}", "transform_config"},
         {"{'quantization_config': {'sparsity_config': {'format': 'sparse-24-bitmask'}}}", "sparse-24-bitmask"},
         {"{'quantization_config': {'quant_method': null, 'config_groups': null, 'bits': 4}}", "quant_method"},
-        {"{'quantization_config': {'quant_method': 'fp8'}}", "fp8 weight_block_size"},
+        {"{'quantization_config': {'quant_method': 'fp8', 'weight_block_size': [128]}}", "fp8 weight_block_size"},
         {"{'quantization_config': {'quant_method': 'fp8', 'fmt': 'e5m2'}}", "fmt e5m2 e4m3"},
-        {"{'quantization_config': {'quant_method': 'fp8', 'activation_scheme': 'static'}}", "activation_scheme static"},
         {"{'architectures': ['LlamaForCausalLM']}", "LlamaForCausalLM inside KimiK25ForConditionalGeneration"},
-        {QUANTIZED("{'weights': {'symmetric': false}}"), "symmetric"},
+        {QUANTIZED("{'weights': {'symmetric': false, 'num_bits': 8}}"), "symmetric"},
         {QUANTIZED("{'weights': {'actorder': 'group'}}"), "actorder group"},
-        {QUANTIZED("{'input_activations': {'num_bits': 8}}"), "input_activations"},
         {"{'hidden_size': null}", "hidden_size"},
         {"{'hidden_size': '64'}", "hidden_size"},
         {"{'kv_lora_rank': 0}", "kv_lora_rank"},
@@ -113,14 +119,20 @@ static ts_status read_grouped(const char *patch, ts_target_config *out) {
 }
 
 #define AS_LLAMA "{'architectures': ['LlamaForCausalLM'], "
+#define AS_QWEN2 "{'architectures': ['Qwen2ForCausalLM'], "
+#define AS_MISTRAL "{'architectures': ['MistralForCausalLM'], "
+#define MIDDLE_SLIDES "'layer_types': ['full_attention', 'sliding_attention', 'full_attention'], "
 #define LLAMA3_ROPE "{'rope_scaling': {'rope_type': 'llama3', 'factor': 8, 'original_max_position_embeddings': 64, "
 
 static void unsupported_grouped_targets_are_refused_by_name(void **state) {
     (void)state;
     static const refusal refusals[] = {
-        {"{'architectures': ['Qwen2ForCausalLM']}", "Qwen2ForCausalLM Qwen3ForCausalLM"},
+        {"{'architectures': ['Qwen2MoeForCausalLM']}", "Qwen2MoeForCausalLM Qwen3ForCausalLM"},
         {"{'architectures': ['Qwen3ForSequenceClassification']}", "Qwen3ForSequenceClassification"},
-        {"{'architectures': null, 'model_type': 'mistral'}", "mistral"},
+        {"{'architectures': null, 'model_type': 'mixtral'}", "mixtral"},
+        {AS_QWEN2 MIDDLE_SLIDES "'sliding_window': 9}", "layer 1 sliding_window"},
+        {AS_MISTRAL "'layer_types': ['sliding_attention']}", "layer_types 3"},
+        {AS_MISTRAL "'sliding_window': 0}", "sliding_window"},
         {"{'use_sliding_window': true}", "use_sliding_window"},
         {"{'layer_types': ['full_attention', 'sliding_attention', 'full_attention']}", "layer_types sliding_attention"},
         {"{'dual_chunk_attention_config': {'chunk_size': 64}}", "dual_chunk_attention_config"},
@@ -163,22 +175,61 @@ static void absent_keys_of_grouped_targets_mean_what_they_do_in_transformers(voi
                 !config.decoder.gqa.qk_norm);
 }
 
+static void each_family_has_its_rule_for_which_layers_slide(void **state) {
+    (void)state;
+    static const struct {
+        const char *patch;
+        int32_t windows[3];
+    } cases[] = {
+        {AS_QWEN2 "'sliding_window': 9, 'max_window_layers': 0}", {0, 0, 0}},
+        {AS_QWEN2 "'sliding_window': 9, 'max_window_layers': 2, 'use_sliding_window': true}", {0, 0, 9}},
+        {AS_QWEN2 MIDDLE_SLIDES "'sliding_window': 9, 'use_sliding_window': true}", {0, 9, 0}},
+        {AS_MISTRAL "'sliding_window': 9}", {9, 9, 9}},
+        {AS_MISTRAL MIDDLE_SLIDES "'sliding_window': 9}", {0, 9, 0}},
+        {AS_MISTRAL "'head_dim': 128}", {4096, 4096, 4096}},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++, end_case()) {
+        ts_target_config config;
+        EXPECT_OK(read_grouped(cases[i].patch, &config));
+        for (int layer = 0; layer < 3; layer++) {
+            EXPECT_EQUAL(config.decoder.layer[layer].window, cases[i].windows[layer]);
+        }
+    }
+}
+
 static void int4_modules_follow_the_targets_and_the_ignore_list(void **state) {
     (void)state;
     ts_status status = TS_OK;
     const json_t *config = parse_json("{'quantization_config': {'ignore': ['lm_head', 're:model.layers.1[.]'],"
                                       " 'config_groups': {'a': {'targets': ['Linear'], 'weights': {'group_size': 128}},"
                                       " 'b': {'targets': ['re:.*down_proj$'], 'weights': {'strategy': 'channel'}}}}}");
-    ts_quant_config packing = ts_quant_config_read((ts_json_fields){config, "config.json", &status});
+    ts_quant_config packing =
+        ts_quant_config_read((ts_json_fields){config, "config.json", &status}, (ts_json_fields){0});
     EXPECT_OK(status);
-    EXPECT_EQUAL(ts_quant_config_int4_group(&packing, "model.layers.0.mlp.up_proj", 512), 128);
-    EXPECT_EQUAL(ts_quant_config_int4_group(&packing, "model.layers.0.mlp.down_proj", 512), 512);
+    EXPECT_EQUAL(ts_quant_config_scheme(&packing, "model.layers.0.mlp.up_proj").group.columns, 128);
+    EXPECT_EQUAL(ts_quant_config_scheme(&packing, "model.layers.0.mlp.down_proj").group.columns, TS_WHOLE_AXIS);
     EXPECT_TRUE(ts_quant_config_covers(&packing, "model.layers.10.mlp.gate_proj"));
     static const char *const plain[] = {"model.layers.1.mlp.gate_proj", "model.layers.0.mlp.gate", "model.embed_tokens",
                                         "language_model.lm_head"};
     for (int i = 0; i < COUNT_OF(plain); i++) {
         EXPECT(!ts_quant_config_covers(&packing, plain[i]), "%s is covered", plain[i]);
     }
+}
+
+static void a_mixed_modelopt_file_gives_each_module_its_own_format(void **state) {
+    (void)state;
+    ts_status status = TS_OK;
+    const json_t *file =
+        parse_json("{'quantization': {'quant_algo': 'MIXED_PRECISION', 'exclude_modules': ['*.1.mlp*'],"
+                   " 'quantized_layers': {'l.0.q_proj': {'quant_algo': 'FP8'}, 'l.0.mlp.experts':"
+                   " {'quant_algo': 'W4A16_NVFP4'}, 'l.1.mlp': {'quant_algo': 'FP8'}}}}");
+    ts_quant_config packing = ts_quant_config_read((ts_json_fields){NULL, "config.json", &status},
+                                                   (ts_json_fields){file, "hf_quant_config.json", &status});
+    EXPECT_OK(status);
+    EXPECT_EQUAL(ts_quant_config_scheme(&packing, "l.0.q_proj").encoding, TS_FP8);
+    EXPECT_EQUAL(ts_quant_config_scheme(&packing, "l.0.mlp.experts.7.up_proj").encoding, TS_FP4);
+    EXPECT_TRUE(ts_quant_config_covers(&packing, "l.0.q_proj") && !ts_quant_config_covers(&packing, "l.0.k_proj"));
+    EXPECT_TRUE(!ts_quant_config_covers(&packing, "l.1.mlp.up_proj"));
 }
 
 /* ---- The drafter: 2 layers ---- */
@@ -208,7 +259,7 @@ static void unsupported_drafter_keys_are_refused_wherever_they_stand(void **stat
         {"attention_bias", "true"},        {"attention_sink_bias", "true"}, {"attention_value_scale", "0.5"},
         {"attention_mode", "'mla'"},       {"input_embedding_scale", "8"},  {"output_multiplier", "0.25"},
         {"final_logit_softcapping", "30"}, {"projector_type", "'domino'"},  {"conv_kernel_size", "2"},
-        {"selector_rank", "256"},          {"sample_from_anchor", "true"},  {"draft_vocab_size", "300"},
+        {"selector_rank", "256"},          {"markov_rank", "256"},          {"draft_vocab_size", "300"},
     };
     for (int i = 0; i < COUNT_OF(settings); i++) {
         const char *key = settings[i][0];
@@ -247,7 +298,7 @@ static void mismatched_and_malformed_drafters_are_refused_with_both_values(void 
 static void faults_of_the_speculators_form_are_refused_by_name(void **state) {
     (void)state;
     static const refusal refusals[] = {
-        {"{'speculators_model_type': 'eagle3'}", "speculators_model_type eagle3"},
+        {"{'speculators_model_type': 'peagle'}", "speculators_model_type peagle"},
         {"{'architectures': ['DFlash2DraftModel']}", "DFlash2DraftModel"},
         {"{'transformer_layer_config': null}", "transformer_layer_config"},
         {"{'aux_hidden_state_layer_ids': null}", "aux_hidden_state_layer_ids"},
@@ -255,7 +306,7 @@ static void faults_of_the_speculators_form_are_refused_by_name(void **state) {
         {"{'aux_hidden_state_layer_ids': [1, 4]}", "aux_hidden_state_layer_ids 3 4"},
         {"{'aux_hidden_state_layer_ids': [2, 2]}", "aux_hidden_state_layer_ids twice"},
         {"{'draft_vocab_size': 769}", "draft_vocab_size 768 769"},
-        {"{'sample_from_anchor': true}", "sample_from_anchor"},
+        {"{'speculators_model_type': 'dspark', 'markov_head_type': 'rnn'}", "markov_head_type rnn"},
         {"{'markov_rank': 256}", "markov_rank"},
         {"{'target_hidden_size': 96}", "target_hidden_size 96 64"},
         {"{'transformer_layer_config': {'hidden_size': 128}}", "hidden_size 128 64"},
@@ -367,6 +418,8 @@ int main(void) {
         HARNESS_TEST(end_tokens_come_from_both_levels_once_each),
         HARNESS_TEST(unsupported_grouped_targets_are_refused_by_name),
         HARNESS_TEST(absent_keys_of_grouped_targets_mean_what_they_do_in_transformers),
+        HARNESS_TEST(each_family_has_its_rule_for_which_layers_slide),
+        HARNESS_TEST(a_mixed_modelopt_file_gives_each_module_its_own_format),
         HARNESS_TEST(int4_modules_follow_the_targets_and_the_ignore_list),
         HARNESS_TEST(unsupported_drafter_keys_are_refused_wherever_they_stand),
         HARNESS_TEST(mismatched_and_malformed_drafters_are_refused_with_both_values),

@@ -1,5 +1,5 @@
 /* The configs of published models are read with the right sizes and YaRN values, or refused for a stated reason. */
-#include "common/decoder/config.h"
+#include "drafter_svc/drafters/registry.h"
 #include "tests/model/configs.h"
 #include "tests/support/bundle.h"
 #include "tests/support/values.h"
@@ -78,10 +78,31 @@ static void qwen3_and_llama_read_as_published(void **state) {
     expect_close("frequencies", actual, from_transformers, COUNT_OF(actual), (tolerance){0, 1e-6F});
 }
 
-static void nvfp4_is_refused_by_name(void **state) {
+static void drafters_read_as_their_trainers_write_them(void **state) {
     (void)state;
-    ts_target_config config;
-    expect_refusal(read_published("nvidia--Kimi-K2.6-NVFP4", "{}", &config), "quant_method modelopt");
+    static const struct {
+        const char *target, *drafter;
+        ts_taps taps;
+        int depth;
+    } cases[] = {
+        {"kimi", "kimi_k25_eagle3", {3, {1, 29, 57}}, 8},
+        {"kimi", "kimi_k25_eagle3_mla", {3, {1, 29, 57}}, 8},
+        {"qwen3", "qwen3-8b-eagle3", {3, {1, 17, 32}}, 8},
+        {"qwen3", "qwen3-8b-dspark", {5, {1, 9, 17, 25, 33}}, 7},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        ts_target_config target;
+        json_t *config = load_json(format_text("tests/bench/%s/target/config.json", cases[i].target));
+        EXPECT_OK(ts_target_config_read(checkpoint_of(config, NULL), &target));
+        name_case("%s", cases[i].drafter);
+        config = load_json(shared_path(format_text("facts/more-configs/training/%s.json", cases[i].drafter)));
+        ts_drafter_setup setup = {.target_config = &target, .drafter = checkpoint_of(config, NULL)};
+        ts_drafter_info info;
+        EXPECT_OK(ts_drafter_for(setup.drafter)->describe(&setup, &info));
+        EXPECT_EQUAL(info.taps.count, cases[i].taps.count);
+        expect_same_ints("taps", info.taps.layers, cases[i].taps.layers, info.taps.count);
+        EXPECT_EQUAL(info.max_depth, cases[i].depth);
+    }
 }
 
 int main(void) {
@@ -89,7 +110,7 @@ int main(void) {
         HARNESS_TEST(kimi_reads_as_published),
         HARNESS_TEST(yarn_gives_the_known_values),
         HARNESS_TEST(qwen3_and_llama_read_as_published),
-        HARNESS_TEST(nvfp4_is_refused_by_name),
+        HARNESS_TEST(drafters_read_as_their_trainers_write_them),
     };
     skip_unless_shared("facts/configs");
     return cmocka_run_group_tests(tests, NULL, NULL);

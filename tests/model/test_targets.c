@@ -49,10 +49,21 @@ static void a_config_alone_gives_the_plan_that_its_tensors_give(void **state) {
     }
 }
 
-static void int4_stays_packed(void **state) {
+static void quantised_weights_stay_packed(void **state) {
     (void)state;
-    size_t plain = planned_weight_bytes(ts_checkpoint_open, bundle_path("targets/llama"), TS_BF16);
-    EXPECT_TRUE(planned_weight_bytes(ts_checkpoint_open, bundle_path("targets/llama_int4"), TS_BF16) < plain / 2);
+    static const struct {
+        const char *plain, *packed;
+        double most_bits; /* for each weight, over the whole model with its BF16 embedding */
+    } cases[] = {{"llama", "llama_int4", 8},  {"llama", "llama_gptq", 11}, {"llama", "llama_nvfp4", 11},
+                 {"llama", "llama_int8", 13}, {"qwen2", "qwen2_awq", 9},   {"qwen3_moe", "qwen3_moe_fp8", 11}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        size_t plain =
+            planned_weight_bytes(ts_checkpoint_open, bundle_path(format_text("targets/%s", cases[i].plain)), TS_BF16);
+        size_t packed =
+            planned_weight_bytes(ts_checkpoint_open, bundle_path(format_text("targets/%s", cases[i].packed)), TS_BF16);
+        EXPECT((double)packed * 16 < (double)plain * cases[i].most_bits, "%s takes %zu of %zu", cases[i].packed, packed,
+               plain);
+    }
 }
 
 enum {
@@ -156,7 +167,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(logits_match_the_reference),
         HARNESS_TEST(a_config_alone_gives_the_plan_that_its_tensors_give),
-        HARNESS_TEST(int4_stays_packed),
+        HARNESS_TEST(quantised_weights_stay_packed),
         HARNESS_TEST(every_query_head_has_one_rank_which_holds_its_kv_head),
         /* Last, since ranks are threads with CPU devices. */
         HARNESS_TEST(any_number_of_ranks_matches_it_and_stays_exact),

@@ -49,4 +49,4 @@ def test_a_path_that_is_turned_off_for_nccl_is_passed_over(team, device, monkeyp
     assert verifier.address
     assert "sums cannot go by pull: on rank 0, NCCL_P2P_DISABLE is set" in verifier.log
     (timed,) = [line for line in verifier.log.splitlines() if "for 8 rows by" in line]
-    assert [way for way in LINKS + EXCHANGES if way in timed] == EXCHANGES
+    assert [way for way in LINKS + EXCHANGES if way in timed] == ["host", *EXCHANGES]

@@ -14,6 +14,7 @@ treespec_c_test(quantise ts_decoder)
 treespec_c_test(progress ts_unit_fixtures)
 treespec_c_test(budget ts_budget)
 treespec_c_test(chunk_size ts_verifier_server)
+treespec_c_test(merge ts_drafters)
 treespec_c_test(lookup ts_unit_fixtures ts_drafter_service)
 
 treespec_python_test(layout tests/unit/test_layout.py)

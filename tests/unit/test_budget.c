@@ -1,6 +1,6 @@
 /* `--budget auto` against simulated machines and drafters. Time is a formula here, so nothing depends on a clock. */
 #include "drafter_svc/budget/budget.h"
-#include "drafter_svc/budget/calibration.h"
+#include "drafter_svc/budget/depth.h"
 #include "kernels/math/noise.h"
 
 #include <math.h>
@@ -307,6 +307,33 @@ static void a_cost_that_is_no_number_is_ignored(void **state) {
     assert_true(ts_cost_curve_at(&curve, 8) == 2 && ts_cost_curve_largest(&curve) == 8);
 }
 
+/* The passes that a chain gets if each depth keeps `kept` of the chance, after the budget has learnt that machine. */
+static int passes_for(double (*step)(int rows), double kept, double pass_seconds) {
+    ts_budget budget = {0};
+    ts_round_costs costs = {0};
+    for (int rows = 1; rows <= 64; rows *= 2) {
+        ts_round_costs_add(&costs,
+                           &(ts_round_report){rows, .step_rows = rows, .device_seconds = step(rows), .waited = true});
+    }
+    ts_round_load load = {.sequences = 1, .automatic = 1, .verifiers = 1, .batches = 1};
+    ts_draft_prices prices = ts_budget_prices(&budget, &costs, &load, &(ts_draft_plan){.drafts = 1, .nodes = 16});
+    int passes = 1;
+    while (passes < 99 &&
+           ts_depth_pays(&prices, &(ts_calibration){0}, &(double){passes * log(kept)}, 1, pass_seconds)) {
+        passes++;
+    }
+    return passes;
+}
+
+static void a_stepwise_drafter_goes_deeper_the_surer_and_cheaper_it_is(void **state) {
+    (void)state;
+    assert_int_equal(passes_for(launch_bound_step, 0.9, 400e-6), 1);
+    assert_in_range(passes_for(launch_bound_step, 0.5, 20e-6), 2, 3);
+    assert_in_range(passes_for(launch_bound_step, 0.9, 20e-6), 8, 16);
+    /* Where rows are dear, even a pass that takes no time ends once its nodes would not be sent. */
+    assert_in_range(passes_for(experts_step, 0.5, 0), 2, 4);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_confident_and_useless_drafter_costs_little),
@@ -321,6 +348,7 @@ int main(void) {
         cmocka_unit_test(a_node_after_a_long_context_must_be_likelier),
         cmocka_unit_test(nodes_go_to_the_trees_that_are_likely),
         cmocka_unit_test(a_sleeper_is_woken_only_if_its_remaining_tokens_repay_those_it_missed),
+        cmocka_unit_test(a_stepwise_drafter_goes_deeper_the_surer_and_cheaper_it_is),
         cmocka_unit_test(a_cost_that_is_no_number_is_ignored),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

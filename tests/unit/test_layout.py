@@ -11,13 +11,13 @@ import pytest
 from programs import BUILD_DIR
 
 ROOT = Path(__file__).resolve().parents[2]
-PRODUCT = "kernels", "proto", "common", "verifier_svc", "drafter_svc", "cli"
+PRODUCT = "kernels", "proto", "common", "verifier_svc", "drafter_svc", "both", "cli"
 
 # The parts of the services that run a model, and know no stream or request.
 MODELS = "verifier_svc/engine/", "verifier_svc/ranks/", "drafter_svc/drafters/"
 
 # Lowest first. A file may include its own layer and those before it. A folder that is not listed belongs to the layer
-# of the folder around it. A program's main.c stands above all of its top-level folder.
+# of the folder around it. A main.c or program.c stands above all of its top-level folder.
 LAYERS = [
     "kernels/base",
     "kernels",
@@ -53,6 +53,7 @@ LAYERS = [
     "drafter_svc/verifiers",
     "drafter_svc/scheduler",
     "drafter_svc/api",
+    "both",
     "cli",
     "cli/bench",
 ]
@@ -87,7 +88,7 @@ def top_folder(path):
 
 
 def layer_of(path):
-    if path == f"{top_folder(path)}/main.c":
+    if re.fullmatch(r"\w+/(main|program)\.c", path):
         return max(index for folder, index in LAYER_OF_FOLDER.items() if top_folder(folder) == top_folder(path))
     folders = [folder.as_posix() for folder in Path(path).parents][:-1]
     listed = [folder for folder in folders[:-1] or folders if folder in LAYER_OF_FOLDER]
@@ -123,7 +124,8 @@ def test_no_header_includes_itself():
 
 def test_others_take_only_the_models_from_a_service():
     crossing = [edge for edge in EDGES if top_folder(edge[1]).endswith("_svc") and len(set(map(top_folder, edge))) > 1]
-    assert [edge for edge in crossing if top_folder(edge[0]) != "cli" or not edge[1].startswith(MODELS)] == []
+    allowed = {"cli": MODELS, "both": ("drafter_svc/program.h", "verifier_svc/program.h")}
+    assert [edge for edge in crossing if not edge[1].startswith(allowed.get(top_folder(edge[0]), ()))] == []
 
 
 def test_the_kernels_backends_are_private():

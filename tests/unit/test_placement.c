@@ -34,11 +34,27 @@ static void on_a_shared_device_the_verifier_leaves_room(void **state) {
     assert_int_equal(ts_memory_tokens_that_fit(&DRAFT, room), 32768);
 }
 
+static void the_services_share_a_process_where_they_share_a_gpu(void **state) {
+    (void)state;
+    ts_engine_options settings = {.drafter = "folder", .ranks = 1};
+    assert_true(ts_place_services(&settings, 1, &DRAFT).is_one_process);
+    assert_false(ts_place_services(&settings, 2, &DRAFT).is_one_process);
+    assert_false(ts_place_services(&settings, 0, &DRAFT).is_one_process);
+    assert_false(ts_place_services(&(ts_engine_options){.ranks = 1}, 1, NULL).is_one_process);
+    settings.ranks = 2;
+    assert_false(ts_place_services(&settings, 2, &DRAFT).is_one_process);
+    settings = (ts_engine_options){.drafter = "folder", .ranks = 1, .one_process = TS_SWITCH_OFF};
+    assert_false(ts_place_services(&settings, 1, &DRAFT).is_one_process);
+    settings.one_process = TS_SWITCH_ON;
+    assert_true(ts_place_services(&settings, 0, &DRAFT).is_one_process);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_spare_gpu_goes_to_the_drafter),
         cmocka_unit_test(without_a_draft_model_the_verifier_starts_at_the_first_gpu),
         cmocka_unit_test(on_a_shared_device_the_verifier_leaves_room),
+        cmocka_unit_test(the_services_share_a_process_where_they_share_a_gpu),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

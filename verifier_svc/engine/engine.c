@@ -155,6 +155,10 @@ void ts_engine_destroy(ts_engine *engine) {
     }
 }
 
+ts_view ts_engine_embedding(const ts_engine *engine) {
+    return engine->target.vocabulary.embedding;
+}
+
 const ts_target_config *ts_engine_config(const ts_engine *engine) {
     return &engine->config;
 }

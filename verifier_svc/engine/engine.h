@@ -60,7 +60,8 @@ typedef struct ts_prefetch_choice {
 ts_status ts_engine_choose_prefetch(ts_engine *engine, ts_prefetch_choice *out);
 
 const ts_target_config *ts_engine_config(const ts_engine *engine);
-int ts_engine_cache_width(const ts_engine *engine); /* a token's elements in each layer, on this rank */
+ts_view ts_engine_embedding(const ts_engine *engine); /* this rank's rows of the table */
+int ts_engine_cache_width(const ts_engine *engine);   /* a token's elements in each layer, on this rank */
 ts_page_pool *ts_engine_pages(ts_engine *engine);
 size_t ts_engine_device_bytes(const ts_engine *engine); /* all that it has allocated */
 

@@ -5,12 +5,14 @@
 
 #include "common/decoder/decoder.h"
 #include "common/decoder/embedding.h"
+#include "common/decoder/projection.h"
 
 /* The loaders' arena owns all that it points to. */
 typedef struct ts_target {
     ts_embedding vocabulary;
     ts_decoder *decoder;
-    int projected_taps;          /* how many taps the drafter's `fc` takes; 0 without one */
+    int projected_taps; /* how many taps the drafter's `fc` takes; 0 without one */
+    ts_tap_norms tap_norms;
     ts_range projection_columns; /* the columns of the joined taps that this rank applies it to */
     ts_matrix *projection;       /* NULL if there are none */
 } ts_target;
@@ -18,7 +20,7 @@ typedef struct ts_target {
 /* The config must outlive the target. */
 ts_status ts_target_load(ts_loader *loader, const ts_target_config *config, ts_ranks ranks, ts_target *out);
 
-/* Adds the `fc` in the loader's checkpoint, which is a drafter's. */
+/* Adds the `fc` in the loader's checkpoint, which is a drafter's, if its kind has one. */
 ts_status ts_target_load_projection(ts_loader *loader, const ts_target_config *config, ts_ranks ranks, ts_target *out);
 
 /* The tokens whose embedding and logits a rank holds. */

@@ -185,7 +185,8 @@ static ts_status serve(service *self, ts_server *server) {
     return TS_OK;
 }
 
-ts_status ts_verifier_serve(ts_verifier *verifier, ts_loop *loop, ts_server *server) {
+ts_status ts_verifier_serve(ts_verifier *verifier, ts_loop *loop, ts_server *server, void (*on_started)(void *context),
+                            void *context) {
     service *self = calloc(1, sizeof *self);
     if (self == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
@@ -197,6 +198,7 @@ ts_status ts_verifier_serve(ts_verifier *verifier, ts_loop *loop, ts_server *ser
     ts_loop_set_spinning(loop, verifier->welcome.on_gpu);
     ts_lifetime_serving();
     ts_server_start(server, TS_VERIFY_METHOD, on_call, self);
+    on_started(context);
     self->pulse_time = ts_clock_seconds();
     ts_engine_watch(verifier->engine, verifier->welcome.on_gpu ? NULL : pulse, self);
     ts_status status = serve(self, server);

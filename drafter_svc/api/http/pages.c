@@ -46,7 +46,7 @@ static enum MHD_Result answer_model(const ts_http_visit *visit, const char *name
 static enum MHD_Result answer_metrics(const ts_http_visit *visit, const char *name, ts_http_error *error) {
     (void)name;
     ts_buffer text = {0};
-    if (ts_metrics_scrape(&text) != TS_OK) {
+    if (ts_metrics_scrape(false, &text) != TS_OK) {
         ts_buffer_free(&text);
         *error = (ts_http_error){.status = MHD_HTTP_INTERNAL_SERVER_ERROR};
         return MHD_NO;

@@ -1,15 +1,15 @@
 #include "drafter_svc/drafters/dflash/config.h"
 
-#include "common/decoder/projection.h"
+#include "common/decoder/taps.h"
 #include "common/formats/require.h"
+#include "drafter_svc/drafters/loading.h"
 #include "kernels/base/arithmetic.h"
 #include "kernels/ops.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum {
-    MAX_VOCABULARY_PADDING = 512,
+    DEFAULT_MARKOV_RANK = 256,
     DEFAULT_DRAFT_VOCABULARY = 32000,
 };
 
@@ -18,7 +18,7 @@ enum {
  * top. */
 typedef struct sections {
     ts_json_fields backbone, own;
-    bool is_speculators;
+    bool is_speculators, is_dspark;
 } sections;
 
 static ts_json_fields holder(sections config, const char *key) {
@@ -28,11 +28,31 @@ static ts_json_fields holder(sections config, const char *key) {
 /* Every key of "dflash_config" that is read. A wrong drafter raises no error and only lowers acceptance, so any
  * other is refused. */
 static const char *const KNOWN_KEYS[] = {
-    "attention_bias",    "attention_mode",  "attention_sink_bias",     "attention_value_scale",
-    "block_size",        "causal",          "final_logit_softcapping", "input_embedding_scale",
-    "is_causal",         "is_neox_style",   "mask_token_id",           "num_target_layers",
-    "output_multiplier", "swa_window_size", "target_hidden_size",      "target_layer_ids",
+    "attention_bias",
+    "attention_mode",
+    "attention_sink_bias",
+    "attention_value_scale",
+    "block_size",
+    "causal",
+    "final_logit_softcapping",
+    "input_embedding_scale",
+    "is_causal",
+    "is_neox_style",
+    "mask_token_id",
+    "num_target_layers",
+    "output_multiplier",
+    "swa_window_size",
+    "target_hidden_size",
+    "target_layer_ids",
     "use_swa",
+    "sample_from_anchor",
+    "projector_type",
+    "markov_rank",
+    "markov_head_type",
+    /* The confidence head says where to end a chain, which a tree has no need of. */
+    "enable_confidence_head",
+    "confidence_head_alpha",
+    "confidence_head_with_markov",
 };
 
 static void refuse_unknown_keys(ts_json_fields inner) {
@@ -49,26 +69,58 @@ static void refuse_unknown_keys(ts_json_fields inner) {
     }
 }
 
+static bool is_dspark(ts_json_fields top) {
+    static const struct {
+        const char *name;
+        bool is_dspark;
+    } NAMES[] = {{"DFlashDraftModel", false},
+                 {"DFlashSpeculator", false},
+                 {"DSparkDraftModel", true},
+                 {"DSparkSpeculator", true},
+                 {"Qwen3DSparkModel", true}};
+    const char *type = ts_json_string_or(top, "speculators_model_type", "dflash");
+    bool has_dspark_type = strcmp(type, "dspark") == 0;
+    if (!has_dspark_type) {
+        ts_require_string(top, "speculators_model_type", "dflash");
+    }
+    const char *architecture =
+        ts_config_architecture(top, ts_is_speculators_form(top) ? NAMES[0].name : "(none named)");
+    for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {
+        if (strcmp(architecture, NAMES[i].name) == 0) {
+            return has_dspark_type || NAMES[i].is_dspark;
+        }
+    }
+    ts_json_refuse(top, TS_UNSUPPORTED,
+                   "drafter architecture %s is not supported, only DFlash, DSpark, EAGLE-3 and whole language models",
+                   architecture);
+    return false;
+}
+
 static sections find_sections(ts_json_fields top) {
-    bool is_speculators = ts_is_speculators_form(top);
-    ts_require_string(top, "speculators_model_type", "dflash");
-    const char *architecture = ts_config_architecture(top, is_speculators ? "DFlashSpeculator" : "(none named)");
-    if (strcmp(architecture, "DFlashDraftModel") != 0 &&
-        (!is_speculators || strcmp(architecture, "DFlashSpeculator") != 0)) {
-        ts_json_refuse(top, TS_UNSUPPORTED, "drafter architecture %s is not supported, only DFlashDraftModel",
-                       architecture);
+    bool dspark = is_dspark(top);
+    if (ts_is_speculators_form(top)) {
+        return (sections){ts_drafter_layer_settings(top), top, true, dspark};
     }
-    if (!is_speculators) {
-        ts_json_fields own = ts_json_child(top, "dflash_config");
-        refuse_unknown_keys(own);
-        ts_require_absent(top, "draft_vocab_size");
-        return (sections){top, own, false};
+    ts_json_fields own = ts_json_child(top, "dflash_config");
+    refuse_unknown_keys(own);
+    ts_require_absent(top, "draft_vocab_size");
+    return (sections){top, own, false, dspark};
+}
+
+static void read_head(sections config, ts_dflash_config *out) {
+    static const char ANCHOR[] = "sample_from_anchor";
+    out->depths = out->block - !ts_json_bool_or(holder(config, ANCHOR), ANCHOR, config.is_dspark);
+    if (!config.is_dspark) {
+        ts_require_absent(holder(config, "projector_type"), "projector_type");
+        ts_require_absent(holder(config, "markov_rank"), "markov_rank");
+        return;
     }
-    ts_json_fields backbone = ts_json_child(top, "transformer_layer_config");
-    if (backbone.object == NULL) {
-        ts_json_refuse(top, TS_INVALID, "speculators_model_type is given, but transformer_layer_config is missing");
+    ts_require_string(holder(config, "projector_type"), "projector_type", "dspark");
+    out->markov_rank =
+        ts_json_int_or(holder(config, "markov_rank"), "markov_rank", 0, TS_MAX_WIDTH, DEFAULT_MARKOV_RANK);
+    if (out->markov_rank > 0) {
+        ts_require_string(holder(config, "markov_head_type"), "markov_head_type", "vanilla");
     }
-    return (sections){backbone, top, true};
 }
 
 static void refuse_variants(sections config) {
@@ -78,12 +130,11 @@ static void refuse_variants(sections config) {
     ts_require_string(config.backbone, "hidden_act", "silu");
     ts_require_string(holder(config, "attention_mode"), "attention_mode", "gqa");
 
-    static const char *const absent[] = {"quantization_config", "projector_type", "conv_kernel_size", "selector_rank",
-                                         "markov_rank"};
+    static const char *const absent[] = {"quantization_config", "conv_kernel_size", "selector_rank"};
     for (size_t i = 0; i < sizeof absent / sizeof *absent; i++) {
         ts_require_absent(holder(config, absent[i]), absent[i]);
     }
-    static const char *const off[] = {"attention_bias", "attention_sink_bias", "mlp_bias", "sample_from_anchor"};
+    static const char *const off[] = {"attention_bias", "attention_sink_bias", "mlp_bias"};
     for (size_t i = 0; i < sizeof off / sizeof *off; i++) {
         ts_require_bool(holder(config, off[i]), off[i], false);
     }
@@ -94,50 +145,21 @@ static void refuse_variants(sections config) {
     ts_require_number(holder(config, "final_logit_softcapping"), "final_logit_softcapping", 0.0);
 }
 
-static void require_match(ts_json_fields fields, const char *key, int target_value) {
-    int value = ts_json_int_or(fields, key, 1, INT32_MAX, target_value);
-    if (value != target_value) {
-        ts_json_refuse(fields, TS_MISMATCH, "the drafter is for a target with %s %d, but this target has %d", key,
-                       value, target_value);
-    }
-}
-
-/* The drafter uses the target's embedding, so its own vocab_size only says which target it was made for. */
-static void match_target(sections config, const ts_target_config *target, int named_tokens) {
-    int vocabulary = ts_json_int_or(config.backbone, "vocab_size", 1, INT32_MAX, target->vocabulary);
-    if (abs(vocabulary - target->vocabulary) >= MAX_VOCABULARY_PADDING || vocabulary < named_tokens) {
-        require_match(config.backbone, "vocab_size", target->vocabulary);
-    }
-    require_match(config.backbone, "hidden_size", target->decoder.hidden);
-    require_match(holder(config, "target_hidden_size"), "target_hidden_size", target->decoder.hidden);
-    require_match(holder(config, "num_target_layers"), "num_target_layers", target->decoder.layers);
+static void match_target(sections config, const ts_target_config *target) {
+    ts_require_targets(config.backbone, "hidden_size", target->decoder.hidden);
+    ts_require_targets(holder(config, "target_hidden_size"), "target_hidden_size", target->decoder.hidden);
+    ts_require_targets(holder(config, "num_target_layers"), "num_target_layers", target->decoder.layers);
 }
 
 /* A full-sized head in the checkpoint is a frozen copy of the target's, as any embedding there is. */
-static int read_draft_vocabulary(sections config, const ts_checkpoint *checkpoint, int target_vocabulary) {
-    int whole = ts_json_int_or(config.backbone, "vocab_size", 1, INT32_MAX, target_vocabulary);
+static int read_draft_vocabulary(sections config, const ts_checkpoint *checkpoint, int whole) {
     int unnamed = ts_checkpoint_has(checkpoint, "d2t") ? DEFAULT_DRAFT_VOCABULARY : whole;
     int size = ts_json_int_or(config.own, "draft_vocab_size", 1, whole, unnamed);
     return config.is_speculators && size != whole ? size : 0;
 }
 
 static bool slides_by_type(sections config, int layer, int layers) {
-    ts_json_fields top = holder(config, "layer_types");
-    const json_t *types = ts_json_get(top, "layer_types");
-    if (types == NULL) {
-        /* What Qwen3's config class derives in that case. */
-        return ts_json_bool_or(top, "use_sliding_window", false) &&
-               layer >= ts_json_int_or(top, "max_window_layers", 0, INT32_MAX, 28);
-    }
-    const char *type = json_string_value(json_array_get(types, layer));
-    if (type == NULL || json_array_size(types) != (size_t)layers) {
-        ts_json_refuse(top, TS_INVALID, "layer_types must name the types of %d layers", layers);
-        return false;
-    }
-    if (strcmp(type, "sliding_attention") != 0 && strcmp(type, "full_attention") != 0) {
-        ts_json_refuse(top, TS_UNSUPPORTED, "layer_types \"%s\" is not supported", type);
-    }
-    return strcmp(type, "sliding_attention") == 0;
+    return ts_config_slides(holder(config, "layer_types"), layer, layers);
 }
 
 /* A layer that slides by its type is causal, unless sliding_window_non_causal; one that slides only by use_swa is not,
@@ -168,9 +190,11 @@ ts_status ts_dflash_config_read(const ts_checkpoint *checkpoint, const ts_target
     sections config = find_sections(top);
     ts_json_fields backbone = config.backbone;
     refuse_variants(config);
-    match_target(config, target, named_tokens);
+    int vocabulary = ts_require_targets_vocabulary(backbone, target, named_tokens);
+    match_target(config, target);
 
-    *out = (ts_dflash_config){.decoder = {.hidden = target->decoder.hidden, .gqa.qk_norm = true}};
+    *out = (ts_dflash_config){.decoder = {.hidden = target->decoder.hidden, .gqa.qk_norm = true},
+                              .vocabulary = vocabulary};
     out->decoder.dense_width = ts_json_int(backbone, "intermediate_size", 1, TS_MAX_WIDTH);
     out->decoder.layers = ts_json_int(backbone, "num_hidden_layers", 1, TS_MAX_DRAFTER_LAYERS);
     out->decoder.heads = ts_json_int(backbone, "num_attention_heads", 1, TS_MAX_HEADS);
@@ -182,8 +206,9 @@ ts_status ts_dflash_config_read(const ts_checkpoint *checkpoint, const ts_target
     out->decoder.norm_epsilon = (float)ts_json_number_or(backbone, "rms_norm_eps", 0.0, 1.0, 1e-6);
     bool is_neox = ts_json_bool_or(holder(config, "is_neox_style"), "is_neox_style", true);
     out->decoder.rope = ts_rope_config_read(backbone, head_width, !is_neox);
-    out->draft_vocabulary = read_draft_vocabulary(config, checkpoint, target->vocabulary);
-    out->taps = ts_projection_read_taps(top, target->decoder.layers);
+    out->draft_vocabulary = read_draft_vocabulary(config, checkpoint, vocabulary);
+    read_head(config, out);
+    out->taps = ts_taps_read(top, target->decoder.layers);
     read_visibility(config, out);
     return status;
 }

@@ -1,4 +1,5 @@
-/* A DFlash drafter's sizes and settings, from a config.json in z-lab's form or that of the speculators library. */
+/* A DFlash or DSpark drafter's sizes and settings, from a config.json in z-lab's form, SpecForge's, DeepSpec's or that
+ * of the speculators library. */
 #ifndef TS_DRAFTER_SVC_DRAFTERS_DFLASH_CONFIG_H
 #define TS_DRAFTER_SVC_DRAFTERS_DFLASH_CONFIG_H
 
@@ -11,7 +12,11 @@ enum {
 
 typedef struct ts_dflash_config {
     ts_decoder_config decoder;
-    int block; /* rows of a draft pass: the anchor, then a mask for each depth of the tree */
+    int block; /* rows of a draft pass: the anchor, and then masks */
+    /* Of a tree. Each mask predicts its own position; or, if this equals the block, each row predicts the next. */
+    int depths;
+    int markov_rank; /* of DSpark's head, or 0 */
+    int vocabulary;  /* of the target that it was made for */
     int mask_token;
     int max_context;
     ts_taps taps;

@@ -1,6 +1,7 @@
-/* Plans, loads and frees a DFlash model, and serves the reads that tests and benchmarks make. */
+/* Loads and frees a DFlash model, and serves the reads that tests and benchmarks make. */
 #include "drafter_svc/drafters/dflash/internal.h"
 
+#include "drafter_svc/drafters/loading.h"
 #include "kernels/base/arithmetic.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@ enum {
     MIN_CONTEXT_ROWS = 8 /* most accepted paths then share one graph */
 };
 
-static void allocate_buffers(ts_dflash *dflash, const ts_model_limits *block_limits) {
+static void allocate_buffers(ts_dflash *dflash, int block_rows, int beam_width) {
     const ts_model_limits *limits = &dflash->limits;
     ts_arena *arena = dflash->arena;
     size_t sequences = limits->max_sequences;
@@ -20,13 +21,14 @@ static void allocate_buffers(ts_dflash *dflash, const ts_model_limits *block_lim
         ts_arena_alloc_host(arena, (size_t)limits->max_rows * width * ts_dtype_size(limits->dtype));
     dflash->context = ts_arena_view(arena, limits->dtype, limits->max_rows, dflash->config.decoder.hidden);
 
-    size_t block_rows = block_limits->max_rows;
-    size_t tree_bytes = sizeof(ts_span) + TS_MAX_TREE_NODES * (2 * sizeof(int32_t) + sizeof(double));
     dflash->block_tokens = ts_arena_alloc_host(arena, block_rows * sizeof(int32_t));
-    dflash->logits = ts_arena_view(arena, TS_F32, block_rows, dflash->vocabulary.size);
-    dflash->cutoffs = ts_arena_alloc(arena, block_rows * sizeof *dflash->cutoffs);
-    dflash->candidate_tokens = ts_arena_alloc(arena, block_rows * TS_MAX_TREE_NODES * sizeof(int32_t));
-    dflash->candidate_logprobs = ts_arena_alloc(arena, block_rows * TS_MAX_TREE_NODES * sizeof(float));
+    if (dflash->config.markov_rank > 0) {
+        ts_candidates_allocate(&dflash->candidates, arena, TS_MARKOV_LOGIT_ROWS, TS_MAX_FRONTIER);
+        ts_markov_head_allocate(&dflash->markov, arena, &dflash->candidates, beam_width);
+        return;
+    }
+    ts_candidates_allocate(&dflash->candidates, arena, block_rows, TS_MAX_TREE_NODES);
+    size_t tree_bytes = sizeof(ts_span) + TS_MAX_TREE_NODES * (2 * sizeof(int32_t) + sizeof(double));
     dflash->trees = ts_arena_alloc(arena, sequences * tree_bytes);
     dflash->host_trees = ts_arena_alloc_host(arena, sequences * tree_bytes);
 }
@@ -48,16 +50,23 @@ static ts_status load_weights(ts_dflash *dflash, const ts_dflash_setup *setup) {
     }
     ts_loader loader = loader_of(dflash, setup, setup->target);
     const ts_target_config *target = setup->target_config;
-    int reduced = dflash->config.draft_vocabulary;
-    ts_embedding vocabulary = reduced > 0 ? ts_embedding_load_table(&loader, target)
-                                          : ts_embedding_load(&loader, target, (ts_range){0, target->vocabulary});
+    const ts_dflash_config *config = &dflash->config;
+    int reduced = config->draft_vocabulary;
+    /* A Markov head has no rows for padding that only this target has. */
+    int whole = config->markov_rank > 0 ? ts_min(config->vocabulary, target->vocabulary) : target->vocabulary;
+    ts_embedding vocabulary = ts_load_targets_table(&loader, target, setup->lent_embedding);
+    vocabulary.head = reduced > 0 ? NULL : ts_embedding_load_head(&loader, target, (ts_range){0, whole});
     TS_TRY(ts_loader_finish(&loader));
     loader = loader_of(dflash, setup, setup->drafter);
-    dflash->vocabulary = (ts_draft_vocabulary){.size = target->vocabulary, .target_size = target->vocabulary};
+    ts_draft_vocabulary *drafted = &dflash->candidates.vocabulary;
     if (reduced > 0) {
         vocabulary.head = ts_load_linear(&loader, "lm_head", reduced, target->decoder.hidden);
-        dflash->vocabulary =
-            ts_draft_vocabulary_load(&loader, reduced, target->vocabulary, setup->limits.max_sequences);
+        *drafted = ts_draft_vocabulary_load(&loader, reduced, target->vocabulary, setup->limits.max_sequences);
+    } else {
+        *drafted = ts_draft_vocabulary_leading(&loader, whole, target->vocabulary, setup->limits.max_sequences);
+    }
+    if (config->markov_rank > 0) {
+        dflash->markov = ts_markov_head_load(&loader, config, drafted->size);
     }
     return ts_dflash_model_load(&loader, &dflash->config, vocabulary, &dflash->model);
 }
@@ -74,14 +83,13 @@ static ts_status load(ts_dflash *dflash, const ts_dflash_setup *setup) {
     block_limits.max_rows = limits->max_sequences * config->block;
     ts_dflash_model_allocate(&dflash->model, dflash->arena, limits->dtype,
                              ts_max(limits->max_rows, block_limits.max_rows));
-    allocate_buffers(dflash, &block_limits);
     TS_TRY(ts_cache_create(device, dflash->arena, limits, config->decoder.layers,
                            ts_decoder_cache_width(&config->decoder, TS_SINGLE_RANK), &dflash->cache));
     ts_batch_builder_init(&dflash->context_stage, device, dflash->arena, limits, dflash->cache.slots,
                           config->max_context, MIN_CONTEXT_ROWS);
-    ts_batch_builder_init(&dflash->block_stage, device, dflash->arena, &block_limits, dflash->cache.slots,
+    ts_batch_builder_init(&dflash->candidates.stage, device, dflash->arena, &block_limits, dflash->cache.slots,
                           config->max_context + config->block, 1);
-    dflash->processors = ts_sampling_builder_create(&dflash->block_stage, dflash->arena, dflash->vocabulary.size);
+    allocate_buffers(dflash, block_limits.max_rows, setup->beam_width);
     dflash->plan = ts_memory_plan_of(device, dflash->arena, weight_bytes, &dflash->cache);
     return ts_device_sync(device);
 }
@@ -101,21 +109,6 @@ ts_status ts_dflash_create(ts_device *device, const ts_dflash_setup *setup, ts_d
     return status;
 }
 
-ts_status ts_dflash_plan(const ts_device_options *device, const ts_dflash_setup *setup, ts_memory_plan *out) {
-    ts_dflash_setup smallest = *setup;
-    smallest.limits.cache_tokens = TS_PAGE_TOKENS;
-    ts_device *counting;
-    TS_TRY(ts_device_create_counting(device, &counting));
-    ts_dflash *dflash = NULL;
-    ts_status status = ts_dflash_create(counting, &smallest, &dflash);
-    if (status == TS_OK) {
-        *out = dflash->plan;
-    }
-    ts_dflash_destroy(dflash);
-    ts_device_destroy(counting);
-    return status;
-}
-
 void ts_dflash_destroy(ts_dflash *dflash) {
     if (dflash != NULL) {
         ts_page_pool_destroy(dflash->cache.pool);
@@ -126,6 +119,10 @@ void ts_dflash_destroy(ts_dflash *dflash) {
 
 ts_page_pool *ts_dflash_pages(ts_dflash *dflash) {
     return dflash->cache.pool;
+}
+
+ts_memory_plan ts_dflash_memory(const ts_dflash *dflash) {
+    return dflash->plan;
 }
 
 void ts_dflash_fill_cache(ts_dflash *dflash, uint64_t seed) {
@@ -142,9 +139,10 @@ ts_status ts_dflash_read_context(ts_dflash *dflash, int rows, float *out) {
 }
 
 ts_status ts_dflash_read_logits(ts_dflash *dflash, int item, float *out) {
-    size_t rows = dflash->config.block - 1;
-    ts_device_copy(dflash->device, out, ts_view_from_row(dflash->logits, item * rows).data,
-                   rows * dflash->vocabulary.size * sizeof *out);
+    const ts_draft_vocabulary *vocabulary = &dflash->candidates.vocabulary;
+    size_t rows = dflash->config.depths;
+    ts_device_copy(dflash->device, out, ts_view_from_row(ts_dflash_slot_logits(dflash), item * rows).data,
+                   rows * vocabulary->size * sizeof *out);
     TS_TRY(ts_device_sync(dflash->device));
-    return ts_draft_vocabulary_spread_logits(&dflash->vocabulary, out, rows);
+    return ts_draft_vocabulary_spread_logits(vocabulary, out, rows);
 }

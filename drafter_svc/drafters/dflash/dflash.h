@@ -1,4 +1,4 @@
-/* A DFlash drafter and its cache: takes in the target's features, and gives out DDTree trees. For one thread. */
+/* A DFlash or DSpark drafter and its cache: takes in the target's features, and gives out trees. For one thread. */
 #ifndef TS_DRAFTER_SVC_DRAFTERS_DFLASH_DFLASH_H
 #define TS_DRAFTER_SVC_DRAFTERS_DFLASH_DFLASH_H
 
@@ -41,14 +41,12 @@ typedef struct ts_dflash_setup {
     ts_model_limits limits;
     ts_read_ahead *reading; /* or NULL; the plan fills it, and the load that follows uses it */
     int weight_bits;        /* 8 or 4 quantises the matrices and the output head, `fc` always to 8; 0 and 16 do not */
+    const ts_view *lent_embedding; /* as in ts_drafter_setup */
+    int beam_width;                /* of DSpark's search, or 0 for one that suits the budget */
 } ts_dflash_setup;
 
 /* The limits that the service runs with, so that `treespec plan` can use the same. */
 ts_model_limits ts_dflash_limits(ts_dtype dtype);
-
-/* What ts_dflash_create would allocate on such a device, which this machine need not have. It reads no weights and does
- * not use limits.cache_tokens. Either checkpoint may be from ts_checkpoint_open_config. */
-ts_status ts_dflash_plan(const ts_device_options *device, const ts_dflash_setup *setup, ts_memory_plan *out);
 
 /* The device must outlive the drafter; the checkpoints and configs need not. A checkpoint from
  * ts_checkpoint_open_config gives random weights. */
@@ -56,6 +54,7 @@ ts_status ts_dflash_create(ts_device *device, const ts_dflash_setup *setup, ts_d
 void ts_dflash_destroy(ts_dflash *dflash); /* NULL is allowed */
 
 ts_page_pool *ts_dflash_pages(ts_dflash *dflash);
+ts_memory_plan ts_dflash_memory(const ts_dflash *dflash);
 
 /* As ts_cache_fill_random, for the drafter's cache. */
 void ts_dflash_fill_cache(ts_dflash *dflash, uint64_t seed);
@@ -71,8 +70,8 @@ ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int cou
 /* For comparison with references. Copies the first `rows` context rows of the last extend, after `fc` and
  * `hidden_norm`: [rows, hidden]. That extend must have had at most max_rows rows. */
 ts_status ts_dflash_read_context(ts_dflash *dflash, int rows, float *out);
-/* Copies the logits of one item of the last draft, with its bias and noise: [block - 1, the target's vocabulary].
- * Tokens outside a reduced vocabulary get -FLT_MAX. */
+/* Copies the logits of one item of the last draft, [depths, the target's vocabulary], with its bias and noise, or for
+ * DSpark before its Markov head. Tokens outside a reduced vocabulary get -FLT_MAX. */
 ts_status ts_dflash_read_logits(ts_dflash *dflash, int item, float *out);
 
 #endif

@@ -1,21 +1,14 @@
 #include "drafter_svc/drafters/dflash/model.h"
 
 #include "common/decoder/gqa.h"
-
-/* At 4 bits, `fc` costs about as much accepted length as all the other matrices together, so it keeps 8. */
-static ts_matrix *load_fc(ts_loader *loader, const ts_dflash_config *config) {
-    int bits = loader->weight_bits;
-    loader->weight_bits = bits == 4 ? 8 : bits;
-    ts_matrix *fc = ts_load_linear(loader, "fc", config->decoder.hidden, config->taps.count * config->decoder.hidden);
-    loader->weight_bits = bits;
-    return fc;
-}
+#include "drafter_svc/drafters/loading.h"
 
 ts_status ts_dflash_model_load(ts_loader *loader, const ts_dflash_config *config, ts_embedding vocabulary,
                                ts_dflash_model *out) {
     const ts_decoder_config *decoder = &config->decoder;
     *out = (ts_dflash_model){.config = config, .vocabulary = vocabulary};
-    out->fc = load_fc(loader, config);
+    ts_weight fc = ts_find_weight(loader, "fc", decoder->hidden, config->taps.count * decoder->hidden);
+    out->fc = ts_load_sensitive_matrix(loader, &fc);
     out->context_norm = ts_load_vector(loader, "hidden_norm.weight", decoder->hidden);
     out->decoder = ts_decoder_load(loader, "", decoder, TS_SINGLE_RANK);
     ts_weight keys_and_values[2 * TS_MAX_DRAFTER_LAYERS];
@@ -60,6 +53,6 @@ void ts_dflash_predict(const ts_dflash_model *model, const ts_batch_builder *sta
                        ts_view logits) {
     const ts_residual *residual = ts_decoder_residual(model->decoder);
     ts_embedding_lookup(residual->device, &model->vocabulary, &stage->batch, residual->stream);
-    ts_decoder_run(model->decoder, &stage->batch, cache, (ts_tap_outputs){0});
+    ts_decoder_run(model->decoder, &stage->batch, cache, (ts_decoder_pass){0});
     ts_embedding_logits(residual->device, &model->vocabulary, stage, residual->normed, logits);
 }

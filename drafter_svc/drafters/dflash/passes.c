@@ -101,104 +101,111 @@ ts_status ts_dflash_extend(ts_dflash *dflash, const ts_context_item *items, int 
     return TS_OK;
 }
 
-/* Makes the logits a guess at what the target will choose, and not only at what it will find probable. */
-static void anticipate_sampling(const ts_dflash *dflash, int rows) {
-    ts_process_logits_params apply = ts_built_sampling(&dflash->processors, 0, rows);
-    apply.logits = apply.adjusted = dflash->logits.data;
-    if (dflash->processors.needs & TS_NEEDS_PROCESSORS) {
-        apply.cutoffs = dflash->cutoffs;
-        ts_op_process_logits(dflash->device, &apply);
-    }
-    if (dflash->any_noise) {
-        ts_op_blend_noise(dflash->device, &(ts_blend_noise_params){dflash->logits.data, apply.cutoffs, apply.rows,
-                                                                   dflash->vocabulary.device_tokens});
-    }
+static void enqueue_body(const ts_dflash *dflash) {
+    const ts_batch_builder *stage = &dflash->candidates.stage;
+    ts_op_layout(dflash->device, &stage->batch);
+    ts_dflash_predict(&dflash->model, stage, &dflash->cache, ts_dflash_slot_logits(dflash));
 }
 
-static void enqueue_draft(void *context) {
+static void enqueue_ddtree(void *context) {
     const ts_dflash *dflash = context;
+    const ts_candidates *candidates = &dflash->candidates;
     ts_device *device = dflash->device;
-    int depths = dflash->config.block - 1;
-    int k = ts_min(dflash->tree_room - 1, dflash->vocabulary.size);
+    int depths = dflash->config.depths;
+    int k = ts_min(dflash->tree_room - 1, candidates->vocabulary.size);
     tree_block trees = tree_block_at(dflash->trees, dflash->tree_count, dflash->tree_room);
 
     ts_device_copy(device, dflash->trees, dflash->host_trees, trees.input_bytes);
-    ts_op_layout(device, &dflash->block_stage.batch);
-    ts_dflash_predict(&dflash->model, &dflash->block_stage, &dflash->cache, dflash->logits);
-    anticipate_sampling(dflash, dflash->tree_count * depths);
-    ts_op_top_k(device, &(ts_top_k_params){.tokens = dflash->candidate_tokens,
-                                           .logprobs = dflash->candidate_logprobs,
-                                           .logits = dflash->logits.data,
-                                           .rows = dflash->tree_count * depths,
-                                           .vocabulary = dflash->vocabulary.size,
-                                           .k = k});
+    enqueue_body(dflash);
+    ts_candidates_find(candidates,
+                       (ts_drafted_rows){.batch = &candidates->stage.batch,
+                                         .output_rows = candidates->stage.output_rows,
+                                         .count = dflash->tree_count * depths,
+                                         .lead = depths == dflash->config.block},
+                       k);
     ts_op_build_tree(device, &(ts_build_tree_params){.spans = trees.spans,
                                                      .tokens = trees.tokens,
                                                      .parents = trees.parents,
                                                      .scores = trees.scores,
-                                                     .candidate_tokens = dflash->candidate_tokens,
-                                                     .candidate_logprobs = dflash->candidate_logprobs,
+                                                     .candidate_tokens = candidates->tokens,
+                                                     .candidate_logprobs = candidates->logprobs,
                                                      .trees = dflash->tree_count,
                                                      .depths = depths,
                                                      .k = k});
     ts_device_copy(device, dflash->host_trees, dflash->trees, trees.bytes);
 }
 
-/* The drafter's cache holds no token ids, so it cannot count what the penalties would. */
-static ts_sampling known_sampling_of(const ts_draft_item *item) {
-    ts_sampling known = item->sampling;
-    known.repetition_penalty = known.presence_penalty = known.frequency_penalty = 0;
-    known.top_logprobs = 0;
-    known.temperature = known.top_k == 1 ? 0 : known.temperature; /* that too is greedy */
-    return known;
+static void enqueue_beam(void *context) {
+    const ts_dflash *dflash = context;
+    enqueue_body(dflash);
+    ts_markov_head_grow(&dflash->markov);
 }
 
-/* Stages each item's block, and sets the size of the trees. More candidates than a tree's budget change nothing, since
- * a node of rank r comes after its r elder siblings; so one rounded size serves the whole batch. */
 static ts_status stage_blocks(ts_dflash *dflash, const ts_draft_item *items, int count) {
     int block = dflash->config.block;
-    int room = 0;
-    dflash->any_noise = false;
     for (int i = 0; i < count; i++) {
         if (items[i].budget < 1 || items[i].budget >= TS_MAX_TREE_NODES || items[i].anchor < 0 ||
-            items[i].anchor >= dflash->vocabulary.target_size) {
+            items[i].anchor >= dflash->candidates.vocabulary.target_size) {
             return TS_FAIL(TS_INVALID, "cannot draft %d nodes after token %d", items[i].budget, items[i].anchor);
         }
-        room = ts_max(room, ts_min(ts_next_power_of_two(items[i].budget) + 1, TS_MAX_TREE_NODES));
         int32_t *tokens = dflash->block_tokens + (size_t)i * block;
         for (int slot = 0; slot < block; slot++) {
             tokens[slot] = slot == 0 ? items[i].anchor : dflash->config.mask_token;
         }
-        ts_sampling known = known_sampling_of(&items[i]);
-        ts_draft_vocabulary_adapt_biases(&dflash->vocabulary, i, &known);
-        dflash->any_noise |= known.temperature > 0;
-        /* Slot j predicts the token at its own position, so the anchor's slot needs no logits. */
-        dflash->items[i] = (ts_step_item){
-            .sequence = items[i].sequence, .tokens = tokens, .rows = block, .outputs = block - 1, .sampling = known};
+        dflash->items[i] = (ts_step_item){.sequence = items[i].sequence,
+                                          .tokens = tokens,
+                                          .rows = block,
+                                          .outputs = dflash->config.depths,
+                                          .sampling = items[i].sampling};
+    }
+    return ts_candidates_stage(&dflash->candidates, dflash->items, count);
+}
+
+static ts_status run_draft(ts_dflash *dflash, int count, int room, void (*enqueue)(void *)) {
+    replay(dflash, &dflash->candidates.stage, (int[4]){count, room, ts_candidates_variant(&dflash->candidates)},
+           enqueue);
+    return ts_device_sync(dflash->device);
+}
+
+/* More candidates than a tree's budget change nothing, since a node of rank r comes after its r elder siblings; so one
+ * rounded size serves the whole batch. */
+static ts_status build_ddtrees(ts_dflash *dflash, const ts_draft_item *items, int count, ts_draft_tree *trees) {
+    int room = 0;
+    for (int i = 0; i < count; i++) {
+        room = ts_max(room, ts_min(ts_next_power_of_two(items[i].budget) + 1, TS_MAX_TREE_NODES));
     }
     dflash->tree_count = count;
     dflash->tree_room = room;
-    TS_TRY(ts_batch_build(&dflash->block_stage, dflash->items, count));
-    return ts_sampling_build(&dflash->processors, dflash->items, count);
-}
-
-ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int count, ts_draft_tree *trees) {
-    TS_TRY(check_count(dflash, count));
-    TS_TRY(stage_blocks(dflash, items, count));
-    int room = dflash->tree_room;
     tree_block block = tree_block_at(dflash->host_trees, count, room);
     for (int i = 0; i < count; i++) {
         block.spans[i] = (ts_span){.first_row = i * room, .rows = items[i].budget + 1, .is_tree = 1};
         block.tokens[(size_t)i * room] = items[i].anchor;
     }
-    replay(dflash, &dflash->block_stage, (int[4]){count, room, dflash->processors.needs, dflash->any_noise},
-           enqueue_draft);
-    TS_TRY(ts_device_sync(dflash->device));
+    TS_TRY(run_draft(dflash, count, room, enqueue_ddtree));
     for (int i = 0; i < count; i++) {
         size_t first = (size_t)i * room;
-        ts_draft_vocabulary_name_tokens(&dflash->vocabulary, block.tokens + first + 1, block.spans[i].rows - 1);
+        ts_draft_vocabulary_name_tokens(&dflash->candidates.vocabulary, block.tokens + first + 1,
+                                        block.spans[i].rows - 1);
         trees[i] =
             (ts_draft_tree){block.spans[i].rows, block.tokens + first, block.parents + first, block.scores + first};
     }
     return TS_OK;
+}
+
+static ts_status search_beams(ts_dflash *dflash, const ts_draft_item *items, int count, ts_draft_tree *trees) {
+    ts_beam *beam = &dflash->markov.beam;
+    ts_tree_start starts[TS_DRAFT_CALL_SEQUENCES] = {0};
+    for (int i = 0; i < count; i++) {
+        starts[i] = (ts_tree_start){items[i].anchor, items[i].budget};
+    }
+    ts_beam_plant(beam, starts, count);
+    TS_TRY(run_draft(dflash, count, beam->growth.trees.room, enqueue_beam));
+    ts_beam_trees(beam, trees);
+    return TS_OK;
+}
+
+ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int count, ts_draft_tree *trees) {
+    TS_TRY(check_count(dflash, count));
+    TS_TRY(stage_blocks(dflash, items, count));
+    return (dflash->config.markov_rank > 0 ? search_beams : build_ddtrees)(dflash, items, count, trees);
 }

@@ -16,10 +16,7 @@ extern const ts_drafter_kind TS_LOOKUP_DRAFTER;
 
 typedef struct lookup_drafter {
     ts_drafter base;
-    /* The trees of the last proposal. */
-    int32_t tokens[TS_DRAFT_CALL_SEQUENCES][TS_MAX_TREE_NODES];
-    int32_t parents[TS_DRAFT_CALL_SEQUENCES][TS_MAX_TREE_NODES];
-    double scores[TS_DRAFT_CALL_SEQUENCES][TS_MAX_TREE_NODES];
+    ts_tree_room rooms[TS_DRAFT_CALL_SEQUENCES]; /* of the last proposal */
 } lookup_drafter;
 
 typedef struct lookup_seq {
@@ -94,14 +91,17 @@ static ts_status flush(ts_drafter *drafter, ts_draft_seq *const *seqs, int count
     return TS_OK;
 }
 
-static ts_status propose(ts_drafter *drafter, const ts_draft_query *queries, int count, ts_draft_tree *trees) {
+static ts_status propose(ts_drafter *drafter, const ts_draft_query *queries, int count, const ts_depth_rule *rule,
+                         ts_draft_tree *trees) {
+    (void)rule;
     lookup_drafter *self = (lookup_drafter *)drafter;
     for (int i = 0; i < count; i++) {
         const ts_draft_seq *seq = queries[i].seq;
         int length = ts_draft_seq_length(seq);
+        ts_tree_room *room = &self->rooms[i];
         /* The target adds a token of its own to any path. */
-        ts_lookup_tree tree = {queries[i].budget + 1, seq->max_length - length - 1, self->tokens[i], self->parents[i],
-                               self->scores[i]};
+        ts_lookup_tree tree = {queries[i].budget + 1, seq->max_length - length - 1, room->tokens, room->parents,
+                               room->scores};
         int nodes = ts_lookup_draft(index_of(seq), seq->text->data, length, &tree);
         trees[i] = (ts_draft_tree){nodes, tree.tokens, tree.parents, tree.scores};
     }

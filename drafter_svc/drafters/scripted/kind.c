@@ -32,10 +32,6 @@ static ts_status describe(const ts_drafter_setup *setup, ts_drafter_info *out) {
     return MODEL->describe(setup, out);
 }
 
-static ts_status plan(const ts_device_options *device, const ts_drafter_setup *setup, ts_memory_plan *out) {
-    return MODEL->plan(device, setup, out);
-}
-
 static ts_status create(const ts_drafter_setup *setup, ts_drafter **out) {
     ts_status status = TS_OK;
     ts_json_fields section = ts_json_child(ts_checkpoint_config(setup->drafter, &status), SECTION);
@@ -67,9 +63,10 @@ static void destroy(ts_drafter *drafter) {
     free(drafter);
 }
 
-static ts_status propose(ts_drafter *drafter, const ts_draft_query *queries, int count, ts_draft_tree *trees) {
+static ts_status propose(ts_drafter *drafter, const ts_draft_query *queries, int count, const ts_depth_rule *rule,
+                         ts_draft_tree *trees) {
     scripted_drafter *self = (scripted_drafter *)drafter;
-    TS_TRY(MODEL->propose(self->model, queries, count, trees));
+    TS_TRY(MODEL->propose(self->model, queries, count, rule, trees));
     for (int i = 0; i < count; i++) {
         TS_TRY(ts_script_tree(&self->script, &queries[i], self->right, self->tokens[i], &trees[i]));
     }
@@ -104,7 +101,6 @@ static ts_status flush(ts_drafter *drafter, ts_draft_seq *const *seqs, int count
 
 const ts_drafter_kind TS_SCRIPTED_DRAFTER = {.recognises = recognises,
                                              .describe = describe,
-                                             .plan = plan,
                                              .create = create,
                                              .destroy = destroy,
                                              .open = open_seq,

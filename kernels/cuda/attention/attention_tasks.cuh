@@ -71,7 +71,8 @@ struct span_tasks {
         end_query = (end_row - pass.first_row) * pass.heads_per_kv;
         blocks = uint32_t(end_query - first_query + pass.task_queries - 1) / uint32_t(pass.task_queries);
         first_key = ts_max(ts_visible_keys(&pass, &span, span.prefix).first, first_key_of_grade(grade)) & -stretch_keys;
-        const int end_key = ts_min(span.prefix + span.rows - NEAR_KEYS, first_key_of_grade(grade + 1));
+        const int end_key =
+            ts_min(span.prefix + span.earlier_nodes + span.rows - NEAR_KEYS, first_key_of_grade(grade + 1));
         stretches = (ts_max(end_key - first_key, 0) + stretch_keys - 1) >> (__ffs(stretch_keys) - 1);
     }
 };

@@ -229,7 +229,8 @@ template <reach WIRE, int QUADS, int TEAMS> struct row_team {
     __device__ void empty(uint32_t slot) const {
 #pragma unroll 1
         for (int at = thread * sizeof(uint4); at < routes.slot_bytes; at += job.team_threads * sizeof(uint4)) {
-            *reinterpret_cast<uint4 *>(routes.own + (slot + at)) = {EMPTY_WORD, EMPTY_WORD, EMPTY_WORD, EMPTY_WORD};
+            wire_quad<reach::f32>{{EMPTY_WORD, EMPTY_WORD, EMPTY_WORD, EMPTY_WORD}}.store_if(true,
+                                                                                             routes.own + (slot + at));
         }
     }
 
@@ -313,11 +314,13 @@ template <reach WIRE, int QUADS, int TEAMS> struct row_team {
             }
             turn = (turn + 1) % LINK_SLOTS;
             row += job.channels;
-            if (row >= job.norm.rows) {
-                break; // The kernel's end is a fence too.
-            }
-            if (turn % LINK_TURNS_A_FENCE == 0) {
+            // The kernel's end is a fence too, but only for the GPU's own memory.
+            const bool is_last = row >= job.norm.rows;
+            if (turn % LINK_TURNS_A_FENCE == 0 && (!is_last || routes.is_in_host_memory)) {
                 __threadfence_system();
+            }
+            if (is_last) {
+                break;
             }
         }
         if (thread == 0) {
@@ -418,9 +421,12 @@ void sum_over_link(ts_collective *collective, const ts_link *link, const ts_sum_
     }
     job.team_threads = norm_threads(sum->width, norm_quads(sum->width));
     if (!sum->overlaps) {
-        job.channels = ts_min(sum->rows, LINK_CHANNELS);
-        job.ahead = plan_prefetch(*device, sum->upcoming, job.channels, PREFETCHING_BLOCKS);
         end_overlap(device);
+        // Ranks that share a GPU must all fit on it, and a multiprocessor is sure to take only one block. A block that
+        // waits for room holds up every later kernel, and so the ranks that the running blocks wait for.
+        const int room = link->shares_gpu ? ts_max(device->multiprocessors / link->routes.ranks, 1) : LINK_CHANNELS;
+        job.channels = ts_min(sum->rows, ts_min(room, LINK_CHANNELS));
+        job.ahead = plan_prefetch(*device, sum->upcoming, job.channels, PREFETCHING_BLOCKS);
         launch_sum<1>(device, job, *link);
         return;
     }

@@ -49,6 +49,7 @@ struct link_layout {
         routes.sum_copies = way == TS_SUM_PUSH ? ranks : 1;
         routes.own = regions[own];
         routes.slot_bytes = int(slot_bytes());
+        routes.is_in_host_memory = way == TS_SUM_HOST;
     }
 };
 

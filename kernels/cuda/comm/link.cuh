@@ -31,6 +31,7 @@ struct link_routes {
     int sum_copies;
     char *own; // the whole of the slot that this rank empties
     int slot_bytes;
+    bool is_in_host_memory; // `own` is
     int rank, ranks;
     int *turns; // by channel, in device memory: the next slot, or negative once a rank has been given up on
 };

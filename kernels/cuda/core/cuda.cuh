@@ -134,6 +134,7 @@ void process_logits(ts_device *device, const ts_process_logits_params *params);
 void draw(ts_device *device, const ts_draw_params *params);
 void blend_noise(ts_device *device, const ts_blend_noise_params *params);
 void build_tree(ts_device *device, const ts_build_tree_params *params);
+void grow_trees(ts_device *device, const ts_grow_trees_params *params);
 void accept(ts_device *device, const ts_accept_params *params);
 void compact(ts_device *device, const ts_compact_params *params);
 void gather_paths(ts_device *device, const ts_gather_paths_params *params);

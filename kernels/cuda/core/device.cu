@@ -115,6 +115,7 @@ const ts_backend BACKEND = {
     .attention = attention,
     .top_k = top_k,
     .build_tree = build_tree,
+    .grow_trees = grow_trees,
     .choose = choose,
     .combine_argmax = combine_argmax,
     .join_slices = join_slices,

@@ -25,6 +25,7 @@ template <gemm_kind KIND> struct consumer {
     gemm_cursor at;
     int weight_offset, input_offset; // bytes from a slot's start to the first that this thread reads
     int out_rows[(OCTETS + 3) / 4];  // of the work's rows, a lane each
+    float2 factors[UNITS];           // of the task's weight rows, asked for early to hide the wait
 
     __device__ consumer(const tiled_gemm &job, int warp)
         : job(job), sharer(CAN_SHARE ? warp / job.shape.strips : 0), strip(warp - sharer * job.shape.strips),
@@ -39,6 +40,10 @@ template <gemm_kind KIND> struct consumer {
 
     __device__ int panel_bytes() const {
         return (OCTETS == 1 ? job.shape.input_rows : OCTETS * OCTET) * PANEL_ROW_BYTES;
+    }
+
+    __device__ int first_unit(const gemm_task &task) const {
+        return task.first_unit + strip * UNITS;
     }
 
     // Rows that the task lacks are multiplied as whatever the slot holds, and their sums are never written.
@@ -127,13 +132,13 @@ template <gemm_kind KIND> struct consumer {
     // An expert seldom has as many rows as a task could take. Where it has many, a warp whose strip is beyond its
     // weights leaves the tensor cores to the others.
     template <int MOST = OCTETS> __device__ void add_used_octets(sums &sum, const gemm_task &task, int first_split) {
-        if constexpr (KIND.encoding == TS_INT4 && !KIND.uses_wgmma && MOST == OCTETS && OCTETS >= 4) {
-            if ((task.first_unit + strip * UNITS) * UNIT_ROWS >= task.member.rows) {
+        if constexpr (FORMAT.skips_octets() && !KIND.uses_wgmma && MOST == OCTETS && OCTETS >= 4) {
+            if (first_unit(task) * UNIT_ROWS >= task.member.rows) {
                 add_split<0>(sum, task, first_split);
                 return;
             }
         }
-        if constexpr (KIND.encoding == TS_INT4 && !KIND.uses_wgmma && MOST > 1) {
+        if constexpr (FORMAT.skips_octets() && !KIND.uses_wgmma && MOST > 1) {
             if (task.rows.count <= (MOST - 1) * OCTET) {
                 add_used_octets<MOST - 1>(sum, task, first_split);
                 return;
@@ -174,7 +179,7 @@ template <gemm_kind KIND> struct consumer {
         }
     }
 
-    // Calls visit(unit, octet, the octet's rows of `out`, total) for the fragments that hold results.
+    // Calls visit(unit in the strip, octet, the octet's rows of `out`, total) for the fragments that hold results.
     template <typename Visit>
     __device__ void for_each_result(const gemm_task &task, const sums &total, Visit visit) const {
 #pragma unroll
@@ -188,7 +193,7 @@ template <gemm_kind KIND> struct consumer {
 #pragma unroll
             for (int unit = 0; unit < UNITS; unit++) {
                 if (keeps(unit * OCTETS + octet)) {
-                    visit(task.first_unit + strip * UNITS + unit, octet, rows, total[unit][octet]);
+                    visit(unit, octet, rows, total[unit][octet]);
                 }
             }
         }
@@ -196,14 +201,15 @@ template <gemm_kind KIND> struct consumer {
 
     template <output_way WAY> __device__ void write(const gemm_task &task, const sums &total) const {
         for_each_result(task, total, [&](int unit, int, int2 rows, float4 sum) {
-            unit_writer<WAY>(job, task, unit).write(rows, sum, Chunk::SUM_FACTOR);
+            unit_writer<WAY>(job, task, first_unit(task) + unit)
+                .write(rows, sum, with_sum_factor(KIND.encoding, factors[unit]));
         });
     }
 
     __device__ void finish(const gemm_task &task, const sums &total) const {
         if (job.shape.is_spread) {
             for_each_result(task, total, [&](int unit, int octet, int2, float4 sum) {
-                spread_sums(job, task.work_index, unit, octet)[task.first_split * WARP] = sum;
+                spread_sums(job, task.work_index, first_unit(task) + unit, octet)[task.first_split * WARP] = sum;
             });
         } else if (job.way == output_way::bf16_pairs) {
             write<output_way::bf16_pairs>(task, total);
@@ -224,6 +230,10 @@ template <gemm_kind KIND> struct consumer {
             }
         };
         for_each_task<OCTETS>(job, pdl, true, begin_work, [&](const gemm_task &task) {
+#pragma unroll
+            for (int unit = 0; unit < UNITS; unit++) {
+                factors[unit] = factors_of(KIND.encoding, task.member, first_unit(task) + unit);
+            }
             sums total = {};
             if constexpr (KIND.has_one_split) {
                 add_used_octets(total, task, task.first_split);

@@ -5,11 +5,12 @@
 #include "kernels/cuda/core/pipeline.cuh"
 #include "kernels/cuda/gemm/tiles.cuh"
 
+#include <type_traits>
+
 namespace ts_cuda {
 
 template <int STRIP_UNITS> struct bf16_chunk {
     static constexpr int UNITS = STRIP_UNITS;
-    static constexpr float SUM_FACTOR = 1.0F;
     uint4 fragments[UNITS][2];
 
     // `own` is the address of this lane's 16 bytes at the start of the tile.
@@ -26,15 +27,55 @@ template <int STRIP_UNITS> struct bf16_chunk {
     }
 };
 
-// As BF16, the integers under 256 are themselves times 2^-133. So a mask makes two quantised values into numbers, and
-// one fused multiply-add takes their offset away and scales them, with the one rounding of the checkpoint's own
-// decompression. To keep its factors in range the weights come out times 2^-40, which changes no rounding for scales
-// from 2^-86 to under 2^35, and the sums are multiplied back.
+__device__ inline __nv_bfloat162 as_pair(uint32_t bits) {
+    return reinterpret_cast<const __nv_bfloat162 &>(bits);
+}
+
+__device__ inline uint32_t bits_of(const __nv_bfloat162 &pair) {
+    return reinterpret_cast<const uint32_t &>(pair);
+}
+
+__device__ inline __nv_bfloat162 times_power(const __nv_bfloat162 &values, int exponent, bool negated = false) {
+    return __hmul2_rn(values, as_pair(((127 + exponent) << 7 | (negated ? 0x8000U : 0U)) * 0x10001U));
+}
+
+// Of a value for the upper row and one for the lower, that row's twice.
+__device__ inline __nv_bfloat162 of_row(const __nv_bfloat162 &both, int row) {
+    return row == 0 ? __low2bfloat162(both) : __high2bfloat162(both);
+}
+
+// Bytes 0 and 2 of the word, or else 1 and 3, from E4M3 to BF16 with the same fields: times 2^-120.
+__device__ inline __nv_bfloat162 e4m3_pair(uint32_t word, int first_byte) {
+    const uint32_t high = first_byte == 0 ? word << 8 : word;
+    return as_pair((high & 0x80008000U) | (high >> 4 & 0x07f007f0U));
+}
+
+// Two float32 scales of 12 significant bits, each as the sum of two BF16. A level has four at most, so its product
+// with `low` is exact, and its product with the whole scale is rounded once.
+struct split_scales {
+    __nv_bfloat162 high, low;
+
+    __device__ split_scales(uint32_t upper, uint32_t lower) {
+        high = as_pair(__byte_perm(upper, lower, 0x7632));
+        const auto rest = [](uint32_t bits) {
+            return __float_as_uint(__uint_as_float(bits & ~0U << TS_TILE_SCALE_CUT) -
+                                   __uint_as_float(bits & ~0U << 16));
+        };
+        low = as_pair(__byte_perm(rest(upper), rest(lower), 0x7632));
+    }
+
+    __device__ uint32_t times(const __nv_bfloat162 &levels, int row) const {
+        return bits_of(__hfma2(levels, of_row(high, row), __hmul2_rn(levels, of_row(low, row))));
+    }
+};
+
+// Small codes are BF16's subnormals, which a mask makes into numbers. To keep the factors that undo that in range, such
+// weights come out times 2^-40, which changes no rounding for scales from 2^-60 to under 2^35.
 template <ts_encoding ENCODING> struct quantised_chunk {
-    static constexpr int BITS = tile_format{ENCODING}.bits(), UNITS = 2;
-    static constexpr float SUM_FACTOR = 0x1p40F;
+    static constexpr tile_format FORMAT = {ENCODING};
+    static constexpr int BITS = FORMAT.bits(), UNITS = 2;
     uint4 words[BITS / 4];
-    uint2 scales;
+    std::conditional_t<FORMAT.scale_bytes() == 4, uint4, uint2> scales;
 
     __device__ quantised_chunk(uint32_t own, int) {
         const int lane = threadIdx.x % WARP;
@@ -42,43 +83,53 @@ template <ts_encoding ENCODING> struct quantised_chunk {
         for (int i = 0; i < BITS / 4; i++) {
             words[i] = load_shared<uint4>(own + i * WARP * 16);
         }
-        scales = load_shared<uint2>(own + (lane / 4 * 8 - lane * 16) + tile_format{ENCODING}.value_bytes());
+        scales = load_shared<decltype(scales)>(own + (tile_format{ENCODING}.scales_offset(lane / 4) - lane * 16));
     }
 
     __device__ uint4 fragment(int unit, int instruction) const {
-        const __nv_bfloat162 both = as_pair(unit == 0 ? scales.x : scales.y); // of the upper row and the lower
-        const __nv_bfloat162 step = times_power(both, 133 - 40);
-        const __nv_bfloat162 offset = times_power(both, BITS - 1 - 40, true);
-        if constexpr (ENCODING == TS_INT4) {
-            const __nv_bfloat162 sixteenth = times_power(both, 133 - 40 - 4);
-            const uint32_t upper = (unit == 0 ? words[0].x : words[0].z) >> 8 * instruction;
-            const uint32_t lower = (unit == 0 ? words[0].y : words[0].w) >> 8 * instruction;
-            return {scaled<0>(upper & 0x000f000fU, step, offset), scaled<1>(lower & 0x000f000fU, step, offset),
-                    scaled<0>(upper & 0x00f000f0U, sixteenth, offset),
-                    scaled<1>(lower & 0x00f000f0U, sixteenth, offset)};
+        uint32_t rows[2]; // the upper and the lower: two pairs each, in their halves' low bytes if they are nibbles
+        if constexpr (BITS == 4) {
+            rows[0] = (unit == 0 ? words[0].x : words[0].z) >> 8 * instruction;
+            rows[1] = (unit == 0 ? words[0].y : words[0].w) >> 8 * instruction;
         } else {
-            const uint32_t upper = instruction == 0 ? words[unit].x : words[unit].z;
-            const uint32_t lower = instruction == 0 ? words[unit].y : words[unit].w;
-            return {scaled<0>(upper & 0x00ff00ffU, step, offset), scaled<1>(lower & 0x00ff00ffU, step, offset),
-                    scaled<0>(__byte_perm(upper, 0, 0x4341), step, offset),
-                    scaled<1>(__byte_perm(lower, 0, 0x4341), step, offset)};
+            rows[0] = instruction == 0 ? words[unit].x : words[unit].z;
+            rows[1] = instruction == 0 ? words[unit].y : words[unit].w;
         }
+        const auto weights = [&](int row, int pair) { return dequantised(rows[row], row, pair, unit, instruction); };
+        return {weights(0, 0), weights(1, 0), weights(0, 1), weights(1, 1)};
     }
 
   private:
-    __device__ static __nv_bfloat162 as_pair(uint32_t bits) {
-        return reinterpret_cast<const __nv_bfloat162 &>(bits);
-    }
-
-    __device__ static __nv_bfloat162 times_power(const __nv_bfloat162 &values, int exponent, bool negated = false) {
-        return __hmul2_rn(values, as_pair(((127 + exponent) << 7 | (negated ? 0x8000U : 0U)) * 0x10001U));
-    }
-
-    template <int ROW>
-    __device__ static uint32_t scaled(uint32_t pair, const __nv_bfloat162 &step, const __nv_bfloat162 &offset) {
-        const __nv_bfloat162 result = __hfma2(as_pair(pair), ROW == 0 ? __low2bfloat162(step) : __high2bfloat162(step),
-                                              ROW == 0 ? __low2bfloat162(offset) : __high2bfloat162(offset));
-        return reinterpret_cast<const uint32_t &>(result);
+    // What a unit's weights share is written out for each, and computed once.
+    __device__ uint32_t dequantised(uint32_t codes, int row, int pair, int unit, int instruction) const {
+        if constexpr (ENCODING == TS_UINT4) {
+            constexpr uint32_t NIBBLES = 0x000f000fU, PLUS_128 = 0x43004300U;
+            const uint32_t upper = unit == 0 ? scales.x : scales.z, lower = unit == 0 ? scales.y : scales.w;
+            const __nv_bfloat162 zeros = as_pair((__byte_perm(upper, lower, 0x5410) & NIBBLES) | PLUS_128);
+            const __nv_bfloat162 levels =
+                __hsub2_rn(as_pair((codes >> 4 * pair & NIBBLES) | PLUS_128), of_row(zeros, row));
+            return split_scales(upper, lower).times(levels, row);
+        } else if constexpr (ENCODING == TS_FP8) {
+            split_scales both(unit == 0 ? scales.x : scales.z, unit == 0 ? scales.y : scales.w);
+            both.high = times_power(both.high, 120 - 40);
+            both.low = times_power(both.low, 120 - 40);
+            return both.times(e4m3_pair(codes, pair), row);
+        } else if constexpr (ENCODING == TS_FP4) {
+            // The product copies each nibble twice: its sign to BF16's, and the rest to make its level times 2^-126.
+            const uint32_t levels = (codes & 0x000f000fU << 4 * pair) * (0x1040U >> 4 * pair) & 0x81c081c0U;
+            const __nv_bfloat162 both = times_power(e4m3_pair(unit == 0 ? scales.x : scales.y, instruction), 120);
+            return bits_of(__hmul2_rn(as_pair(levels), of_row(times_power(both, 126 - 40), row)));
+        } else {
+            // The codes are themselves times 2^-133. One fused multiply-add takes their offset away and scales them,
+            // with the one rounding of the checkpoint's own decompression.
+            const __nv_bfloat162 both = as_pair(unit == 0 ? scales.x : scales.y);
+            const uint32_t masked = BITS == 4   ? codes & 0x000f000fU << 4 * pair
+                                    : pair == 0 ? codes & 0x00ff00ffU
+                                                : __byte_perm(codes, 0, 0x4341);
+            const __nv_bfloat162 step = times_power(both, 133 - 40 - (BITS == 4 ? 4 * pair : 0));
+            return bits_of(
+                __hfma2(as_pair(masked), of_row(step, row), of_row(times_power(both, BITS - 1 - 40, true), row)));
+        }
     }
 };
 

@@ -45,11 +45,22 @@ template <output_way WAY> struct unit_writer {
         }
     }
 
-    __device__ void write(int2 rows, float4 total, float factor) const {
-        write_pair(rows.x, total.x * factor, total.z * factor);
-        write_pair(rows.y, total.y * factor, total.w * factor);
+    __device__ void write(int2 rows, float4 total, float2 factors) const {
+        write_pair(rows.x, total.x * factors.x, total.z * factors.y);
+        write_pair(rows.y, total.y * factors.x, total.w * factors.y);
     }
 };
+
+// The rows' own factors, for the thread's rows g and g + 8 of a unit.
+__device__ inline float2 factors_of(ts_encoding encoding, const ts_member &member, int unit) {
+    return ts_has_factors(encoding) && unit * UNIT_ROWS < member.rows
+               ? __ldg(reinterpret_cast<const float2 *>(member.scales) + unit * OCTET + threadIdx.x % WARP / 4)
+               : float2{1.0F, 1.0F};
+}
+
+__device__ inline float2 with_sum_factor(ts_encoding encoding, float2 factors) {
+    return {factors.x * tile_format{encoding}.sum_factor(), factors.y * tile_format{encoding}.sum_factor()};
+}
 
 // Where a fragment's splits lie, one after another, if the GEMM is spread.
 __device__ inline float4 *spread_sums(const tiled_gemm &job, int work_index, int unit, int octet) {

@@ -63,7 +63,8 @@ bool complete(gemm_geometry &shape, const gpu &device, const gemm &job) {
     const int sums_bytes = CONSUMER_WARPS * kind.fragments() * FRAGMENT_BYTES;
     shape.input_rows = kind.octets == 1 ? ts_min(job.rows, OCTET) : shape.task_rows;
     shape.band_bytes = shape.sharers * format.run_chunks() * format.tile_bytes();
-    shape.weight_bytes = shape.task_units * UNIT_ROWS / format.band_rows() * shape.band_bytes;
+    shape.weight_bytes =
+        ts_round_up(shape.task_units * UNIT_ROWS / format.band_rows() * shape.band_bytes, kind.uses_wgmma ? 1024 : 128);
     shape.slot_bytes = shape.weight_bytes + shape.input_rows * shape.sharers * format.run_chunks() * CHUNK_BYTES;
     shape.first_slot =
         ts_round_up(GEMM_HEADER_BYTES + (shape.sharers > 1 ? sums_bytes : 0), kind.uses_wgmma ? 1024 : 128);

@@ -73,6 +73,9 @@ constexpr gemm_kind GEMM_KINDS[] = {
     {TS_PLAIN, 1, 10, 1, true, false, true}, {TS_PLAIN, 1, 16, 1, true, false, true},
     {TS_PLAIN, 1, 20, 1, true, false, true}, {TS_PLAIN, 1, 24, 1, true, false, true}, {TS_PLAIN, 2, 10, 1, true, false, true},
     {TS_PLAIN, 2, 18, 1, true, true, true}, {TS_PLAIN, 1, 32, 1, true, true, true},
+    {TS_UINT4, 2, 1, 2}, {TS_UINT4, 2, 2, 2}, {TS_UINT4, 2, 4, 1}, {TS_UINT4, 2, 8, 1}, {TS_UINT4, 2, 8, 1, true},
+    {TS_FP8, 2, 1, 2}, {TS_FP8, 2, 2, 2}, {TS_FP8, 2, 4, 1}, {TS_FP8, 2, 8, 1}, {TS_FP8, 2, 10, 1, true, false, true},
+    {TS_FP4, 2, 1, 2}, {TS_FP4, 2, 2, 2}, {TS_FP4, 2, 4, 1}, {TS_FP4, 2, 8, 1}, {TS_FP4, 2, 8, 1, true},
 };
 // clang-format on
 

@@ -10,26 +10,35 @@ namespace {
 constexpr int WARPS = 4;
 constexpr int PASS_ROWS = 8; // input rows that share one reading of the weights
 
-__device__ float weight_at(const ts_matrix &matrix, const ts_member &member, int row, int column) {
-    const int bits = ts_encoding_bits(matrix.shape.format.encoding);
-    const size_t index = size_t(row) * member.inputs + column;
-    uint32_t value;
-    float scale;
-    if (matrix.tiled) {
-        const tiled_weight place(matrix.shape, member, row, column);
-        value = *place.word >> place.shift;
-        if (bits == 0) {
-            return __uint_as_float(value << 16);
-        }
-        scale = load(place.scale, TS_BF16, 0);
-    } else {
-        if (bits == 0) {
-            return load(member.values, matrix.dtype, index);
-        }
-        value = reinterpret_cast<const uint8_t *>(member.values)[index * bits / 8] >> index * bits % 8;
-        scale = load(member.scales, matrix.dtype, index / TS_INT4_GROUP);
+// As the tensor cores take it.
+__device__ float tiled_weight_at(const ts_matrix &matrix, const ts_member &member, int row, int column) {
+    const ts_encoding encoding = matrix.shape.format.encoding;
+    const tiled_weight place(matrix.shape, member, row, column);
+    const int code = int(*place.word >> place.shift & ((1U << tile_format{encoding}.bits()) - 1));
+    if (encoding == TS_PLAIN) {
+        return __uint_as_float(uint32_t(code) << 16);
     }
-    return rounded_to(matrix.shape.activations, float(int(value % (1U << bits)) - (1 << (bits - 1))) * scale);
+    const ts_group_scale group = ts_open_scale(
+        encoding, encoding == TS_FP4 ? ts_level(TS_FP8, ts_code_at(place.scale, 8, column / TS_FP4_GROUP % 2), 0)
+                                     : load(place.scale, matrix.dtype, 0));
+    return rounded_to(TS_BF16, ts_level(encoding, code, group.zero_point) * group.scale) *
+           (ts_has_factors(encoding) ? *place.factor : 1.0F);
+}
+
+__device__ float weight_at(const ts_matrix &matrix, const ts_member &member, int row, int column) {
+    const ts_encoding encoding = matrix.shape.format.encoding;
+    const size_t index = size_t(row) * member.inputs + column;
+    if (matrix.tiled) {
+        return tiled_weight_at(matrix, member, row, column);
+    }
+    if (encoding == TS_PLAIN) {
+        return load(member.values, matrix.dtype, index);
+    }
+    const ts_group_scale group =
+        ts_open_scale(encoding, load(member.scales, matrix.dtype, index / ts_scale_columns(encoding)));
+    const float level =
+        ts_level(encoding, ts_code_at(member.values, ts_encoding_bits(encoding), index), group.zero_point);
+    return rounded_to(ts_has_wide_scales(encoding) ? TS_F32 : matrix.shape.activations, level * group.scale);
 }
 
 // One row of weights against PASS_ROWS inputs, by one warp. Lane i returns the sum for input i.

@@ -1,4 +1,4 @@
-// A persistent, warp-specialised GEMM for BF16, INT8 and INT4 weights, with dequantisation and SwiGLU fused. A block
+// A persistent, warp-specialised GEMM for BF16 and quantised weights, with dequantisation and SwiGLU fused. A block
 // stays for many tasks, and its ring of weights keeps memory busy from one to the next. With PDL, the first weights are
 // fetched while earlier kernels still run.
 #include "kernels/cuda/gemm/consumer.cuh"
@@ -76,10 +76,11 @@ __global__ void __launch_bounds__(ADDING_WARPS *WARP)
     for (const float4 &sum : sums) {
         total = total + sum;
     }
+    const ts_encoding encoding = job.matrix.shape.format.encoding;
     const int index = octet * OCTET + threadIdx.x % 4 * 2;
     unit_writer<output_way::any>(job, task, unit)
         .write({job.out_row_or_none(task.rows, index), job.out_row_or_none(task.rows, index + 1)}, total,
-               format_of(job.matrix.shape).is_quantised() ? quantised_chunk<TS_INT4>::SUM_FACTOR : 1.0F);
+               with_sum_factor(encoding, factors_of(encoding, task.member, unit)));
 }
 
 // Adds the tensor map of the inputs, for a kind that needs it.

@@ -3,6 +3,8 @@
 
 #include "kernels/cuda/core/cuda.cuh"
 
+#include <cuda_fp8.h>
+
 namespace ts_cuda {
 namespace {
 
@@ -11,8 +13,24 @@ struct tiling {
     ts_member member;
     int first_row, rows;
     const uint32_t *values; // the slab, in device memory
-    const uint16_t *scales;
+    const void *scales;
+    const float *factors;
 };
+
+// `chunk` counts through the slab's rows.
+__device__ void place_scale(const tiling &job, int chunk, void *to) {
+    const ts_encoding encoding = job.shape.format.encoding;
+    if (encoding == TS_FP4) {
+        const float2 both = static_cast<const float2 *>(job.scales)[chunk];
+        *static_cast<uint16_t *>(to) = __nv_cvt_float2_to_fp8x2(both, __NV_SATFINITE, __NV_E4M3);
+    } else if (ts_has_wide_scales(encoding)) {
+        const uint32_t bits = static_cast<const uint32_t *>(job.scales)[chunk];
+        const uint32_t rounded = (bits + (1U << (TS_TILE_SCALE_CUT - 1))) >> TS_TILE_SCALE_CUT << TS_TILE_SCALE_CUT;
+        *static_cast<uint32_t *>(to) = rounded | (encoding == TS_UINT4 ? bits & TS_ZERO_POINT_MASK : 0);
+    } else {
+        *static_cast<uint16_t *>(to) = static_cast<const uint16_t *>(job.scales)[chunk];
+    }
+}
 
 // A thread for each word of the tiles, which holds one pair from each of some neighbouring octets.
 __global__ void tile_kernel(const tiling job, const pdl_state pdl) {
@@ -37,7 +55,10 @@ __global__ void tile_kernel(const tiling job, const pdl_state pdl) {
     }
     *place.word = word;
     if (bits < 16 && column % CHUNK == 0) {
-        *place.scale = job.scales[index / (CHUNK / per_word)];
+        place_scale(job, index / (CHUNK / per_word), place.scale);
+    }
+    if (column == 0 && ts_has_factors(job.shape.format.encoding)) {
+        *place.factor = job.factors[row];
     }
 }
 
@@ -47,12 +68,14 @@ void write_tiles(ts_device *device, ts_matrix *matrix, int member, int first_row
     constexpr int THREADS = 256;
     char *values = gpu_of(device)->workspace;
     char *scales = values + TS_MAX_SLAB_BYTES;
+    float *factors = reinterpret_cast<float *>(scales + TS_MAX_SLAB_BYTES / 2);
     size_t value_bytes = slab->rows * slab->value_stride;
     ts_device_copy(device, values, slab->values, value_bytes);
     ts_device_copy(device, scales, slab->scales, slab->rows * slab->scale_stride);
+    ts_device_copy(device, factors, slab->factors, slab->factors != nullptr ? slab->rows * sizeof(float) : 0);
     launch<tile_kernel>(device, ts_ceil_div(int(value_bytes / sizeof(uint32_t)), THREADS), THREADS,
                         tiling{matrix->shape, ts_member_of(matrix, member), first_row, slab->rows,
-                               reinterpret_cast<const uint32_t *>(values), reinterpret_cast<const uint16_t *>(scales)},
+                               reinterpret_cast<const uint32_t *>(values), scales, factors},
                         {pdl_trigger::none});
 }
 

@@ -7,14 +7,16 @@
 // thread t holds pair t (core/mma.cuh).
 //
 //   BF16 tile  [instruction: 2][lane: 32][the A fragment: 4 words]
-//   INT8 tile  [unit: 2][lane: 32][instruction: 2][rows g and g + 8: a word of 2 pairs each], then the scales
-//   INT4 tile  [lane: 32][unit: 2][rows g and g + 8: a word of 4 pairs each], then the scales
-//   scales     [g: 8][unit: 2][rows g and g + 8]
+//   8-bit tile [unit: 2][lane: 32][instruction: 2][rows g and g + 8: a word of 2 pairs each], then the scales
+//   4-bit tile [lane: 32][unit: 2][rows g and g + 8: a word of 4 pairs each], then the scales
+//   scales     [g: 8][unit: 2][rows g and g + 8]: BF16 for INT4 and INT8, float32 for UINT4, and two of E4M3 for FP4.
+//              FP8's are float32, and four values of g share each.
 //
 // A unit's rows g and g + 8, whose sums one thread ends with, are neighbouring outputs, or an output's gate and up
 // rows.
 #pragma once
 
+#include "kernels/math/levels.h"
 #include "kernels/runtime/cuda_sizing.h"
 
 namespace ts_cuda {
@@ -32,7 +34,7 @@ struct tile_format {
     }
 
     __host__ __device__ constexpr int bits() const {
-        return encoding == TS_INT4 ? 4 : encoding == TS_INT8 ? 8 : 16;
+        return encoding == TS_PLAIN ? 16 : encoding == TS_INT8 || encoding == TS_FP8 ? 8 : 4;
     }
 
     __host__ __device__ constexpr int band_rows() const {
@@ -44,12 +46,31 @@ struct tile_format {
     }
 
     __host__ __device__ constexpr int tile_bytes() const {
-        return value_bytes() + (is_quantised() ? 2 * band_rows() : 0);
+        return value_bytes() + band_rows() * TS_TILE_SCALE_BYTES(encoding);
+    }
+
+    // Where in a tile the four scales of the threads with this g begin.
+    __host__ __device__ constexpr int scales_offset(int g) const {
+        return value_bytes() + (encoding == TS_FP8 ? g / 4 : g) * 4 * scale_bytes();
+    }
+
+    __host__ __device__ constexpr int scale_bytes() const {
+        return encoding == TS_UINT4 || encoding == TS_FP8 ? 4 : 2;
+    }
+
+    // Weights are dequantised this many times too small (dequant.cuh), and their sums multiplied back.
+    __host__ __device__ constexpr float sum_factor() const {
+        return encoding == TS_PLAIN || encoding == TS_UINT4 ? 1.0F : 0x1p40F;
+    }
+
+    // Whether it is built for experts, whose tasks seldom have all their rows.
+    __host__ __device__ constexpr bool skips_octets() const {
+        return encoding == TS_INT4 || encoding == TS_FP4;
     }
 
     // The chunks that a warp multiplies between two waits: about 2 KB.
     __host__ __device__ constexpr int run_chunks() const {
-        return encoding == TS_INT4 ? 4 : 2;
+        return bits() == 4 ? 4 : 2;
     }
 };
 
@@ -60,8 +81,9 @@ __host__ __device__ inline tile_format format_of(const ts_matrix_shape &shape) {
 // Where one weight of a tiled member is.
 struct tiled_weight {
     uint32_t *word;
-    int shift;       // of its bits in the word
-    uint16_t *scale; // if it is quantised
+    int shift;     // of its bits in the word
+    void *scale;   // if it is quantised
+    float *factor; // if its rows have them
 
     // `logical_row` counts as ts_matrix_write does.
     __device__ tiled_weight(const ts_matrix_shape &shape, const ts_member &member, int logical_row, int column) {
@@ -73,12 +95,13 @@ struct tiled_weight {
         const int group = row % UNIT_ROWS / 2;
         const int octet = column % CHUNK / OCTET;
         word = reinterpret_cast<uint32_t *>(tile) + (group * 4 + column % OCTET / 2) * 4 + row % 2;
-        scale = reinterpret_cast<uint16_t *>(tile + format.value_bytes()) + group * 4 + unit * 2 + row % 2;
+        scale = tile + format.scales_offset(group) + (unit * 2 + row % 2) * format.scale_bytes();
+        factor = reinterpret_cast<float *>(member.scales) + row;
         // A pair's columns lie 16 bits apart, so that one mask puts them into the two halves of a register.
         shift = column % 2 * 16;
         if (format.encoding == TS_PLAIN) {
             word += octet / 2 * 128 + octet % 2 * 2;
-        } else if (format.encoding == TS_INT8) {
+        } else if (format.bits() == 8) {
             word += unit * 128 + octet / 2 * 2;
             shift += octet % 2 * 8;
         } else {

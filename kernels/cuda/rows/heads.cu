@@ -32,6 +32,14 @@ struct pieces {
         load_quads<HOW>(halves[1], from[1]);
     }
 
+    template <typename Change> __device__ void change_each(const pieces &other, Change change) {
+#pragma unroll
+        for (int i = 0; i < 2 * PIECES_A_LANE * QUAD; i++) {
+            const int side = i / QUAD % 2, piece = i / PIECE;
+            change(halves[side][piece].at[i % QUAD], other.halves[side][piece].at[i % QUAD]);
+        }
+    }
+
     // The piece starts at `column` of each half.
     __device__ void rotate(int piece, int column, int half, const ts_rotation *rotations, bool interleaved) {
         if (interleaved) {
@@ -78,11 +86,13 @@ __global__ void __launch_bounds__(THREADS, 4)
                               head < group.heads && place.span >= 0 ? group.width / 2 : 0};
     const cursor in[2] = {share.in_half(0, group.in, row, group.in_step),
                           share.in_half(1, group.in, row, group.in_step)};
-    pieces weights = {};
-    if (group.norm != nullptr) {
-        const ts_view norm = f32_rows(group.norm, 0);
-        weights.load<reach::f32>({share.in_half(0, norm, 0, 0), share.in_half(1, norm, 0, 0)});
+    pieces weights = {}; // the norm's, or else the bias
+    if (group.norm != nullptr || group.bias != nullptr) {
+        const ts_view vector = f32_rows(group.norm != nullptr ? group.norm : group.bias, 0);
+        const int step = group.norm != nullptr ? 0 : group.width;
+        weights.load<reach::f32>({share.in_half(0, vector, 0, step), share.in_half(1, vector, 0, step)});
     }
+    const float gain = ts_gain_at(group.gain, place.position);
     for (int pair = threadIdx.x; pair < params.pairs; pair += blockDim.x) {
         rotations[pair] = ts_rope_rotation(&params.rope, place.position, pair);
     }
@@ -96,6 +106,11 @@ __global__ void __launch_bounds__(THREADS, 4)
         const float scale = ts_inverse_rms(reduce_lanes(squares, add{}, lanes), group.width, params.epsilon);
         normalize(values.halves[0], scale, weights.halves[0]);
         normalize(values.halves[1], scale, weights.halves[1]);
+    } else if (group.bias != nullptr) {
+        values.change_each(weights, [](float &value, float bias) { value += bias; });
+    }
+    if (gain != 1.0F) {
+        values.change_each(weights, [gain](float &value, float) { value *= gain; });
     }
 #pragma unroll
     for (int piece = 0; piece < PIECES_A_LANE; piece++) {
@@ -143,8 +158,8 @@ __global__ void __launch_bounds__(THREADS)
         }
         float values[2];
         for (int i = 0; i < 2; i++) {
-            values[i] = load(group->in, row, in_column + columns[i]);
-            values[i] = group->norm != nullptr ? values[i] * scale * group->norm[columns[i]] : values[i];
+            values[i] = ts_head_element(group, head, columns[i], load(group->in, row, in_column + columns[i]), scale,
+                                        ts_gain_at(group->gain, place.position));
         }
         if (group->rotate) {
             ts_rope_turn(&params.rope, place.position, pair, &values[0], &values[1]);
@@ -160,7 +175,8 @@ reach reach_of_heads(const ts_rope_store_params &params) {
         const ts_head_group &group = params.groups[index];
         if (group.width % PIECE != 0 || group.width > MOST_WIDTH || group.in_step % QUAD != 0 ||
             group.out_step % QUAD != 0 || group.in.dtype != params.groups[0].in.dtype ||
-            reach_of(group.width, group.in, group.out, f32_rows(group.norm, 0)) == reach::elements) {
+            reach_of(group.width, group.in, group.out, f32_rows(group.norm, 0), f32_rows(group.bias, 0)) ==
+                reach::elements) {
             return reach::elements;
         }
     }
