@@ -22,6 +22,23 @@ def amount(text: str) -> float:
     return float(text)
 
 
+def _layer_list(text: str) -> list[int]:
+    return [int(layer) for layer in text.split(",")]
+
+
+def add_size_options(parser: argparse.ArgumentParser) -> None:
+    """Those that both trainers have. docs/training.md gives each one's defaults."""
+    add = parser.add_argument_group("the drafter's sizes").add_argument
+    add("--layers", type=count, help="DFlash's")
+    add("--heads", type=count, help="query heads")
+    add("--kv-heads", type=count)
+    add("--head-width", type=count)
+    add("--mlp-width", type=count)
+    add("--block", type=count, help="DFlash's anchor and the tokens drafted after it")
+    add("--taps", type=_layer_list, help="target layers to read, such as 0,5,10")
+    add("--mask-token", type=int, help="for DFlash, an id that text never holds")
+
+
 def with_options(defaults: Settings, options: argparse.Namespace) -> Settings:
     """A copy of a dataclass, in which each option that was given replaces the field of its name."""
     original: Any = defaults

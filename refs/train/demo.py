@@ -106,10 +106,10 @@ def make_demo(out: Path, plan: Plan, seconds: float, device: torch.device, dtype
     print(f"target saved; held out: {figures}", flush=True)
     _print_samples(folder, target, prompts[:3], plan.sample_length)
 
-    drafter = Drafter.untrained(plan.drafter.config(target.config), target)
-    distil(drafter, training, plan.recipe, (deadline - time.monotonic()) * DRAFTER_SHARE)
+    drafter = Drafter.untrained(plan.drafter.config(target.config), target.ends)
+    distil(drafter, target, training, plan.recipe, (deadline - time.monotonic()) * DRAFTER_SHARE)
     drafter.save(out / "drafter")
-    figures["accepted_chain_length"] = round(accepted_chain_length(drafter, held_out, plan.recipe), 3)
+    figures["accepted_chain_length"] = round(accepted_chain_length(drafter, target, held_out, plan.recipe), 3)
     print(f"drafter saved; held-out accepted chain length: {figures['accepted_chain_length']}", flush=True)
 
     machine = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"

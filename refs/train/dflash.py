@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from refs.train.checkpoint import Checkpoint, Json, Weights, read_json, write_json, write_tensors
-from refs.train.layers import Network, Rope, Rotation, Shapes, initial_weight, mlp_shapes, rope_settings
-from refs.train.target import Target
+from refs.train.layers import Network, Rope, Rotation, Shapes, initial_weight, mlp_shapes, rope_theta
+from refs.train.target_ends import TargetEnds
 
 MAX_BLOCK = 64
 MAX_TAPS = 16
@@ -64,7 +64,7 @@ class DrafterSizes:
             "hidden_act": "silu",
             "attention_bias": False,
             "rms_norm_eps": 1e-6,
-            "rope_theta": rope_settings(target)["rope_theta"],
+            "rope_theta": rope_theta(target),
             "max_position_embeddings": target.get("max_position_embeddings", 4096),
             "layer_types": ["sliding_attention"] * sliding + ["full_attention"] * (self.layers - sliding),
             **({"use_sliding_window": True, "sliding_window": self.window} if sliding else {}),
@@ -98,42 +98,42 @@ def _tensor_shapes(config: Json) -> Shapes:
 class Drafter(Network):
     """It borrows the target's embedding and output head."""
 
-    def __init__(self, config: Json, weights: Weights, target: Target) -> None:
+    def __init__(self, config: Json, weights: Weights, ends: TargetEnds) -> None:
         super().__init__(weights, config["rms_norm_eps"])
         self.config = config
-        self.target = target
+        self._ends = ends
         self.block: int = config["block_size"]
         self.taps: list[int] = config["dflash_config"]["target_layer_ids"]
-        self._rope = Rope(config, config["head_dim"], False, target.device)
+        self._rope = Rope(config, config["head_dim"], False, ends.head.device)
 
     @classmethod
-    def untrained(cls, config: Json, target: Target) -> "Drafter":
+    def untrained(cls, config: Json, ends: TargetEnds) -> "Drafter":
         shapes = _tensor_shapes(config)
-        weights = {name: initial_weight(name, shapes[name], target.device, target.head.dtype) for name in shapes}
-        weights["norm.weight"] = target.weights["model.norm.weight"].clone()  # the scale that the head expects
-        return cls(config, weights, target)
+        weights = {name: initial_weight(name, shapes[name], ends.head.device, ends.head.dtype) for name in shapes}
+        weights["norm.weight"] = ends.final_norm.clone()  # the scale that the head expects
+        return cls(config, weights, ends)
 
     @classmethod
-    def load(cls, folder: Path, target: Target) -> "Drafter":
+    def load(cls, folder: Path, ends: TargetEnds) -> "Drafter":
         config = read_json(folder / "config.json")
-        checkpoint = Checkpoint(folder, target.device)
+        checkpoint = Checkpoint(folder, ends.head.device)
         shapes = _tensor_shapes(config)
-        return cls(config, {name: checkpoint.read(name, shapes[name], target.head.dtype) for name in shapes}, target)
+        return cls(config, {name: checkpoint.read(name, shapes[name], ends.head.dtype) for name in shapes}, ends)
 
     def save(self, folder: Path) -> None:
         write_tensors(folder, ((name, weight.bfloat16()) for name, weight in self.weights.items()))
         write_json(folder / "config.json", self.config)
 
-    def context(self, tokens: Tensor) -> Tensor:
-        """Runs the target on [batch, length], and gives the rows [batch, length, hidden] that every layer reads."""
-        return self.norm("hidden_norm", self.linear("fc", self.target.forward(tokens).taps(self.taps)))
+    def context(self, features: Tensor) -> Tensor:
+        """From the target's taps, the rows [batch, length, hidden] that every layer reads."""
+        return self.norm("hidden_norm", self.linear("fc", features))
 
     def draft(self, context: Tensor, anchors: Tensor, anchor_tokens: Tensor) -> Tensor:
         """For anchor positions [batch, n], the logits [batch, n, block - 1, vocabulary] of the tokens after each."""
         batch, length, _ = context.shape
         mask_token = self.config["dflash_config"]["mask_token_id"]
         tokens = functional.pad(anchor_tokens[..., None], (0, self.block - 1), value=mask_token)
-        x = functional.embedding(tokens.flatten(1), self.target.embedding)
+        x = functional.embedding(tokens.flatten(1), self._ends.embedding)
         positions = (anchors[..., None] + torch.arange(self.block, device=x.device)).flatten(1)
         key_positions = torch.cat([torch.arange(length, device=x.device).expand(batch, -1), positions], 1)
         rotations = self._rope.at(positions, x.dtype), self._rope.at(key_positions, x.dtype)
@@ -143,7 +143,7 @@ class Drafter(Network):
             normed = self.norm(f"{prefix}input_layernorm", x)
             x = x + self._attend(f"{prefix}self_attn.", context, normed, rotations, visible[kind])
             x = x + self.mlp(f"{prefix}mlp.", self.norm(f"{prefix}post_attention_layernorm", x))
-        return self.target.logits(self.norm("norm", x.unflatten(1, (-1, self.block))[:, :, 1:]))
+        return functional.linear(self.norm("norm", x.unflatten(1, (-1, self.block))[:, :, 1:]), self._ends.head)
 
     def _visibility(self, anchors: Tensor, positions: Tensor, key_positions: Tensor) -> dict[str, Tensor]:
         """By layer type, [batch, 1, block rows, context rows + block rows].

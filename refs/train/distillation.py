@@ -62,20 +62,29 @@ def _drafts_and_labels(drafter: Drafter, tokens: Tensor, context: Tensor, anchor
     return drafter.draft(context, anchors, blocks[..., 0]), blocks[..., 1:]
 
 
-def _draft_loss(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy with D-PACE's weights: a slot counts by how much it adds to a smoothed accepted length."""
-    losses = functional.cross_entropy(logits.flatten(0, 2), labels.flatten(), reduction="none").view(labels.shape)
+def depth_weights(chances: Tensor) -> Tensor:
+    """D-PACE's: a slot counts by how much it adds to a smoothed accepted length. `chances` are [..., depths]."""
     # Depth goes first, because a GPU scans many short innermost rows slowly.
-    losses = losses.movedim(-1, 0)
-    survival = (0.5 + 0.5 * (-losses.detach()).exp()).contiguous().cumprod(0)
-    importance = survival.flip(0).cumsum(0).flip(0)
-    return (losses * importance).sum() / importance.sum()
+    survival = (0.5 + 0.5 * chances.movedim(-1, 0)).contiguous().cumprod(0)
+    return survival.flip(0).cumsum(0).flip(0).movedim(0, -1)
 
 
-def distil(drafter: Drafter, text: Tensor, recipe: Recipe, seconds: float) -> None:
+def _draft_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    losses = functional.cross_entropy(logits.flatten(0, 2).float(), labels.flatten(), reduction="none").view(
+        labels.shape
+    )
+    weights = depth_weights((-losses.detach()).exp())
+    return (losses * weights).sum() / weights.sum()
+
+
+def context_of(drafter: Drafter, target: Target, tokens: Tensor) -> Tensor:
+    return drafter.context(target.forward(tokens).taps(drafter.taps))
+
+
+def distil(drafter: Drafter, target: Target, text: Tensor, recipe: Recipe, seconds: float) -> None:
     """Spends `seconds` in all, first on continuing prompts from `text` and then on learning from them."""
     deadline = time.monotonic() + seconds
-    data = _generate_for(drafter.target, text, recipe, seconds * GENERATION_SHARE)
+    data = _generate_for(target, text, recipe, seconds * GENERATION_SHARE)
 
     def batch_loss() -> Tensor:
         rows = torch.randint(len(data.tokens), (recipe.batch,), device=text.device)
@@ -84,7 +93,7 @@ def distil(drafter: Drafter, text: Tensor, recipe: Recipe, seconds: float) -> No
         draws = torch.rand(recipe.batch, recipe.anchors, device=text.device).square()
         last = recipe.length - drafter.block
         anchors = (first + (draws * (last + 1 - first)).long()).clamp_max(last)
-        return _draft_loss(*_drafts_and_labels(drafter, tokens, drafter.context(tokens), anchors))
+        return _draft_loss(*_drafts_and_labels(drafter, tokens, context_of(drafter, target, tokens), anchors))
 
     train("drafter", drafter.weights, batch_loss, recipe.rate, deadline - time.monotonic())
 
@@ -99,10 +108,10 @@ def round_lengths(matches: list[int], first_anchor: int) -> list[int]:
 
 
 @torch.no_grad()
-def accepted_chain_length(drafter: Drafter, text: Tensor, recipe: Recipe) -> float:
+def accepted_chain_length(drafter: Drafter, target: Target, text: Tensor, recipe: Recipe) -> float:
     """Mean tokens a round, root included, in greedy decoding with the drafter's best token at each depth."""
-    data = generate(drafter.target, text, recipe.batch, recipe.length, sampled_share=0)
-    context = drafter.context(data.tokens)
+    data = generate(target, text, recipe.batch, recipe.length, sampled_share=0)
+    context = context_of(drafter, target, data.tokens)
     matches = []
     for anchors in torch.arange(recipe.length - drafter.block + 1, device=text.device).split(recipe.anchors):
         logits, labels = _drafts_and_labels(drafter, data.tokens, context, anchors.expand(recipe.batch, -1))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from refs.train.command import amount, count, run, with_options
+from refs.train.command import add_size_options, amount, count, run, with_options
 from refs.train.dflash import Drafter, DrafterSizes
 from refs.train.distillation import Recipe, accepted_chain_length, distil
 from refs.train.layers import training_device
@@ -17,10 +17,6 @@ from refs.train.target_format import read_config
 from refs.train.tokenizer import encode_documents, load_tokenizer
 
 HELD_OUT_ONE_IN = 20
-
-
-def _layer_list(text: str) -> list[int]:
-    return [int(layer) for layer in text.split(",")]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -33,14 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--seconds", type=amount, default=120, help="for generating and training (120)")
     add("--seed", type=int, default=0, help="(0)")
-    add("--layers", type=count, help=f"({DrafterSizes.layers})")
-    add("--heads", type=count, help="query heads (the hidden size over the head width)")
-    add("--kv-heads", type=count, help=f"({DrafterSizes.kv_heads})")
-    add("--head-width", type=count, help=f"({DrafterSizes.head_width})")
-    add("--mlp-width", type=count, help="(twice the hidden size)")
-    add("--block", type=count, help=f"the anchor and the tokens drafted after it ({DrafterSizes.block})")
-    add("--taps", type=_layer_list, help="target layers to read, such as 0,5,10 (first, middle, last but one)")
-    add("--mask-token", type=int, help="an id that text never holds (the last but one)")
+    add_size_options(parser)
     add("--window", type=count, help="make the layers slide over this many positions (none)")
     add("--full-layers", type=int, help="with --window, how many of the last layers do not slide (0)")
     add("--length", type=count, help=f"tokens in a prompt and its continuation ({Recipe.length})")
@@ -90,10 +79,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     torch.manual_seed(options.seed)
     device, dtype = training_device()
     training, held_out = ids.to(device).tensor_split([len(ids) - len(ids) // HELD_OUT_ONE_IN])
-    drafter = Drafter.untrained(config, Target.load(options.target, device, dtype))
-    distil(drafter, training, recipe, options.seconds)
+    target = Target.load(options.target, device, dtype)
+    drafter = Drafter.untrained(config, target.ends)
+    distil(drafter, target, training, recipe, options.seconds)
     drafter.save(options.out)
-    print(f"held-out accepted chain length: {accepted_chain_length(drafter, held_out, recipe):.2f}", flush=True)
+    print(f"held-out accepted chain length: {accepted_chain_length(drafter, target, held_out, recipe):.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ A model computes in the type of its weights, with no autocast, so the CPU and th
 """
 
 import math
+import os
 from dataclasses import dataclass
 
 import torch
@@ -23,6 +24,12 @@ def training_device() -> tuple[torch.device, torch.dtype]:
     torch.backends.cuda.enable_cudnn_sdp(False)
     torch.set_float32_matmul_precision("high")
     return torch.device("cuda"), torch.bfloat16
+
+
+def free_bytes(device: torch.device) -> int:
+    """For a CPU, half of the host's memory."""
+    on_host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    return int(torch.cuda.mem_get_info(device)[0]) if device.type == "cuda" else on_host
 
 
 def mlp_shapes(prefix: str, hidden: int, width: int) -> Shapes:
@@ -72,6 +79,10 @@ class Rotation:
         """x is [batch, positions, heads, width]."""
         partner = x.unflatten(-1, (-1, 2)).flip(-1).flatten(-2) if self.interleaved else x.roll(x.shape[-1] // 2, -1)
         return torch.addcmul(x * self.cosine, partner, self.sine)
+
+
+def rope_theta(config: Json) -> float:
+    return float((config.get("rope_parameters") or {}).get("rope_theta") or config.get("rope_theta", 10000.0))
 
 
 def rope_settings(config: Json) -> Json:

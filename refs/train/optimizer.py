@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -48,8 +49,19 @@ class _MuonGroup:
         update = _orthogonalized(gradient.lerp_(self._momentum, MOMENTUM))
         # This gain gives the update the size of a typical AdamW update, so that one rate serves both.
         self._master.mul_(1 - rate * WEIGHT_DECAY).add_(update, alpha=-rate * 0.2 * math.sqrt(max(self._shape)))
+        self._publish()
+
+    def _publish(self) -> None:
         for weight, part in zip(self._weights, self._parts, strict=True):
             weight.copy_(part.view(weight.shape))
+
+    def state(self) -> Any:
+        return self._master, self._momentum
+
+    def restore(self, state: Any) -> None:
+        self._master.copy_(state[0])
+        self._momentum.copy_(state[1])
+        self._publish()
 
 
 class _AdamGroup:
@@ -66,6 +78,14 @@ class _AdamGroup:
         for weight, master in self._pairs:
             weight.copy_(master)
 
+    def state(self) -> Any:
+        return [master for _, master in self._pairs], self._adam.state_dict()
+
+    def restore(self, state: Any) -> None:
+        for (weight, master), saved in zip(self._pairs, state[0], strict=True):
+            weight.copy_(master.copy_(saved))
+        self._adam.load_state_dict(state[1])
+
 
 def _groups(weights: Weights) -> list[_MuonGroup | _AdamGroup]:
     by_shape = defaultdict(list)
@@ -78,27 +98,51 @@ def _groups(weights: Weights) -> list[_MuonGroup | _AdamGroup]:
     return [_AdamGroup(others), *map(_MuonGroup, by_shape.values())]
 
 
+class Optimizer:
+    """Updates `weights` in place."""
+
+    def __init__(self, weights: Weights, peak_rate: float) -> None:
+        self.steps = 0
+        self._weights = weights
+        self._groups = _groups(weights)
+        self._peak_rate = peak_rate
+        for weight in weights.values():
+            weight.requires_grad_(True)
+
+    def step(self, loss: Tensor, progress: float) -> None:
+        """`progress` is the share of the run that has passed."""
+        loss.backward()
+        self.steps += 1
+        rate = self._peak_rate * min(self.steps / WARM_UP_STEPS, 1) * min(max(1 - progress, 0) / DECAY_SHARE, 1)
+        with torch.no_grad():
+            for group in self._groups:
+                group.step(rate)
+        for weight in self._weights.values():
+            weight.grad = None
+
+    def state(self) -> Any:
+        """It holds the weights too."""
+        return self.steps, [group.state() for group in self._groups]
+
+    @torch.no_grad()
+    def restore(self, state: Any) -> None:
+        self.steps, saved = state
+        for group, own in zip(self._groups, saved, strict=True):
+            group.restore(own)
+
+
 def train(label: str, weights: Weights, batch_loss: Callable[[], Tensor], peak_rate: float, seconds: float) -> None:
     """Updates `weights` in place, with one call of `batch_loss` a step, until `seconds` have passed."""
     started = time.monotonic()
-    groups = _groups(weights)
-    for weight in weights.values():
-        weight.requires_grad_(True)
-    steps, reports, progress = 0, 0, 0.0
+    optimizer = Optimizer(weights, peak_rate)
+    reports, progress = 0, 0.0
     while progress < 1:
         loss = batch_loss()
-        loss.backward()
-        steps += 1
-        rate = peak_rate * min(steps / WARM_UP_STEPS, 1) * min((1 - progress) / DECAY_SHARE, 1)
-        with torch.no_grad():
-            for group in groups:
-                group.step(rate)
-        for weight in weights.values():
-            weight.grad = None
+        optimizer.step(loss, progress)
         elapsed = time.monotonic() - started
         progress = elapsed / seconds if seconds > 0 else 1
         if progress * REPORTS >= reports:
             reports += 1
-            print(f"{label}: {elapsed:5.1f} s, step {steps}, loss {loss.item():.3f}", flush=True)
+            print(f"{label}: {elapsed:5.1f} s, step {optimizer.steps}, loss {loss.item():.3f}", flush=True)
     for weight in weights.values():
         weight.requires_grad_(False)

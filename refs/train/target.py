@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from refs.train.checkpoint import Json, Weights
 from refs.train.layers import Network, Rope, Rotation
+from refs.train.target_ends import TargetEnds
 from refs.train.target_format import EMBEDDING, HEAD, ROUTING_BIAS, read_config, read_weights
 
 LATENT_NORM_EPSILON = 1e-6
@@ -36,6 +37,7 @@ class Target(Network):
         self.config = config
         self.embedding = weights[EMBEDDING]
         self.head = weights.get(HEAD, self.embedding)
+        self.ends = TargetEnds(self.embedding, self.head, weights["model.norm.weight"])
         self.device = self.embedding.device
         self._heads: int = config["num_attention_heads"]
         self._latent: int = config["kv_lora_rank"]

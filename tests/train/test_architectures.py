@@ -28,10 +28,19 @@ MLA = EXPERTS | {"num_attention_heads": 4, "num_key_value_heads": 4, "n_routed_e
 SCALING = {"factor": 8.0, "original_max_position_embeddings": 64}
 LLAMA3 = SCALING | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 YARN = SCALING | {"rope_type": "yarn"}
+MINISTRAL3 = YARN | {"rope_theta": 1e4, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.5}
+ALTERNATING = ["sliding_attention", "full_attention", "sliding_attention"]
+PIXTRAL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
 MODELS = {
     "llama3": ("llama", {"num_attention_heads": 2, "num_key_value_heads": 1, "rope_scaling": LLAMA3}),
     "smollm2": ("llama", {"hidden_size": 192, "num_attention_heads": 3, "tie_word_embeddings": True}),
     "qwen3": ("qwen3", QWEN3 | {"tie_word_embeddings": True, "rope_scaling": YARN}),
+    "qwen2": ("qwen2", {"hidden_size": 448, "num_attention_heads": 7, "num_key_value_heads": 1}),
+    "qwen2_sliding": ("qwen2", QWEN3 | {"use_sliding_window": True, "sliding_window": 40, "max_window_layers": 1}),
+    "mistral": ("mistral", QWEN3 | {"sliding_window": 40}),
+    "ministral": ("ministral", QWEN3 | {"sliding_window": 7, "layer_types": ALTERNATING}),
+    "mistral_small_nested": ("mistral", QWEN3 | {"sliding_window": None}),
+    "ministral3_nested": ("ministral3", QWEN3 | {"rope_parameters": MINISTRAL3}),
     "qwen3_moe": ("qwen3_moe", QWEN3_MOE | {"norm_topk_prob": True, "mlp_only_layers": [1]}),
     "qwen3_moe_stacked": ("qwen3_moe", QWEN3_MOE | {"decoder_sparse_step": 2}),
     "moonlight": ("deepseek_v3", MLA | {"q_lora_rank": None, "n_shared_experts": 2, "n_group": 1, "topk_group": 1}),
@@ -44,11 +53,18 @@ MODELS = {
 }
 
 
+def class_for(config):
+    is_nested = config.model_type == "mistral3"
+    return transformers.AutoModelForImageTextToText if is_nested else transformers.AutoModelForCausalLM
+
+
 def random_model(name):
     """transformers' own initial weights make attention and routing almost uniform, which would hide mistakes."""
     model_type, keys = MODELS[name]
     config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(SIZES | keys))
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    if name.endswith("nested"):
+        config = transformers.Mistral3Config(text_config=config, vision_config=dict(PIXTRAL), tie_word_embeddings=False)
+    model = class_for(config).from_config(config)
     for key, tensor in model.state_dict().items():
         if key.endswith("bias"):
             tensor.normal_(0, 0.1)
@@ -61,7 +77,8 @@ def random_model(name):
 
 @torch.no_grad()
 def transformers_logits(folder, tokens, dtype):
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="eager")
+    kind = class_for(transformers.AutoConfig.from_pretrained(folder))
+    model = kind.from_pretrained(folder, dtype=dtype, attn_implementation="eager")
     return model.eval()(tokens[None], use_cache=False).logits[0].float()
 
 
@@ -105,9 +122,10 @@ def test_int4_means_what_it_does_to_compressed_tensors(start, tmp_path, group):
     assert_quantised_copy_matches(start, tmp_path, "llama3", lambda plain: quantise.as_int4(plain, group))
 
 
-def test_fp8_means_what_it_does_to_transformers(start, tmp_path):
+@pytest.mark.parametrize("block", [(128, 128), None])
+def test_fp8_means_what_it_does_to_transformers(start, tmp_path, block):
     pytest.importorskip("accelerate")
     pytest.importorskip("transformers", minversion="5")
     if torch.cuda.is_available():
         pytest.skip("with a GPU, transformers quantises the activations too")
-    assert_quantised_copy_matches(start, tmp_path, "qwen3", lambda plain: quantise.as_fp8(plain, (128, 128)))
+    assert_quantised_copy_matches(start, tmp_path, "qwen3", lambda plain: quantise.as_fp8(plain, block))

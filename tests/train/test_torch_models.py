@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 
 from refs.train import checkpoint, target_format
 from refs.train.dflash import Drafter, DrafterSizes
+from refs.train.distillation import context_of
 from refs.train.random_target import random_weight, write_random_target
 from refs.train.target import Target, continue_prompts
 
@@ -55,9 +56,9 @@ def test_first_round_matches_the_conformance_pair(conformance):
     case = json.loads((conformance / "expected.json").read_text())[0]
     expected = load_file(conformance / "first_round.safetensors")
     target = Target.load(conformance / "kimi-small", CPU, torch.float32)
-    drafter = Drafter.load(conformance / "kimi-small-dflash", target)
+    drafter = Drafter.load(conformance / "kimi-small-dflash", target.ends)
     prompt = torch.tensor([case["prompt_ids"]])
-    context = drafter.context(prompt)
+    context = context_of(drafter, target, prompt)
     drafts = drafter.draft(context, torch.tensor([[prompt.shape[1]]]), torch.tensor([case["token_ids"][:1]]))
     assert_close(logits_of(target, prompt)[0], expected["target_logits"])
     assert_close(target.forward(prompt).taps(drafter.taps)[0], expected["taps"])
@@ -146,21 +147,22 @@ def test_an_unsupported_or_mismatched_target_is_refused_by_name(changes, complai
 @pytest.mark.parametrize("window", [None, 6])
 def test_blocks_in_one_pass_equal_blocks_drafted_alone_by_the_reloaded_drafter(window, tmp_path):
     target = random_target()
-    drafter = Drafter.untrained(DrafterSizes(heads=4, window=window, full_layers=1).config(target.config), target)
+    drafter = Drafter.untrained(DrafterSizes(heads=4, window=window, full_layers=1).config(target.config), target.ends)
     for weight in drafter.weights.values():
         weight.copy_(weight.bfloat16())
     drafter.save(tmp_path)
-    reloaded = Drafter.load(tmp_path, target)
+    reloaded = Drafter.load(tmp_path, target.ends)
     tokens, anchors = torch.randint(SIZES.vocabulary, (1, 30)), torch.tensor([[20, 3, 22, 20]])
-    together = drafter.draft(drafter.context(tokens), anchors, tokens[:, anchors[0]])
+    together = drafter.draft(context_of(drafter, target, tokens), anchors, tokens[:, anchors[0]])
     for number, anchor in enumerate(anchors[0].tolist()):
-        alone = reloaded.draft(reloaded.context(tokens[:, :anchor]), torch.tensor([[anchor]]), tokens[:, [anchor]])
+        context = context_of(reloaded, target, tokens[:, :anchor])
+        alone = reloaded.draft(context, torch.tensor([[anchor]]), tokens[:, [anchor]])
         assert_close(together[0, number], alone[0, 0])
 
 
 def test_a_sliding_layer_sees_exactly_its_window():
     target = random_target()
-    drafter = Drafter.untrained(DrafterSizes(layers=1, window=5).config(target.config), target)
+    drafter = Drafter.untrained(DrafterSizes(layers=1, window=5).config(target.config), target.ends)
     context = torch.randn(1, 12, SIZES.hidden, requires_grad=True)
     drafter.draft(context, torch.tensor([[10]]), torch.tensor([[1]]))[0, 0, 0, 0].backward()
     assert context.grad[0].abs().sum(-1).nonzero().flatten().tolist() == [7, 8, 9]

@@ -84,17 +84,17 @@ def test_a_target_learns_a_cycle_and_its_drafter_learns_to_draft_it(dtype):
     pretraining.pretrain(target, text, batch=4, context=16, seconds=120)
     assert pretraining.evaluate(target, text[None, :17])["loss"] < 1
 
-    drafter = Drafter.untrained(DrafterSizes(block=4, head_width=16).config(target.config), target)
-    assert distillation.accepted_chain_length(drafter, text, RECIPE) < 1.5
-    distillation.distil(drafter, text, dataclasses.replace(RECIPE, length=16, generation_batch=2), seconds=150)
-    assert distillation.accepted_chain_length(drafter, text, dataclasses.replace(RECIPE, length=16)) > 3
+    drafter = Drafter.untrained(DrafterSizes(block=4, head_width=16).config(target.config), target.ends)
+    assert distillation.accepted_chain_length(drafter, target, text, RECIPE) < 1.5
+    distillation.distil(drafter, target, text, dataclasses.replace(RECIPE, length=16, generation_batch=2), seconds=150)
+    assert distillation.accepted_chain_length(drafter, target, text, dataclasses.replace(RECIPE, length=16)) > 3
 
 
 def test_the_demo_command_writes_a_pair_that_loads(tmp_path):
     plan = demo.Plan(TINY, DrafterSizes(), RECIPE, source_characters=100_000, batch=2, context=16, sample_length=16)
     demo.make_demo(tmp_path, plan, 20, CPU, torch.bfloat16)
     target = Target.load(tmp_path / "target", CPU, torch.float32)
-    drafter = Drafter.load(tmp_path / "drafter", target)
+    drafter = Drafter.load(tmp_path / "drafter", target.ends)
     encoding = tokenizer.load_tokenizer(tmp_path / "target")
     assert encoding.n_vocab == target.config["vocab_size"] == TINY.vocabulary
     assert (
@@ -109,7 +109,7 @@ def test_the_demo_command_writes_a_pair_that_loads(tmp_path):
 def test_the_drafter_script_takes_a_kimi_folder_text_and_sizes(conformance, tmp_path):
     sizes = ["--layers=3", "--block=5", "--taps=4,0", "--window=16", "--full-layers=1", "--mlp-width=64"]
     drafter_script.main([str(conformance / "kimi-small"), str(tmp_path), "--text", __file__, *sizes, *RECIPE_OPTIONS])
-    drafter = Drafter.load(tmp_path, Target.load(conformance / "kimi-small", CPU, torch.float32))
+    drafter = Drafter.load(tmp_path, Target.load(conformance / "kimi-small", CPU, torch.float32).ends)
     assert (drafter.block, drafter.taps) == (5, [4, 0])
     assert drafter.config["layer_types"] == ["sliding_attention", "sliding_attention", "full_attention"]
     assert all(weight.isfinite().all() for weight in drafter.weights.values())
@@ -124,7 +124,7 @@ def arguments_without_tokenizer(tmp_path):
 
 def test_the_drafter_script_takes_token_ids(arguments_without_tokenizer, tmp_path):
     drafter_script.main(arguments_without_tokenizer)
-    assert Drafter.load(tmp_path / "drafter", Target.load(tmp_path / "target", CPU, torch.float32)).taps == [0]
+    assert Drafter.load(tmp_path / "drafter", Target.load(tmp_path / "target", CPU, torch.float32).ends).taps == [0]
 
 
 @pytest.mark.parametrize(
