@@ -1,4 +1,5 @@
 """Times decoding on the CPU beside llama.cpp: plainly, and with the lookup drafter on a task that edits a given text.
+With --drafter, both draft with that small model instead, for each of --prompts once.
 
 Both get the same BF16 weights, a float32 cache, the same threads and the same prompt ids. They take turns, greedily,
 and the median run counts. A speed is the tokens after the first, over the time that they took.
@@ -26,25 +27,7 @@ from stage import ROOT, TREESPEC, say
 CONTEXT_TOKENS = "2048"
 
 WRITING = "Write a long story about a lighthouse keeper who finds a message in a bottle."
-EDITING = """\
-Rewrite this code with the variable `total` renamed to `amount`. Change nothing else.
-
-```python
-def summarise_orders(orders, tax_rate, discounts):
-    total = 0
-    skipped = []
-    for order in orders:
-        if order.cancelled or not order.items:
-            skipped.append(order.number)
-            continue
-        price = sum(item.price * item.quantity for item in order.items)
-        if order.customer in discounts:
-            price -= price * discounts[order.customer]
-        total += price
-    tax = round(total * tax_rate, 2)
-    print(f"{len(orders) - len(skipped)} orders, {len(skipped)} skipped")
-    return {"net": total, "tax": tax, "gross": total + tax, "skipped": skipped}
-```"""
+(EDITING,) = json.loads(Path(__file__).with_name("edit.json").read_text())
 # By task: its request, and the way of running treespec that must reach a multiple of llama.cpp's plain speed.
 TASKS = {"writing": (WRITING, "treespec, plain", 0.9), "editing": (EDITING, "treespec, lookup", 1.3)}
 BASELINE = "llama.cpp, plain"
@@ -72,13 +55,13 @@ def is_ready(port):
 
 
 @contextlib.contextmanager
-def llama_serving(options, weights, speculation):
+def llama_serving(options, weights, speculation, *more):
     """Gives the port of a running llama-server."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [options.llama_server, "--model", weights, "--host", "127.0.0.1", "--port", str(port), "--parallel", "1"]
     command += ["--threads", options.threads, "--ctx-size", CONTEXT_TOKENS, "--spec-type", speculation]
-    command += ["--cache-type-k", "f32", "--cache-type-v", "f32", *options.llama_option]
+    command += ["--cache-type-k", "f32", "--cache-type-v", "f32", "--verbosity", "4", *more, *options.llama_option]
     with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
         try:
             while not is_ready(port):
@@ -111,11 +94,11 @@ def run_treespec(server, request, budget, max_tokens):
 
 def take_turns(options, server, ports, request):
     plain = run_treespec(server, request, "0", options.max_tokens)
-    lookup = run_treespec(server, request, "auto", options.max_tokens)
-    if lookup.tokens != plain.tokens:
-        sys.exit("treespec's tokens differ between plain decoding and lookup")
+    drafted = run_treespec(server, request, "auto", options.max_tokens)
+    if drafted.tokens != plain.tokens:
+        sys.exit("treespec's tokens differ with speculation")
     theirs = {name: run_llama(port, plain) for name, port in ports.items()}
-    return {"treespec, plain": plain, "treespec, lookup": lookup, **theirs}
+    return {"treespec, plain": plain, "treespec, drafter" if options.drafter else "treespec, lookup": drafted, **theirs}
 
 
 def agreement(ours, theirs):
@@ -140,6 +123,24 @@ def report(task, turns):
         )
 
 
+def report_drafters(turns):
+    """Each turn is of another prompt."""
+    say(f"{len(turns)} prompts   tokens/s   ratio  accepted length")
+    speeds = {
+        name: statistics.harmonic_mean(
+            [turn[name].speed for turn in turns], [len(turn[name].tokens) - 1 for turn in turns]
+        )
+        for name in turns[0]
+    }
+    for name, speed in speeds.items():
+        accepted = f"{statistics.mean(turn[name].accepted for turn in turns):.2f}" if turns[0][name].accepted else "-"
+        say(f"{name:18}  {speed:8.2f}  {speed / speeds[BASELINE]:6.2f}  {accepted:>15}")
+    for other, target in ("treespec, plain", 1.3), ("llama.cpp, drafter", 1.1):
+        ratio = speeds["treespec, drafter"] / speeds[other]
+        verdict = "meets" if ratio >= target else "MISSES"
+        say(f"treespec with the drafter over {other}: {ratio:.2f}, which {verdict} {target}")
+
+
 def convert(model, path):
     sys.path.insert(0, str(ROOT))
     import gguf_copy  # its package is not needed with --gguf
@@ -156,20 +157,41 @@ def main():
     parser.add_argument("--llama-option", action="append", default=[], metavar="=WORD", help="for it; may repeat")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a name or a folder")
     parser.add_argument("--gguf", type=Path, help="the same model in BF16; by default it is converted")
+    parser.add_argument("--drafter", help="a small model with the same tokenizer: a name or a folder")
+    parser.add_argument(
+        "--prompts", type=Path, help="for --drafter, a JSON list of questions; by default the two tasks'"
+    )
     parser.add_argument("--threads", default=str(len(os.sched_getaffinity(0))), help="of each engine")
     parser.add_argument("--max-tokens", default="192", help="for each task")
     parser.add_argument("--repeats", type=int, default=5, help="of each run, after one that warms up")
     options = parser.parse_args()
 
-    engine = ["--model", options.model, "--drafter", "lookup", "--device", "cpu", "--dtype", "f32", "--quiet"]
+    engine = [
+        "--model",
+        options.model,
+        "--drafter",
+        options.drafter or "lookup",
+        "--device",
+        "cpu",
+        "--dtype",
+        "f32",
+        "--quiet",
+    ]
     engine += ["--threads", options.threads, "--cache-tokens", CONTEXT_TOKENS]
     with contextlib.ExitStack() as running:
         folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
         weights = options.gguf or convert(options.model, folder / "model.gguf")
         server = running.enter_context(serving(TREESPEC, engine))
-        kinds = {BASELINE: "none", "llama.cpp, n-grams": "ngram-simple"}
-        ports = {name: running.enter_context(llama_serving(options, weights, kind)) for name, kind in kinds.items()}
+        kinds = {BASELINE: ["none"], "llama.cpp, n-grams": ["ngram-simple"]}
+        if options.drafter:
+            small = convert(options.drafter, folder / "drafter.gguf")
+            kinds = {BASELINE: ["none"], "llama.cpp, drafter": ["draft-simple", "--spec-draft-model", small]}
+        ports = {name: running.enter_context(llama_serving(options, weights, *kind)) for name, kind in kinds.items()}
         say(f"{options.model} on {options.threads} threads; ratios are to {BASELINE}")
+        if options.drafter:
+            prompts = json.loads(options.prompts.read_text()) if options.prompts else [WRITING, EDITING]
+            report_drafters([take_turns(options, server, ports, prompt) for prompt in [WRITING, *prompts]][1:])
+            return
         for task, (request, *_) in TASKS.items():
             report(task, [take_turns(options, server, ports, request) for _ in range(1 + options.repeats)][1:])
 

@@ -100,12 +100,16 @@ class Vllm(contextlib.ExitStack):
         "VLLM_USE_DEEP_GEMM=0 VLLM_USE_FLASHINFER_SAMPLER=0 VLLM_ALLOW_INSECURE_SERIALIZATION=1"
     )
 
-    def __init__(self, model, cache_tokens):
-        super().__init__()
-        os.environ.update(setting.split("=") for setting in self.ENVIRONMENT.split())
+    @classmethod
+    def library(cls):
+        os.environ.update(setting.split("=") for setting in cls.ENVIRONMENT.split())
         import vllm  # It reads those variables as it is imported.
 
-        self._vllm = vllm
+        return vllm
+
+    def __init__(self, model, cache_tokens):
+        super().__init__()
+        self._vllm = vllm = self.library()
         self._llm = vllm.LLM(
             str(model),
             load_format="dummy",

@@ -5,6 +5,7 @@ Run it from the repository's root. By default it uses the demo pair and its ten 
 
 import argparse
 import contextlib
+import functools
 import json
 import statistics
 import subprocess
@@ -47,16 +48,17 @@ def overall_speed(runs):
 
 
 def report(results):
-    print("budget  tokens/s  speed-up  slowest and fastest prompt  accepted length")
+    width = max(map(len, ["budget", *results]))
+    print(f"{'budget':>{width}}  tokens/s  speed-up  slowest and fastest prompt  accepted length")
     plain = results["0"]
     for budget, runs in results.items():
         gains = [run["tokens_per_second"] / base["tokens_per_second"] for run, base in zip(runs, plain, strict=True)]
         accepted = statistics.mean(length for run in runs for length in run["accept_lengths"])
         print(
-            f"{budget:>6}  {overall_speed(runs):8.0f}  {overall_speed(runs) / overall_speed(plain):8.2f}"
+            f"{budget:>{width}}  {overall_speed(runs):8.1f}  {overall_speed(runs) / overall_speed(plain):8.2f}"
             f"  {min(gains):18.2f} to {max(gains):4.2f}  {accepted:15.2f}"
         )
-    fixed = {budget: overall_speed(runs) for budget, runs in results.items() if budget != "auto"}
+    fixed = {budget: overall_speed(runs) for budget, runs in results.items() if budget.isdigit()}
     if "auto" in results and len(fixed) > 1:
         best = max(fixed, key=fixed.get)
         pairs = zip(results["auto"], results[best], strict=True)
@@ -78,7 +80,12 @@ def main():
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda")
     parser.add_argument("--ranks", default="1", help="of the verifier")
     parser.add_argument("--threads", default="auto", help="of each service")
-    parser.add_argument("--budgets", nargs="+", default=["auto"], help="to compare with 0")
+    parser.add_argument(
+        "--budgets",
+        nargs="+",
+        default=["auto"],
+        help="to compare with 0; each may have options for services of its own, as in 'auto --merge-lookup=off'",
+    )
     parser.add_argument("--max-tokens", default="128", help="for each prompt")
     parser.add_argument("--temperature", default="0", help="0 is greedy")
     parser.add_argument("--repeats", type=int, default=3, help="of each run; the median counts")
@@ -87,10 +94,16 @@ def main():
 
     engine = ["--model", options.model, "--drafter", options.drafter, "--device", options.device]
     engine += ["--ranks", options.ranks, "--threads", options.threads]
-    with contextlib.nullcontext([*engine, "--quiet"]) if options.cold else serving(options.treespec, engine) as where:
+    with contextlib.ExitStack() as running:
 
-        def generate(prompt, budget):
-            command = [options.treespec, "generate", *where, "--prompt", prompt, "--budget", budget, "--json"]
+        @functools.cache
+        def services(*more):
+            words = [*engine, *more, "--quiet"]
+            return words if options.cold else running.enter_context(serving(options.treespec, words))
+
+        def generate(prompt, way):
+            budget, *more = way.split()
+            command = [options.treespec, "generate", *services(*more), "--prompt", prompt, "--budget", budget, "--json"]
             command += ["--max-tokens", options.max_tokens, "--temperature", options.temperature]
             return json.loads(subprocess.check_output([*command, "--chat"] if options.chat else command))
 
