@@ -99,7 +99,7 @@ static ts_status place(const ts_engine_options *settings, bool config_only, bool
     int named_tokens;
     TS_TRY(count_named_tokens(settings->model, &named_tokens));
     *has_tokenizer = named_tokens > 0;
-    if (settings->drafter == NULL) {
+    if (ts_engine_options_draft_weights(settings) == NULL) {
         *out = ts_place_services(settings, 0, NULL);
         return TS_OK;
     }

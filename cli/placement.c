@@ -11,7 +11,8 @@ bool ts_services_share_device(const ts_engine_options *settings, int gpus) {
 
 /* A verifier of several ranks forks them, which a thread cannot do. */
 bool ts_services_share_process(const ts_engine_options *settings, int gpus) {
-    bool pays = gpus > 0 && settings->drafter != NULL && ts_services_share_device(settings, gpus);
+    bool pays =
+        gpus > 0 && ts_engine_options_draft_weights(settings) != NULL && ts_services_share_device(settings, gpus);
     return settings->ranks == 1 &&
            (settings->one_process == TS_SWITCH_AUTO ? pays : settings->one_process == TS_SWITCH_ON);
 }

@@ -19,8 +19,9 @@ typedef struct plan_options {
 
 /* Those that change a plan. */
 static void add_engine_options(plan_options *to) {
-    static const char *const NAMES[] = {"drafter",      "drafter-bits",     "ranks", "dtype", "gpu",
-                                        "cache-tokens", "portable-kernels", NULL};
+    static const char *const NAMES[] = {
+        "drafter",      "drafter-bits",     "ranks", "dtype", "gpu", "cache-tokens", "cache-dtype",
+        "cache-states", "portable-kernels", NULL};
     ts_engine_options_add_named(&to->table, &to->engine, NAMES);
 }
 
@@ -83,7 +84,7 @@ static int fewest_ranks_that_fit(const ts_planner *planner, const plan_options *
 static ts_status plan_and_print(ts_planner *planner, const plan_options *options) {
     TS_TRY(ts_planner_open(planner, &options->engine, DEVICE_KINDS[options->device], true));
     ts_plan_report report = {.device_bytes = options->device_bytes, .dtype = planner->dtype};
-    if (planner->drafter != NULL) {
+    if (ts_engine_options_draft_weights(&options->engine) != NULL) {
         TS_TRY(ts_plan_drafter(planner, 0, &report.drafter));
         ts_plan_fit(planner, options->device_bytes, &report.drafter);
     }

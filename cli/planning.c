@@ -28,7 +28,7 @@ ts_status ts_plan_verifier(const ts_planner *planner, int ranks, int max_sequenc
     for (int rank = 0; rank < ranks; rank++) {
         ts_engine_setup setup = {.target = planner->target,
                                  .drafter = planner->drafter,
-                                 .limits = ts_engine_limits(planner->dtype, max_sequences),
+                                 .limits = ts_engine_limits_for(planner->settings, planner->dtype, max_sequences),
                                  .ranks = {.rank = rank, .count = ranks}};
         TS_TRY(ts_engine_plan(&planner->device, &setup, &out->devices[rank].model));
     }
@@ -36,7 +36,8 @@ ts_status ts_plan_verifier(const ts_planner *planner, int ranks, int max_sequenc
 }
 
 ts_drafter_setup ts_planner_drafter_setup(const ts_planner *planner) {
-    return (ts_drafter_setup){.target_config = &planner->config,
+    return (ts_drafter_setup){.word = planner->settings->drafter_word,
+                              .target_config = &planner->config,
                               .target = planner->target,
                               .drafter = planner->drafter,
                               .dtype = planner->dtype,

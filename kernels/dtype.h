@@ -17,7 +17,7 @@ typedef enum ts_dtype {
     TS_I32,
     TS_I64,
     TS_U8,
-    TS_F8_E4M3, /* only in checkpoints */
+    TS_F8_E4M3, /* in checkpoints, and in an FP8 cache */
 } ts_dtype;
 
 size_t ts_dtype_size(ts_dtype dtype);

@@ -60,6 +60,28 @@ typedef struct ts_add_rows_params {
 } ts_add_rows_params;
 void ts_op_add_rows(ts_device *device, const ts_add_rows_params *params);
 
+/* Multiplies each value by the sigmoid of its gate, in place. Head h's gates start at column h * gate_step. */
+typedef struct ts_gate_params {
+    ts_view values; /* [rows, heads * width] */
+    ts_view gates;
+    int rows, heads, width;
+    int gate_step;
+    bool is_per_head; /* One gate serves all of a head's values. */
+} ts_gate_params;
+void ts_op_gate(ts_device *device, const ts_gate_params *params);
+
+/* A causal convolution along each span's own rows, which must be a chain, with a kernel that differs from row to row.
+ * Tap t multiplies the row t places back by its base weight plus the row's offset for that group of columns. Padding
+ * rows get zeros. */
+typedef struct ts_convolve_params {
+    ts_view out, in;   /* [row_count, width]; they may not overlap */
+    const float *base; /* [taps, width] */
+    ts_view offsets;   /* [row_count, taps * width / group] */
+    ts_batch batch;    /* after ts_op_layout */
+    int width, taps, group;
+} ts_convolve_params;
+void ts_op_convolve(ts_device *device, const ts_convolve_params *params);
+
 /* ---- GEMMs ---- */
 
 /* out[r] = W in[r]. Member m of a stack reads from column m * in_step and writes from column m * out_step. */
@@ -173,7 +195,7 @@ typedef struct ts_attention_shape {
 } ts_attention_shape;
 
 /* Softmax attention of each row over its sequence's prefix, its ancestors and itself, all read from the cache. The
- * prefix must have been written before the batch's ts_op_layout. */
+ * prefix must have been written before the batch's ts_op_layout, or by ts_op_sync_fp8. */
 typedef struct ts_attention_params {
     ts_view out;   /* [row_count, heads * value_width]; padding rows are not written */
     ts_view query; /* [row_count, heads * key_width] */
@@ -190,6 +212,19 @@ typedef struct ts_attention_params {
 } ts_attention_params;
 size_t ts_attention_scratch_bytes(const ts_device *device, const ts_attention_shape *shape, int max_rows);
 void ts_op_attention(ts_device *device, const ts_attention_params *params);
+
+/* Makes `working` serve attention in place of one layer of an FP8 cache, whose rows math/fp8_rows.h describes. The
+ * batch's own rows, which `working` holds, are stored in the layer and take its rounding. The earlier keys that they
+ * see are expanded from it. So a key has one value, however it came to be there. */
+typedef struct ts_sync_fp8_params {
+    ts_view working; /* [slots, width] */
+    ts_view stored;  /* [slots, ts_fp8_row_bytes], of TS_F8_E4M3 */
+    int width;
+    int coded; /* The columns from this one on are stored as BF16. */
+    ts_batch batch;
+    int first_row, window; /* as in ts_attention_params */
+} ts_sync_fp8_params;
+void ts_op_sync_fp8(ts_device *device, const ts_sync_fp8_params *params);
 
 /* ---- Trees ---- */
 
@@ -218,6 +253,19 @@ typedef struct ts_build_tree_params {
     int trees, depths, k;
 } ts_build_tree_params;
 void ts_op_build_tree(ts_device *device, const ts_build_tree_params *params);
+
+/* How well each candidate follows each one of the depth before, by a bilinear form that depends on the depth's state:
+ * the sum of predecessors[parent] * states[depth] * successors[child]. At the first depth every parent is the root. */
+typedef struct ts_score_edges_params {
+    float *scores;                    /* [trees, depths, k parents, k children] */
+    const int32_t *candidate_tokens;  /* [trees, depths, k] */
+    ts_view states;                   /* [trees * depths, rank] */
+    ts_view predecessors, successors; /* [vocabulary, rank], of any floating-point type */
+    ts_batch batch;                   /* Each tree's root is the first token of its span. */
+    int trees, depths, k, rank;
+    int vocabulary; /* A token beyond it scores 0. */
+} ts_score_edges_params;
+void ts_op_score_edges(ts_device *device, const ts_score_edges_params *params);
 
 enum {
     TS_MAX_FRONTIER = 16

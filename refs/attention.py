@@ -4,10 +4,15 @@ import numpy as np
 
 from refs.arrays import Array
 from refs.checkpoint import Config
-from refs.layers import Modules, Rope, attend
+from refs.layers import Modules, Rope, attend, sigmoid
 
-# By module: the keys and the values so far, each [tokens, heads, width].
+# By module: the keys and the values so far, each [tokens, heads, width]; or a recurrent layer's state.
 Cache = dict[str, tuple[Array, Array]]
+
+
+def is_hybrid(config: Config) -> bool:
+    """Whether it is Qwen3.5's."""
+    return "linear_num_key_heads" in config
 
 
 class Attention:
@@ -22,9 +27,10 @@ class Attention:
             self.rope = Rope.from_config(config, rotary, config.get("rope_interleave", True))
             self.scale = (config["qk_nope_head_dim"] + rotary) ** -0.5 * self.rope.score_scale
         else:
-            width = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
-            self.rope = Rope.from_config(config, width, interleaved=False)
-            self.scale = width**-0.5
+            self._width = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+            turning = config["rope_parameters"]["partial_rotary_factor"] if is_hybrid(config) else 1
+            self.rope = Rope.from_config(config, int(self._width * turning), interleaved=False)
+            self.scale = self._width**-0.5
 
     def __call__(self, name: str, x: Array, cache: Cache, window: int | None = None) -> Array:
         """Runs the rows after those in `cache`, which it extends. A row sees `window` keys at most."""
@@ -36,7 +42,11 @@ class Attention:
         visible = np.arange(len(keys)) <= positions[:, None]
         if window:
             visible &= np.arange(len(keys)) > positions[:, None] - window
-        return self._modules.linear(f"{name}.o_proj", attend(queries, keys, values, visible, self.scale))
+        attended = attend(queries, keys, values, visible, self.scale)
+        if is_hybrid(self._config):
+            gates = self._queries(name, x).reshape(len(x), -1, 2, self._width)[:, :, 1]
+            attended *= sigmoid(gates.reshape(attended.shape))
+        return self._modules.linear(f"{name}.o_proj", attended)
 
     def _queries(self, name: str, x: Array) -> Array:
         if not self._config.get("q_lora_rank"):
@@ -58,8 +68,9 @@ class Attention:
         return queries, np.concatenate([expanded[..., :plain], rotary], axis=-1), expanded[..., plain:]
 
     def _grouped_heads(self, name: str, x: Array, positions: Array) -> tuple[Array, Array, Array]:
-        shape = len(x), -1, 2 * len(self.rope.frequencies)
+        shape = len(x), -1, self._width
         queries, keys, values = (self._modules.linear(f"{name}.{kind}_proj", x).reshape(shape) for kind in "qkv")
+        queries = queries[:, ::2] if is_hybrid(self._config) else queries
         if self._norms_heads:
             queries, keys = self._modules.norm(f"{name}.q_norm", queries), self._modules.norm(f"{name}.k_norm", keys)
         if self._config["model_type"] == "ministral3":

@@ -14,19 +14,19 @@ from refs.attention import Attention, Cache
 from refs.checkpoint import Checkpoint, Config
 from refs.dflash import Drafter
 from refs.layers import Modules, log_softmax
-from refs.target import Target
+from refs.target import Target, mtp_names
 
 Path = tuple[int, ...]
 Logits = Callable[[Path], Array]
 
 
-def search(logits_after: Logits, budget: int, width: int, depth: int) -> dict[Path, float]:
+def search(logits_after: Logits, budget: int, width: int, depth: int, are_logprobs: bool = False) -> dict[Path, float]:
     """The nodes, root included and best first, each with its score."""
     nodes: dict[Path, float] = {(): 0.0}
     frontier: list[Path] = [()]
     for level in range(1, depth + 1):
         for parent in frontier:
-            logprobs = log_softmax(logits_after(parent))
+            logprobs = logits_after(parent) if are_logprobs else log_softmax(logits_after(parent))
             for token in np.argsort(-logprobs, kind="stable")[:width]:
                 nodes[(*parent, int(token))] = nodes[parent] + float(logprobs[token])
         best = sorted(nodes, key=lambda path: -nodes[path])[: budget + 1]
@@ -62,6 +62,41 @@ def dspark(checkpoint: Checkpoint, target: Target, features: Array, anchor: int)
         return _in_target_ids(checkpoint, logits, target.config["vocab_size"])
 
     return logits_after
+
+
+def dflash2(checkpoint: Checkpoint, target: Target, features: Array, anchor: int) -> Logits:
+    """These are log-probabilities, which add up to the plain probability of the slot's candidates."""
+    body = Drafter(checkpoint, target)
+    states = body.states(body.context(features), anchor)[1:]
+    slots = log_softmax(target.head(states))
+    selector = Modules(checkpoint, "candidate_selector.", 0)
+    predecessors, successors = selector.tensor("predecessor_codebook"), selector.tensor("successor_codebook")
+
+    def logprobs_after(path: Path) -> Array:
+        plain = slots[len(path)]
+        best = np.argsort(-plain, kind="stable")[: body.config["selector_top_k"]]
+        context = predecessors[(anchor, *path)[-1]] * selector.linear("hidden_projection", states[len(path)])
+        logprobs = np.full_like(plain, -np.inf)
+        logprobs[best] = log_softmax(plain[best] + successors[best] @ context) + np.log(np.exp(plain[best]).sum())
+        return logprobs
+
+    return logprobs_after
+
+
+def mtp(target: Target, features: Array, text: Sequence[int]) -> Logits:
+    """`features` are the stream after the target's last layer, for all the text but its last token."""
+    names, modules = mtp_names(target.config, target.body), target.modules
+
+    @functools.cache
+    def reach(path: Path) -> tuple[Array, Cache]:
+        states, earlier = reach(path[:-1]) if path else (modules.norm(f"{target.body}.norm", features), {})
+        embedded = modules.norm(names.embedding_norm, target.embed(path[-1:] or text[1:]))
+        x = modules.linear(names.projection, np.concatenate([embedded, modules.norm(names.state_norm, states)], axis=1))
+        cache = dict(earlier)
+        x, _ = target.run_layer(names.layer, target.config["num_hidden_layers"] - 1, x, cache)
+        return modules.norm(names.last_norm, x[-1:]), cache
+
+    return lambda path: target.head(reach(path)[0])[0]
 
 
 @dataclass

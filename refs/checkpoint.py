@@ -77,7 +77,7 @@ class Checkpoint:
 
     def weight(self, module: str) -> Array:
         """A module's weight in float32. The config may have only one group of INT4 modules."""
-        quantization = self.config.get("text_config", self.config).get("quantization_config")
+        quantization = (self.config.get("text_config", {}) | self.config).get("quantization_config", {})
         if (words := self.tensors.get(f"{module}.weight_packed")) is not None:
             columns = int(self.tensors[f"{module}.weight_shape"][1])
             (group,) = quantization["config_groups"].values()

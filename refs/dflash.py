@@ -1,4 +1,7 @@
-"""The DFlash drafter in float32. It keeps no cache: each draft starts from the context rows."""
+"""A DFlash, DFlash2 or DSpark body in float32. It keeps no cache: each draft starts from the context rows."""
+
+import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -29,9 +32,29 @@ class Drafter:
         x = self._target.embed([anchor] + [self.config["mask_token_id"]] * (self.config["block_size"] - 1))
         for layer in range(self.config["num_hidden_layers"]):
             name = f"layers.{layer}"
-            x = x + self._attention(layer, context, self._modules.norm(f"{name}.input_layernorm", x))
-            x = x + self._modules.mlp(f"{name}.mlp", self._modules.norm(f"{name}.post_attention_layernorm", x))
+            attention = functools.partial(self._attention, layer, context)
+            x = x + self._convolved(
+                f"{name}.attention_conv", attention, self._modules.norm(f"{name}.input_layernorm", x)
+            )
+            mlp = functools.partial(self._modules.mlp, f"{name}.mlp")
+            x = x + self._convolved(f"{name}.mlp_conv", mlp, self._modules.norm(f"{name}.post_attention_layernorm", x))
         return self._modules.norm("norm", x)
+
+    def _convolved(self, name: str, sublayer: Callable[[Array], Array], x: Array) -> Array:
+        """The sublayer, between DFlash2's two convolutions if there are any."""
+        if "conv_kernel_size" not in self.config:
+            return sublayer(x)
+        base = self._modules.tensor(f"{name}.base_kernel")
+        offsets = self._modules.linear(f"{name}.kernel_projection", x).repeat(self.config["conv_group_size"], axis=1)
+        kernels = base + offsets.reshape(len(x), *base.shape)
+
+        def convolve(side: int, y: Array) -> Array:
+            out = np.zeros_like(y)
+            for tap in range(base.shape[1]):
+                out[tap:] += kernels[tap:, side, tap] * y[: len(y) - tap]
+            return out
+
+        return convolve(1, sublayer(convolve(0, x)))
 
     def _visible(self, layer: int, distances: Array) -> Array:
         """`distances` are queries' positions less keys'."""

@@ -23,6 +23,7 @@ def _write_all(folder: Path) -> None:
     for name, spec in models.BUNDLES.items():
         models.write_bundle(folder / f"{name}.kdtr", spec)
     models.write_poisoned_target(folder / "poisoned")
+    models.write_poisoned_target(folder / "poisoned_hybrid", models.TARGETS["qwen3_5"])
     pairs = {name: models.write_pair(folder / name, *specs) for name, specs in models.PAIRS.items()}
     write_cases(folder / "pairs.kdtr", pairs)
     write_cases(folder / "beams.kdtr", beams.write_all(folder / "beams"))

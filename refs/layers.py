@@ -14,6 +14,10 @@ def sigmoid(x: Array) -> Array:
     return np.asarray(0.5 + 0.5 * np.tanh(0.5 * x))
 
 
+def silu(x: Array) -> Array:
+    return np.asarray(x * sigmoid(x))
+
+
 def log_softmax(x: Array) -> Array:
     shifted = x - x.max(-1, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
@@ -39,22 +43,27 @@ def attend(queries: Array, keys: Array, values: Array, visible: Array, scale: fl
 class Modules:
     """Applies a checkpoint's modules, by name, to float32 rows."""
 
-    def __init__(self, checkpoint: Checkpoint, prefix: str, epsilon: float) -> None:
+    def __init__(self, checkpoint: Checkpoint, prefix: str, epsilon: float, norm_offset: float = 0.0) -> None:
         self.weight = functools.cache(lambda module: checkpoint.weight(prefix + module))
         self._tensors, self._prefix = checkpoint.tensors, prefix
-        self._epsilon = epsilon
+        self._epsilon, self._norm_offset = epsilon, norm_offset
+
+    def tensor(self, name: str) -> Array:
+        return to_float32(self._tensors[self._prefix + name])
 
     def linear(self, module: str, x: Array) -> Array:
         product, bias = x @ self.weight(module).T, self._tensors.get(f"{self._prefix}{module}.bias")
         return np.asarray(product if bias is None else product + to_float32(bias))
 
+    def unit_rms(self, x: Array, epsilon: float | None = None) -> Array:
+        return np.asarray(x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + (epsilon or self._epsilon)))
+
     def norm(self, module: str, x: Array, epsilon: float | None = None) -> Array:
-        mean_square = np.mean(x * x, axis=-1, keepdims=True)
-        return np.asarray(self.weight(module) * x / np.sqrt(mean_square + (epsilon or self._epsilon)))
+        return np.asarray((self._norm_offset + self.weight(module)) * self.unit_rms(x, epsilon))
 
     def mlp(self, module: str, x: Array) -> Array:
         gate = self.linear(f"{module}.gate_proj", x)
-        return self.linear(f"{module}.down_proj", gate * sigmoid(gate) * self.linear(f"{module}.up_proj", x))
+        return self.linear(f"{module}.down_proj", silu(gate) * self.linear(f"{module}.up_proj", x))
 
 
 @dataclass(frozen=True)
@@ -101,11 +110,11 @@ class Rope:
         )
 
     def rotate(self, x: Array, positions: Array) -> Array:
-        """`x` is [rows, heads, width]."""
+        """`x` is [rows, heads, width]. NeoX heads may be wider than the part that turns."""
         half = len(self.frequencies)
-        first, second = (np.s_[0::2], np.s_[1::2]) if self.interleaved else (np.s_[:half], np.s_[half:])
+        first, second = (np.s_[0::2], np.s_[1::2]) if self.interleaved else (np.s_[:half], np.s_[half : 2 * half])
         turns = self.amplitude * np.exp(1j * positions[:, None, None] * self.frequencies)
         turned = (x[..., first] + 1j * x[..., second]) * turns
-        out = np.empty_like(x)
+        out = x.copy()
         out[..., first], out[..., second] = turned.real, turned.imag
         return out

@@ -1,4 +1,4 @@
-"""Seeded random-weight EAGLE-3 and DSpark drafters, in their published forms, for the targets of random_models.py."""
+"""Seeded random-weight EAGLE-3, DSpark and DFlash2 drafters, in their published forms."""
 
 from dataclasses import dataclass, replace
 
@@ -117,4 +117,30 @@ def dspark_as_speculators(drafter: Checkpoint) -> Checkpoint:
     config |= {key: own[key] for key in ("markov_rank", "sample_from_anchor", "enable_confidence_head")}
     if "d2t" in drafter.tensors:
         config["draft_vocab_size"] = len(drafter.tensors["d2t"])
+    return Checkpoint(config, drafter.tensors)
+
+
+_DFLASH2 = {"conv_kernel_size": 2, "conv_group_size": 16, "selector_rank": 32, "selector_top_k": 16}
+
+
+def random_dflash2(target: TargetSpec, body: DrafterSpec, **sizes: int) -> Checkpoint:
+    """In z-lab's form. `sizes` replace those of its own four keys."""
+    drafter = random_drafter(target, body)
+    own = drafter.config["dflash_config"] | _DFLASH2 | sizes
+    taps, rank = own["conv_kernel_size"], own["selector_rank"]
+    weights = RandomWeights(4, "bf16")
+    for name in (f"layers.{layer}.{kind}_conv" for layer in range(body.layers) for kind in ("attention", "mlp")):
+        weights.put(f"{name}.base_kernel", np.eye(taps, 1) + 0.2 * weights.normal(2, taps, target.hidden))
+        offsets = 2 * taps * target.hidden // own["conv_group_size"]
+        weights.matrix(f"{name}.kernel_projection", offsets, target.hidden, gain=0.2)
+    for name in "predecessor", "successor":
+        weights.put(f"candidate_selector.{name}_codebook", weights.normal(target.vocabulary, rank) * rank**-0.25)
+    weights.matrix("candidate_selector.hidden_projection", rank, target.hidden)
+    config = drafter.config | {"architectures": ["DFlash2DraftModel"], "dflash_config": own}
+    return Checkpoint(config, drafter.tensors | weights.tensors)
+
+
+def dflash2_as_speculators(drafter: Checkpoint) -> Checkpoint:
+    config = as_speculators(drafter).config | {key: drafter.config["dflash_config"][key] for key in _DFLASH2}
+    config |= {"architectures": ["DFlash2DraftModel"], "speculators_model_type": "dflash2"}
     return Checkpoint(config, drafter.tensors)

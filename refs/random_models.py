@@ -18,7 +18,7 @@ import numpy as np
 from refs.arrays import INT4_GROUP, Array, store_as
 from refs.checkpoint import Checkpoint, Config, write_json
 from refs.quantise import int4_config
-from refs.target import has_experts
+from refs.target import has_experts, mtp_names
 
 SPECIAL_TOKENS = 256  # Kimi's tokenizer ends with this many, named or not
 _SPECIAL_NAMES = {0: "[BOS]", 1: "[EOS]", 2: "<|im_end|>", 3: "<|im_user|>", 4: "<|im_assistant|>"}
@@ -37,6 +37,8 @@ _GROUPED_CLASSES |= {
     "qwen2": "Qwen2ForCausalLM",
     "mistral": "MistralForCausalLM",
     "ministral3": "Ministral3ForCausalLM",
+    "qwen3_5_text": "Qwen3_5ForCausalLM",
+    "qwen3_5_moe_text": "Qwen3_5MoeForCausalLM",
 }
 
 _INT4_CONFIG = int4_config(
@@ -81,6 +83,9 @@ class TargetSpec:
     head_width: int = 16
     sparse_step: int = 1
     window: int | None = None  # of all layers in Mistral, and of all but the first in Qwen2
+    # Qwen3.5's key heads, value heads and their two widths. Its layers attend in turns of two, the last one first.
+    delta: tuple[int, int, int, int] | None = None
+    mtp: bool = False  # It has a multi-token prediction head.
 
 
 @dataclass(frozen=True)
@@ -122,6 +127,11 @@ QWEN3 = replace(REAL_HEADS, family="qwen3", head_width=128, tied_head=True, yarn
 LLAMA = replace(QWEN3, family="llama", hidden=192, heads=9, kv_heads=3, head_width=64, tied_head=False, yarn=True)
 QWEN3_MOE = replace(QWEN3, family="qwen3_moe", heads=8, kv_heads=1, tied_head=False, shared_experts=0)
 
+QWEN3_5 = replace(
+    QWEN3, family="qwen3_5_text", head_width=256, kv_heads=1, delta=(2, 4, 128, 128), tied_head=False, nested=True
+)
+TINY_QWEN3_5 = replace(TINY, family="qwen3_5_text", delta=(3, 6, 8, 8), yarn=False, int4=False, mtp=True)
+
 # Kimi K2.6 and its drafter: far too large to draw, so only for their configs and shapes.
 KIMI = TargetSpec(
     vocabulary=163840,
@@ -147,7 +157,8 @@ KIMI_DRAFTER = DrafterSpec(
 class RandomWeights:
     """Draws tensors and collects them by name. A matrix multiplies the size of its input's elements by `gain`."""
 
-    def __init__(self, seed: int, dtype: str, prefix: str = "") -> None:
+    def __init__(self, seed: int, dtype: str, prefix: str = "", norm_offset: float = 0.0) -> None:
+        self._norm_offset = norm_offset
         self.tensors: dict[str, Array] = {}
         self._random = np.random.default_rng(seed)
         self._dtype = dtype
@@ -160,7 +171,7 @@ class RandomWeights:
         self.tensors[self._prefix + name] = store_as(values, dtype or self._dtype)
 
     def norm(self, module: str, width: int, gain: float = 1.0) -> None:
-        self.put(f"{module}.weight", gain * (1 + 0.2 * self.normal(width)))
+        self.put(f"{module}.weight", gain * (1 + 0.2 * self.normal(width)) - self._norm_offset)
 
     def matrix(self, module: str, outputs: int, inputs: int, gain: float = 1.0) -> None:
         self.put(f"{module}.weight", self.normal(outputs, inputs) * (gain * inputs**-0.5))
@@ -180,7 +191,10 @@ class RandomWeights:
 
     def grouped_attention(self, module: str, hidden: int, spec: TargetSpec | DrafterSpec, normed: bool) -> None:
         sharpness = 2.0 if isinstance(spec, DrafterSpec) else 1.25  # a target's errors in BF16 add up over more layers
-        self.matrix(f"{module}.q_proj", spec.heads * spec.head_width, hidden, gain=1.0 if normed else sharpness)
+        with_gates = 2 if isinstance(spec, TargetSpec) and spec.delta else 1
+        self.matrix(
+            f"{module}.q_proj", with_gates * spec.heads * spec.head_width, hidden, gain=1.0 if normed else sharpness
+        )
         self.matrix(f"{module}.k_proj", spec.kv_heads * spec.head_width, hidden)
         self.matrix(f"{module}.v_proj", spec.kv_heads * spec.head_width, hidden)
         if normed:
@@ -238,11 +252,37 @@ def _grouped_config(spec: TargetSpec) -> Config:
     return config
 
 
+def _hybrid_config(spec: TargetSpec, delta: tuple[int, int, int, int]) -> Config:
+    config = _grouped_config(spec)
+    rope = (config.pop("rope_scaling") or {"rope_type": "default"}) | {"rope_theta": config.pop("rope_theta")}
+    sizes = "linear_num_key_heads", "linear_num_value_heads", "linear_key_head_dim", "linear_value_head_dim"
+    types = "linear_attention", "full_attention"
+    config |= dict(zip(sizes, delta, strict=True)) | {
+        "layer_types": [types[(spec.layers - layer) % 2] for layer in range(spec.layers)],
+        "linear_conv_kernel_dim": 4,
+        "rope_parameters": rope | {"partial_rotary_factor": 0.25},
+        "mtp_num_hidden_layers": int(spec.mtp),
+    }
+    if "moe" in spec.family:
+        config |= {
+            "num_experts": spec.experts,
+            "num_experts_per_tok": spec.experts_per_token,
+            "moe_intermediate_size": spec.expert_width,
+            "shared_expert_intermediate_size": spec.dense_width,
+        }
+    return config
+
+
 def target_config(spec: TargetSpec) -> Config:
     both_levels = {
         "tie_word_embeddings": spec.tied_head,
         "eos_token_id": spec.vocabulary - SPECIAL_TOKENS + 2 if spec.tokenizer else None,
     }
+    if spec.delta:
+        config = _hybrid_config(spec, spec.delta) | both_levels
+        wrapper = config["architectures"][0].replace("CausalLM", "ConditionalGeneration")
+        top = {"architectures": [wrapper], "model_type": spec.family.removesuffix("_text"), "text_config": config}
+        return top | both_levels if spec.nested else config
     if spec.family in _GROUPED_CLASSES:
         return _grouped_config(spec) | both_levels
     config = {
@@ -270,6 +310,8 @@ def target_config(spec: TargetSpec) -> Config:
         "norm_topk_prob": spec.normalize_routing,
         "routed_scaling_factor": 2.5,
     }
+    if spec.mtp:
+        config["num_nextn_predict_layers"] = 1
     if not spec.interleaved:
         config["rope_interleave"] = False
     if spec.int4:
@@ -300,34 +342,68 @@ def _add_experts(weights: RandomWeights, name: str, spec: TargetSpec) -> None:
         weights.put(f"{name}.gate.e_score_correction_bias", 0.1 * weights.normal(spec.experts), "f32")
     for expert in range(spec.experts):
         weights.mlp(f"{name}.experts.{expert}", spec.hidden, spec.expert_width, gain=0.5, int4=spec.int4)
-    if spec.shared_experts:
+    if spec.delta:
+        weights.mlp(f"{name}.shared_expert", spec.hidden, spec.dense_width)
+        weights.matrix(f"{name}.shared_expert_gate", 1, spec.hidden)
+    elif spec.shared_experts:
         weights.mlp(f"{name}.shared_experts", spec.hidden, spec.shared_experts * spec.expert_width)
+
+
+def _add_gated_delta(weights: RandomWeights, name: str, hidden: int, delta: tuple[int, int, int, int]) -> None:
+    """The rates make heads remember for a few tokens or a few hundred."""
+    key_heads, heads, key_width, value_width = delta
+    channels = 2 * key_heads * key_width + heads * value_width
+    for projection, outputs in {"qkv": channels, "z": heads * value_width, "a": heads, "b": heads}.items():
+        weights.matrix(f"{name}.in_proj_{projection}", outputs, hidden)
+    weights.put(f"{name}.conv1d.weight", 0.5 * weights.normal(channels, 1, 4))
+    weights.put(f"{name}.A_log", np.linspace(-6, -1, heads, dtype=np.float32), "f32")
+    weights.put(f"{name}.dt_bias", 0.5 * weights.normal(heads))
+    weights.put(f"{name}.norm.weight", 1 + 0.2 * weights.normal(value_width), "f32")
+    weights.matrix(f"{name}.out_proj", hidden, heads * value_width)
+
+
+def _add_layer(weights: RandomWeights, name: str, spec: TargetSpec, config: Config, like: int) -> None:
+    weights.layer_norms(name, spec.hidden)
+    if spec.delta and config["layer_types"][like] == "linear_attention":
+        _add_gated_delta(weights, f"{name}.linear_attn", spec.hidden, spec.delta)
+    elif spec.family in _GROUPED_CLASSES:
+        weights.grouped_attention(f"{name}.self_attn", spec.hidden, spec, normed="qwen3" in spec.family)
+    else:
+        add_mla(weights, f"{name}.self_attn", spec)
+    if spec.family == "qwen2":
+        for kind, heads in zip("qkv", (spec.heads, spec.kv_heads, spec.kv_heads), strict=True):
+            weights.put(f"{name}.self_attn.{kind}_proj.bias", 0.5 * weights.normal(heads * spec.head_width))
+    if not has_experts(config, like):
+        weights.mlp(f"{name}.mlp", spec.hidden, spec.dense_width)
+    else:
+        _add_experts(weights, f"{name}.mlp", spec)
+
+
+def _add_mtp(weights: RandomWeights, body: str, spec: TargetSpec, config: Config) -> None:
+    names = mtp_names(config, body)
+    for norm in names.embedding_norm, names.state_norm, names.last_norm:
+        weights.norm(norm, spec.hidden)
+    weights.matrix(names.projection, spec.hidden, 2 * spec.hidden)
+    _add_layer(weights, names.layer, spec, config, spec.layers - 1)
 
 
 def random_target(spec: TargetSpec) -> Checkpoint:
     config = target_config(spec)
-    weights = RandomWeights(spec.seed, spec.dtype, "language_model." if spec.nested else "")
+    text = config.get("text_config", config)
+    prefix = "language_model." if spec.nested and not spec.delta else ""
+    body = "model.language_model" if spec.nested and spec.delta else "model"
+    weights = RandomWeights(spec.seed, spec.dtype, prefix, norm_offset=1 if spec.delta else 0)
     head = weights.normal(spec.vocabulary, spec.hidden) * (3 * spec.hidden**-0.5)
     if spec.tokenizer:
         head[-SPECIAL_TOKENS:] = head[-SPECIAL_TOKENS:] / 32 if spec.tied_head else 0  # no embedding is zero
-    weights.put("model.embed_tokens.weight", head if spec.tied_head else weights.normal(spec.vocabulary, spec.hidden))
+    weights.put(f"{body}.embed_tokens.weight", head if spec.tied_head else weights.normal(spec.vocabulary, spec.hidden))
     for layer in range(spec.layers):
-        name = f"model.layers.{layer}"
-        weights.layer_norms(name, spec.hidden)
-        if spec.family in _GROUPED_CLASSES:
-            weights.grouped_attention(f"{name}.self_attn", spec.hidden, spec, normed="qwen3" in spec.family)
-        else:
-            add_mla(weights, f"{name}.self_attn", spec)
-        if spec.family == "qwen2":
-            for kind, heads in zip("qkv", (spec.heads, spec.kv_heads, spec.kv_heads), strict=True):
-                weights.put(f"{name}.self_attn.{kind}_proj.bias", 0.5 * weights.normal(heads * spec.head_width))
-        if not has_experts(config.get("text_config", config), layer):
-            weights.mlp(f"{name}.mlp", spec.hidden, spec.dense_width)
-        else:
-            _add_experts(weights, f"{name}.mlp", spec)
-    weights.norm("model.norm", spec.hidden)
+        _add_layer(weights, f"{body}.layers.{layer}", spec, text, layer)
+    weights.norm(f"{body}.norm", spec.hidden)
     if not spec.tied_head:
         weights.put("lm_head.weight", head)
+    if spec.mtp:
+        _add_mtp(weights, body, spec, text)
     return Checkpoint(config, weights.tensors)
 
 

@@ -46,6 +46,12 @@ static bool read_settings(int argc, char **argv, settings *out, int *exit_code) 
     return ts_options_read(&options, argc, argv, exit_code);
 }
 
+/* Each takes a recurrent state, and one more is left for a prompt to resume from. */
+static int most_sequences(const ts_tp_group_model *model, const settings *chosen) {
+    int states = ts_page_pool_states(ts_engine_pages(model->engine));
+    return states > 0 ? ts_min(chosen->serving.max_sequences, states - 1) : chosen->serving.max_sequences;
+}
+
 static ts_welcome describe(const ts_tp_group_model *model, const settings *chosen) {
     const ts_target_config *config = ts_engine_config(model->engine);
     int cache_tokens = model->limits.cache_tokens;
@@ -55,7 +61,7 @@ static ts_welcome describe(const ts_tp_group_model *model, const settings *chose
         .feature_dtype = model->limits.dtype,
         .max_context = (uint32_t)(cache_tokens < config->max_context ? cache_tokens : config->max_context),
         .max_tree_nodes = TS_MAX_TREE_NODES,
-        .max_sequences = (uint32_t)chosen->serving.max_sequences,
+        .max_sequences = (uint32_t)most_sequences(model, chosen),
         .max_message_bytes = (uint32_t)chosen->max_message_mib << 20,
         .device = model->device->name,
         .kernels = model->kernels,

@@ -32,9 +32,9 @@ typedef struct step_options {
 } step_options;
 
 static void add_engine_options(step_options *to) {
-    static const char *const NAMES[] = {"ranks",      "device",      "dtype",        "threads",
-                                        "gpu",        "memory",      "sm120-limits", "portable-kernels",
-                                        "all-reduce", "draft-depth", "draft-width",  NULL};
+    static const char *const NAMES[] = {
+        "ranks",      "device",      "dtype",       "threads",     "gpu", "memory", "sm120-limits", "portable-kernels",
+        "all-reduce", "draft-depth", "draft-width", "cache-dtype", NULL};
     ts_engine_options_add_named(&to->table, &to->settings.engine, NAMES);
 }
 
@@ -47,7 +47,7 @@ static void declare_options(step_options *to) {
     const ts_option own[] = {
         {"model", "PATH", "the target: a hub name, a folder, a KDTR model bundle or a config's JSON file",
          TS_OPTION_STRING, .to.string = &settings->engine.model},
-        {"drafter", "PATH|none", "the same for a drafter, whose taps the target then projects", TS_OPTION_STRING,
+        {"drafter", "PATH|mtp|none", "the same for a drafter, whose taps the target then projects", TS_OPTION_STRING,
          .to.string = &settings->engine.drafter},
         {"rank", "N", "which of --ranks to be; 0 has the most heads", TS_OPTION_INT, .to.integer = &settings->rank,
          .min = 0, .max = TS_MAX_RANKS - 1},
@@ -98,11 +98,12 @@ static ts_status check_options(step_options *options) {
     if (settings->sums != TS_SUMS_NONE && (settings->engine.ranks == 1 || settings->rank != 0)) {
         return TS_FAIL(TS_INVALID, "--sums %s needs --ranks of 2 or more, and no --rank", SUMS[settings->sums]);
     }
-    if (options->only == ONLY_DRAFTER && settings->engine.drafter == NULL) {
+    bool has_drafter = ts_engine_options_draft_weights(&settings->engine) != NULL;
+    if (options->only == ONLY_DRAFTER && !has_drafter) {
         return TS_FAIL(TS_INVALID, "--only drafter needs --drafter");
     }
     settings->times_target = options->only != ONLY_DRAFTER;
-    settings->times_drafter = options->only != ONLY_TARGET && settings->engine.drafter != NULL;
+    settings->times_drafter = options->only != ONLY_TARGET && has_drafter;
     return TS_OK;
 }
 
@@ -115,7 +116,9 @@ static ts_status open_models(ts_step_run *run) {
     }
     run->layers = settings->layers > 0 ? settings->layers : config->decoder.layers;
     ts_drafter_setup setup = ts_planner_drafter_setup(&run->models);
-    return setup.drafter != NULL ? ts_drafter_for(setup.drafter)->describe(&setup, &run->draft) : TS_OK;
+    return ts_engine_options_draft_weights(&settings->engine) != NULL
+               ? ts_drafter_for(&setup)->describe(&setup, &run->draft)
+               : TS_OK;
 }
 
 static ts_status run_parts(ts_step_run *run) {

@@ -105,9 +105,9 @@ static ts_status time_cases(drafter_bench *bench, int bits) {
 }
 
 static ts_status time_with_bits(ts_step_run *run, int bits) {
-    drafter_bench bench = {.run = run,
-                           .kind = ts_drafter_for(run->models.drafter),
-                           .accepted = ts_min(ACCEPTED_ROWS, run->draft.max_depth + 1)};
+    ts_drafter_setup setup = ts_planner_drafter_setup(&run->models);
+    drafter_bench bench = {
+        .run = run, .kind = ts_drafter_for(&setup), .accepted = ts_min(ACCEPTED_ROWS, run->draft.max_depth + 1)};
     if (bench.kind->pretend == NULL) {
         return TS_FAIL(TS_UNSUPPORTED, "this kind of drafter cannot be timed without a service; use --only target");
     }

@@ -108,13 +108,14 @@ static ts_status time_cases(target_bench *bench) {
     return ts_step_report_prefill(run, &measured);
 }
 
-/* The drafter's taps, projected. A target that is cut short gives as many from its last layers. */
+/* The drafter's taps, projected by any `fc` of its own. A target that is cut short gives as many from its last layers.
+ */
 static ts_status choose_taps(const ts_step_run *run, ts_taps *taps) {
     if (run->draft.taps.count == 0) {
         return TS_OK;
     }
     *taps = run->draft.taps;
-    taps->projected = true;
+    taps->projected = run->models.drafter != NULL;
     if (taps->count > run->layers) {
         return TS_FAIL(TS_INVALID, "--layers is %d, but the drafter taps %d layers", run->layers, taps->count);
     }
@@ -183,7 +184,8 @@ static ts_status load(target_bench *bench) {
     TS_TRY(connect_ranks(bench));
     ts_engine_setup setup = {.target = run->models.target,
                              .drafter = run->models.drafter,
-                             .limits = ts_engine_limits(run->models.dtype, TS_DEFAULT_MAX_SEQUENCES),
+                             .limits =
+                                 ts_engine_limits_for(&settings->engine, run->models.dtype, TS_DEFAULT_MAX_SEQUENCES),
                              .ranks = bench->ranks,
                              .layers = run->layers};
     ts_memory_plan plan;

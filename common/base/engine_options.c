@@ -31,15 +31,18 @@ const char *const TS_SWITCH_NAMES[] = {[TS_SWITCH_AUTO] = "auto", [TS_SWITCH_ON]
 static const char *const DEVICES[] = {
     [TS_DEVICE_AUTO] = "auto", [TS_DEVICE_CPU] = "cpu", [TS_DEVICE_CUDA] = "cuda", NULL};
 static const char *const DTYPES[] = {[DTYPE_AUTO] = "auto", [DTYPE_F32] = "f32", [DTYPE_BF16] = "bf16", NULL};
+static const char *const CACHE_DTYPES[] = {[TS_CACHE_AS_ACTIVATIONS] = "auto", [TS_CACHE_FP8] = "fp8", NULL};
 static const char *const BITS[] = {[BITS_AUTO] = "auto", [BITS_16] = "16", [BITS_8] = "8", [BITS_4] = "4", NULL};
 static const char *const LOG_FORMATS[] = {[TS_LOG_TEXT] = "text", [TS_LOG_JSON] = "json", NULL};
 static const char NO_DRAFTER[] = "none";
 static const char LOOKUP_DRAFTER[] = "lookup";
+static const char MTP_DRAFTER[] = "mtp";
 
 static void add_draft_shape(ts_options *options, ts_draft_shape *shape) {
-    ts_options_add(options, (ts_option){"draft-depth", "N", "the most passes of EAGLE-3 or a small model in a round",
-                                        TS_OPTION_INT, .to.integer = &shape->depth, .min = 1, .max = MAX_DRAFT_DEPTH,
-                                        .allows_auto = true});
+    ts_options_add(options,
+                   (ts_option){"draft-depth", "N", "the most passes of EAGLE-3, MTP or a small model in a round",
+                               TS_OPTION_INT, .to.integer = &shape->depth, .min = 1, .max = MAX_DRAFT_DEPTH,
+                               .allows_auto = true});
     ts_options_add(options, (ts_option){"draft-width", "N", "nodes that get children at each depth; 1 drafts a chain",
                                         TS_OPTION_INT, .to.integer = &shape->width, .min = 1, .max = TS_MAX_FRONTIER,
                                         .allows_auto = true});
@@ -55,8 +58,8 @@ void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_en
                                TS_OPTION_STRING, .to.string = &engine->model});
     const char *drafter_help = role == TS_ROLE_VERIFIER
                                    ? "a drafter, whose fc then shrinks the features sent"
-                                   : "a drafter or a small model; lookup drafts from repeats, none not at all";
-    ts_options_add(options, (ts_option){"drafter", "PATH|lookup|none", drafter_help, TS_OPTION_STRING,
+                                   : "a drafter or a small model; mtp is the target's own head, lookup uses repeats";
+    ts_options_add(options, (ts_option){"drafter", "PATH|mtp|lookup|none", drafter_help, TS_OPTION_STRING,
                                         .to.string = &engine->drafter});
     if (role & TS_ROLE_VERIFIER) {
         ts_options_add(options, (ts_option){"ranks", "N", "processes that share the target, one a GPU", TS_OPTION_INT,
@@ -67,6 +70,13 @@ void ts_engine_options_add(ts_options *options, ts_engine_options *engine, ts_en
         ts_options_add(options,
                        (ts_option){"all-reduce", NULL, "how the ranks' sums travel; auto times each way",
                                    TS_OPTION_CHOICE, .to.integer = &engine->all_reduce, .choices = TS_SUM_WAY_NAMES});
+        ts_options_add(options,
+                       (ts_option){"cache-dtype", NULL, "the target's keys and values; auto is --dtype",
+                                   TS_OPTION_CHOICE, .to.integer = &engine->cache_dtype, .choices = CACHE_DTYPES});
+        ts_options_add(options,
+                       (ts_option){"cache-states", "N", "a recurrent target's states, for sequences and cached prompts",
+                                   TS_OPTION_INT, .to.integer = &engine->cache_states, .min = 2, .max = 1 << 20,
+                                   .allows_auto = true});
     }
     if (role & TS_ROLE_DRAFTER) {
         ts_options_add(options,
@@ -138,6 +148,7 @@ static ts_status check_drafter_path(const char *path) {
     ts_status status = ts_model_path_check("drafter", path);
     ts_suggestion meant = {.typed = path, .bytes = strlen(path)};
     ts_suggestion_consider(&meant, LOOKUP_DRAFTER);
+    ts_suggestion_consider(&meant, MTP_DRAFTER);
     ts_suggestion_consider(&meant, NO_DRAFTER);
     return status != TS_OK && meant.best != NULL
                ? TS_FAIL(status, "%s; did you mean %s?", ts_error_message(), meant.best)
@@ -154,11 +165,18 @@ ts_status ts_engine_options_check(ts_engine_options *engine) {
     if (engine->drafter != NULL && strcmp(engine->drafter, LOOKUP_DRAFTER) == 0) {
         engine->drafter_word = LOOKUP_DRAFTER;
         engine->drafter = NULL;
+    } else if (engine->drafter != NULL && strcmp(engine->drafter, MTP_DRAFTER) == 0 && access(MTP_DRAFTER, F_OK) != 0) {
+        engine->drafter_word = MTP_DRAFTER; /* A folder of that name is a drafter like any other. */
+        engine->drafter = NULL;
     } else if (engine->drafter != NULL && strcmp(engine->drafter, NO_DRAFTER) == 0) {
         engine->drafter = NULL;
     }
     TS_TRY(ts_model_path_check("model", engine->model));
     return engine->drafter != NULL ? check_drafter_path(engine->drafter) : TS_OK;
+}
+
+const char *ts_engine_options_draft_weights(const ts_engine_options *engine) {
+    return engine->drafter_word == MTP_DRAFTER ? engine->model : engine->drafter;
 }
 
 ts_device_options ts_engine_options_device(const ts_engine_options *engine) {

@@ -20,6 +20,11 @@ typedef enum ts_switch {
 } ts_switch;
 extern const char *const TS_SWITCH_NAMES[];
 
+enum {
+    TS_CACHE_AS_ACTIVATIONS,
+    TS_CACHE_FP8,
+};
+
 /* What an operator may fix of how a drafter builds its trees. Zeros leave it to the drafter. */
 typedef struct ts_draft_shape {
     int depth, width;
@@ -28,7 +33,7 @@ typedef struct ts_draft_shape {
 
 typedef struct ts_engine_options {
     const char *model;
-    const char *drafter;      /* once checked, NULL means no draft model */
+    const char *drafter;      /* once checked, NULL means no checkpoint of its own */
     const char *drafter_word; /* once checked: the name of a drafter that has no checkpoint, or NULL */
     ts_draft_shape draft_shape;
     int merge_lookup; /* a ts_switch */
@@ -42,6 +47,8 @@ typedef struct ts_engine_options {
     int threads;          /* 0 is auto */
     int gpu;
     int cache_tokens;    /* 0 is auto */
+    int cache_dtype;     /* the target's */
+    int cache_states;    /* 0 is auto */
     size_t memory_bytes; /* the most that a process may take of its device; 0 if there is no such limit */
     bool portable_kernels;
     bool sm120_limits;
@@ -52,7 +59,7 @@ typedef struct ts_engine_options {
 } ts_engine_options;
 
 typedef enum ts_engine_role {
-    TS_ROLE_VERIFIER = 1, /* also takes --ranks, --rank-timeout and --all-reduce */
+    TS_ROLE_VERIFIER = 1, /* also takes --ranks, --rank-timeout, --all-reduce, --cache-dtype and --cache-states */
     TS_ROLE_DRAFTER = 2,  /* also takes --verifier-timeout, --drafter-bits, --merge-lookup and the --draft options */
     TS_ROLE_BOTH = 3,     /* takes all those, and --one-process */
 } ts_engine_role;
@@ -69,6 +76,9 @@ void ts_engine_options_set_up_log(const ts_engine_options *engine, const char *p
 
 /* Call after parsing. Refuses a missing --model, and a model or drafter that is not a path on disk. */
 ts_status ts_engine_options_check(ts_engine_options *engine);
+
+/* Once checked: the checkpoint that holds the drafter's weights, which may be the target's; or NULL if it has none. */
+const char *ts_engine_options_draft_weights(const ts_engine_options *engine);
 
 ts_device_options ts_engine_options_device(const ts_engine_options *engine);
 

@@ -11,12 +11,14 @@ enum {
 /* The arrays of a batch, in the order that they lie in a block. The page lists come last, as their length varies. */
 typedef struct block_arrays {
     ts_span *spans;
+    ts_span_states *states;
     int32_t *tokens, *parents, *output_rows, *pages;
 } block_arrays;
 
 static block_arrays arrays_in(char *block, ts_batch_size size) {
     block_arrays arrays = {.spans = (ts_span *)block};
-    arrays.tokens = (int32_t *)(arrays.spans + size.spans);
+    arrays.states = (ts_span_states *)(arrays.spans + size.spans);
+    arrays.tokens = (int32_t *)(arrays.states + size.spans);
     arrays.parents = arrays.tokens + size.rows;
     arrays.output_rows = arrays.parents + size.rows;
     arrays.pages = arrays.output_rows + size.outputs;
@@ -24,7 +26,8 @@ static block_arrays arrays_in(char *block, ts_batch_size size) {
 }
 
 static size_t block_bytes(ts_batch_size size, int pages) {
-    return size.spans * sizeof(ts_span) + ((size_t)2 * size.rows + size.outputs + pages) * sizeof(int32_t);
+    return size.spans * (sizeof(ts_span) + sizeof(ts_span_states)) +
+           ((size_t)2 * size.rows + size.outputs + pages) * sizeof(int32_t);
 }
 
 void ts_batch_builder_init(ts_batch_builder *stage, ts_device *device, ts_arena *arena, const ts_model_limits *limits,
@@ -116,6 +119,20 @@ static void write_item(block_arrays arrays, const ts_step_item *item, const ts_s
     }
 }
 
+static ts_span_states states_of(const ts_step_item *item) {
+    const ts_sequence_states *held = &item->sequence->states;
+    int length = item->sequence->length;
+    ts_span_states states = {.start = length > 0 ? held->own : 0, .own = held->own};
+    if (held->resumed.state != 0 && held->resumed.length == length) {
+        states.start = held->resumed.state;
+    }
+    if (item->parents == NULL && held->saving.length > length && held->saving.length <= length + item->rows) {
+        states.saved = held->saving.state;
+        states.saved_rows = held->saving.length - length;
+    }
+    return states;
+}
+
 static bool is_replayed(const ts_batch_builder *stage, const ts_step_item *items, int count) {
     for (int i = 0; stage->replays_only_trees && i < count; i++) {
         if (items[i].parents == NULL) {
@@ -146,6 +163,7 @@ ts_status ts_batch_build(ts_batch_builder *stage, const ts_step_item *items, int
             span->seed = items[i].sampling.seed;
             ts_batch_note_chain(&stage->batch, span);
             write_item(host, &items[i], span);
+            host.states[i] = states_of(&items[i]);
             next.first_row += span->rows;
             next.first_output += span->outputs;
             next.first_page += pages_of(&items[i]);
@@ -157,6 +175,7 @@ ts_status ts_batch_build(ts_batch_builder *stage, const ts_step_item *items, int
     stage->size = size;
     stage->spans = host.spans;
     stage->output_rows = device.output_rows;
+    stage->span_states = device.states;
     stage->batch.row_count = size.rows;
     stage->batch.span_count = size.spans;
     stage->batch.max_context = size.context;

@@ -6,6 +6,7 @@
 #include "common/batch/sampling.h"
 #include "common/cache/limits.h"
 #include "common/cache/pages.h"
+#include "kernels/delta.h"
 #include "kernels/device.h"
 
 /* One sequence's part in a step: a chain of tokens, such as a piece of its prompt, or a tree. Plain decoding is a tree
@@ -32,8 +33,9 @@ typedef struct ts_batch_builder {
     /* The batch last staged. */
     ts_batch batch;
     ts_batch_size size;
-    const int32_t *output_rows; /* [size.outputs], in device memory */
-    const ts_span *spans;       /* in host memory: one for each item */
+    const int32_t *output_rows;        /* [size.outputs], in device memory */
+    const ts_span_states *span_states; /* [size.spans], likewise */
+    const ts_span *spans;              /* in host memory: one for each item */
 
     ts_device *device;
     ts_model_limits limits;

@@ -10,6 +10,8 @@ typedef struct ts_model_limits {
     int max_sequences; /* in one step */
     int cache_tokens;  /* from ts_memory_choose_cache */
     int max_outputs;   /* rows of a step that have logits, or 0 if all may */
+    bool fp8_cache;    /* The cache holds FP8 in place of `dtype`. */
+    int states;        /* of a recurrent model, or 0 for as many as suit the cache's tokens */
 } ts_model_limits;
 
 static inline int ts_max_outputs(const ts_model_limits *limits) {
@@ -19,6 +21,12 @@ static inline int ts_max_outputs(const ts_model_limits *limits) {
 enum {
     TS_MAX_CACHE_TOKENS = 1 << 30,
     TS_LARGE_STEP_ROWS = 8192, /* the target's max_rows on a GPU with memory to spare */
+    TS_LEAST_AUTO_STATES = 4,
+    TS_TOKENS_A_STATE = 2048, /* These take about as much memory as a state does, in Qwen3.5. */
 };
+
+static inline int ts_state_count(const ts_model_limits *limits) {
+    return limits->states > 0 ? limits->states : TS_LEAST_AUTO_STATES + limits->cache_tokens / TS_TOKENS_A_STATE;
+}
 
 #endif

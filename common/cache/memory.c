@@ -14,7 +14,7 @@ size_t ts_runtime_bytes(ts_device_kind kind, int ranks) {
 }
 
 size_t ts_memory_total_bytes(const ts_memory_plan *plan, int cache_tokens) {
-    return plan->weight_bytes + plan->scratch_bytes + (size_t)cache_tokens * plan->token_bytes;
+    return plan->weight_bytes + plan->scratch_bytes + plan->state_bytes + (size_t)cache_tokens * plan->token_bytes;
 }
 
 int ts_memory_tokens_that_fit(const ts_memory_plan *plan, size_t available) {
@@ -55,15 +55,26 @@ ts_status ts_memory_choose_cache(const ts_memory_plan *plan, size_t available, i
                    "the model does not fit: it needs %.2f %s (weights %.2f, scratch %.2f, and %.2f for a cache of %d "
                    "tokens), but %.2f %s are available, which leave room for %d tokens",
                    (double)total / unit, name, (double)plan->weight_bytes / unit, (double)plan->scratch_bytes / unit,
-                   (double)*tokens * (double)plan->token_bytes / unit, *tokens, (double)available / unit, name, fit);
+                   (double)(total - plan->weight_bytes - plan->scratch_bytes) / unit, *tokens, (double)available / unit,
+                   name, fit);
+}
+
+static size_t row_bytes(ts_view view) {
+    return view.stride * ts_dtype_size(view.dtype);
 }
 
 ts_memory_plan ts_memory_plan_of(const ts_device *device, const ts_arena *arena, size_t weight_bytes,
-                                 const ts_cache *cache) {
-    size_t token_bytes = (size_t)cache->layers * cache->rows.stride * ts_dtype_size(cache->rows.dtype);
-    size_t scratch_bytes = ts_arena_device_bytes(arena) - weight_bytes - cache->slots * token_bytes;
+                                 const ts_model_limits *limits, const ts_cache *cache) {
+    size_t token_bytes = cache->shape.layers * row_bytes(cache->rows) + row_bytes(cache->working);
+    size_t one_state = cache->shape.state_floats * sizeof *cache->states;
+    size_t scratch_bytes =
+        ts_arena_device_bytes(arena) - weight_bytes - cache->slots * token_bytes - cache->state_count * one_state;
     scratch_bytes += ts_arena_rounding_bytes(arena);
     scratch_bytes +=
-        ts_device_describe(device)->kind == TS_DEVICE_CUDA ? (size_t)cache->layers * GRAPH_BYTES_A_LAYER : 0;
-    return (ts_memory_plan){weight_bytes, scratch_bytes, .token_bytes = token_bytes};
+        ts_device_describe(device)->kind == TS_DEVICE_CUDA ? (size_t)cache->shape.layers * GRAPH_BYTES_A_LAYER : 0;
+    bool states_grow = limits->states == 0;
+    return (ts_memory_plan){weight_bytes, scratch_bytes,
+                            .token_bytes = token_bytes +
+                                           (states_grow ? (one_state + TS_TOKENS_A_STATE - 1) / TS_TOKENS_A_STATE : 0),
+                            .state_bytes = one_state * (states_grow ? TS_LEAST_AUTO_STATES : limits->states)};
 }

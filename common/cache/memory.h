@@ -18,7 +18,8 @@ typedef struct ts_large_step {
 typedef struct ts_memory_plan {
     size_t weight_bytes;
     size_t scratch_bytes; /* activations and logits, and on a GPU room for CUDA graphs and the allocator's rounding */
-    size_t token_bytes;   /* of cache, for each token */
+    size_t token_bytes;   /* of cache, for each token, with its share of any states that grow with the cache */
+    size_t state_bytes;   /* of the recurrent states that a cache of any size has */
     ts_large_step large_steps[TS_LARGE_STEP_SIZES]; /* the largest first */
 } ts_memory_plan;
 
@@ -49,6 +50,6 @@ size_t ts_memory_total_bytes(const ts_memory_plan *plan, int cache_tokens);
 
 /* The plan of a model that is loaded, or counted, in `arena`, where its weights took the first `weight_bytes`. */
 ts_memory_plan ts_memory_plan_of(const ts_device *device, const ts_arena *arena, size_t weight_bytes,
-                                 const ts_cache *cache);
+                                 const ts_model_limits *limits, const ts_cache *cache);
 
 #endif

@@ -42,21 +42,45 @@ typedef struct family {
     enum {
         NO_EXPERTS,
         SOFTMAX_EXPERTS,
+        SOFTMAX_AND_SHARED_EXPERTS,
         SIGMOID_EXPERTS
     } experts;
     window_rule windows;
     int head_width, window; /* what transformers takes if the key is left out; a width of 0 is hidden / heads */
     bool qk_norm, qkv_bias, has_query_gain;
+    bool is_hybrid; /* Qwen3.5's: Gated DeltaNet in most layers, gated attention in the rest, and norms of 1 + w */
+    const ts_mtp_names *mtp;
 } family;
 
 static const char MISTRAL3[] = "Mistral3ForConditionalGeneration";
 
+static const ts_mtp_names DEEPSEEK_MTP = {
+    "num_nextn_predict_layers", NULL, "enorm.weight", "hnorm.weight", "eh_proj", "", ".shared_head."};
+static const ts_mtp_names QWEN_MTP = {"mtp_num_hidden_layers",
+                                      "mtp",
+                                      "pre_fc_norm_embedding.weight",
+                                      "pre_fc_norm_hidden.weight",
+                                      "fc",
+                                      ".layers.0",
+                                      "."};
+
+#define QWEN3_5 .head_width = 256, .qk_norm = true, .is_hybrid = true, .mtp = &QWEN_MTP
+
 static const family FAMILIES[] = {
-    {{"DeepseekV3ForCausalLM", "deepseek_v3", "kimi_k2"}, "", TS_MIXER_MLA, .experts = SIGMOID_EXPERTS},
+    {{"DeepseekV3ForCausalLM", "deepseek_v3", "kimi_k2"},
+     "",
+     TS_MIXER_MLA,
+     .experts = SIGMOID_EXPERTS,
+     .mtp = &DEEPSEEK_MTP},
     {{"LlamaForCausalLM", "llama"}, .windows = NO_WINDOWS},
     {{"Qwen2ForCausalLM", "qwen2"}, .windows = WINDOWS_IF_USED, .window = 4096, .qkv_bias = true},
     {{"Qwen3ForCausalLM", "qwen3"}, .windows = WINDOWS_OFF, .head_width = 128, .qk_norm = true},
     {{"Qwen3MoeForCausalLM", "qwen3_moe"}, .experts = SOFTMAX_EXPERTS, .windows = WINDOWS_OFF, .qk_norm = true},
+    {{"Qwen3_5ForCausalLM", "qwen3_5_text"}, "Qwen3_5ForConditionalGeneration", QWEN3_5},
+    {{"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text"},
+     "Qwen3_5MoeForConditionalGeneration",
+     .experts = SOFTMAX_AND_SHARED_EXPERTS,
+     QWEN3_5},
     {{"MistralForCausalLM", "mistral"}, MISTRAL3, .windows = WINDOWS_IF_SET, .window = 4096},
     {{"MinistralForCausalLM", "ministral"}, .windows = WINDOWS_IF_SET, .window = 4096},
     {{"Ministral3ForCausalLM", "ministral3"},
@@ -164,6 +188,48 @@ static ts_position_gain read_query_gain(ts_json_fields text) {
                               ts_json_int(rope, "original_max_position_embeddings", 1, INT32_MAX)};
 }
 
+static void read_recurrent_layers(ts_json_fields text, ts_decoder_config *config) {
+    const json_t *types = ts_json_get(text, "layer_types");
+    int interval = ts_json_int_or(text, "full_attention_interval", 1, INT32_MAX, 4);
+    for (int layer = 0; layer < config->layers; layer++) {
+        const char *type = json_string_value(json_array_get(types, layer));
+        bool is_recurrent =
+            types == NULL ? (layer + 1) % interval != 0 : type != NULL && strcmp(type, "linear_attention") == 0;
+        bool needs_check = types != NULL && (!is_recurrent || json_array_size(types) != (size_t)config->layers);
+        if (needs_check && ts_config_slides(text, layer, config->layers)) {
+            ts_json_refuse(text, TS_UNSUPPORTED, "layer_types \"%s\" is not supported in this architecture", type);
+        }
+        config->layer[layer].mixer = is_recurrent ? TS_MIXER_DELTA : TS_MIXER_GQA;
+    }
+}
+
+static void read_gated_delta(ts_json_fields text, ts_delta_shape *shape) {
+    ts_require_number(text, "linear_conv_kernel_dim", TS_DELTA_TAPS);
+    if (strcmp(ts_json_string_or(text, "output_gate_type", "silu"), "silu") != 0) {
+        ts_require_string(text, "output_gate_type", "swish"); /* which is the same function */
+    }
+    shape->key_heads = ts_json_int(text, "linear_num_key_heads", 1, TS_MAX_HEADS);
+    shape->value_heads = ts_json_int(text, "linear_num_value_heads", 1, TS_MAX_HEADS);
+    shape->key_width = ts_json_int(text, "linear_key_head_dim", 1, TS_MAX_DELTA_WIDTH);
+    shape->value_width = ts_json_int(text, "linear_value_head_dim", 1, TS_MAX_DELTA_WIDTH);
+    if (shape->value_heads % shape->key_heads != 0) {
+        ts_json_refuse(text, TS_INVALID, "linear_num_value_heads %d is not a multiple of linear_num_key_heads %d",
+                       shape->value_heads, shape->key_heads);
+    }
+}
+
+static void read_hybrid_mixers(ts_json_fields text, const family *kind, ts_decoder_config *config) {
+    read_recurrent_layers(text, config);
+    read_gated_delta(text, &config->delta);
+    ts_require_bool(text, "attn_output_gate", true);
+    ts_require_bool(text, "use_sliding_window", false);
+    int width = ts_config_head_width(text, kind->head_width);
+    config->rope = ts_rope_config_read_partial(text, width, 0.25);
+    config->gqa = (ts_gqa_config){ts_config_kv_heads(text, config->heads), .qk_norm = true,
+                                  .unrotated_width = width - config->rope.width, .gates_output = true};
+    config->norms_less_one = true;
+}
+
 static void read_grouped_attention(ts_json_fields text, const family *kind, ts_decoder_config *config) {
     if (kind->windows == NO_WINDOWS || kind->windows == WINDOWS_OFF) {
         require_full_attention(text, kind);
@@ -173,7 +239,7 @@ static void read_grouped_attention(ts_json_fields text, const family *kind, ts_d
     ts_require_absent(text, "dual_chunk_attention_config");
     ts_require_bool(text, "use_qk_norm", kind->qk_norm);
     config->gqa = (ts_gqa_config){ts_config_kv_heads(text, config->heads), kind->qk_norm, kind->qkv_bias,
-                                  kind->has_query_gain ? read_query_gain(text) : (ts_position_gain){0}};
+                                  .query_gain = kind->has_query_gain ? read_query_gain(text) : (ts_position_gain){0}};
     int width = ts_config_head_width(text, kind->head_width > 0 ? kind->head_width : config->hidden / config->heads);
     config->rope = ts_rope_config_read(text, width, false);
 }
@@ -202,7 +268,8 @@ void ts_mla_config_read(ts_json_fields text, ts_decoder_config *config) {
 
 static void read_layer_kinds(ts_json_fields text, const family *kind, ts_decoder_config *config) {
     int first = kind->experts == SIGMOID_EXPERTS ? ts_json_int_or(text, "first_k_dense_replace", 0, INT32_MAX, 0)
-                                                 : config->layers;
+                : kind->experts == NO_EXPERTS    ? config->layers
+                                                 : 0;
     int step = 1;
     int listed_dense[TS_MAX_LAYERS];
     int listed = 0;
@@ -217,19 +284,23 @@ static void read_layer_kinds(ts_json_fields text, const family *kind, ts_decoder
     for (int i = 0; i < listed; i++) {
         config->layer[listed_dense[i]].ffn = TS_FFN_DENSE;
     }
-    for (int layer = 0; layer < config->layers; layer++) {
-        config->layer[layer].mixer = kind->mixer;
-    }
 }
 
-static void read_softmax_routing(ts_json_fields text, ts_moe_config *config) {
-    ts_require_number(text, "shared_expert_intermediate_size", 0);
+static void read_softmax_routing(ts_json_fields text, bool has_shared, ts_moe_config *config) {
+    static const char SHARED_WIDTH[] = "shared_expert_intermediate_size";
+    if (has_shared) {
+        config->shared_width = ts_json_int(text, SHARED_WIDTH, 1, TS_MAX_WIDTH);
+        config->gates_shared = true;
+        ts_require_bool(text, "norm_topk_prob", true);
+    } else {
+        ts_require_number(text, SHARED_WIDTH, 0);
+    }
     /* transformers 5 saves the count under a new name. */
     bool is_renamed = ts_json_get(text, "num_experts") == NULL && ts_json_get(text, "num_local_experts") != NULL;
     config->experts = ts_json_int(text, is_renamed ? "num_local_experts" : "num_experts", 1, TS_MAX_EXPERTS);
     config->expert_groups = config->kept_groups = 1;
     config->softmax_routing = true;
-    config->normalize_routing = ts_json_bool_or(text, "norm_topk_prob", false);
+    config->normalize_routing = ts_json_bool_or(text, "norm_topk_prob", has_shared);
     config->routing_scale = 1.0F;
 }
 
@@ -249,10 +320,10 @@ static void read_sigmoid_routing(ts_json_fields text, ts_moe_config *config) {
 static void read_experts(ts_json_fields text, const family *kind, ts_moe_config *config) {
     config->experts_per_token = ts_json_int(text, "num_experts_per_tok", 1, TS_MAX_EXPERTS_PER_ROW);
     config->expert_width = ts_json_int(text, "moe_intermediate_size", 1, TS_MAX_WIDTH);
-    if (kind->experts == SOFTMAX_EXPERTS) {
-        read_softmax_routing(text, config);
-    } else {
+    if (kind->experts == SIGMOID_EXPERTS) {
         read_sigmoid_routing(text, config);
+    } else {
+        read_softmax_routing(text, kind->experts == SOFTMAX_AND_SHARED_EXPERTS, config);
     }
     int group_size = config->experts / config->expert_groups;
     if (config->experts % config->expert_groups != 0 || (config->expert_groups > 1 && group_size < 2)) {
@@ -267,8 +338,13 @@ static void read_experts(ts_json_fields text, const family *kind, ts_moe_config 
 
 static void read_sublayers(ts_json_fields text, const family *kind, ts_decoder_config *out) {
     out->heads = ts_json_int(text, "num_attention_heads", 1, TS_MAX_HEADS);
+    for (int layer = 0; layer < out->layers; layer++) {
+        out->layer[layer].mixer = kind->mixer;
+    }
     if (kind->mixer == TS_MIXER_MLA) {
         ts_mla_config_read(text, out);
+    } else if (kind->is_hybrid) {
+        read_hybrid_mixers(text, kind, out);
     } else {
         read_grouped_attention(text, kind, out);
     }
@@ -299,6 +375,37 @@ static void add_end_tokens(ts_json_fields fields, ts_target_config *config) {
     }
 }
 
+/* Where a wrapper puts its language model. */
+typedef enum nesting {
+    BESIDE_MODEL,
+    INSIDE_MODEL,
+    FLAT,
+    NESTINGS
+} nesting;
+
+/* The embedding's name decides, if there are tensors. */
+static void find_prefixes(const ts_checkpoint *checkpoint, nesting found, ts_target_config *out) {
+    static const char *const BODIES[NESTINGS] = {"language_model.model.", "model.language_model.", "model."};
+    for (nesting kind = BESIDE_MODEL; kind < NESTINGS; kind++) {
+        char name[TS_MAX_TENSOR_NAME];
+        snprintf(name, sizeof name, "%sembed_tokens.weight", BODIES[kind]);
+        if (ts_checkpoint_has(checkpoint, name)) {
+            found = kind;
+            break;
+        }
+    }
+    out->body_prefix = BODIES[found];
+    out->head_prefix = found == BESIDE_MODEL ? "language_model." : "";
+}
+
+void ts_mtp_scope(const ts_target_config *config, char out[TS_MAX_TENSOR_NAME]) {
+    if (config->mtp->scope != NULL) {
+        snprintf(out, TS_MAX_TENSOR_NAME, "%s", config->mtp->scope);
+    } else {
+        snprintf(out, TS_MAX_TENSOR_NAME, "%slayers.%d", config->body_prefix, config->decoder.layers);
+    }
+}
+
 ts_status ts_target_config_read(const ts_checkpoint *checkpoint, ts_target_config *out) {
     ts_status status = TS_OK;
     ts_json_fields top = ts_checkpoint_config(checkpoint, &status);
@@ -316,9 +423,9 @@ ts_status ts_target_config_read(const ts_checkpoint *checkpoint, ts_target_confi
     out->max_context = ts_min(ts_json_int_or(text, "max_position_embeddings", 2, INT32_MAX, 4096), TS_MAX_CONTEXT);
     out->decoder.norm_epsilon = (float)ts_json_number_or(text, "rms_norm_eps", 0.0, 1.0, 1e-6);
     out->tied_head = ts_json_bool_or(text, "tie_word_embeddings", ts_json_bool_or(top, "tie_word_embeddings", false));
-    bool is_prefixed = ts_checkpoint_has(checkpoint, "language_model.model.embed_tokens.weight") ||
-                       (nested.object != NULL && !ts_checkpoint_has(checkpoint, "model.embed_tokens.weight"));
-    out->tensor_prefix = is_prefixed ? "language_model." : "";
+    out->mtp =
+        kind->mtp != NULL && ts_json_int_or(text, kind->mtp->count_key, 0, TS_MAX_LAYERS, 0) > 0 ? kind->mtp : NULL;
+    find_prefixes(checkpoint, nested.object == NULL ? FLAT : kind->is_hybrid ? INSIDE_MODEL : BESIDE_MODEL, out);
     read_sublayers(text, kind, &out->decoder);
     add_end_tokens(top, out);
     add_end_tokens(nested, out);

@@ -29,18 +29,31 @@ static inline int ts_feature_width(const ts_taps *taps, int hidden) {
 /* Fails with TS_INVALID, naming the layer, if one repeats or lies outside a target of `layers` layers. */
 ts_status ts_taps_check(const ts_taps *taps, int layers);
 
+/* The tensors of a target's own multi-token prediction (MTP) head. The names follow ts_mtp_scope. */
+typedef struct ts_mtp_names {
+    const char *count_key; /* in the config */
+    const char *scope;     /* or NULL for that of the layer after the last */
+    const char *embedding_norm, *state_norm, *projection;
+    const char *layer, *before_norm;
+} ts_mtp_names;
+
 typedef struct ts_target_config {
     ts_decoder_config decoder;
     int vocabulary, max_context;
-    int extra_layers; /* multi-token prediction modules, stored after the layers and not used */
+    int extra_layers;        /* multi-token prediction modules that are stored after the layers */
+    const ts_mtp_names *mtp; /* or NULL if it has no such module */
     bool tied_head;
-    const char *tensor_prefix; /* "language_model." or "" */
+    const char *body_prefix; /* before "layers.", such as "model." */
+    const char *head_prefix; /* before "lm_head." */
     int end_token_count;
     int end_tokens[TS_MAX_END_TOKENS]; /* from config.json and generation_config.json */
 } ts_target_config;
 
 /* Refuses, by name, any architecture, quantisation or key that would change the mathematics. */
 ts_status ts_target_config_read(const ts_checkpoint *checkpoint, ts_target_config *out);
+
+/* How the names of the MTP head's tensors start, without the dot. The config must have one. */
+void ts_mtp_scope(const ts_target_config *config, char out[TS_MAX_TENSOR_NAME]);
 
 /* Parts of that, for drafters' configs. The first reads MLA's sizes and its rotary settings. */
 void ts_mla_config_read(ts_json_fields text, ts_decoder_config *config);

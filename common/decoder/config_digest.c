@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <string.h>
 
-_Static_assert(offsetof(ts_decoder_config, layer) == 156 && sizeof(ts_layer_spec) == 16,
+_Static_assert(offsetof(ts_decoder_config, layer) == 184 && sizeof(ts_layer_spec) == 16,
                "a new setting of the decoder belongs in the digest");
 
 static uint64_t fold(uint64_t hash, const double *values, size_t bytes) {
@@ -59,6 +59,14 @@ uint64_t ts_target_config_digest(const ts_target_config *config) {
         gqa->qkv_bias,
         gqa->query_gain.strength,
         gqa->query_gain.period,
+        gqa->unrotated_width,
+        gqa->gates_output,
+        moe->gates_shared,
+        decoder->delta.key_heads,
+        decoder->delta.value_heads,
+        decoder->delta.key_width,
+        decoder->delta.value_width,
+        decoder->norms_less_one,
     };
     uint64_t hash = fold(0, settings, sizeof settings);
     for (const ts_layer_spec *layer = decoder->layer; layer < decoder->layer + decoder->layers; layer++) {

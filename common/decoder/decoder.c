@@ -1,19 +1,22 @@
 #include "common/decoder/decoder.h"
 
+#include "common/decoder/convolution.h"
+#include "common/decoder/gated_delta.h"
 #include "common/decoder/gqa.h"
 #include "common/decoder/mla.h"
 #include "common/decoder/moe.h"
 #include "kernels/base/arithmetic.h"
 
-#include <stdio.h>
-
 /* A layer's spec says which member of each union it has. */
 typedef struct layer_weights {
     const ts_layer_spec *spec;
+    int place; /* among the layers that attend, or among the recurrent ones */
     const float *mixer_norm, *ffn_norm;
+    ts_conv_weights convs[2]; /* around each of the two, if the config has them */
     union {
         ts_gqa_weights gqa;
         ts_mla_weights mla;
+        ts_gated_delta_weights delta;
     };
     union {
         ts_mlp dense;
@@ -34,7 +37,9 @@ struct ts_decoder {
     ts_view mlp_inner; /* for dense layers and shared experts alike */
     ts_gqa gqa;
     ts_mla mla;
+    ts_gated_delta delta;
     ts_moe moe;
+    ts_conv conv;
 
     layer_weights layers[];
 };
@@ -42,22 +47,23 @@ struct ts_decoder {
 /* A kind of sublayer. `run` queues it, from the part's normed rows to its update. */
 typedef struct sublayer {
     void (*load)(ts_loader *loader, const ts_decoder *decoder, layer_weights *layer);
-    void (*allocate)(ts_decoder *decoder, ts_arena *arena, int max_rows); /* may be NULL */
-    void (*run)(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part, ts_view cache);
+    void (*allocate)(ts_decoder *decoder, ts_arena *arena, const ts_model_limits *limits); /* may be NULL */
+    void (*run)(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part, const ts_cache *cache);
     ts_upcoming (*first_weights)(const layer_weights *layer);            /* that it reads, whatever the rows are */
-    int (*cache_width)(const ts_decoder_config *config, ts_ranks ranks); /* only mixers have one */
+    int (*cache_width)(const ts_decoder_config *config, ts_ranks ranks); /* only mixers that attend have one */
 } sublayer;
 
 static void load_gqa(ts_loader *loader, const ts_decoder *decoder, layer_weights *layer) {
     layer->gqa = ts_gqa_load(loader, decoder->config, decoder->ranks);
 }
 
-static void allocate_gqa(ts_decoder *decoder, ts_arena *arena, int max_rows) {
-    decoder->gqa = ts_gqa_create(arena, decoder->config, &decoder->residual, decoder->rope, max_rows);
+static void allocate_gqa(ts_decoder *decoder, ts_arena *arena, const ts_model_limits *limits) {
+    decoder->gqa = ts_gqa_create(arena, decoder->config, &decoder->residual, decoder->rope, limits->max_rows);
 }
 
-static void run_gqa(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part, ts_view cache) {
-    ts_gqa_run(&decoder->gqa, &layer->gqa, layer->spec, part, cache);
+static void run_gqa(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part,
+                    const ts_cache *cache) {
+    ts_gqa_run(&decoder->gqa, &layer->gqa, layer->spec, part, cache, layer->place);
 }
 
 static ts_upcoming first_of_gqa(const layer_weights *layer) {
@@ -68,16 +74,39 @@ static void load_mla(ts_loader *loader, const ts_decoder *decoder, layer_weights
     layer->mla = ts_mla_load(loader, decoder->config, decoder->ranks);
 }
 
-static void allocate_mla(ts_decoder *decoder, ts_arena *arena, int max_rows) {
-    decoder->mla = ts_mla_create(arena, decoder->config, &decoder->residual, decoder->rope, max_rows);
+static void allocate_mla(ts_decoder *decoder, ts_arena *arena, const ts_model_limits *limits) {
+    decoder->mla = ts_mla_create(arena, decoder->config, &decoder->residual, decoder->rope, limits->max_rows);
 }
 
-static void run_mla(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part, ts_view cache) {
-    ts_mla_run(&decoder->mla, &layer->mla, layer->spec, part, cache);
+static void run_mla(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part,
+                    const ts_cache *cache) {
+    ts_mla_run(&decoder->mla, &layer->mla, layer->spec, part, cache, layer->place);
 }
 
 static ts_upcoming first_of_mla(const layer_weights *layer) {
     return (ts_upcoming){{layer->mla.compress, layer->mla.expand_query, layer->mla.absorb_keys}};
+}
+
+static void load_delta(ts_loader *loader, const ts_decoder *decoder, layer_weights *layer) {
+    layer->delta = ts_gated_delta_load(loader, decoder->config, decoder->ranks);
+}
+
+static void allocate_delta(ts_decoder *decoder, ts_arena *arena, const ts_model_limits *limits) {
+    decoder->delta = ts_gated_delta_create(arena, decoder->config, &decoder->residual, limits);
+    for (const layer_weights *layer = decoder->layers; layer < decoder->layers + decoder->config->layers; layer++) {
+        if (layer->spec->mixer == TS_MIXER_DELTA) {
+            ts_gated_delta_add_layer(&decoder->delta, layer->place, &layer->delta);
+        }
+    }
+}
+
+static void run_delta(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part,
+                      const ts_cache *cache) {
+    ts_gated_delta_run(&decoder->delta, &layer->delta, part, cache, layer->place);
+}
+
+static ts_upcoming first_of_delta(const layer_weights *layer) {
+    return (ts_upcoming){{layer->delta.rates, layer->delta.heads}};
 }
 
 static void load_dense(ts_loader *loader, const ts_decoder *decoder, layer_weights *layer) {
@@ -86,7 +115,8 @@ static void load_dense(ts_loader *loader, const ts_decoder *decoder, layer_weigh
     layer->dense = ts_mlp_load(loader, "mlp", &shape);
 }
 
-static void run_dense(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part, ts_view cache) {
+static void run_dense(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part,
+                      const ts_cache *cache) {
     (void)cache;
     if (layer->dense.down == NULL) {
         ts_clear_update(decoder->device, part->update, part->rows);
@@ -103,11 +133,13 @@ static void load_moe(ts_loader *loader, const ts_decoder *decoder, layer_weights
     layer->moe = ts_moe_load(loader, decoder->config, decoder->ranks);
 }
 
-static void allocate_moe(ts_decoder *decoder, ts_arena *arena, int max_rows) {
-    decoder->moe = ts_moe_create(arena, &decoder->config->moe, &decoder->residual, decoder->mlp_inner, max_rows);
+static void allocate_moe(ts_decoder *decoder, ts_arena *arena, const ts_model_limits *limits) {
+    decoder->moe =
+        ts_moe_create(arena, &decoder->config->moe, &decoder->residual, decoder->mlp_inner, limits->max_rows);
 }
 
-static void run_moe(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part, ts_view cache) {
+static void run_moe(const ts_decoder *decoder, const layer_weights *layer, const ts_step_part *part,
+                    const ts_cache *cache) {
     (void)cache;
     ts_moe_run(&decoder->moe, &layer->moe, part);
 }
@@ -119,6 +151,7 @@ static ts_upcoming first_of_moe(const layer_weights *layer) {
 static const sublayer MIXERS[TS_MIXER_KINDS] = {
     [TS_MIXER_GQA] = {load_gqa, allocate_gqa, run_gqa, first_of_gqa, ts_gqa_cache_width},
     [TS_MIXER_MLA] = {load_mla, allocate_mla, run_mla, first_of_mla, ts_mla_cache_width},
+    [TS_MIXER_DELTA] = {load_delta, allocate_delta, run_delta, first_of_delta, NULL},
 };
 
 static const sublayer FFNS[TS_FFN_KINDS] = {
@@ -128,7 +161,7 @@ static const sublayer FFNS[TS_FFN_KINDS] = {
 
 void ts_decoder_scope(ts_loader *loader, const char *prefix, const ts_decoder_config *config, int layer) {
     if (config->layer_name != NULL) {
-        ts_loader_scope(loader, "%s%s.", prefix, config->layer_name);
+        ts_loader_scope(loader, "%s.", config->layer_name);
     } else {
         ts_loader_scope(loader, "%slayers.%d.", prefix, layer);
     }
@@ -142,14 +175,21 @@ ts_decoder *ts_decoder_load(ts_loader *loader, const char *prefix, const ts_deco
     }
     *decoder = (ts_decoder){.device = loader->device, .config = config, .ranks = ranks};
     ts_loader_scope(loader, "%s", prefix);
-    decoder->final_norm = ts_load_vector(loader, "norm.weight", config->hidden);
+    decoder->final_norm = ts_load_norm(loader, "norm.weight", config->hidden, config->norms_less_one);
     decoder->rope = ts_load_rope(loader, &config->rope);
+    int recurrent = 0;
     for (int index = 0; index < config->layers && loader->status == TS_OK; index++) {
         layer_weights *layer = &decoder->layers[index];
         layer->spec = &config->layer[index];
+        layer->place = layer->spec->mixer == TS_MIXER_DELTA ? recurrent++ : index - recurrent;
         ts_decoder_scope(loader, prefix, config, index);
-        layer->mixer_norm = ts_load_vector(loader, "input_layernorm.weight", config->hidden);
-        layer->ffn_norm = ts_load_vector(loader, "post_attention_layernorm.weight", config->hidden);
+        layer->mixer_norm = ts_load_norm(loader, "input_layernorm.weight", config->hidden, config->norms_less_one);
+        layer->ffn_norm =
+            ts_load_norm(loader, "post_attention_layernorm.weight", config->hidden, config->norms_less_one);
+        if (config->conv.taps > 0) {
+            layer->convs[0] = ts_conv_load(loader, "attention_conv", config);
+            layer->convs[1] = ts_conv_load(loader, "mlp_conv", config);
+        }
         MIXERS[layer->spec->mixer].load(loader, decoder, layer);
         FFNS[layer->spec->ffn].load(loader, decoder, layer);
     }
@@ -157,23 +197,24 @@ ts_decoder *ts_decoder_load(ts_loader *loader, const char *prefix, const ts_deco
 }
 
 ts_decoder *ts_decoder_load_model(ts_loader *loader, const ts_target_config *config, ts_ranks ranks) {
-    char prefix[TS_MAX_TENSOR_NAME];
-    snprintf(prefix, sizeof prefix, "%smodel.", config->tensor_prefix);
-    ts_decoder *decoder = ts_decoder_load(loader, prefix, &config->decoder, ranks);
-    ts_loader_scope(loader, "%slayers.", prefix);
+    ts_decoder *decoder = ts_decoder_load(loader, config->body_prefix, &config->decoder, ranks);
+    ts_loader_scope(loader, "%slayers.", config->body_prefix);
     ts_require_no_layer(loader, config->decoder.layers + config->extra_layers);
     return decoder;
 }
 
-static void allocate_once(ts_decoder *decoder, const sublayer *kind, bool *done, ts_arena *arena, int max_rows) {
+static void allocate_once(ts_decoder *decoder, const sublayer *kind, bool *done, ts_arena *arena,
+                          const ts_model_limits *limits) {
     if (!*done && kind->allocate != NULL) {
-        kind->allocate(decoder, arena, max_rows);
+        kind->allocate(decoder, arena, limits);
     }
     *done = true;
 }
 
-void ts_decoder_allocate(ts_decoder *decoder, ts_arena *arena, ts_dtype dtype, int max_rows) {
+void ts_decoder_allocate(ts_decoder *decoder, ts_arena *arena, const ts_model_limits *limits) {
     const ts_decoder_config *config = decoder->config;
+    ts_dtype dtype = limits->dtype;
+    int max_rows = limits->max_rows;
     decoder->scratch = (ts_scratch){0};
     decoder->residual = ts_residual_create(decoder->device, arena, &decoder->scratch, decoder->ranks, dtype, max_rows,
                                            config->hidden, config->norm_epsilon);
@@ -183,8 +224,11 @@ void ts_decoder_allocate(ts_decoder *decoder, ts_arena *arena, ts_dtype dtype, i
     bool has_mixer[TS_MIXER_KINDS] = {false};
     bool has_ffn[TS_FFN_KINDS] = {false};
     for (const ts_layer_spec *spec = config->layer; spec < config->layer + config->layers; spec++) {
-        allocate_once(decoder, &MIXERS[spec->mixer], &has_mixer[spec->mixer], arena, max_rows);
-        allocate_once(decoder, &FFNS[spec->ffn], &has_ffn[spec->ffn], arena, max_rows);
+        allocate_once(decoder, &MIXERS[spec->mixer], &has_mixer[spec->mixer], arena, limits);
+        allocate_once(decoder, &FFNS[spec->ffn], &has_ffn[spec->ffn], arena, limits);
+    }
+    if (config->conv.taps > 0) {
+        decoder->conv = ts_conv_create(arena, config, &decoder->residual, max_rows);
     }
     decoder->scratch.data = ts_arena_alloc(arena, decoder->scratch.bytes);
 }
@@ -193,12 +237,17 @@ const ts_residual *ts_decoder_residual(const ts_decoder *decoder) {
     return &decoder->residual;
 }
 
-int ts_decoder_cache_width(const ts_decoder_config *config, ts_ranks ranks) {
-    int widest = 0;
-    for (int index = 0; index < config->layers; index++) {
-        widest = ts_max(widest, MIXERS[config->layer[index].mixer].cache_width(config, ranks));
+/* MLA's rotary keys pass through no norm, and can be much larger than its latents. */
+ts_cache_shape ts_decoder_cache_shape(const ts_decoder_config *config, ts_ranks ranks) {
+    int recurrent = ts_recurrent_layers(config);
+    ts_cache_shape shape = {.layers = config->layers - recurrent, .is_recurrent = recurrent > 0};
+    shape.state_floats = recurrent > 0 ? recurrent * ts_delta_state_floats(ts_gated_delta_share(config, ranks)) : 0;
+    for (const ts_layer_spec *spec = config->layer; spec < config->layer + config->layers; spec++) {
+        const sublayer *kind = &MIXERS[spec->mixer];
+        shape.width = kind->cache_width != NULL ? ts_max(shape.width, kind->cache_width(config, ranks)) : shape.width;
+        shape.sensitive = spec->mixer == TS_MIXER_MLA ? config->rope.width : shape.sensitive;
     }
-    return widest;
+    return shape;
 }
 
 /* Where the layer's output goes among the taps, or an empty view. */
@@ -213,7 +262,7 @@ static ts_view tap_for(const ts_decoder_pass *pass, int layer, int hidden) {
 
 /* A long piece of a prompt goes in halves, so that one's sums cross the bus during the other's products. No row sees a
  * later one, so the first half never needs the second. Each half reads the weights, which fewer rows would not repay.
- */
+ * A recurrent layer needs each span whole. */
 static int cut_step(const ts_decoder *decoder, const ts_batch *batch, ts_step_part parts[2]) {
     enum {
         LEAST_HALF = 1024,
@@ -222,6 +271,7 @@ static int cut_step(const ts_decoder *decoder, const ts_batch *batch, ts_step_pa
     int rows = batch->row_count;
     int half = rows / 2 / ROW_MULTIPLE * ROW_MULTIPLE;
     bool is_halved = batch->chain_rows >= 2 * LEAST_HALF && decoder->ranks.count > 1 &&
+                     ts_recurrent_layers(decoder->config) == 0 &&
                      ts_collective_can_overlap(decoder->ranks.collective, half);
     int first = is_halved ? half : rows;
     parts[0] = ts_residual_part(&decoder->residual, batch, (ts_range){0, first});
@@ -245,6 +295,17 @@ static ts_residual_step step_before(const ts_decoder *decoder, int index) {
                               .upcoming = kind_of(decoder, index)->first_weights(layer)};
 }
 
+static void run_sublayer(const ts_decoder *decoder, int index, const ts_step_part *part, const ts_cache *cache) {
+    const layer_weights *layer = &decoder->layers[index / 2];
+    if (decoder->config->conv.taps == 0) {
+        kind_of(decoder, index)->run(decoder, layer, part, cache);
+        return;
+    }
+    ts_step_part inner = ts_conv_before(&decoder->conv, &layer->convs[index % 2], part);
+    kind_of(decoder, index)->run(decoder, layer, &inner, cache);
+    ts_conv_after(&decoder->conv, &layer->convs[index % 2], part);
+}
+
 void ts_decoder_run(const ts_decoder *decoder, const ts_batch *batch, const ts_cache *cache, ts_decoder_pass pass) {
     const ts_decoder_config *config = decoder->config;
     const ts_residual *residual = &decoder->residual;
@@ -262,7 +323,8 @@ void ts_decoder_run(const ts_decoder *decoder, const ts_batch *batch, const ts_c
         ts_step_part input = *part;
         input.normed = config->joins_inputs && index == 0 ? pass.joined : part->normed;
         input.only_stores = pass.only_stores && index == 2 * (config->layers - 1);
-        kind_of(decoder, index)->run(decoder, &decoder->layers[index / 2], &input, ts_cache_layer(cache, index / 2));
+        input.span_states = pass.span_states;
+        run_sublayer(decoder, index, &input, cache);
         if (input.only_stores) {
             return;
         }
@@ -272,6 +334,11 @@ void ts_decoder_run(const ts_decoder *decoder, const ts_batch *batch, const ts_c
         step.overlaps = part_count > 1 && done + 1 < runs;
         ts_residual_advance(residual, part, &step);
     }
+}
+
+void ts_decoder_replay(const ts_decoder *decoder, const ts_batch *batch, const ts_span_states *span_states,
+                       const ts_cache *cache, ts_paths paths) {
+    ts_gated_delta_replay(&decoder->delta, batch, span_states, cache, paths);
 }
 
 void ts_decoder_store(const ts_decoder *decoder, int layer, const ts_batch *batch, ts_view raw_heads,

@@ -9,8 +9,8 @@
 #include <stdio.h>
 
 static ts_weight find_embedding(ts_loader *loader, const ts_target_config *config) {
-    ts_loader_scope(loader, "%s", config->tensor_prefix);
-    ts_weight embedding = ts_find_weight(loader, "model.embed_tokens", config->vocabulary, config->decoder.hidden);
+    ts_loader_scope(loader, "%s", config->body_prefix);
+    ts_weight embedding = ts_find_weight(loader, "embed_tokens", config->vocabulary, config->decoder.hidden);
     ts_require_unpacked(loader, &embedding);
     return embedding;
 }
@@ -24,6 +24,7 @@ static bool stores_head(const ts_loader *loader) {
 
 /* A stored head wins over tie_word_embeddings: fine-tuning may part the two and leave the config as it was. */
 static ts_weight find_head(ts_loader *loader, const ts_target_config *config, const ts_weight *embedding) {
+    ts_loader_scope(loader, "%s", config->head_prefix);
     bool is_stored = loader->status == TS_OK && stores_head(loader);
     if (loader->status != TS_OK || (config->tied_head && !is_stored)) {
         return *embedding;

@@ -3,6 +3,7 @@
 #ifndef TS_COMMON_DECODER_GQA_H
 #define TS_COMMON_DECODER_GQA_H
 
+#include "common/cache/cache.h"
 #include "common/decoder/layers.h"
 #include "common/decoder/residual.h"
 
@@ -21,7 +22,7 @@ int ts_gqa_cache_width(const ts_decoder_config *config, ts_ranks ranks);
 typedef struct ts_gqa_weights {
     const float *query_norm, *key_norm;              /* NULL without qk_norm */
     const float *query_bias, *key_bias, *value_bias; /* of the rank's heads; NULL without qkv_bias */
-    ts_matrix *heads;                                /* all the keys, then all the values, then all the queries */
+    ts_matrix *heads; /* all the keys, then all the values, then all the queries with any gates */
     ts_matrix *output;
 } ts_gqa_weights;
 
@@ -36,7 +37,7 @@ typedef struct ts_gqa {
     ts_residual residual;
     ts_attention_shape shape;
     ts_rope rope;
-    ts_position_gain query_gain;
+    ts_gqa_config config;
     ts_view raw_heads;       /* the output of a layer's `heads` */
     ts_view query, attended; /* [rows, heads * width] */
 } ts_gqa;
@@ -44,12 +45,14 @@ typedef struct ts_gqa {
 ts_gqa ts_gqa_create(ts_arena *arena, const ts_decoder_config *config, const ts_residual *residual, ts_rope rope,
                      int max_rows);
 
-/* Queues the storing of the batch's keys and values. `raw_heads` has all the keys and then all the values. */
+/* Queues the storing of the batch's keys and values. `raw_heads` has all the keys and then all the values. The
+ * heads must turn whole, and the cache must not be FP8. */
 void ts_gqa_store(const ts_gqa *attention, const ts_gqa_weights *weights, const ts_batch *batch, ts_view raw_heads,
                   ts_view cache);
 
-/* Queues the sublayer, from the part's normed rows to its update. Their keys and values go into `cache`. */
+/* Queues the sublayer, from the part's normed rows to its update. Their keys and values go into that layer of the
+ * cache. */
 void ts_gqa_run(const ts_gqa *attention, const ts_gqa_weights *weights, const ts_layer_spec *spec,
-                const ts_step_part *part, ts_view cache);
+                const ts_step_part *part, const ts_cache *cache, int layer);
 
 #endif

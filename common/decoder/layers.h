@@ -4,6 +4,7 @@
 #define TS_COMMON_DECODER_LAYERS_H
 
 #include "common/decoder/rope.h"
+#include "kernels/delta.h"
 
 enum {
     TS_MAX_LAYERS = 1024,
@@ -14,6 +15,7 @@ enum {
 typedef enum ts_mixer {
     TS_MIXER_GQA,
     TS_MIXER_MLA,
+    TS_MIXER_DELTA,
     TS_MIXER_KINDS,
 } ts_mixer;
 
@@ -32,12 +34,14 @@ typedef struct ts_layer_spec {
     bool bidirectional;
 } ts_layer_spec;
 
-/* Grouped-query attention. Its heads are rope.width wide. */
+/* Grouped-query attention. A head has rope.width rotary elements, and then any others. */
 typedef struct ts_gqa_config {
     int kv_heads;
     bool qk_norm;  /* Each query and key passes through an RMSNorm before RoPE. */
     bool qkv_bias; /* Or else queries, keys and values may have biases. */
     ts_position_gain query_gain;
+    int unrotated_width; /* It needs qk_norm. */
+    bool gates_output;   /* In q_proj, each query is followed by the gates of its head's output. */
 } ts_gqa_config;
 
 /* Multi-head latent attention. A head's query and key have a non-rotary part and then rope.width rotary elements. */
@@ -56,8 +60,15 @@ typedef struct ts_moe_config {
     int expert_groups, kept_groups;
     bool softmax_routing; /* Otherwise the scores are sigmoids, with a bias. */
     bool normalize_routing;
+    bool gates_shared; /* There is one shared expert, and each token has a gate for it. */
     float routing_scale;
 } ts_moe_config;
+
+/* DFlash2's convolutions, before and after each sublayer. */
+typedef struct ts_conv_config {
+    int taps;  /* 0 if there are none */
+    int group; /* columns that share a row's offsets to the kernel */
+} ts_conv_config;
 
 /* The settings of a kind of sublayer that no layer has are all zeros. */
 typedef struct ts_decoder_config {
@@ -66,16 +77,27 @@ typedef struct ts_decoder_config {
     ts_rope_config rope;
     ts_gqa_config gqa;
     ts_mla_config mla;
+    ts_delta_shape delta;
     int dense_width;
     ts_moe_config moe;
+    bool norms_less_one; /* Its norms multiply by 1 + their weights, but for the one inside Gated DeltaNet. */
     ts_layer_spec layer[TS_MAX_LAYERS];
-    /* For a decoder of one layer, as EAGLE-3 has. */
+    /* The rest is for drafters, and the last two for one of one layer. */
+    ts_conv_config conv;
     bool joins_inputs;      /* Its mixer reads two rows side by side, which the caller norms. */
-    const char *layer_name; /* or NULL: what its tensors' names have in place of "layers.0" */
+    const char *layer_name; /* or NULL: how the names of the layer's tensors start, up to their dot */
 } ts_decoder_config;
 
 static inline int ts_mixer_inputs(const ts_decoder_config *config) {
     return config->joins_inputs ? 2 * config->hidden : config->hidden;
+}
+
+static inline int ts_recurrent_layers(const ts_decoder_config *config) {
+    int count = 0;
+    for (int index = 0; index < config->layers; index++) {
+        count += config->layer[index].mixer == TS_MIXER_DELTA;
+    }
+    return count;
 }
 
 static inline int ts_dense_layers(const ts_decoder_config *config) {

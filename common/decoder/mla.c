@@ -185,20 +185,22 @@ static void rope_store(const ts_mla *attention, const ts_mla_weights *weights, c
 }
 
 void ts_mla_run(const ts_mla *attention, const ts_mla_weights *weights, const ts_layer_spec *spec,
-                const ts_step_part *part, ts_view cache) {
+                const ts_step_part *part, const ts_cache *cache, int layer) {
     ts_device *device = attention->residual.device;
+    ts_view keys = ts_cache_layer(cache, layer);
     if (weights->compress == NULL) {
         ts_clear_update(device, part->update, part->rows);
         return;
     }
     project_queries(attention, weights, part);
-    rope_store(attention, weights, part, cache);
+    rope_store(attention, weights, part, keys);
+    ts_cache_settle(device, cache, layer, &part->batch, part->first_row, spec->window);
     if (part->only_stores) {
         return;
     }
     ts_op_attention(device, &(ts_attention_params){.out = attention->attended,
                                                    .query = attention->absorbed,
-                                                   .cache = cache,
+                                                   .cache = keys,
                                                    .shape = attention->shape,
                                                    .batch = part->batch,
                                                    .scale = attention->config->mla.softmax_scale,

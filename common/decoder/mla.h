@@ -4,6 +4,7 @@
 #ifndef TS_COMMON_DECODER_MLA_H
 #define TS_COMMON_DECODER_MLA_H
 
+#include "common/cache/cache.h"
 #include "common/decoder/layers.h"
 #include "common/decoder/residual.h"
 
@@ -42,8 +43,8 @@ typedef struct ts_mla {
 ts_mla ts_mla_create(ts_arena *arena, const ts_decoder_config *config, const ts_residual *residual, ts_rope rope,
                      int max_rows);
 
-/* Queues the sublayer, from the part's normed rows to its update. Their latents go into `cache`. */
+/* Queues the sublayer, from the part's normed rows to its update. Their latents go into that layer of the cache. */
 void ts_mla_run(const ts_mla *attention, const ts_mla_weights *weights, const ts_layer_spec *spec,
-                const ts_step_part *part, ts_view cache);
+                const ts_step_part *part, const ts_cache *cache, int layer);
 
 #endif

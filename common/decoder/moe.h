@@ -8,7 +8,8 @@
 #include "common/decoder/residual.h"
 
 typedef struct ts_moe_weights {
-    ts_mlp shared; /* empty if there are no shared experts, or this rank has no slice of them */
+    ts_mlp shared;          /* empty if there are no shared experts, or this rank has no slice of them */
+    ts_matrix *shared_gate; /* or NULL */
     ts_matrix *router;
     const float *routing_bias; /* NULL with softmax routing */
     ts_mlp experts;
@@ -24,6 +25,7 @@ typedef struct ts_moe {
     ts_view logits;       /* float32 [rows, experts] */
     ts_routing routing;   /* Its `rows` is set for each step. */
     ts_view shared_inner; /* [rows, at least this rank's shared width] */
+    ts_view shared_gates; /* float32 [rows, 1], if the config has them */
     ts_view inner;        /* [picks, this rank's expert width] */
 } ts_moe;
 

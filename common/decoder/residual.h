@@ -5,7 +5,7 @@
 
 #include "common/decoder/ranks.h"
 #include "common/weights/shard.h"
-#include "kernels/ops.h"
+#include "kernels/delta.h"
 
 /* Device memory that sublayers and all-reduces use in turn, each only while it runs. They all raise `bytes` to their
  * needs as they are created, and the owner then allocates it. */
@@ -38,7 +38,8 @@ typedef struct ts_step_part {
     /* These begin with the first of them. */
     const ts_row *row_info;
     ts_view stream, update, normed;
-    bool only_stores; /* A mixer then fills the cache, and gives no update. */
+    bool only_stores;                  /* A mixer then fills the cache, and gives no update. */
+    const ts_span_states *span_states; /* for a recurrent mixer */
 } ts_step_part;
 
 ts_step_part ts_residual_part(const ts_residual *residual, const ts_batch *batch, ts_range rows);

@@ -7,6 +7,7 @@
 
 static const double LARGEST = 1e30;
 static const double SMALLEST = 1e-30;
+static const char PARTIAL[] = "partial_rotary_factor";
 
 /* The pair, as a real number, that makes `turns` full turns over the original context. */
 static double pair_with_turns(const ts_rope_config *config, double original_context, double turns) {
@@ -76,7 +77,7 @@ ts_json_fields ts_rope_settings(ts_json_fields config) {
     return scaling.object != NULL ? scaling : ts_json_child(config, "rope_parameters");
 }
 
-ts_rope_config ts_rope_config_read(ts_json_fields config, int width, bool interleaved) {
+static ts_rope_config read_config(ts_json_fields config, int width, bool interleaved) {
     ts_rope_config rope = {.width = width,
                            .interleaved = interleaved,
                            .factor = 1.0,
@@ -90,8 +91,6 @@ ts_rope_config ts_rope_config_read(ts_json_fields config, int width, bool interl
     ts_json_fields scaling = ts_rope_settings(config);
     rope.theta = ts_json_number_or(config, "rope_theta", 1.001, LARGEST, 10000.0);
     rope.theta = ts_json_number_or(parameters, "rope_theta", 1.001, LARGEST, rope.theta);
-    ts_require_number(config, "partial_rotary_factor", 1.0);
-    ts_require_number(scaling, "partial_rotary_factor", 1.0);
 
     const char *type = ts_json_string_or(scaling, "rope_type", ts_json_string_or(scaling, "type", "default"));
     if (strcmp(type, "yarn") == 0) {
@@ -106,6 +105,19 @@ ts_rope_config ts_rope_config_read(ts_json_fields config, int width, bool interl
                        type);
     }
     return rope;
+}
+
+ts_rope_config ts_rope_config_read(ts_json_fields config, int width, bool interleaved) {
+    ts_require_number(config, PARTIAL, 1.0);
+    ts_require_number(ts_rope_settings(config), PARTIAL, 1.0);
+    return read_config(config, width, interleaved);
+}
+
+ts_rope_config ts_rope_config_read_partial(ts_json_fields config, int head_width, double implied) {
+    double least = 2.0 / head_width;
+    double factor = ts_json_number_or(config, PARTIAL, least, 1.0, implied);
+    factor = ts_json_number_or(ts_json_child(config, "rope_parameters"), PARTIAL, least, 1.0, factor);
+    return read_config(config, (int)fmax(head_width * factor, 1.0), false);
 }
 
 void ts_rope_frequencies(const ts_rope_config *config, float *out) {

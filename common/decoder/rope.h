@@ -24,6 +24,9 @@ ts_json_fields ts_rope_settings(ts_json_fields config);
 /* Reads rope_theta with rope_scaling, or rope_parameters. Any scaling but those two is refused by name. */
 ts_rope_config ts_rope_config_read(ts_json_fields config, int width, bool interleaved);
 
+/* The same for NeoX heads of which only the first partial_rotary_factor turns, or `implied` without that key. */
+ts_rope_config ts_rope_config_read_partial(ts_json_fields config, int head_width, double implied);
+
 /* Writes width / 2 frequencies, in radians a position. */
 void ts_rope_frequencies(const ts_rope_config *config, float *out);
 

@@ -43,27 +43,40 @@ typedef struct named_model {
 typedef struct reader {
     ts_engine_role role;
     bool has_drafter;
+    bool drafts_by_mtp;
     bool reads_target; /* or else the drafter */
     ts_target_config target;
 } reader;
 
+static bool is_under(const char *tensor, const char *prefix, const char *start) {
+    return ts_starts_with(tensor, prefix) && ts_starts_with(tensor + strlen(prefix), start);
+}
+
+static bool is_read_by_mtp(const ts_target_config *target, const char *tensor) {
+    char scope[TS_MAX_TENSOR_NAME];
+    ts_mtp_scope(target, scope);
+    return is_under(tensor, scope, ".") || is_under(tensor, target->body_prefix, "norm.");
+}
+
+/* Nobody reads a vision tower. */
 static bool is_read(const reader *who, const char *tensor) {
-    static const char LAYERS[] = "model.layers.";
+    static const char LAYERS[] = "layers.";
+    const ts_target_config *target = &who->target;
     if (!who->reads_target) {
         return (who->role & TS_ROLE_DRAFTER) || ts_starts_with(tensor, "fc") || ts_starts_with(tensor, "input_norm.");
     }
-    if (!ts_starts_with(tensor, who->target.tensor_prefix)) {
-        return false; /* a vision tower's */
+    if (who->drafts_by_mtp && target->mtp != NULL && is_read_by_mtp(target, tensor)) {
+        return true;
     }
-    tensor += strlen(who->target.tensor_prefix);
-    if (ts_starts_with(tensor, "lm_head.")) {
+    if (is_under(tensor, target->head_prefix, "lm_head.")) {
         return (who->role & TS_ROLE_VERIFIER) || who->has_drafter;
     }
-    if (who->role & TS_ROLE_VERIFIER) {
-        return !ts_starts_with(tensor, LAYERS) ||
-               strtol(tensor + strlen(LAYERS), NULL, 10) < who->target.decoder.layers;
+    if (is_under(tensor, target->body_prefix, LAYERS)) {
+        return (who->role & TS_ROLE_VERIFIER) &&
+               strtol(tensor + strlen(target->body_prefix) + strlen(LAYERS), NULL, 10) < target->decoder.layers;
     }
-    return ts_starts_with(tensor, "model.embed_tokens."); /* which the fingerprint needs, even without a drafter */
+    /* The fingerprint needs the embedding, even without a drafter. */
+    return is_under(tensor, target->body_prefix, who->role & TS_ROLE_VERIFIER ? "" : "embed_tokens.");
 }
 
 /* Gives each shard once. The names are the checkpoint's. */
@@ -168,7 +181,7 @@ static ts_status check_supported(const char *folder) {
 }
 
 /* Fetches all of it but its weights. */
-static ts_status survey_target(named_model *target, ts_engine_role role, bool has_drafter) {
+static ts_status survey_target(named_model *target, ts_engine_role role, const ts_engine_options *engine) {
     ts_hub_snapshot *snapshot = &target->snapshot;
     TS_TRY(check_supported(snapshot->folder));
     TS_TRY(holds(snapshot, GENERATION_CONFIG) ? TS_OK : ts_hub_snapshot_fetch(snapshot, &GENERATION_CONFIG, 1, false));
@@ -176,7 +189,9 @@ static ts_status survey_target(named_model *target, ts_engine_role role, bool ha
     if (role & TS_ROLE_DRAFTER) {
         TS_TRY(ts_hub_snapshot_fetch(snapshot, CHAT_FILES, sizeof CHAT_FILES / sizeof *CHAT_FILES, false));
     }
-    return find_weights(target, (reader){.role = role, .has_drafter = has_drafter, .reads_target = true});
+    reader who = {.role = role, .has_drafter = ts_engine_options_draft_weights(engine) != NULL, .reads_target = true};
+    who.drafts_by_mtp = (role & TS_ROLE_DRAFTER) && who.has_drafter && engine->drafter == NULL;
+    return find_weights(target, who);
 }
 
 /* A whole model's tokenizer is compared with the target's. */
@@ -231,7 +246,7 @@ static ts_status fetch_models(ts_engine_options *engine, const errand *wanted, b
     if (wanted->extent == CONFIGS) {
         return TS_OK;
     }
-    TS_TRY(is_named(&target->snapshot) ? survey_target(target, wanted->role, engine->drafter != NULL) : TS_OK);
+    TS_TRY(is_named(&target->snapshot) ? survey_target(target, wanted->role, engine) : TS_OK);
     TS_TRY(is_named(&drafter->snapshot) ? survey_drafter(drafter, wanted->role) : TS_OK);
     return download_weights(engine, wanted, target, drafter);
 }

@@ -1,6 +1,7 @@
 #include "common/weights/loader.h"
 
 #include "common/weights/quantise.h"
+#include "common/weights/tensors.h"
 #include "kernels/profile/random.h"
 
 #include <math.h>
@@ -212,10 +213,17 @@ static const float *random_vector(ts_loader *loader, const char *name, int width
     return vector.data;
 }
 
-const float *ts_load_vector(ts_loader *loader, const char *name, int width) {
-    ts_tensor tensor = ts_find_vector(loader, name, width);
+static const float *load_floats(ts_loader *loader, const char *name, ts_tensor_form form, bool is_less_one) {
+    ts_tensor tensor = {0};
+    if (loader->status == TS_OK) {
+        loader->status = ts_find_tensor(loader, loader->scope, name, form, &tensor);
+    }
     if (loader->status != TS_OK) {
         return NULL;
+    }
+    int width = 1;
+    for (int axis = 0; axis < form.rank; axis++) {
+        width *= (int)form.shape[axis];
     }
     if (loader->planning) {
         return loader->random ? random_vector(loader, name, width) : ts_upload_floats(loader, NULL, width);
@@ -226,7 +234,22 @@ const float *ts_load_vector(ts_loader *loader, const char *name, int width) {
         return NULL;
     }
     ts_convert(values, TS_F32, tensor.data, tensor.dtype, width);
+    for (int i = 0; is_less_one && i < width; i++) {
+        values[i] += 1.0F;
+    }
     const float *vector = ts_upload_floats(loader, values, width);
     free(values);
     return vector;
+}
+
+const float *ts_load_floats(ts_loader *loader, const char *name, ts_tensor_form form) {
+    return load_floats(loader, name, form, false);
+}
+
+const float *ts_load_norm(ts_loader *loader, const char *name, int width, bool is_less_one) {
+    return load_floats(loader, name, (ts_tensor_form){TS_F32, 1, {width}}, is_less_one);
+}
+
+const float *ts_load_vector(ts_loader *loader, const char *name, int width) {
+    return ts_load_norm(loader, name, width, false);
 }

@@ -53,7 +53,15 @@ ts_weight ts_find_weight(ts_loader *loader, const char *module, int rows, int co
 ts_weight ts_find_biased_weight(ts_loader *loader, const char *module, int rows, int columns);
 /* Finds one member of a floating-point tensor [count, rows, columns], by the tensor's own name. */
 ts_weight ts_find_stacked_weight(ts_loader *loader, const char *name, int member, int count, int rows, int columns);
-ts_tensor ts_find_vector(ts_loader *loader, const char *name, int width);
+
+typedef struct ts_tensor_form {
+    ts_dtype dtype; /* TS_F32 stands for any of the three floating-point types */
+    int rank;
+    int64_t shape[3];
+} ts_tensor_form;
+
+/* Finds a floating-point matrix by the tensor's own name. */
+ts_weight ts_find_table(ts_loader *loader, const char *name, int rows, int columns);
 bool ts_loader_has(const ts_loader *loader, const char *name); /* within the scope, as all names are */
 /* Fails the load if the weight is quantised: for a table to look up. */
 bool ts_require_unpacked(ts_loader *loader, const ts_weight *weight);
@@ -73,6 +81,10 @@ ts_view ts_load_table(ts_loader *loader, const ts_weight *weight);
 
 /* A tensor of `width` values, as floats in device memory. */
 const float *ts_load_vector(ts_loader *loader, const char *name, int width);
+/* The same for a norm's weight, which some models store less 1. */
+const float *ts_load_norm(ts_loader *loader, const char *name, int width, bool is_less_one);
+/* The same for a small tensor of any shape. */
+const float *ts_load_floats(ts_loader *loader, const char *name, ts_tensor_form form);
 
 /* Fails the load if the scope holds a layer of this number, which a config with too few layers would leave out. */
 void ts_require_no_layer(ts_loader *loader, int layer);

@@ -1,4 +1,4 @@
-/* Finds a model's weights and vectors in its checkpoint. loader.c moves them to the device. */
+/* Finds a model's weights in its checkpoint. loader.c moves them to the device. */
 #include "common/weights/packings.h"
 #include "common/weights/tensors.h"
 
@@ -34,7 +34,8 @@ static ts_status find_in_any_format(ts_loader *loader, ts_weight *weight, int ro
 }
 
 static float random_deviation(const char *module, int columns) {
-    bool ends_sublayer = strstr(module, "o_proj") != NULL || strstr(module, "down_proj") != NULL;
+    bool ends_sublayer =
+        strstr(module, "o_proj") != NULL || strstr(module, "out_proj") != NULL || strstr(module, "down_proj") != NULL;
     return (ends_sublayer ? RANDOM_SUBLAYER_GAIN : 1.0F) / sqrtf((float)columns);
 }
 
@@ -51,6 +52,14 @@ ts_weight ts_find_stacked_weight(ts_loader *loader, const char *name, int member
         loader->status = find_values(loader, &weight, "", (ts_tensor_form){TS_F32, 3, {count, rows, columns}});
     }
     return loader->status == TS_OK ? ts_weight_rows(weight, (ts_range){member * rows, rows}) : weight;
+}
+
+ts_weight ts_find_table(ts_loader *loader, const char *name, int rows, int columns) {
+    ts_weight weight = empty_weight(loader, name, columns);
+    if (loader->status == TS_OK) {
+        loader->status = find_values(loader, &weight, "", (ts_tensor_form){TS_F32, 2, {rows, columns}});
+    }
+    return weight;
 }
 
 ts_weight ts_find_biased_weight(ts_loader *loader, const char *module, int rows, int columns) {
@@ -79,14 +88,6 @@ bool ts_require_unpacked(ts_loader *loader, const ts_weight *weight) {
 
 ts_weight ts_weight_columns(ts_loader *loader, ts_weight weight, ts_range columns) {
     return loader->status == TS_OK ? ts_weight_cut_columns(weight, columns) : weight;
-}
-
-ts_tensor ts_find_vector(ts_loader *loader, const char *name, int width) {
-    ts_tensor tensor = {0};
-    if (loader->status == TS_OK) {
-        loader->status = ts_find_tensor(loader, loader->scope, name, (ts_tensor_form){TS_F32, 1, {width}}, &tensor);
-    }
-    return tensor;
 }
 
 void ts_require_no_layer(ts_loader *loader, int layer) {

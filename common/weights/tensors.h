@@ -4,12 +4,6 @@
 
 #include "common/weights/loader.h"
 
-typedef struct ts_tensor_form {
-    ts_dtype dtype; /* TS_F32 stands for any of the three floating-point types */
-    int rank;
-    int64_t shape[3];
-} ts_tensor_form;
-
 /* A tensor's name is the stem and then the suffix. */
 ts_status ts_find_tensor(ts_loader *loader, const char *stem, const char *suffix, ts_tensor_form form, ts_tensor *out);
 bool ts_has_tensor(const ts_loader *loader, const char *stem, const char *suffix);

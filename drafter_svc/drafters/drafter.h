@@ -31,8 +31,9 @@ typedef struct ts_tree_room {
     double scores[TS_MAX_TREE_NODES];
 } ts_tree_room;
 
-/* What a drafter is made from. A kind that has no checkpoint gets only the target's config. */
+/* What a drafter is made from. A kind that has no weights gets only the target's config. */
 typedef struct ts_drafter_setup {
+    const char *word; /* or NULL: what chooses its kind, in place of a checkpoint of its own */
     const ts_target_config *target_config;
     ts_checkpoint *target, *drafter; /* from ts_checkpoint_open_config, they give random weights */
     int named_tokens;                /* the ids that the target's tokenizer names; 0 if it has none */

@@ -57,7 +57,8 @@ struct ts_merged_seq {
 
 ts_status ts_merger_create(ts_merger **out) {
     *out = calloc(1, sizeof **out);
-    return *out != NULL ? ts_drafter_named("lookup")->create(&(ts_drafter_setup){0}, &(*out)->lookup)
+    const ts_drafter_setup setup = {.word = "lookup"};
+    return *out != NULL ? ts_drafter_for(&setup)->create(&setup, &(*out)->lookup)
                         : TS_FAIL(TS_EXHAUSTED, "out of host memory");
 }
 

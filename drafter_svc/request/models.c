@@ -33,9 +33,9 @@ static ts_status plan_and_load(const ts_engine_options *options, const ts_drafte
     TS_TRY(plan(options, setup));
     *progress = ts_progress_start();
     TS_TRY(kind->create(setup, out));
-    ts_log_info("%s on %s in %s, with weights %s and a cache of %d tokens", options->drafter,
-                ts_device_describe(setup->device)->name, ts_dtype_name(setup->dtype), describe_bits(setup->weight_bits),
-                setup->cache_tokens);
+    ts_log_info("%s on %s in %s, with weights %s and a cache of %d tokens",
+                setup->word != NULL ? setup->word : options->drafter, ts_device_describe(setup->device)->name,
+                ts_dtype_name(setup->dtype), describe_bits(setup->weight_bits), setup->cache_tokens);
     return TS_OK;
 }
 
@@ -67,9 +67,8 @@ static const ts_view *lent_embedding(const ts_embedding_loan *loan, const ts_dev
                                                                                                          : NULL;
 }
 
-static ts_status load_checkpoint(const ts_engine_options *options, bool dry_run, ts_drafter_setup *setup,
-                                 ts_models *out) {
-    const ts_drafter_kind *kind = ts_drafter_for(setup->drafter);
+static ts_status load_weights(const ts_engine_options *options, bool dry_run, ts_drafter_setup *setup, ts_models *out) {
+    const ts_drafter_kind *kind = ts_drafter_for(setup);
     setup->named_tokens = out->text.tokenizer != NULL ? ts_tokenizer_size(out->text.tokenizer) : 0;
     TS_TRY(kind->describe(setup, &out->draft));
     if (out->draft.taps.count == 0 && out->text.tokenizer != NULL) {
@@ -90,7 +89,8 @@ static ts_status load_checkpoint(const ts_engine_options *options, bool dry_run,
     ts_status status = plan_and_load(options, kind, setup, &progress, &out->drafter);
     ts_read_ahead_destroy(setup->reading);
     TS_TRY(status);
-    return ts_projection_identify(setup->drafter, &out->target, false, &out->projection);
+    return setup->drafter != NULL ? ts_projection_identify(setup->drafter, &out->target, false, &out->projection)
+                                  : TS_OK;
 }
 
 static ts_status load_from(const ts_engine_options *options, bool dry_run, ts_drafter_setup *setup, ts_models *out) {
@@ -102,23 +102,22 @@ static ts_status load_from(const ts_engine_options *options, bool dry_run, ts_dr
     if (out->text.tokenizer != NULL) {
         ts_digest_print(ts_tokenizer_digest(out->text.tokenizer), out->tokenizer_digest);
     }
-    if (options->drafter_word != NULL) {
-        const ts_drafter_kind *kind = ts_drafter_named(options->drafter_word);
-        TS_TRY(kind->describe(setup, &out->draft));
-        return kind->create(setup, &out->drafter);
+    if (ts_engine_options_draft_weights(options) == NULL) {
+        const ts_drafter_kind *kind = setup->word != NULL ? ts_drafter_for(setup) : NULL;
+        TS_TRY(kind != NULL ? kind->describe(setup, &out->draft) : TS_OK);
+        return kind != NULL ? kind->create(setup, &out->drafter) : TS_OK;
     }
-    if (options->drafter == NULL) {
-        return TS_OK;
-    }
-    TS_TRY(ts_checkpoint_open_as(options->drafter, dry_run, &setup->drafter));
-    ts_status status = load_checkpoint(options, dry_run, setup, out);
+    TS_TRY(options->drafter != NULL ? ts_checkpoint_open_as(options->drafter, dry_run, &setup->drafter) : TS_OK);
+    ts_status status = load_weights(options, dry_run, setup, out);
     ts_checkpoint_close(setup->drafter);
     return status;
 }
 
 ts_status ts_models_load(const ts_engine_options *options, bool caches_prefixes, bool dry_run, ts_models *out) {
-    ts_drafter_setup setup = {
-        .target_config = &out->target, .caches_prefixes = caches_prefixes, .shape = options->draft_shape};
+    ts_drafter_setup setup = {.word = options->drafter_word,
+                              .target_config = &out->target,
+                              .caches_prefixes = caches_prefixes,
+                              .shape = options->draft_shape};
     TS_TRY(ts_checkpoint_open_as(options->model, dry_run, &setup.target));
     ts_status status = load_from(options, dry_run, &setup, out);
     ts_checkpoint_close(setup.target);

@@ -21,6 +21,8 @@ static inline ts_cpu_device *ts_cpu(ts_device *device) {
 /* Counts a GEMM or an attention call in the device's info. */
 void ts_cpu_count_call(ts_device *device);
 
+float ts_cpu_inverse_rms(const void *values, ts_dtype dtype, int width, float epsilon);
+
 /* A routing plan on the CPU: every pick, grouped by expert, and where each expert's picks start. */
 typedef struct ts_cpu_plan {
     int32_t *picks;  /* [rows * top_k] */
@@ -37,12 +39,17 @@ void ts_cpu_layout(ts_device *device, const ts_batch *batch);
 void ts_cpu_embed(ts_device *device, const ts_embed_params *params);
 void ts_cpu_norm(ts_device *device, const ts_norm_params *params);
 void ts_cpu_add_rows(ts_device *device, const ts_add_rows_params *params);
+void ts_cpu_gate(ts_device *device, const ts_gate_params *params);
+void ts_cpu_convolve(ts_device *device, const ts_convolve_params *params);
 void ts_cpu_rope_store(ts_device *device, const ts_rope_store_params *params);
 void ts_cpu_matmul(ts_device *device, const ts_matmul_params *params);
 void ts_cpu_expert_matmul(ts_device *device, const ts_expert_matmul_params *params);
 void ts_cpu_route(ts_device *device, const ts_route_params *params);
 void ts_cpu_mix_experts(ts_device *device, const ts_mix_experts_params *params);
 void ts_cpu_attention(ts_device *device, const ts_attention_params *params);
+void ts_cpu_sync_fp8(ts_device *device, const ts_sync_fp8_params *params);
+void ts_cpu_delta(ts_device *device, const ts_delta_params *params);
+void ts_cpu_replay_paths(ts_device *device, const ts_replay_paths_params *params);
 void ts_cpu_top_k(ts_device *device, const ts_top_k_params *params);
 void ts_cpu_choose(ts_device *device, const ts_choose_params *params);
 void ts_cpu_combine_argmax(ts_device *device, const ts_choose_params *params, const ts_partial_argmax *partials,
@@ -53,6 +60,7 @@ void ts_cpu_process_logits(ts_device *device, const ts_process_logits_params *pa
 void ts_cpu_draw(ts_device *device, const ts_draw_params *params);
 void ts_cpu_blend_noise(ts_device *device, const ts_blend_noise_params *params);
 void ts_cpu_build_tree(ts_device *device, const ts_build_tree_params *params);
+void ts_cpu_score_edges(ts_device *device, const ts_score_edges_params *params);
 void ts_cpu_grow_trees(ts_device *device, const ts_grow_trees_params *params);
 void ts_cpu_accept(ts_device *device, const ts_accept_params *params);
 void ts_cpu_compact(ts_device *device, const ts_compact_params *params);

@@ -1,4 +1,4 @@
-/* Operations that treat each row alone: layout, embedding, norms and rotary positions. */
+/* Operations that treat each row alone: layout, embedding, gates, norms and rotary positions. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/math/formulas.h"
 #include "kernels/math/visibility.h"
@@ -40,7 +40,33 @@ void ts_cpu_add_rows(ts_device *device, const ts_add_rows_params *params) {
     }
 }
 
-static float inverse_rms(const void *values, ts_dtype dtype, int width, float epsilon) {
+static void gate_row(const void *context, int row) {
+    const ts_gate_params *params = context;
+    void *out = ts_element(params->values, row, 0);
+    for (int column = 0; column < params->heads * params->width; column++) {
+        ts_store(out, params->values.dtype, column, ts_gated_value(params, row, column));
+    }
+}
+
+void ts_cpu_gate(ts_device *device, const ts_gate_params *params) {
+    double work = (double)params->rows * params->heads * params->width * ELEMENT_WORK;
+    ts_threads_run(ts_cpu(device)->threads, params->rows, work, gate_row, params);
+}
+
+static void convolve_row(const void *context, int row) {
+    const ts_convolve_params *params = context;
+    void *out = ts_element(params->out, row, 0);
+    for (int column = 0; column < params->width; column++) {
+        ts_store(out, params->out.dtype, column, ts_convolved_value(params, row, column));
+    }
+}
+
+void ts_cpu_convolve(ts_device *device, const ts_convolve_params *params) {
+    int rows = params->batch.row_count;
+    ts_threads_run(ts_cpu(device)->threads, rows, (double)rows * params->width * ELEMENT_WORK, convolve_row, params);
+}
+
+float ts_cpu_inverse_rms(const void *values, ts_dtype dtype, int width, float epsilon) {
     double squares = 0.0;
     for (int column = 0; column < width; column++) {
         double value = ts_load(values, dtype, column);
@@ -60,7 +86,7 @@ static void norm_row(const void *context, int row) {
     if (params->copy.data != NULL) {
         ts_convert(ts_element(params->copy, row, 0), params->copy.dtype, in, params->in.dtype, params->width);
     }
-    float scale = inverse_rms(in, params->in.dtype, params->width, params->epsilon);
+    float scale = ts_cpu_inverse_rms(in, params->in.dtype, params->width, params->epsilon);
     void *out = ts_element(params->out, row, 0);
     for (int column = 0; column < params->width; column++) {
         float value = ts_load(in, params->in.dtype, column);
@@ -81,7 +107,7 @@ static void place_head(const ts_rope_store_params *params, const ts_head_group *
     ts_row place = params->row_info[row];
     const void *in = ts_element(group->in, row, (size_t)head * group->in_step);
     void *out = ts_element(group->out, group->to_cache ? place.slot : row, (size_t)head * group->out_step);
-    float scale = group->norm != NULL ? inverse_rms(in, group->in.dtype, group->width, params->epsilon) : 1.0F;
+    float scale = group->norm != NULL ? ts_cpu_inverse_rms(in, group->in.dtype, group->width, params->epsilon) : 1.0F;
     float gain = ts_gain_at(group->gain, place.position);
     if (!group->rotate) {
         for (int column = 0; column < group->width; column++) {

@@ -1,4 +1,5 @@
-/* DDTree's best-first build, beam search, the accept walk, and the compaction of the accepted rows in the cache. */
+/* DDTree's best-first build, edge scores, beam search, the accept walk, and the compaction of the accepted rows in the
+ * cache. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/math/formulas.h"
 #include "kernels/math/frontier.h"
@@ -81,6 +82,29 @@ void ts_cpu_build_tree(ts_device *device, const ts_build_tree_params *params) {
         span->rows = builder.node_count;
         span->outputs = builder.node_count;
     }
+}
+
+static void score_slot(const void *context, int slot) {
+    const ts_score_edges_params *params = context;
+    ts_view from = params->predecessors;
+    ts_view to = params->successors;
+    int edges = params->k * params->k;
+    for (int index = 0; index < edges; index++) {
+        ts_edge edge = ts_edge_at(params, slot, index);
+        float sum = 0.0F;
+        for (int column = 0; edge.is_known && column < params->rank; column++) {
+            sum += ts_load(from.data, from.dtype, (size_t)edge.parent * from.stride + column) *
+                   ts_view_value(params->states, slot, column) *
+                   ts_load(to.data, to.dtype, (size_t)edge.child * to.stride + column);
+        }
+        params->scores[slot * edges + index] = sum;
+    }
+}
+
+void ts_cpu_score_edges(ts_device *device, const ts_score_edges_params *params) {
+    int slots = params->trees * params->depths;
+    double work = 8.0 * slots * params->k * params->k * params->rank;
+    ts_threads_run(ts_cpu(device)->threads, slots, work, score_slot, params);
 }
 
 void ts_cpu_grow_trees(ts_device *device, const ts_grow_trees_params *params) {

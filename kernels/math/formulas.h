@@ -7,6 +7,27 @@
 #include "kernels/math/visibility.h"
 #include "kernels/ops.h"
 
+#include <string.h>
+
+TS_INLINE uint32_t ts_float_bits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+TS_INLINE float ts_bits_float(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* The view is TS_F32 or TS_BF16. */
+TS_INLINE float ts_view_value(ts_view view, size_t row, int column) {
+    size_t index = row * view.stride + column;
+    return view.dtype == TS_F32 ? ((const float *)view.data)[index]
+                                : ts_bits_float((uint32_t)((const uint16_t *)view.data)[index] << 16);
+}
+
 TS_INLINE float ts_sigmoid(float x) {
     return 1.0F / (1.0F + expf(-x));
 }
@@ -17,6 +38,39 @@ TS_INLINE float ts_swiglu(float gate, float up) {
 
 TS_INLINE float ts_inverse_rms(float sum_of_squares, int width, float epsilon) {
     return 1.0F / sqrtf(sum_of_squares / (float)width + epsilon);
+}
+
+TS_INLINE float ts_gated_value(const ts_gate_params *params, int row, int column) {
+    int gate = column / params->width * params->gate_step + (params->is_per_head ? 0 : column % params->width);
+    return ts_view_value(params->values, row, column) * ts_sigmoid(ts_view_value(params->gates, row, gate));
+}
+
+TS_INLINE float ts_convolved_value(const ts_convolve_params *params, int row, int column) {
+    int span = params->batch.rows[row].span;
+    int taps = span >= 0 ? ts_min(params->taps, row - params->batch.spans[span].first_row + 1) : 0;
+    float sum = 0.0F;
+    for (int tap = 0; tap < taps; tap++) {
+        int at = tap * params->width + column;
+        float weight = params->base[at] + ts_view_value(params->offsets, row, at / params->group);
+        sum += weight * ts_view_value(params->in, row - tap, column);
+    }
+    return sum;
+}
+
+/* The tokens of one of ts_op_score_edges' scores, whose row of `states` is `slot`. */
+typedef struct ts_edge {
+    int32_t parent, child;
+    bool is_known; /* to the codebooks */
+} ts_edge;
+
+TS_INLINE ts_edge ts_edge_at(const ts_score_edges_params *params, int slot, int index) {
+    const ts_batch *batch = &params->batch;
+    int k = params->k;
+    ts_edge edge = {slot % params->depths > 0 ? params->candidate_tokens[(slot - 1) * k + index / k]
+                                              : batch->tokens[batch->spans[slot / params->depths].first_row],
+                    params->candidate_tokens[slot * k + index % k], false};
+    edge.is_known = ts_min(edge.parent, edge.child) >= 0 && ts_max(edge.parent, edge.child) < params->vocabulary;
+    return edge;
 }
 
 /* The row of the table that holds a token, or -1. */

@@ -2,6 +2,7 @@
 #ifndef TS_KERNELS_RUNTIME_BACKEND_H
 #define TS_KERNELS_RUNTIME_BACKEND_H
 
+#include "kernels/delta.h"
 #include "kernels/math/random_words.h"
 #include "kernels/ops.h"
 #include "kernels/runtime/shards.h"
@@ -48,6 +49,8 @@ typedef struct ts_backend {
     void (*embed)(ts_device *device, const ts_embed_params *params);
     void (*norm)(ts_device *device, const ts_norm_params *params);
     void (*add_rows)(ts_device *device, const ts_add_rows_params *params);
+    void (*gate)(ts_device *device, const ts_gate_params *params);
+    void (*convolve)(ts_device *device, const ts_convolve_params *params);
     void (*matmul)(ts_device *device, const ts_matmul_params *params);
     void (*matmul_pair)(ts_device *device, const ts_matmul_params pair[2]); /* may be NULL */
     void (*route)(ts_device *device, const ts_route_params *params);
@@ -55,8 +58,12 @@ typedef struct ts_backend {
     void (*mix_experts)(ts_device *device, const ts_mix_experts_params *params);
     void (*rope_store)(ts_device *device, const ts_rope_store_params *params);
     void (*attention)(ts_device *device, const ts_attention_params *params);
+    void (*sync_fp8)(ts_device *device, const ts_sync_fp8_params *params);
+    void (*delta)(ts_device *device, const ts_delta_params *params);
+    void (*replay_paths)(ts_device *device, const ts_replay_paths_params *params);
     void (*top_k)(ts_device *device, const ts_top_k_params *params);
     void (*build_tree)(ts_device *device, const ts_build_tree_params *params);
+    void (*score_edges)(ts_device *device, const ts_score_edges_params *params);
     void (*grow_trees)(ts_device *device, const ts_grow_trees_params *params);
     void (*choose)(ts_device *device, const ts_choose_params *params);
     void (*combine_argmax)(ts_device *device, const ts_choose_params *params, const ts_partial_argmax *partials,

@@ -10,7 +10,7 @@ extern "C" {
 #endif
 
 /* The heads that tensor-core attention is built for: X(key width, value width, value offset). */
-#define TS_TUNED_HEADS(X) X(576, 512, 0) X(128, 128, 128) X(64, 64, 64)
+#define TS_TUNED_HEADS(X) X(576, 512, 0) X(256, 256, 256) X(128, 128, 128) X(64, 64, 64)
 
 enum {
     TS_TILE_COLUMNS = 32,           /* a tiled matrix has a multiple of this many inputs */

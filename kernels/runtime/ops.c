@@ -1,4 +1,5 @@
 /* Dispatches each operation to the backend, after the checks that hold on every device. */
+#include "kernels/math/fp8_rows.h"
 #include "kernels/math/logits_processors.h"
 #include "kernels/profile/trace.h"
 #include "kernels/runtime/backend.h"
@@ -60,6 +61,19 @@ void ts_op_add_rows(ts_device *device, const ts_add_rows_params *params) {
     if (admit(device, "add_rows", params->width, params->precision == TS_F32 || params->precision == TS_BF16,
               "float32 or BF16 precision")) {
         device->backend->add_rows(device, params);
+    }
+}
+
+void ts_op_gate(ts_device *device, const ts_gate_params *params) {
+    if (admit(device, "gate", params->rows, params->heads > 0 && params->width > 0, "a value to gate")) {
+        device->backend->gate(device, params);
+    }
+}
+
+void ts_op_convolve(ts_device *device, const ts_convolve_params *params) {
+    if (admit(device, "convolve", params->batch.row_count, params->group > 0 && params->width % params->group == 0,
+              "a width of whole groups")) {
+        device->backend->convolve(device, params);
     }
 }
 
@@ -145,6 +159,34 @@ void ts_op_attention(ts_device *device, const ts_attention_params *params) {
     }
 }
 
+void ts_op_sync_fp8(ts_device *device, const ts_sync_fp8_params *params) {
+    bool valid = params->coded > 0 && params->coded <= params->width && params->stored.dtype == TS_F8_E4M3 &&
+                 params->stored.stride == ts_fp8_row_bytes(params->width, params->coded);
+    if (admit(device, "sync_fp8", params->batch.row_count - params->first_row, valid, "a layer of an FP8 cache")) {
+        device->backend->sync_fp8(device, params);
+    }
+}
+
+static bool admit_delta(ts_device *device, const char *operation, const ts_delta_step *step) {
+    ts_delta_shape shape = step->shape;
+    bool valid = shape.key_heads > 0 && shape.value_heads % shape.key_heads == 0 &&
+                 ts_max(shape.key_width, shape.value_width) <= TS_MAX_DELTA_WIDTH;
+    return admit(device, operation, step->batch.row_count, valid,
+                 "heads within TS_MAX_DELTA_WIDTH that divide among the key heads");
+}
+
+void ts_op_delta(ts_device *device, const ts_delta_params *params) {
+    if (admit_delta(device, "delta", &params->step)) {
+        device->backend->delta(device, params);
+    }
+}
+
+void ts_op_replay_paths(ts_device *device, const ts_replay_paths_params *params) {
+    if (admit_delta(device, "replay_paths", &params->step)) {
+        device->backend->replay_paths(device, params);
+    }
+}
+
 void ts_op_top_k(ts_device *device, const ts_top_k_params *params) {
     bool valid = params->k >= 0 && params->k <= params->vocabulary && params->k < TS_MAX_TREE_NODES;
     if (admit(device, "top_k", params->rows, valid, "k within the vocabulary and TS_MAX_TREE_NODES") && params->k > 0) {
@@ -156,6 +198,12 @@ void ts_op_build_tree(ts_device *device, const ts_build_tree_params *params) {
     bool valid = params->depths >= 0 && params->k >= 0 && params->k < TS_MAX_TREE_NODES;
     if (admit(device, "build_tree", params->trees, valid, "k within TS_MAX_TREE_NODES")) {
         device->backend->build_tree(device, params);
+    }
+}
+
+void ts_op_score_edges(ts_device *device, const ts_score_edges_params *params) {
+    if (admit(device, "score_edges", params->trees * params->depths, params->k > 0, "a candidate")) {
+        device->backend->score_edges(device, params);
     }
 }
 

@@ -58,6 +58,10 @@ def _settings() -> dict[str, Setting]:
         "bf16, 128 heads": Setting("bf16", Shape(128), [Span(100, 9)], gpu_only=True),
         "bf16, prefill": Setting("bf16", Shape(4), _chains(300, 0, 77), gpu_only=True),
         "bf16, largest tree": Setting("bf16", Shape(1), [Span(70, 1024)], gpu_only=True),
+        "bf16, grouped 256": Setting(
+            "bf16", _grouped(12, 2, 256), [*mixed, Span(4100, 33), Span(0, 150, False)], gpu_only=True
+        ),
+        "bf16, grouped 256, one head": Setting("bf16", _grouped(1, 1, 256), mixed, window=40),
     }
     for width in 64, 128:  # with queries enough to fill a GPU, which then splits the work differently
         settings[f"bf16, grouped {width}, many blocks"] = Setting(

@@ -1,4 +1,4 @@
-"""Folders of EAGLE-3, DSpark and sibling drafters, with their trees at several points of one text."""
+"""Folders of EAGLE-3, MTP, DSpark, DFlash2 and sibling drafters, with their trees at several points of one text."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,8 +11,16 @@ from refs.arrays import Array
 from refs.cases import Case, int32
 from refs.cases.models import clearly_routed_text
 from refs.checkpoint import Checkpoint
-from refs.random_drafters import Eagle3Spec, dspark_as_deepspec, dspark_as_speculators, random_dspark, random_eagle3
-from refs.random_models import LLAMA, QWEN3, REAL_HEADS_DRAFTER, TargetSpec, random_target
+from refs.random_drafters import (
+    Eagle3Spec,
+    dflash2_as_speculators,
+    dspark_as_deepspec,
+    dspark_as_speculators,
+    random_dflash2,
+    random_dspark,
+    random_eagle3,
+)
+from refs.random_models import LLAMA, QWEN3, QWEN3_5, REAL_HEADS_DRAFTER, DrafterSpec, TargetSpec, random_target
 from refs.target import Target
 
 BUDGET, WIDTH, DEPTH = 24, 4, 5
@@ -41,6 +49,19 @@ DSPARK: dict[str, tuple[int, bool, bool, Callable[[Checkpoint], Checkpoint]]] = 
     "dspark_without_head": (0, True, False, dspark_as_deepspec),
 }
 
+# By name: the body, the sizes of its own, and how it is saved.
+DFLASH2: dict[str, tuple[DrafterSpec, dict[str, int], Callable[[Checkpoint], Checkpoint]]] = {
+    "dflash2": (replace(_DSPARK_BODY, layers=2, window=24, causal=False), {}, lambda drafter: drafter),
+    "dflash2_speculators": (_DSPARK_BODY, {"conv_kernel_size": 3, "selector_rank": 20}, dflash2_as_speculators),
+}
+
+# Each is a target of its own. Every token takes every expert, so that no rounding can change a route.
+MTP: dict[str, TargetSpec] = {
+    "mtp_qwen3_5": replace(QWEN3_5, layers=2, tokenizer=False, mtp=True),
+    "mtp_qwen3_5_moe": replace(QWEN3_5, family="qwen3_5_moe_text", layers=2, tokenizer=False, mtp=True, experts=2),
+    "mtp_deepseek": replace(_MLA_SIZES, layers=2, mtp=True, experts=2),
+}
+
 SIBLINGS: dict[str, TargetSpec] = {
     "sibling_llama": replace(LLAMA, layers=2, tokenizer=False, seed=4),
     "sibling_more_padding": replace(_MLA_SIZES, layers=2, dense_layers=2, vocabulary=TARGET.vocabulary + 64),
@@ -57,8 +78,13 @@ def dspark_checkpoint(name: str) -> Checkpoint:
     return random_dspark(TARGET, _DSPARK_BODY, rank, from_anchor, reduced)
 
 
-def _trees(drafters: list[beam.Logits], width: int = WIDTH, depth: int = DEPTH) -> Case:
-    trees = [beam.search(drafter, BUDGET, width, depth) for drafter in drafters]
+def dflash2_checkpoint(name: str) -> Checkpoint:
+    body, sizes, _ = DFLASH2[name]
+    return random_dflash2(TARGET, body, **sizes)
+
+
+def _trees(drafters: list[beam.Logits], width: int = WIDTH, depth: int = DEPTH, are_logprobs: bool = False) -> Case:
+    trees = [beam.search(drafter, BUDGET, width, depth, are_logprobs) for drafter in drafters]
     return {
         "lengths": int32(LENGTHS),
         "shape": int32([BUDGET, WIDTH, DEPTH]),
@@ -95,6 +121,23 @@ def write_all(folder: Path) -> dict[str, Case]:
         # With no head the tree is DDTree's, which a beam as wide as the budget also finds.
         cases[name] = _trees(drafters, WIDTH if rank > 0 else BUDGET, DEPTH if from_anchor else DEPTH - 1)
         cases[name] |= {"taps": int32(taps), "features": features}
+    for name, (_, _, as_saved) in DFLASH2.items():
+        checkpoint = dflash2_checkpoint(name)
+        as_saved(checkpoint).write_folder(folder / name)
+        taps = checkpoint.config["dflash_config"]["target_layer_ids"]
+        features = whole.features(taps)
+        drafters = [beam.dflash2(checkpoint, target, features[:length], text[length]) for length in LENGTHS]
+        cases[name] = _trees(drafters, BUDGET, DEPTH - 1, are_logprobs=True) | {
+            "taps": int32(taps),
+            "features": features,
+        }
+    for name, sizes in MTP.items():
+        checkpoint = random_target(sizes)
+        checkpoint.write_folder(folder / name)
+        own = Target(checkpoint)
+        features = own.forward(text).streams[-1]
+        cases[name] = _trees([beam.mtp(own, features[:length], text[: length + 1]) for length in LENGTHS])
+        cases[name] |= {"taps": int32([sizes.layers - 1]), "features": features}
     for name, sizes in SIBLINGS.items():
         checkpoint = random_target(sizes)
         checkpoint.write_folder(folder / name)

@@ -14,6 +14,7 @@ from refs.quantise import as_fp8, as_int4
 from refs.random_models import (
     LLAMA,
     QWEN3,
+    QWEN3_5,
     QWEN3_MOE,
     REAL_HEADS,
     REAL_HEADS_DRAFTER,
@@ -121,6 +122,11 @@ TARGETS = {
     "ministral3": replace(LLAMA, family="ministral3", heads=4, kv_heads=2, window=5),
     "odd_qwen2": replace(_ODD_GROUPED, family="qwen2", yarn=False, window=9),
     "odd_llama": replace(_ODD_GROUPED, family="llama", heads=5, yarn=False, dtype="f16"),
+    "qwen3_5": QWEN3_5,
+    "qwen3_5_moe": replace(QWEN3_5, family="qwen3_5_moe_text", layers=2, heads=6, kv_heads=2, yarn=True, nested=False),
+    "odd_qwen3_5": replace(
+        _ODD_GROUPED, family="qwen3_5_moe_text", layers=4, head_width=24, delta=(3, 9, 7, 37), yarn=False
+    ),
 }
 _TARGET_TOKENS = 70  # past a page's edge
 
@@ -153,9 +159,9 @@ def write_bundle(path: Path, spec: TargetSpec) -> None:
     checkpoint.write_bundle(path, {"prompt": int32(prompt), "golden_tokens": int32(tokens), "golden_logits": logits})
 
 
-def write_poisoned_target(folder: Path) -> None:
+def write_poisoned_target(folder: Path, spec: TargetSpec = REAL_HEADS) -> None:
     """Token 0's embedding is NaN, so a test can bring NaN into any sequence it likes."""
-    checkpoint = random_target(replace(REAL_HEADS, nested=False))
+    checkpoint = random_target(replace(spec, nested=False))
     checkpoint.tensors["model.embed_tokens.weight"][0] = to_bf16(np.array([np.nan]))
     checkpoint.write_folder(folder)
 
@@ -196,6 +202,7 @@ def lone_targets() -> dict[str, Checkpoint]:
         "llama_nvfp4": as_nvfp4(plain["llama"], modelopt=False),
         "qwen3_moe_zero_points": as_asymmetric_int4(plain["qwen3_moe"], 32),
         "qwen3_moe_fp8": as_channel_fp8(plain["qwen3_moe"]),
+        "qwen3_5_fp8": as_fp8(plain["qwen3_5"], (128, 128)),
         "odd_awq": as_awq(eights, 32),
         "odd_gptq": as_gptq(eights, None),
         "odd_nvfp4": as_nvfp4(eights, modelopt=True),

@@ -134,12 +134,32 @@ def test_more_published_configs_give_a_plan_or_name_the_cause(published_configs)
     # The two of NVIDIA say that they are quantised only in hf_quant_config.json.
     gigabytes = {"Qwen2.5-7B-Instruct": 15.2, "Instruct-2506": 47.1, "Instruct-2512": 9.8, "Qwen3-32B-FP8": 35.3}
     gigabytes |= {"Qwen3-30B-A3B-FP8": 32.2, "Llama-3.1-70B-Instruct-FP8": 74.8, "Qwen3-235B-A22B-NVFP4": 134.3}
+    gigabytes |= {"3.5-27B": 53.8, "3.5-35B-A3B": 69.3, "397B-A17B": 792.7, "27B-NVFP4": 20.4, "35B-A3B-NVFP4": 21.0}
     for config in published_configs.parent.glob("more-configs/*_config.json"):
         sizes = [size for name, size in gigabytes.items() if config.name.endswith(f"{name}_config.json")]
         if sizes:
             assert plan(config)["ranks"][0]["weight_bytes"] == pytest.approx(sizes[0] * 1e9, rel=0.01)
         elif "Kimi" not in config.name and "hf_quant" not in config.name:
             assert "is not supported" in treespec("plan", "--model", config, "--gpu-memory", CARD).error()
+
+
+def test_an_fp8_cache_holds_kimis_whole_context_on_seven_cards(kimi_config):
+    drafter = kimi_config / "drafter.json"
+    write_json(drafter, random_models.drafter_config(KIMI, KIMI_DRAFTER))
+    whole = plan(kimi_config, "--ranks=7", "--drafter", drafter, "--cache-dtype=fp8")
+    assert (whole["cache_tokens"], whole["token_bytes"]) == (262144, 61 * 656 + 576 * 2 + 4)
+
+
+def test_qwen3_5s_states_and_drafters_are_planned(published_configs):
+    more = published_configs.parent / "more-configs"
+    model, state_bytes = more / "Qwen--Qwen3.5-27B_config.json", 48 * (48 * 128 * 128 + 3 * 10240) * 4
+    few, many = (plan(model, "--cache-tokens=4096", f"--cache-states={count}")["ranks"][0] for count in (2, 12))
+    assert many["cache_bytes"] - few["cache_bytes"] == 10 * state_bytes
+    assert few["cache_bytes"] == 2 * state_bytes + 4096 * (16 * 2048 * 2 + 4)
+    ends = 2 * 248320 * 5120 * 2
+    for drafter, size in ("mtp", 0.85e9), (more / "z-lab--Qwen3.8-27B-DFlash2_config.json", 3.85e9):
+        planned = plan(model, "--drafter", drafter, "--drafter-bits=16")["drafter"]["weight_bytes"]
+        assert size < planned - ends < 1.03 * size  # A few buffers are allocated beside the weights.
 
 
 def test_a_config_as_people_save_it_gives_the_same_plan(tmp_path):

@@ -1,4 +1,4 @@
-"""A grouped-query target with a tied head, through both services."""
+"""Grouped-query targets, with tied heads or recurrent layers, through both services."""
 
 import json
 import shutil
@@ -6,7 +6,7 @@ import shutil
 from command import engine, generate, small_device, succeed, treespec
 from programs import Pair
 
-from refs.random_models import QWEN3, REAL_HEADS_DRAFTER, write_drafter, write_target
+from refs.random_models import QWEN3, REAL_HEADS_DRAFTER, TINY_QWEN3_5, write_drafter, write_target
 from refs.target import Target
 
 PROMPT = [5, 6, 7, 300]
@@ -52,3 +52,15 @@ def test_a_head_that_only_the_index_names_is_not_a_stored_one(tmp_path, device):
     assert generate(*request)["token_ids"] == Target(checkpoint).generate([5, 6], 4)
     edit_json(tmp_path / "config.json", lambda config: config.pop("tie_word_embeddings"))
     assert "set tie_word_embeddings" in treespec("generate", *request).error()
+
+
+def test_qwen3_5_drafts_with_its_own_head_unless_a_folder_has_that_name(tmp_path, device, monkeypatch):
+    expected = Target(write_target(tmp_path / "target", TINY_QWEN3_5)).generate(PROMPT, NEW_TOKENS)
+    request = [tmp_path / "target", *small_device(device), "--drafter=mtp", "--dtype=f32", "--budget=20"]
+    request += ["--prompt-ids", ",".join(map(str, PROMPT)), "--max-tokens", NEW_TOKENS]
+    for one_process in "on", "off":
+        result = generate(*request, "--one-process", one_process)
+        assert result["token_ids"] == expected and result["draft_nodes"] > 0
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mtp").mkdir()
+    assert "mtp" in (error := treespec("generate", *request).error()) and "config.json" in error

@@ -170,6 +170,29 @@ def test_each_service_fetches_only_what_it_reads(hub, start, tmp_path):
     assert fetched_by("drafter", verifier=verifier)[1] == {*SMALL, EMBEDDING}
 
 
+def test_only_a_drafter_that_uses_the_mtp_head_fetches_it(hub, start, tmp_path):
+    folder = tmp_path / "published"
+    tensors = random_models.write_target(folder, random_models.TINY_QWEN3_5).tensors
+    (folder / "model.safetensors").unlink()
+    parts = "mtp", "embed_tokens", "lm_head", "layers", "norm"
+    homes = {name: next(f"{part}.safetensors" for part in parts if part in name) for name in tensors}
+    for shard in set(homes.values()):
+        write_safetensors(folder / shard, {name: tensors[name] for name in tensors if homes[name] == shard})
+    index = json.dumps({"weight_map": homes | {"model.visual.merger.weight": "vision.safetensors"}})
+    hub.publish("someone/hybrid", read_folder(folder) | {INDEX: index.encode(), "vision.safetensors": b"v"})
+
+    def fetched_by(role, **options):
+        hub.requests.clear()
+        service = start(role, model="someone/hybrid", drafter="mtp", env={"HF_HOME": str(tmp_path / role)}, **options)
+        return service.address, {
+            Path(name).stem for name in hub.downloads("someone/hybrid") if name.endswith("tensors")
+        }
+
+    verifier, shards = fetched_by("verifier")
+    assert shards == set(parts) - {"mtp"}
+    assert fetched_by("drafter", verifier=verifier)[1] == set(parts) - {"layers"}
+
+
 def test_serve_takes_a_name_from_a_plain_mirror(hub, cache, expected):
     hub.is_mirror = True
     hub.faults[LAYERS] = [cut_after(1000)]

@@ -38,8 +38,8 @@ static size_t out_width(const ts_attention_shape *shape) {
 static bool suits_tensor_cores(const attention_setup *setup) {
     const ts_attention_shape *shape = &setup->shape;
     bool mla = shape->key_width == 576 && shape->value_width == 512 && shape->value_offset == 0;
-    bool grouped = (shape->key_width == 64 || shape->key_width == 128) && shape->value_width == shape->key_width &&
-                   shape->value_offset == shape->key_width;
+    bool grouped = (shape->key_width == 64 || shape->key_width == 128 || shape->key_width == 256) &&
+                   shape->value_width == shape->key_width && shape->value_offset == shape->key_width;
     return setup->dtype == TS_BF16 && (mla || grouped);
 }
 
@@ -255,6 +255,7 @@ static void a_row_of_the_real_sizes_is_the_same_in_any_company(void **state) {
         expect_invariant(&setup, 4093, 6, 300);
         expect_invariant(&setup, 16396, 6, 100); /* too many partials for one pass */
         expect_invariant_around_edges(causal_setup(TS_BF16, (ts_attention_shape){8, 2, 128, 128, 128}), 200);
+        expect_invariant_around_edges(causal_setup(TS_BF16, (ts_attention_shape){12, 2, 256, 256, 256}), 200);
     }
 }
 

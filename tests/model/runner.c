@@ -8,7 +8,7 @@
 static const double BF16_ROW_ERROR = 0.05;
 
 ts_model_limits test_limits(ts_dtype dtype) {
-    return (ts_model_limits){.dtype = dtype, .max_rows = 320, .max_sequences = 12, .cache_tokens = 4096};
+    return (ts_model_limits){.dtype = dtype, .max_rows = 320, .max_sequences = 12, .cache_tokens = 4096, .states = 20};
 }
 
 static void close_checkpoint(void *checkpoint) {
@@ -51,15 +51,15 @@ static void destroy_engine(void *engine) {
 }
 
 test_engine open_engine(const char *path, ts_dtype dtype) {
-    return load_engine(open_checkpoint(path), dtype);
+    return load_engine(open_checkpoint(path), test_limits(dtype));
 }
 
-test_engine load_engine(ts_checkpoint *target, ts_dtype dtype) {
-    ts_engine_setup setup = {.target = target, .limits = test_limits(dtype), .ranks = TS_SINGLE_RANK};
+test_engine load_engine(ts_checkpoint *target, ts_model_limits limits) {
+    ts_engine_setup setup = {.target = target, .limits = limits, .ranks = TS_SINGLE_RANK};
     ts_engine *engine = NULL;
     EXPECT_OK(ts_engine_create(test_device(), &setup, &engine));
     defer(destroy_engine, engine);
-    return (test_engine){.engine = engine, .config = ts_engine_config(engine), .dtype = dtype};
+    return (test_engine){.engine = engine, .config = ts_engine_config(engine), .dtype = limits.dtype};
 }
 
 void expect_rows(const char *what, const test_engine *model, const float *actual, const float *expected, int rows,

@@ -21,7 +21,7 @@ typedef struct test_engine {
 } test_engine;
 
 test_engine open_engine(const char *path, ts_dtype dtype);
-test_engine load_engine(ts_checkpoint *target, ts_dtype dtype);
+test_engine load_engine(ts_checkpoint *target, ts_model_limits limits);
 
 /* Against a float32 reference. In BF16, `strays` of the rows may be wrong. */
 void expect_rows(const char *what, const test_engine *model, const float *actual, const float *expected, int rows,

@@ -1,5 +1,5 @@
-/* EAGLE-3, DSpark and sibling drafters against the references, through the interface that the service uses. A score is
- * the sum of the log-softmax along a path, so the scores check the logits at every depth. */
+/* EAGLE-3, MTP, DSpark, DFlash2 and sibling drafters against the references, through the service's interface. A score
+ * is the sum of the log-softmax along a path, so the scores check the logits at every depth. */
 #include "drafter_svc/drafters/registry.h"
 #include "tests/model/runner.h"
 #include "tests/support/bundle.h"
@@ -32,12 +32,19 @@ static void close_sequence(void *context) {
     self->owner->drafter->kind->close(self->owner->drafter, self->seq);
 }
 
+static bool is_kind(const bundle *source, const char *kind) {
+    return strncmp(source->prefix, kind, strlen(kind)) == 0;
+}
+
 static fixture *load(const bundle *source, ts_dtype dtype, const char *features) {
     const int32_t *shape = int_field(source, "shape");
     ts_target_config *target = HOST_ARRAY(ts_target_config, 1);
-    ts_drafter_setup setup = {.target_config = target,
-                              .target = open_checkpoint(bundle_path("beams/target")),
-                              .drafter = open_checkpoint(bundle_path(format_text("beams/%s", source->prefix))),
+    ts_checkpoint *own = open_checkpoint(bundle_path(format_text("beams/%s", source->prefix)));
+    bool is_mtp = is_kind(source, "mtp");
+    ts_drafter_setup setup = {.word = is_mtp ? "mtp" : NULL,
+                              .target_config = target,
+                              .target = is_mtp ? own : open_checkpoint(bundle_path("beams/target")),
+                              .drafter = is_mtp ? NULL : own,
                               .device = test_device(),
                               .dtype = dtype,
                               .weight_bits = 16,
@@ -47,7 +54,7 @@ static fixture *load(const bundle *source, ts_dtype dtype, const char *features)
     EXPECT_OK(ts_target_config_read(setup.target, target));
     fixture *self = HOST_ARRAY(fixture, 1);
     *self = (fixture){.source = source, .dtype = dtype, .budget = shape[0]};
-    EXPECT_OK(ts_drafter_for(setup.drafter)->create(&setup, &self->drafter));
+    EXPECT_OK(ts_drafter_for(&setup)->create(&setup, &self->drafter));
     defer(destroy_drafter, self->drafter);
     ts_taps taps = self->drafter->info.taps;
     EXPECT_EQUAL(taps.count, has_field(source, "taps") ? field(source, "taps").count : 0);
@@ -186,7 +193,7 @@ static void trees_match_from_projected_features(void **state) {
     }
 }
 
-/* EAGLE-3's rows hold the token after their own, so a page also depends on the first token of the next. */
+/* EAGLE-3's and MTP's rows hold the token after their own, so a page also depends on the first token of the next. */
 static void check_prefix_cache(const fixture *self) {
     int last = draft_count(self) - 1;
     int length = length_of(self, last);
@@ -197,7 +204,7 @@ static void check_prefix_cache(const fixture *self) {
     ts_draft_query query = grown_to(second, length);
     expect_tree(self, last, propose(self, &query, 1, NULL));
 
-    bool leads = has_field(self->source, "projected");
+    bool leads = is_kind(self->source, "eagle3") || is_kind(self->source, "mtp");
     const int changes[][2] = {{0, 0},
                               {TS_PAGE_TOKENS - 1, 0},
                               {TS_PAGE_TOKENS, leads ? 0 : TS_PAGE_TOKENS},
@@ -245,7 +252,7 @@ static void check_limits(const fixture *self) {
     const ts_draft_tree *trees = propose(self, queries, 2, NULL);
     EXPECT_EQUAL(trees[0].nodes, 2);
     expect_tree(self, 2, &trees[1]);
-    if (strstr(self->source->prefix, "dspark") == NULL) {
+    if (!is_kind(self->source, "dspark") && !is_kind(self->source, "dflash2")) {
         trees = propose(self, &queries[1], 1, &(ts_depth_rule){never});
         EXPECT_EQUAL(trees->nodes, 1 + int_field(self->source, "shape")[1]);
         EXPECT_EQUAL(trees->parents[trees->nodes - 1], 0);

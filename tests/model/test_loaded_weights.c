@@ -54,7 +54,7 @@ static void a_quantised_drafters_logits_are_near_the_stored_ones(void **state) {
 }
 
 static test_engine random_target(void) {
-    return load_engine(open_config("refs/demo/target"), TS_BF16);
+    return load_engine(open_config("refs/demo/target"), test_limits(TS_BF16));
 }
 
 static void expect_unit_size(const float *values, int count) {

@@ -124,6 +124,31 @@ static ts_status read_grouped(const char *patch, ts_target_config *out) {
 #define MIDDLE_SLIDES "'layer_types': ['full_attention', 'sliding_attention', 'full_attention'], "
 #define LLAMA3_ROPE "{'rope_scaling': {'rope_type': 'llama3', 'factor': 8, 'original_max_position_embeddings': 64, "
 
+static void unsupported_hybrid_targets_are_refused_by_name(void **state) {
+    (void)state;
+    static const refusal refusals[] = {
+        {"{'layer_types': ['linear_attention', 'sliding_attention']}", "layer_types sliding_attention"},
+        {"{'layer_types': ['linear_attention', 'mamba']}", "layer_types mamba"},
+        {"{'layer_types': ['linear_attention']}", "layer_types 2"},
+        {"{'layer_types': ['linear_attention', 'linear_attention', 'linear_attention']}", "layer_types 2"},
+        {"{'linear_conv_kernel_dim': 3}", "linear_conv_kernel_dim 3 4"},
+        {"{'linear_key_head_dim': 256}", "linear_key_head_dim 128"},
+        {"{'linear_num_value_heads': 3}", "linear_num_value_heads 3 2"},
+        {"{'linear_num_key_heads': null}", "linear_num_key_heads"},
+        {"{'output_gate_type': 'sigmoid'}", "output_gate_type sigmoid"},
+        {"{'attn_output_gate': false}", "attn_output_gate"},
+        {"{'norm_topk_prob': false}", "norm_topk_prob"},
+        {"{'rope_parameters': {'partial_rotary_factor': 1.5}}", "partial_rotary_factor"},
+        {"{'architectures': ['Qwen3NextForCausalLM']}", "Qwen3NextForCausalLM"},
+    };
+    for (int i = 0; i < COUNT_OF(refusals); i++, end_case()) {
+        name_case("%s", refusals[i].patch);
+        json_t *config = patched(load_json(bundle_path("targets/qwen3_5_moe/config.json")), refusals[i].patch);
+        expect_refusal(ts_target_config_read(checkpoint_of(config, NULL), HOST_ARRAY(ts_target_config, 1)),
+                       refusals[i].words);
+    }
+}
+
 static void unsupported_grouped_targets_are_refused_by_name(void **state) {
     (void)state;
     static const refusal refusals[] = {
@@ -280,7 +305,7 @@ static void mismatched_and_malformed_drafters_are_refused_with_both_values(void 
         {"{'dflash_config': {'mask_token_id': 900}}", "mask_token_id 900 767"},
         {"{'dflash_config': {'mask_token_id': null}}", "mask_token_id"},
         {"{'dflash_config': {'novelty': 1}}", "novelty"},
-        {"{'architectures': ['DFlash2DraftModel']}", "DFlash2DraftModel"},
+        {"{'architectures': ['DominoDraftModel']}", "DominoDraftModel"},
         {"{'speculators_model_type': 'dflash'}", "speculators_model_type"},
         {"{'hidden_act': 'gelu'}", "hidden_act gelu silu"},
         {"{'rope_scaling': {'type': 'longrope'}}", "longrope"},
@@ -299,7 +324,7 @@ static void faults_of_the_speculators_form_are_refused_by_name(void **state) {
     (void)state;
     static const refusal refusals[] = {
         {"{'speculators_model_type': 'peagle'}", "speculators_model_type peagle"},
-        {"{'architectures': ['DFlash2DraftModel']}", "DFlash2DraftModel"},
+        {"{'architectures': ['DominoDraftModel']}", "DominoDraftModel"},
         {"{'transformer_layer_config': null}", "transformer_layer_config"},
         {"{'aux_hidden_state_layer_ids': null}", "aux_hidden_state_layer_ids"},
         {"{'aux_hidden_state_layer_ids': [0, 2]}", "aux_hidden_state_layer_ids 0"},
@@ -416,6 +441,7 @@ int main(void) {
         HARNESS_TEST(unsupported_targets_are_refused_by_name),
         HARNESS_TEST(other_spellings_of_a_target_read_the_same),
         HARNESS_TEST(end_tokens_come_from_both_levels_once_each),
+        HARNESS_TEST(unsupported_hybrid_targets_are_refused_by_name),
         HARNESS_TEST(unsupported_grouped_targets_are_refused_by_name),
         HARNESS_TEST(absent_keys_of_grouped_targets_mean_what_they_do_in_transformers),
         HARNESS_TEST(each_family_has_its_rule_for_which_layers_slide),

@@ -27,7 +27,7 @@ static void kimi_reads_as_published(void **state) {
                 kimi.decoder.moe.routing_scale == 2.827F);
     EXPECT_TRUE(kimi.decoder.norm_epsilon == 1e-5F && kimi.decoder.mla.norm_epsilon == 1e-6F && !kimi.tied_head);
     EXPECT_TRUE(kimi.end_token_count == 1 && kimi.end_tokens[0] == 163585);
-    EXPECT_TRUE(strcmp(kimi.tensor_prefix, "language_model.") == 0);
+    EXPECT_TRUE(strcmp(kimi.body_prefix, "language_model.model.") == 0);
 }
 
 static void yarn_gives_the_known_values(void **state) {
@@ -98,7 +98,7 @@ static void drafters_read_as_their_trainers_write_them(void **state) {
         config = load_json(shared_path(format_text("facts/more-configs/training/%s.json", cases[i].drafter)));
         ts_drafter_setup setup = {.target_config = &target, .drafter = checkpoint_of(config, NULL)};
         ts_drafter_info info;
-        EXPECT_OK(ts_drafter_for(setup.drafter)->describe(&setup, &info));
+        EXPECT_OK(ts_drafter_for(&setup)->describe(&setup, &info));
         EXPECT_EQUAL(info.taps.count, cases[i].taps.count);
         expect_same_ints("taps", info.taps.layers, cases[i].taps.layers, info.taps.count);
         EXPECT_EQUAL(info.max_depth, cases[i].depth);

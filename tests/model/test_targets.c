@@ -4,6 +4,7 @@
 #include "tests/support/bundle.h"
 #include "tests/support/ranks.h"
 
+#include <math.h>
 #include <string.h>
 
 static const char *folder_of(const bundle *source) {
@@ -25,6 +26,30 @@ static void logits_match_the_reference(void **state) {
                         model.config->vocabulary, rows / 4);
             expect_kernels_since(&before, dtype == TS_BF16 && strncmp(cases.prefix, "odd", 3) != 0);
         }
+    }
+}
+
+/* E4M3 has five bits fewer than BF16. An error of layout or scale would be as large as the logits themselves. */
+static void an_fp8_cache_moves_the_logits_a_little(void **state) {
+    (void)state;
+    ts_model_limits limits = test_limits(TS_F32);
+    limits.fp8_cache = true;
+    for (bundle cases = open_bundle("targets.kdtr"); next_case(&cases);) {
+        name_case("%s", cases.prefix);
+        test_engine model = load_engine(open_checkpoint(folder_of(&cases)), limits);
+        int half = (int)field(&cases, "tokens").count / 2;
+        const int32_t *tokens = int_field(&cases, "tokens");
+        ts_step_item item = {prefilled(&model, tokens, half), tokens + half, .rows = half, .outputs = half};
+        const float *actual = run_step(&model, &item, 1)->logits;
+        const float *expected = float_field(&cases, "logits") + half * model.config->vocabulary;
+        double error = 0;
+        double length = 0;
+        for (int i = 0; i < half * model.config->vocabulary; i++) {
+            error += pow(actual[i] - expected[i], 2);
+            length += pow(expected[i], 2);
+        }
+        double fraction = sqrt(error / length);
+        EXPECT(fraction > 1e-3 && fraction < 0.15, "the logits are off by %.4f of their length", fraction);
     }
 }
 
@@ -166,6 +191,7 @@ static void every_query_head_has_one_rank_which_holds_its_kv_head(void **state) 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(logits_match_the_reference),
+        HARNESS_TEST(an_fp8_cache_moves_the_logits_a_little),
         HARNESS_TEST(a_config_alone_gives_the_plan_that_its_tensors_give),
         HARNESS_TEST(quantised_weights_stay_packed),
         HARNESS_TEST(every_query_head_has_one_rank_which_holds_its_kv_head),

@@ -197,7 +197,7 @@ static void page_against_the_model(dice *random) {
     static void (*const CHOICES[])(world *, sequence *) = {reserve_ahead, attach,  attach,  commit, commit,
                                                            publish,       publish, release, release};
     world all = {.random = random, .page_count = roll(random, 1, MAX_POOL_PAGES)};
-    HOLDS(ts_page_pool_create(all.page_count, &all.pool) == TS_OK);
+    HOLDS(ts_page_pool_create(all.page_count, 0, &all.pool) == TS_OK);
     for (int step = 0; step < STEPS; step++) {
         sequence *one = &all.sequences[roll(random, 0, SEQUENCES - 1)];
         CHOICES[roll(random, 0, COUNT(CHOICES) - 1)](&all, one);

@@ -1,7 +1,7 @@
 treespec_c_test(tree_check ts_verifier_server)
 
-foreach(name conformance constraints drafter_kinds drafter_script generate health lifecycle load long_prompts lookup projection replicas
-        same_answers sampling verifier_refusals verifier_trees)
+foreach(name conformance constraints drafter_kinds drafter_script generate health lifecycle load long_prompts lookup projection
+        recurrent replicas same_answers sampling verifier_refusals verifier_trees)
     treespec_python_device_test(service_${name} tests/service/test_${name}.py)
 endforeach()
 

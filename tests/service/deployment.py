@@ -37,12 +37,13 @@ def demo_prompts(pair):
 class Deployment:
     """Starts services of one pair on one device. `start` is the fixture of that name."""
 
-    def __init__(self, start, pair, device="cpu"):
+    def __init__(self, start, pair, device="cpu", **verifier_options):
         self._start = start
+        self._verifier_options = verifier_options
         self._common = {"model": pair.target, "drafter": pair.drafter, "device": device, **METRICS}
 
     def verifier(self, **options):
-        return self._start("verifier", **self._common | options)
+        return self._start("verifier", **self._common | self._verifier_options | options)
 
     def drafter(self, *verifiers, **options):
         """Gives it once it has reached them all, with a `client`."""

@@ -1,4 +1,4 @@
-"""EAGLE-3, DSpark and sibling drafters through the services: plain decoding's answers, whatever befalls a request."""
+"""Each kind of drafter and of cache through the services: plain decoding's answers, whatever befalls a request."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -12,15 +12,21 @@ from programs import Pair, run
 
 from refs import beam
 from refs.checkpoint import Checkpoint
-from refs.random_drafters import Eagle3Spec, random_dspark, random_eagle3
-from refs.random_models import TINY, DrafterSpec, random_target, write_target
+from refs.random_drafters import Eagle3Spec, random_dflash2, random_dspark, random_eagle3
+from refs.random_models import TINY, TINY_QWEN3_5, DrafterSpec, random_target, write_target
 from refs.target import Target
 
 DRAFTERS = {
     "eagle3": lambda: random_eagle3(TINY, Eagle3Spec(reduced=True)),
     "eagle3_1_mla": lambda: random_eagle3(TINY, Eagle3Spec("mla", switches=("fc_norm", "norm_output"))),
     "dspark": lambda: random_dspark(TINY, DrafterSpec(layers=1, block=4), 32, from_anchor=True, reduced=False),
+    "dflash2": lambda: random_dflash2(TINY, DrafterSpec(layers=1, block=4)),
     "sibling": lambda: random_target(replace(TINY, family="llama", layers=1, int4=False, nested=False, seed=7)),
+}
+# Targets that draft with their own heads, and their verifiers' options.
+WITH_MTP = {
+    "qwen3_5": (TINY_QWEN3_5, {}),
+    "deepseek_fp8_cache": (replace(TINY, nested=False, mtp=True), {"cache_dtype": "fp8"}),
 }
 
 # Any drafter is often right about a model that may choose only two tokens.
@@ -33,16 +39,21 @@ def finish(result):
     return result.messages[-1].finish
 
 
-@pytest.fixture(scope="module", params=list(DRAFTERS))
-def pair(request, tiny_pair, tmp_path_factory):
+@pytest.fixture(scope="module", params=[*DRAFTERS, *WITH_MTP])
+def deploy(request, tiny_pair, tmp_path_factory):
+    """Makes a Deployment, given `start` and the device."""
     folder = tmp_path_factory.mktemp(request.param)
+    if request.param in WITH_MTP:
+        spec, options = WITH_MTP[request.param]
+        write_target(folder, spec)
+        return lambda start, device: Deployment(start, Pair(folder, "mtp"), device, **options)
     DRAFTERS[request.param]().write_folder(folder)
-    return Pair(tiny_pair.target, folder)
+    return lambda start, device: Deployment(start, Pair(tiny_pair.target, folder), device)
 
 
 @pytest.fixture(scope="module")
-def drafter(start_shared, pair, device):
-    services = Deployment(start_shared, pair, device)
+def drafter(start_shared, deploy, device):
+    services = deploy(start_shared, device)
     return services.drafter(services.verifier())
 
 
@@ -73,8 +84,8 @@ def test_a_cached_prompt_gives_the_same_trees(drafter):
     assert_no_fault(drafter)
 
 
-def test_drafting_survives_preemption_and_failover(start, pair, device):
-    services = Deployment(start, pair, device)
+def test_drafting_survives_preemption_and_failover(start, deploy, device):
+    services = deploy(start, device)
     verifier = services.verifier(cache_tokens=576)
     drafter = services.drafter(verifier, draft_depth=3)
     fields = SAMPLED | {"rules": TWO_TOKENS, "max_tokens": 500}

@@ -31,6 +31,10 @@ YARN = SCALING | {"rope_type": "yarn"}
 MINISTRAL3 = YARN | {"rope_theta": 1e4, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.5}
 ALTERNATING = ["sliding_attention", "full_attention", "sliding_attention"]
 PIXTRAL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1}
+QWEN3_5 = {"num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 256, "num_hidden_layers": 5}
+QWEN3_5 |= {"linear_num_key_heads": 3, "linear_num_value_heads": 6, "linear_key_head_dim": 128}
+QWEN3_5_MOE = QWEN3_5 | EXPERTS | {"num_experts": 8, "shared_expert_intermediate_size": 96}
+QWEN_VISION = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 1, "out_hidden_size": 128}
 MODELS = {
     "llama3": ("llama", {"num_attention_heads": 2, "num_key_value_heads": 1, "rope_scaling": LLAMA3}),
     "smollm2": ("llama", {"hidden_size": 192, "num_attention_heads": 3, "tie_word_embeddings": True}),
@@ -43,6 +47,13 @@ MODELS = {
     "ministral3_nested": ("ministral3", QWEN3 | {"rope_parameters": MINISTRAL3}),
     "qwen3_moe": ("qwen3_moe", QWEN3_MOE | {"norm_topk_prob": True, "mlp_only_layers": [1]}),
     "qwen3_moe_stacked": ("qwen3_moe", QWEN3_MOE | {"decoder_sparse_step": 2}),
+    "qwen3_5": ("qwen3_5_text", QWEN3_5 | {"tie_word_embeddings": True}),
+    "qwen3_5_nested": (
+        "qwen3_5_text",
+        QWEN3_5 | {"rope_parameters": YARN | {"partial_rotary_factor": 0.25, "rope_theta": 1e4}},
+    ),
+    "qwen3_5_moe_nested": ("qwen3_5_moe_text", QWEN3_5_MOE),
+    "qwen3_5_moe_stacked": ("qwen3_5_moe_text", QWEN3_5_MOE),
     "moonlight": ("deepseek_v3", MLA | {"q_lora_rank": None, "n_shared_experts": 2, "n_group": 1, "topk_group": 1}),
     "deepseek_v3": (
         "deepseek_v3",
@@ -54,7 +65,7 @@ MODELS = {
 
 
 def class_for(config):
-    is_nested = config.model_type == "mistral3"
+    is_nested = config.model_type in ("mistral3", "qwen3_5", "qwen3_5_moe")
     return transformers.AutoModelForImageTextToText if is_nested else transformers.AutoModelForCausalLM
 
 
@@ -62,14 +73,19 @@ def random_model(name):
     """transformers' own initial weights make attention and routing almost uniform, which would hide mistakes."""
     model_type, keys = MODELS[name]
     config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(SIZES | keys))
-    if name.endswith("nested"):
+    if name.endswith("nested") and name.startswith("qwen"):
+        sections = {"text_config": config.to_dict(), "vision_config": dict(QWEN_VISION)}
+        config = transformers.AutoConfig.for_model(model_type.removesuffix("_text"), **sections)
+    elif name.endswith("nested"):
         config = transformers.Mistral3Config(text_config=config, vision_config=dict(PIXTRAL), tie_word_embeddings=False)
     model = class_for(config).from_config(config)
     for key, tensor in model.state_dict().items():
         if key.endswith("bias"):
             tensor.normal_(0, 0.1)
-        elif tensor.dim() == 1:
-            tensor.normal_(1, 0.2)
+        elif key.endswith("A_log"):
+            tensor.uniform_(-6, 0)
+        elif tensor.dim() == 1:  # Qwen3.5's norms add 1 themselves, but for the one in its recurrent layers
+            tensor.normal_(0 if "qwen3_5" in name and "linear_attn" not in key else 1, 0.2)
         else:  # routed experts add little, so that a token which BF16 reroutes does not spoil all that follow it
             tensor.normal_(0, tensor.shape[-1] ** -0.5 * (0.1 if ".experts." in key and "down_proj" in key else 1))
     return model.bfloat16()
@@ -106,6 +122,21 @@ def test_logits_match(device, name, start, tmp_path):
     assert float32 < FLOAT32_ERROR
     assert rounded.isfinite().all() and ours <= SLACK * theirs
     assert kernels == "tuned" or device == "cpu"
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", [name for name in MODELS if "qwen3_5" in name])
+def test_three_ranks_give_its_greedy_tokens_through_recurrent_layers(name, start, tmp_path):
+    model = random_model(name)
+    model.save_pretrained(tmp_path)
+    prompt = torch.randint(SIZES["vocab_size"], (1, 20))
+    theirs = (
+        class_for(model.config)
+        .from_pretrained(tmp_path, dtype=torch.float32)
+        .generate(prompt, do_sample=False, max_new_tokens=40)
+    )
+    with VerifierClient(start("verifier", model=tmp_path, ranks=3, cache_tokens=256).address) as client:
+        assert client.hello().continuation(prompt[0].tolist(), 40) == theirs[0, 20:].tolist()
 
 
 def assert_quantised_copy_matches(start, folder, name, convert):

@@ -1,4 +1,4 @@
-"""The references for EAGLE-3 and DSpark, which test_beams.c holds the engine to, against the speculators library."""
+"""The references for EAGLE-3, DSpark and DFlash2, which test_beams.c holds the engine to, against speculators' own."""
 
 import os
 from dataclasses import replace
@@ -12,6 +12,8 @@ pytest.importorskip("speculators")
 import numpy as np
 import torch
 from speculators.models.dflash import core as dflash_core
+from speculators.models.dflash2 import DFlash2DraftModel, DFlash2SpeculatorConfig
+from speculators.models.dflash2 import core as dflash2_core
 from speculators.models.dspark import DSparkDraftModel, DSparkSpeculatorConfig
 from speculators.models.dspark import core as dspark_core
 from speculators.models.eagle3 import Eagle3DraftModel, Eagle3SpeculatorConfig
@@ -19,8 +21,8 @@ from transformers import AutoConfig
 
 from refs import beam
 from refs.arrays import to_float32
-from refs.cases.beams import TARGET, dspark_checkpoint
-from refs.random_drafters import Eagle3Spec, dspark_as_speculators, random_eagle3
+from refs.cases.beams import DFLASH2, TARGET, dflash2_checkpoint, dspark_checkpoint
+from refs.random_drafters import Eagle3Spec, dflash2_as_speculators, dspark_as_speculators, random_eagle3
 from refs.random_models import random_target
 from refs.target import Target
 
@@ -97,3 +99,29 @@ def test_dsparks_logits_at_each_depth(target, monkeypatch, name):
     model(torch.tensor(features[None]), text, torch.ones_like(text), last, torch.zeros_like(text), max_anchors=1)
     theirs = seen[0][0 if config["sample_from_anchor"] else 1 :]
     assert_same_logits(theirs, beam.dspark(checkpoint, target, features[:ANCHOR], TEXT[ANCHOR]), len(theirs))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", DFLASH2)
+def test_dflash2s_candidates_and_their_logits_at_each_depth(target, monkeypatch, name):
+    """The library swaps the target's token in among the candidates for its loss, which is turned off here. Its
+    training mask counts a window from the anchor, not from each row, so this text fits in the window."""
+    anchor = 19
+    checkpoint = dflash2_checkpoint(name)
+    config = dflash2_as_speculators(checkpoint).config
+    model = their_model(DFlash2DraftModel, DFlash2SpeculatorConfig, config, checkpoint, target)
+    features = target.forward(TEXT).features(checkpoint.config["dflash_config"]["target_layer_ids"])
+    seen = {}
+    monkeypatch.setattr(dflash_core, "select_anchors", lambda *_: (torch.tensor([anchor]), torch.tensor([True])))
+    monkeypatch.setattr(dflash2_core, "selector_training_candidates", lambda candidates, _: (candidates, None, None))
+    monkeypatch.setattr(dflash2_core, "compute_metrics", lambda **values: (seen.update(values), {}))
+    text = torch.tensor([TEXT])
+    last = torch.zeros(1, len(TEXT), TARGET.hidden)
+    model(torch.tensor(features[None]), text, torch.ones_like(text), last, torch.zeros_like(text), max_anchors=1)
+    candidates = seen["training_candidate_ids"][0, 1:]
+    mass = seen["unary_logits"][0, 1:].log_softmax(-1).gather(1, candidates).logsumexp(-1, keepdim=True)
+    theirs = torch.full((len(candidates), TARGET.vocabulary), -torch.inf)
+    theirs.scatter_(1, candidates, seen["candidate_logits"][0, 1:].log_softmax(-1) + mass)
+    logprobs_after = beam.dflash2(checkpoint, target, features[:anchor], TEXT[anchor])
+    ours = np.stack([logprobs_after(tuple(TEXT[anchor + 1 : anchor + 1 + depth])) for depth in range(len(theirs))])
+    np.testing.assert_allclose(ours, theirs.numpy(), rtol=0, atol=2e-3, equal_nan=False, strict=True)

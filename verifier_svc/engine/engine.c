@@ -20,6 +20,14 @@ ts_model_limits ts_engine_limits(ts_dtype dtype, int max_sequences) {
                              .max_outputs = TS_MAX_TREE_NODES};
 }
 
+ts_model_limits ts_engine_limits_for(const ts_engine_options *settings, ts_dtype dtype, int max_sequences) {
+    ts_model_limits limits = ts_engine_limits(dtype, max_sequences);
+    limits.cache_tokens = settings->cache_tokens;
+    limits.fp8_cache = settings->cache_dtype == TS_CACHE_FP8;
+    limits.states = settings->cache_states;
+    return limits;
+}
+
 int ts_engine_step_rows(const ts_model_limits *limits, int taps) {
     return ts_min(limits->max_rows, MOST_TAPPED_ROWS / ts_max(taps, 1) / TS_MAX_TREE_NODES * TS_MAX_TREE_NODES);
 }
@@ -67,7 +75,7 @@ static void allocate_results(ts_engine *engine, ts_arena *arena, const ts_model_
 /* All that depends on the size of a step. */
 static void allocate_steps(ts_engine *engine, ts_arena *arena, const ts_model_limits *limits) {
     const ts_target_config *config = &engine->config;
-    ts_decoder_allocate(engine->target.decoder, arena, limits->dtype, limits->max_rows);
+    ts_decoder_allocate(engine->target.decoder, arena, limits);
     allocate_results(engine, arena, limits);
     ts_batch_builder_init(&engine->stage, engine->device, arena, limits, engine->cache.slots, config->max_context, 1);
     engine->stage.replays_only_trees = true;
@@ -81,12 +89,12 @@ static ts_status load(ts_engine *engine, const ts_engine_setup *setup) {
     TS_TRY(load_weights(engine, setup));
     size_t weight_bytes = ts_arena_device_bytes(engine->arena);
 
-    TS_TRY(ts_cache_create(device, engine->arena, limits, engine->config.decoder.layers, ts_engine_cache_width(engine),
-                           &engine->cache));
+    TS_TRY(ts_cache_create(device, engine->arena, limits,
+                           ts_decoder_cache_shape(&engine->config.decoder, engine->ranks), &engine->cache));
     allocate_steps(engine, engine->arena, limits);
     size_t history_bytes = engine->cache.slots * sizeof *engine->history;
     engine->history = ts_arena_alloc(engine->arena, history_bytes);
-    engine->plan = ts_memory_plan_of(device, engine->arena, weight_bytes, &engine->cache);
+    engine->plan = ts_memory_plan_of(device, engine->arena, weight_bytes, limits, &engine->cache);
     engine->plan.scratch_bytes -= history_bytes; /* it grows with the cache */
     engine->plan.token_bytes += sizeof *engine->history;
     return ts_device_sync(device);
@@ -163,8 +171,12 @@ const ts_target_config *ts_engine_config(const ts_engine *engine) {
     return &engine->config;
 }
 
-int ts_engine_cache_width(const ts_engine *engine) {
-    return ts_decoder_cache_width(&engine->config.decoder, engine->ranks);
+static size_t cache_row_bytes(const ts_cache *cache) {
+    return cache->rows.stride * ts_dtype_size(cache->rows.dtype);
+}
+
+size_t ts_engine_token_bytes(const ts_engine *engine) {
+    return engine->cache.shape.layers * cache_row_bytes(&engine->cache);
 }
 
 ts_page_pool *ts_engine_pages(ts_engine *engine) {
@@ -200,10 +212,10 @@ ts_status ts_engine_read_cache(ts_engine *engine, const ts_kv_sequence *sequence
     }
     const ts_cache *cache = &engine->cache;
     int slot = ts_slot(sequence->pages, &(ts_span){0}, position);
-    size_t row_bytes = cache->rows.stride * ts_dtype_size(cache->rows.dtype);
-    for (int layer = 0; layer < cache->layers; layer++) {
+    size_t row_bytes = cache_row_bytes(cache);
+    for (int layer = 0; layer < cache->shape.layers; layer++) {
         ts_device_copy(engine->device, (char *)out + layer * row_bytes,
-                       ts_view_from_row(ts_cache_layer(cache, layer), slot).data, row_bytes);
+                       ts_view_from_row(ts_cache_stored(cache, layer), slot).data, row_bytes);
     }
     return ts_device_sync(engine->device);
 }

@@ -6,6 +6,7 @@
 #ifndef TS_VERIFIER_SVC_ENGINE_ENGINE_H
 #define TS_VERIFIER_SVC_ENGINE_ENGINE_H
 
+#include "common/base/engine_options.h"
 #include "common/batch/builder.h"
 #include "common/batch/token_masks.h"
 #include "common/cache/memory.h"
@@ -32,6 +33,8 @@ enum {
     TS_SMALL_PREFILL_CHUNK = 512, /* what `auto` means on a CPU, and the least that it means on a GPU */
 };
 ts_model_limits ts_engine_limits(ts_dtype dtype, int max_sequences);
+/* The same with the cache that the options ask for, whose tokens may be 0 for `auto`. */
+ts_model_limits ts_engine_limits_for(const ts_engine_options *settings, ts_dtype dtype, int max_sequences);
 
 /* The rows that a step may have if it taps that many layers. It is never fewer than a tree can have. */
 int ts_engine_step_rows(const ts_model_limits *limits, int taps);
@@ -60,8 +63,8 @@ typedef struct ts_prefetch_choice {
 ts_status ts_engine_choose_prefetch(ts_engine *engine, ts_prefetch_choice *out);
 
 const ts_target_config *ts_engine_config(const ts_engine *engine);
-ts_view ts_engine_embedding(const ts_engine *engine); /* this rank's rows of the table */
-int ts_engine_cache_width(const ts_engine *engine);   /* a token's elements in each layer, on this rank */
+ts_view ts_engine_embedding(const ts_engine *engine);  /* this rank's rows of the table */
+size_t ts_engine_token_bytes(const ts_engine *engine); /* of its keys and values in all layers, on this rank */
 ts_page_pool *ts_engine_pages(ts_engine *engine);
 size_t ts_engine_device_bytes(const ts_engine *engine); /* all that it has allocated */
 
@@ -104,8 +107,8 @@ ts_status ts_engine_end_step(ts_engine *engine, const ts_step_item *items, int c
  * vocabulary], unless `out` is NULL. */
 ts_status ts_engine_read_logits(ts_engine *engine, int item, float *out);
 
-/* Copies what the cache holds for one token of a sequence: [layers, ts_engine_cache_width] of the limits' dtype.
- * A rank that has no head keeps none. */
+/* Copies what the cache holds for one token of a sequence: ts_engine_token_bytes, as they are stored. A rank that
+ * has no head keeps none. */
 ts_status ts_engine_read_cache(ts_engine *engine, const ts_kv_sequence *sequence, int position, void *out);
 
 #endif

@@ -35,9 +35,9 @@ static void enqueue_choice(void *context) {
                                              .choices = engine->output.choices,
                                              .batch = stage->batch,
                                              .history = engine->history});
-    if (stage->size.rows > 1) {
+    if (stage->size.rows > 1 && engine->cache.shape.layers > 0) {
         ts_op_compact(device, &(ts_compact_params){.cache = engine->cache.rows,
-                                                   .layers = engine->cache.layers,
+                                                   .layers = engine->cache.shape.layers,
                                                    .slots = engine->cache.slots,
                                                    .paths = paths,
                                                    .batch = stage->batch});
@@ -158,9 +158,36 @@ static int length_with_masks(const ts_engine *engine, const ts_span *span, const
     return length;
 }
 
+/* Only the host knows where masks have cut a path short, so this follows the step. Nothing waits for it until the next
+ * one, so it runs while the drafter does. */
+static void advance_states(ts_engine *engine, const ts_step_result *results, int count) {
+    const ts_batch_builder *stage = &engine->stage;
+    int32_t lengths[TS_MAX_TREE_NODES];
+    bool goes_beyond_a_root = false;
+    for (int i = 0; i < count; i++) {
+        lengths[i] = results[i].length;
+        goes_beyond_a_root |= stage->spans[i].is_tree && lengths[i] > 1;
+    }
+    if (goes_beyond_a_root) {
+        ts_paths paths = paths_in(engine->paths, stage->size);
+        ts_device_copy(engine->device, paths.lengths, lengths, count * sizeof *lengths);
+        ts_decoder_replay(engine->target.decoder, &stage->batch, stage->span_states, &engine->cache, paths);
+    }
+}
+
+static ts_status check_states(const ts_engine *engine, const ts_step_item *items, int count) {
+    for (int i = 0; engine->cache.shape.is_recurrent && i < count; i++) {
+        if (items[i].sequence->states.own == 0) {
+            return TS_FAIL(TS_INVALID, "a sequence has no recurrent state of its own");
+        }
+    }
+    return TS_OK;
+}
+
 ts_status ts_engine_begin_step(ts_engine *engine, const ts_taps *taps, const ts_step_item *items, int count,
                                ts_token_masks **masks) {
     TS_TRY(set_taps(engine, taps));
+    TS_TRY(check_states(engine, items, count));
     TS_TRY(ts_batch_build(&engine->stage, items, count));
     int most_rows = ts_engine_step_rows(&engine->stage.limits, taps->count);
     if (engine->stage.size.rows > most_rows) {
@@ -206,6 +233,9 @@ ts_status ts_engine_end_step(ts_engine *engine, const ts_step_item *items, int c
             results[i].alternatives = alternatives_along(engine, span, &results[i]);
         }
         items[i].sequence->length += results[i].length;
+    }
+    if (engine->cache.shape.is_recurrent) {
+        advance_states(engine, results, count);
     }
     return TS_OK;
 }

@@ -55,7 +55,9 @@ void ts_target_forward(const ts_target *target, const ts_target_pass *pass) {
     const ts_residual *residual = ts_decoder_residual(target->decoder);
     const ts_batch *batch = &pass->stage->batch;
     ts_embedding_lookup(residual->device, &target->vocabulary, batch, residual->stream);
-    ts_decoder_run(target->decoder, batch, pass->cache, (ts_decoder_pass){.taps = pass->taps, .tapped = pass->tapped});
+    ts_decoder_run(
+        target->decoder, batch, pass->cache,
+        (ts_decoder_pass){.taps = pass->taps, .tapped = pass->tapped, .span_states = pass->stage->span_states});
     ts_embedding_logits(residual->device, &target->vocabulary, pass->stage, residual->normed, pass->logits);
     if (pass->taps->projected) {
         project_taps(target, pass, batch->row_count);

@@ -15,6 +15,7 @@ typedef struct wire_taps {
 typedef struct wire_item {
     ts_sampling sampling; /* its `biases` is NULL, since they follow among the arrays */
     int32_t length, pages, rows, outputs, is_tree, prompt_length, is_masked, is_scored;
+    ts_sequence_states states;
 } wire_item;
 
 enum {
@@ -47,7 +48,8 @@ ts_status ts_command_write_step(const ts_taps *taps, const ts_step_item *items, 
                           .is_tree = item->parents != NULL,
                           .prompt_length = item->prompt_length,
                           .is_masked = item->is_masked,
-                          .is_scored = item->scored != NULL};
+                          .is_scored = item->scored != NULL,
+                          .states = item->sequence->states};
         sent.sampling.biases = NULL;
         TS_TRY(ts_buffer_append(out, &sent, sizeof sent));
     }
@@ -140,6 +142,12 @@ static ts_status read_sampling(const ts_sampling *sent, values *left, int vocabu
     return TS_OK;
 }
 
+static ts_status check_states(const ts_sequence_states *sent, int most) {
+    TS_TRY(check_range("state", sent->own, 0, most));
+    TS_TRY(check_range("resumed state", sent->resumed.state, 0, most));
+    return check_range("saved state", sent->saving.state, 0, most);
+}
+
 static ts_status read_item(const wire_item *sent, values *left, const ts_target_config *config,
                            const ts_model_limits *limits, ts_step_item *item) {
     TS_TRY(check_range("count of rows", sent->rows, 1, limits->max_rows));
@@ -160,7 +168,9 @@ static ts_status read_item(const wire_item *sent, values *left, const ts_target_
     }
     int room = ts_min(config->max_context, sent->pages * TS_PAGE_TOKENS) - sent->rows;
     TS_TRY(check_range("sequence length", sent->length, 0, room));
-    *item->sequence = (ts_kv_sequence){.pages = pages, .page_count = sent->pages, .length = sent->length};
+    TS_TRY(check_states(&sent->states, ts_state_count(limits)));
+    *item->sequence =
+        (ts_kv_sequence){.pages = pages, .page_count = sent->pages, .length = sent->length, .states = sent->states};
     *item = (ts_step_item){item->sequence,
                            tokens,
                            parents,

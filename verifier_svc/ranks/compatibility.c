@@ -15,6 +15,8 @@ enum {
     DTYPE,
     STEP,
     CACHE,
+    CACHE_DTYPE,
+    STATES,
     SUMS,
 };
 
@@ -28,6 +30,8 @@ static const char *const NAMES[TS_PROFILE_VALUES] = {
     [DTYPE] = "--dtype",
     [STEP] = "--max-sequences",
     [CACHE] = "--cache-tokens",
+    [CACHE_DTYPE] = "--cache-dtype",
+    [STATES] = "--cache-states",
     [SUMS] = "--all-reduce",
 };
 
@@ -48,6 +52,8 @@ ts_compatibility ts_compatibility_of(const char *fingerprint, uint64_t config_di
     snprintf(profile.values[DTYPE], room, "%s", ts_dtype_name(limits->dtype));
     snprintf(profile.values[STEP], room, "%d, in steps of %d rows", limits->max_sequences, limits->max_rows);
     snprintf(profile.values[CACHE], room, limits->cache_tokens > 0 ? "%d" : "auto", limits->cache_tokens);
+    snprintf(profile.values[CACHE_DTYPE], room, "%s", limits->fp8_cache ? "fp8" : "auto");
+    snprintf(profile.values[STATES], room, limits->states > 0 ? "%d" : "auto", limits->states);
     snprintf(profile.values[SUMS], room, "%s", TS_SUM_WAY_NAMES[way]);
     return profile;
 }

@@ -7,7 +7,7 @@
 #include "verifier_svc/engine/engine.h"
 
 enum {
-    TS_PROFILE_VALUES = 10,
+    TS_PROFILE_VALUES = 12,
     TS_PROFILE_VALUE_BYTES = 128,
 };
 

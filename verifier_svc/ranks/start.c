@@ -47,9 +47,8 @@ static ts_status open_device(starter *self, int max_sequences) {
     TS_TRY(ts_tp_group_open_device(group, &opened));
     TS_TRY(ts_stopwatch_start(opened, &group->model.device_seconds));
     const ts_device_info *device = group->model.device;
-    self->setup.limits =
-        ts_engine_limits(ts_engine_options_dtype(group->settings, device->natural_dtype), max_sequences);
-    self->setup.limits.cache_tokens = group->settings->cache_tokens;
+    ts_dtype dtype = ts_engine_options_dtype(group->settings, device->natural_dtype);
+    self->setup.limits = ts_engine_limits_for(group->settings, dtype, max_sequences);
     return TS_OK;
 }
 
@@ -164,7 +163,8 @@ static ts_status compare_weights(starter *self, uint64_t own_part) {
                 rank);
         }
     }
-    ts_digest_print(sums[0] + self->config_digest, group->model.weights_digest);
+    /* An FP8 cache gives other tokens, so no request may move between it and another. */
+    ts_digest_print(sums[0] + self->config_digest + self->setup.limits.fp8_cache, group->model.weights_digest);
     return TS_OK;
 }
 

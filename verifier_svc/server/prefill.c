@@ -141,8 +141,8 @@ void ts_prefill_job_offer(ts_prefill_job *job, ts_step *step, int most_rows) {
     }
     /* An earlier prompt may have published more of this one while it waited. */
     ts_sequence *sequence = job->sequence;
-    ts_page_pool_attach(ts_engine_pages(job->peer->verifier->engine), &sequence->cache, sequence->tokens.data,
-                        job->cacheable);
+    ts_page_pool *pool = ts_engine_pages(job->peer->verifier->engine);
+    ts_page_pool_attach(pool, &sequence->cache, sequence->tokens.data, job->cacheable);
     send_cached(job);
 
     int allowed =
@@ -151,6 +151,9 @@ void ts_prefill_job_offer(ts_prefill_job *job, ts_step *step, int most_rows) {
     const ts_taps *taps = job->sent + rows > job->features_from ? &job->peer->taps : NULL;
     bool has_all_logits = job->logit_bytes > 0 || job->score_bytes > 0;
     rows = ts_min(rows, ts_step_room(step, taps, has_all_logits));
+    if (job->peer->verifier->caches_prefixes) {
+        rows = ts_page_pool_plan_piece(pool, &sequence->cache, rows, job->length);
+    }
     bool is_last = job->sent + rows == job->length;
     job->is_held = is_last && (!ts_masker_is_ready(sequence->masker) || ts_masker_check(sequence->masker) != TS_OK);
     if (rows > 0 && !job->is_held) {

@@ -166,9 +166,11 @@ ts_step_item ts_sequence_item(ts_sequence *sequence, const int32_t *tokens, cons
                               chooses && ts_masker_applies(sequence->masker, length - sequence->prompt_length)};
 }
 
+/* Only prompts save recurrent states, so in such a model nobody could resume on the pages of an output. */
 void ts_peer_publish(const ts_peer *peer, ts_sequence *sequence) {
-    if (peer->verifier->caches_prefixes) {
-        ts_page_pool_publish(ts_engine_pages(peer->verifier->engine), &sequence->cache, sequence->tokens.data);
+    ts_page_pool *pool = ts_engine_pages(peer->verifier->engine);
+    if (peer->verifier->caches_prefixes && (sequence->prefill != NULL || ts_page_pool_states(pool) == 0)) {
+        ts_page_pool_publish(pool, &sequence->cache, sequence->tokens.data);
     }
 }
 

@@ -13,12 +13,22 @@ enum {
     DEFAULT_DRAFT_VOCABULARY = 32000,
 };
 
+typedef enum variant {
+    DFLASH,
+    DFLASH2,
+    DSPARK,
+    VARIANTS
+} variant;
+
+static const char *const DFLASH2_KEYS[] = {"conv_kernel_size", "conv_group_size", "selector_rank", "selector_top_k"};
+
 /* `backbone` holds the settings of the Qwen3 layers, and `own` those of DFlash, which may also stand with the others.
  * In z-lab's form they are the top and "dflash_config"; in the speculators form, "transformer_layer_config" and the
  * top. */
 typedef struct sections {
     ts_json_fields backbone, own;
-    bool is_speculators, is_dspark;
+    bool is_speculators;
+    variant variant;
 } sections;
 
 static ts_json_fields holder(sections config, const char *key) {
@@ -49,6 +59,10 @@ static const char *const KNOWN_KEYS[] = {
     "projector_type",
     "markov_rank",
     "markov_head_type",
+    "conv_kernel_size",
+    "conv_group_size",
+    "selector_rank",
+    "selector_top_k",
     /* The confidence head says where to end a chain, which a tree has no need of. */
     "enable_confidence_head",
     "confidence_head_alpha",
@@ -69,48 +83,49 @@ static void refuse_unknown_keys(ts_json_fields inner) {
     }
 }
 
-static bool is_dspark(ts_json_fields top) {
+/* The speculators form may name DFlash's class and another type. */
+static variant read_variant(ts_json_fields top) {
     static const struct {
-        const char *name;
-        bool is_dspark;
-    } NAMES[] = {{"DFlashDraftModel", false},
-                 {"DFlashSpeculator", false},
-                 {"DSparkDraftModel", true},
-                 {"DSparkSpeculator", true},
-                 {"Qwen3DSparkModel", true}};
-    const char *type = ts_json_string_or(top, "speculators_model_type", "dflash");
-    bool has_dspark_type = strcmp(type, "dspark") == 0;
-    if (!has_dspark_type) {
-        ts_require_string(top, "speculators_model_type", "dflash");
-    }
+        const char *type, *classes[3];
+    } NAMES[VARIANTS] = {[DFLASH] = {"dflash", {"DFlashDraftModel", "DFlashSpeculator"}},
+                         [DFLASH2] = {"dflash2", {"DFlash2DraftModel"}},
+                         [DSPARK] = {"dspark", {"DSparkDraftModel", "DSparkSpeculator", "Qwen3DSparkModel"}}};
+    const char *type = ts_json_string_or(top, "speculators_model_type", NAMES[DFLASH].type);
     const char *architecture =
-        ts_config_architecture(top, ts_is_speculators_form(top) ? NAMES[0].name : "(none named)");
-    for (size_t i = 0; i < sizeof NAMES / sizeof *NAMES; i++) {
-        if (strcmp(architecture, NAMES[i].name) == 0) {
-            return has_dspark_type || NAMES[i].is_dspark;
+        ts_config_architecture(top, ts_is_speculators_form(top) ? NAMES[DFLASH].classes[0] : "(none named)");
+    variant by_type = VARIANTS;
+    variant by_class = VARIANTS;
+    for (variant each = DFLASH; each < VARIANTS; each++) {
+        by_type = strcmp(type, NAMES[each].type) == 0 ? each : by_type;
+        for (int i = 0; i < 3 && NAMES[each].classes[i] != NULL; i++) {
+            by_class = strcmp(architecture, NAMES[each].classes[i]) == 0 ? each : by_class;
         }
     }
-    ts_json_refuse(top, TS_UNSUPPORTED,
-                   "drafter architecture %s is not supported, only DFlash, DSpark, EAGLE-3 and whole language models",
-                   architecture);
-    return false;
+    if (by_type == VARIANTS) {
+        ts_require_string(top, "speculators_model_type", NAMES[DFLASH].type);
+    }
+    if (by_class == VARIANTS) {
+        ts_json_refuse(top, TS_UNSUPPORTED,
+                       "drafter architecture %s is not supported, only DFlash, DFlash2, DSpark, EAGLE-3 and whole "
+                       "language models",
+                       architecture);
+    }
+    return by_type != DFLASH ? by_type : by_class;
 }
 
 static sections find_sections(ts_json_fields top) {
-    bool dspark = is_dspark(top);
+    variant found = read_variant(top);
     if (ts_is_speculators_form(top)) {
-        return (sections){ts_drafter_layer_settings(top), top, true, dspark};
+        return (sections){ts_drafter_layer_settings(top), top, true, found};
     }
     ts_json_fields own = ts_json_child(top, "dflash_config");
     refuse_unknown_keys(own);
     ts_require_absent(top, "draft_vocab_size");
-    return (sections){top, own, false, dspark};
+    return (sections){top, own, false, found};
 }
 
-static void read_head(sections config, ts_dflash_config *out) {
-    static const char ANCHOR[] = "sample_from_anchor";
-    out->depths = out->block - !ts_json_bool_or(holder(config, ANCHOR), ANCHOR, config.is_dspark);
-    if (!config.is_dspark) {
+static void read_markov_head(sections config, ts_dflash_config *out) {
+    if (config.variant != DSPARK) {
         ts_require_absent(holder(config, "projector_type"), "projector_type");
         ts_require_absent(holder(config, "markov_rank"), "markov_rank");
         return;
@@ -123,6 +138,32 @@ static void read_head(sections config, ts_dflash_config *out) {
     }
 }
 
+static int own_size(sections config, const char *key, int most, int usual) {
+    return ts_json_int_or(holder(config, key), key, 1, most, usual);
+}
+
+static void read_dflash2(sections config, ts_dflash_config *out) {
+    if (config.variant != DFLASH2) {
+        for (size_t i = 0; i < sizeof DFLASH2_KEYS / sizeof *DFLASH2_KEYS; i++) {
+            ts_require_absent(holder(config, DFLASH2_KEYS[i]), DFLASH2_KEYS[i]);
+        }
+        return;
+    }
+    ts_conv_config *conv = &out->decoder.conv;
+    conv->taps = own_size(config, "conv_kernel_size", out->block, 2);
+    conv->group = own_size(config, "conv_group_size", TS_MAX_WIDTH, 16);
+    out->selector_rank = own_size(config, "selector_rank", TS_MAX_WIDTH, 256);
+    out->selector_k = own_size(config, "selector_top_k", TS_MAX_SELECTOR_K, 16);
+    if (out->decoder.hidden % conv->group != 0) {
+        ts_json_refuse(config.backbone, TS_INVALID, "conv_group_size %d does not divide hidden_size %d", conv->group,
+                       out->decoder.hidden);
+    }
+    if (out->draft_vocabulary > 0) {
+        ts_json_refuse(config.backbone, TS_UNSUPPORTED, "draft_vocab_size %d is not supported in DFlash2, only %d",
+                       out->draft_vocabulary, out->vocabulary);
+    }
+}
+
 static void refuse_variants(sections config) {
     if (ts_json_get(ts_json_child(config.backbone, "rope_parameters"), "sliding_attention") != NULL) {
         ts_json_refuse(config.backbone, TS_UNSUPPORTED, "rope_parameters for each type of layer are not supported");
@@ -130,10 +171,7 @@ static void refuse_variants(sections config) {
     ts_require_string(config.backbone, "hidden_act", "silu");
     ts_require_string(holder(config, "attention_mode"), "attention_mode", "gqa");
 
-    static const char *const absent[] = {"quantization_config", "conv_kernel_size", "selector_rank"};
-    for (size_t i = 0; i < sizeof absent / sizeof *absent; i++) {
-        ts_require_absent(holder(config, absent[i]), absent[i]);
-    }
+    ts_require_absent(holder(config, "quantization_config"), "quantization_config");
     static const char *const off[] = {"attention_bias", "attention_sink_bias", "mlp_bias"};
     for (size_t i = 0; i < sizeof off / sizeof *off; i++) {
         ts_require_bool(holder(config, off[i]), off[i], false);
@@ -168,7 +206,8 @@ static void read_visibility(sections config, ts_dflash_config *out) {
     int window = ts_json_int_or(holder(config, "sliding_window"), "sliding_window", 0, TS_MAX_CONTEXT, 0);
     window = ts_json_int_or(holder(config, "swa_window_size"), "swa_window_size", 0, TS_MAX_CONTEXT, window);
     bool all_slide = ts_json_bool_or(holder(config, "use_swa"), "use_swa", false);
-    bool slides_both_ways = ts_json_bool_or(config.own, "sliding_window_non_causal", false);
+    bool slides_both_ways =
+        ts_json_bool_or(config.own, "sliding_window_non_causal", config.variant == DFLASH2 && config.is_speculators);
     for (int layer = 0; layer < out->decoder.layers; layer++) {
         all_slide = all_slide && !slides_by_type(config, layer, out->decoder.layers);
     }
@@ -207,7 +246,10 @@ ts_status ts_dflash_config_read(const ts_checkpoint *checkpoint, const ts_target
     bool is_neox = ts_json_bool_or(holder(config, "is_neox_style"), "is_neox_style", true);
     out->decoder.rope = ts_rope_config_read(backbone, head_width, !is_neox);
     out->draft_vocabulary = read_draft_vocabulary(config, checkpoint, vocabulary);
-    read_head(config, out);
+    static const char ANCHOR[] = "sample_from_anchor";
+    out->depths = out->block - !ts_json_bool_or(holder(config, ANCHOR), ANCHOR, config.variant == DSPARK);
+    read_markov_head(config, out);
+    read_dflash2(config, out);
     out->taps = ts_taps_read(top, target->decoder.layers);
     read_visibility(config, out);
     return status;

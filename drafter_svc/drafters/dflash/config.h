@@ -1,5 +1,5 @@
-/* A DFlash or DSpark drafter's sizes and settings, from a config.json in z-lab's form, SpecForge's, DeepSpec's or that
- * of the speculators library. */
+/* A DFlash, DFlash2 or DSpark drafter's sizes and settings, from a config.json in z-lab's form, SpecForge's, DeepSpec's
+ * or that of the speculators library. */
 #ifndef TS_DRAFTER_SVC_DRAFTERS_DFLASH_CONFIG_H
 #define TS_DRAFTER_SVC_DRAFTERS_DFLASH_CONFIG_H
 
@@ -7,7 +7,8 @@
 
 enum {
     TS_MAX_DRAFTER_LAYERS = 64,
-    TS_MAX_BLOCK = 64
+    TS_MAX_BLOCK = 64,
+    TS_MAX_SELECTOR_K = 64,
 };
 
 typedef struct ts_dflash_config {
@@ -15,8 +16,9 @@ typedef struct ts_dflash_config {
     int block; /* rows of a draft pass: the anchor, and then masks */
     /* Of a tree. Each mask predicts its own position; or, if this equals the block, each row predicts the next. */
     int depths;
-    int markov_rank; /* of DSpark's head, or 0 */
-    int vocabulary;  /* of the target that it was made for */
+    int markov_rank;               /* of DSpark's head, or 0 */
+    int selector_rank, selector_k; /* of DFlash2's selector, or 0 */
+    int vocabulary;                /* of the target that it was made for */
     int mask_token;
     int max_context;
     ts_taps taps;

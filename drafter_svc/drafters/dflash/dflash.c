@@ -27,6 +27,11 @@ static void allocate_buffers(ts_dflash *dflash, int block_rows, int beam_width) 
         ts_markov_head_allocate(&dflash->markov, arena, &dflash->candidates, beam_width);
         return;
     }
+    if (dflash->config.selector_rank > 0) {
+        ts_candidates_allocate(&dflash->candidates, arena, block_rows, dflash->config.selector_k);
+        ts_selector_allocate(&dflash->selector, arena, &dflash->candidates);
+        return;
+    }
     ts_candidates_allocate(&dflash->candidates, arena, block_rows, TS_MAX_TREE_NODES);
     size_t tree_bytes = sizeof(ts_span) + TS_MAX_TREE_NODES * (2 * sizeof(int32_t) + sizeof(double));
     dflash->trees = ts_arena_alloc(arena, sequences * tree_bytes);
@@ -68,6 +73,9 @@ static ts_status load_weights(ts_dflash *dflash, const ts_dflash_setup *setup) {
     if (config->markov_rank > 0) {
         dflash->markov = ts_markov_head_load(&loader, config, drafted->size);
     }
+    if (config->selector_rank > 0) {
+        dflash->selector = ts_selector_load(&loader, config);
+    }
     return ts_dflash_model_load(&loader, &dflash->config, vocabulary, &dflash->model);
 }
 
@@ -83,14 +91,14 @@ static ts_status load(ts_dflash *dflash, const ts_dflash_setup *setup) {
     block_limits.max_rows = limits->max_sequences * config->block;
     ts_dflash_model_allocate(&dflash->model, dflash->arena, limits->dtype,
                              ts_max(limits->max_rows, block_limits.max_rows));
-    TS_TRY(ts_cache_create(device, dflash->arena, limits, config->decoder.layers,
-                           ts_decoder_cache_width(&config->decoder, TS_SINGLE_RANK), &dflash->cache));
+    TS_TRY(ts_cache_create(device, dflash->arena, limits, ts_decoder_cache_shape(&config->decoder, TS_SINGLE_RANK),
+                           &dflash->cache));
     ts_batch_builder_init(&dflash->context_stage, device, dflash->arena, limits, dflash->cache.slots,
                           config->max_context, MIN_CONTEXT_ROWS);
     ts_batch_builder_init(&dflash->candidates.stage, device, dflash->arena, &block_limits, dflash->cache.slots,
                           config->max_context + config->block, 1);
     allocate_buffers(dflash, block_limits.max_rows, setup->beam_width);
-    dflash->plan = ts_memory_plan_of(device, dflash->arena, weight_bytes, &dflash->cache);
+    dflash->plan = ts_memory_plan_of(device, dflash->arena, weight_bytes, limits, &dflash->cache);
     return ts_device_sync(device);
 }
 

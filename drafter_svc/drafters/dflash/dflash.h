@@ -1,4 +1,5 @@
-/* A DFlash or DSpark drafter and its cache: takes in the target's features, and gives out trees. For one thread. */
+/* A DFlash, DFlash2 or DSpark drafter and its cache: takes in the target's features, and gives out trees. For one
+ * thread. */
 #ifndef TS_DRAFTER_SVC_DRAFTERS_DFLASH_DFLASH_H
 #define TS_DRAFTER_SVC_DRAFTERS_DFLASH_DFLASH_H
 

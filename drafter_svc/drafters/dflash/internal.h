@@ -5,6 +5,7 @@
 #include "drafter_svc/drafters/dflash/dflash.h"
 #include "drafter_svc/drafters/dflash/markov.h"
 #include "drafter_svc/drafters/dflash/model.h"
+#include "drafter_svc/drafters/dflash/selector.h"
 
 struct ts_dflash {
     ts_device *device;
@@ -23,7 +24,8 @@ struct ts_dflash {
 
     int32_t *block_tokens; /* in host memory: [max_sequences, block] */
     ts_candidates candidates;
-    ts_markov_head markov; /* if the config has its rank; otherwise the trees are DDTree's, and lie here: */
+    ts_markov_head markov; /* if the config has its rank */
+    ts_selector selector;  /* likewise; with neither the trees are DDTree's, and lie here: */
     char *trees, *host_trees;
     int tree_count, tree_room; /* of the draft in hand */
 };

@@ -1,4 +1,4 @@
-/* DFlash and DSpark as a kind of drafter. */
+/* DFlash, DFlash2 and DSpark as a kind of drafter. */
 #include "drafter_svc/drafters/cached.h"
 #include "drafter_svc/drafters/dflash/dflash.h"
 #include "kernels/base/arithmetic.h"

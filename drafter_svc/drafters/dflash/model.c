@@ -24,7 +24,7 @@ ts_status ts_dflash_model_load(ts_loader *loader, const ts_dflash_config *config
 
 void ts_dflash_model_allocate(ts_dflash_model *model, ts_arena *arena, ts_dtype dtype, int max_rows) {
     const ts_decoder_config *decoder = &model->config->decoder;
-    ts_decoder_allocate(model->decoder, arena, dtype, max_rows);
+    ts_decoder_allocate(model->decoder, arena, &(ts_model_limits){.dtype = dtype, .max_rows = max_rows});
     model->raw_context =
         ts_arena_view(arena, dtype, max_rows, decoder->layers * ts_gqa_cache_width(decoder, TS_SINGLE_RANK));
 }

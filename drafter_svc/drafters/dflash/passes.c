@@ -107,6 +107,16 @@ static void enqueue_body(const ts_dflash *dflash) {
     ts_dflash_predict(&dflash->model, stage, &dflash->cache, ts_dflash_slot_logits(dflash));
 }
 
+static void find_in_each_slot(const ts_dflash *dflash, int k) {
+    const ts_candidates *candidates = &dflash->candidates;
+    ts_candidates_find(candidates,
+                       (ts_drafted_rows){.batch = &candidates->stage.batch,
+                                         .output_rows = candidates->stage.output_rows,
+                                         .count = dflash->tree_count * dflash->config.depths,
+                                         .lead = dflash->config.depths == dflash->config.block},
+                       k);
+}
+
 static void enqueue_ddtree(void *context) {
     const ts_dflash *dflash = context;
     const ts_candidates *candidates = &dflash->candidates;
@@ -117,12 +127,7 @@ static void enqueue_ddtree(void *context) {
 
     ts_device_copy(device, dflash->trees, dflash->host_trees, trees.input_bytes);
     enqueue_body(dflash);
-    ts_candidates_find(candidates,
-                       (ts_drafted_rows){.batch = &candidates->stage.batch,
-                                         .output_rows = candidates->stage.output_rows,
-                                         .count = dflash->tree_count * depths,
-                                         .lead = depths == dflash->config.block},
-                       k);
+    find_in_each_slot(dflash, k);
     ts_op_build_tree(device, &(ts_build_tree_params){.spans = trees.spans,
                                                      .tokens = trees.tokens,
                                                      .parents = trees.parents,
@@ -139,6 +144,13 @@ static void enqueue_beam(void *context) {
     const ts_dflash *dflash = context;
     enqueue_body(dflash);
     ts_markov_head_grow(&dflash->markov);
+}
+
+static void enqueue_edges(void *context) {
+    const ts_dflash *dflash = context;
+    enqueue_body(dflash);
+    find_in_each_slot(dflash, dflash->selector.edges.k);
+    ts_selector_score(&dflash->selector, ts_decoder_residual(dflash->model.decoder)->normed, dflash->tree_count);
 }
 
 static ts_status stage_blocks(ts_dflash *dflash, const ts_draft_item *items, int count) {
@@ -174,7 +186,6 @@ static ts_status build_ddtrees(ts_dflash *dflash, const ts_draft_item *items, in
     for (int i = 0; i < count; i++) {
         room = ts_max(room, ts_min(ts_next_power_of_two(items[i].budget) + 1, TS_MAX_TREE_NODES));
     }
-    dflash->tree_count = count;
     dflash->tree_room = room;
     tree_block block = tree_block_at(dflash->host_trees, count, room);
     for (int i = 0; i < count; i++) {
@@ -204,8 +215,20 @@ static ts_status search_beams(ts_dflash *dflash, const ts_draft_item *items, int
     return TS_OK;
 }
 
+static ts_status select_edges(ts_dflash *dflash, const ts_draft_item *items, int count, ts_draft_tree *trees) {
+    TS_TRY(run_draft(dflash, count, 0, enqueue_edges));
+    for (int i = 0; i < count; i++) {
+        trees[i] = ts_selector_tree(&dflash->selector, i, items[i].anchor, items[i].budget);
+    }
+    return TS_OK;
+}
+
 ts_status ts_dflash_draft(ts_dflash *dflash, const ts_draft_item *items, int count, ts_draft_tree *trees) {
     TS_TRY(check_count(dflash, count));
     TS_TRY(stage_blocks(dflash, items, count));
-    return (dflash->config.markov_rank > 0 ? search_beams : build_ddtrees)(dflash, items, count, trees);
+    dflash->tree_count = count;
+    const ts_dflash_config *config = &dflash->config;
+    return (config->markov_rank > 0     ? search_beams
+            : config->selector_rank > 0 ? select_edges
+                                        : build_ddtrees)(dflash, items, count, trees);
 }

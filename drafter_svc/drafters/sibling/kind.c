@@ -1,5 +1,5 @@
 /* A small language model with the target's tokenizer, as a kind of drafter. It reads the text for itself, so it needs
- * no features, and it may be of any architecture that a target may. */
+ * no features, and it may be of any architecture that a target may, but for a recurrent one. */
 #include "common/decoder/taps.h"
 #include "drafter_svc/drafters/loading.h"
 #include "drafter_svc/drafters/stepwise/stepwise.h"
@@ -27,6 +27,11 @@ static ts_status read_config(ts_stepwise *self, const ts_drafter_setup *setup) {
     TS_TRY(status);
     TS_TRY(ts_target_config_read(setup->drafter, model));
     ts_require_targets_vocabulary(nested.object != NULL ? nested : top, setup->target_config, setup->named_tokens);
+    if (ts_recurrent_layers(&model->decoder) > 0) {
+        ts_json_refuse(
+            top, TS_UNSUPPORTED,
+            "a model with recurrent layers cannot draft for another; use --drafter mtp, or a DFlash drafter");
+    }
     self->config = model->decoder;
     self->cached.max_context = model->max_context;
     return status;

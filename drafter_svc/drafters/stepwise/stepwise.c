@@ -51,9 +51,9 @@ static ts_status load(ts_stepwise *self, const ts_drafter_setup *setup) {
                               .max_rows = TS_STEPWISE_ROWS,
                               .max_sequences = TS_DRAFT_CALL_SEQUENCES,
                               .cache_tokens = setup->cache_tokens};
-    ts_decoder_allocate(self->decoder, arena, self->dtype, TS_STEPWISE_ROWS);
-    TS_TRY(ts_cache_create(device, arena, &limits, self->config.layers,
-                           ts_decoder_cache_width(&self->config, TS_SINGLE_RANK), &self->cache));
+    ts_decoder_allocate(self->decoder, arena, &limits);
+    TS_TRY(
+        ts_cache_create(device, arena, &limits, ts_decoder_cache_shape(&self->config, TS_SINGLE_RANK), &self->cache));
     self->cached.base.pages = self->cached.pool = self->cache.pool;
     int max_context = self->cached.max_context;
     ts_batch_builder_init(&self->context_stage, device, arena, &limits, self->cache.slots, max_context, 1);
@@ -65,7 +65,7 @@ static ts_status load(ts_stepwise *self, const ts_drafter_setup *setup) {
     int width = self->cached.base.info.taps.count * self->config.hidden;
     self->features = self->host_features = ts_arena_view(arena, self->dtype, TS_STEPWISE_ROWS, width);
     self->host_features.data = ts_arena_alloc_host(arena, ts_dtype_size(self->dtype) * TS_STEPWISE_ROWS * width);
-    self->cached.base.memory = ts_memory_plan_of(device, arena, weight_bytes, &self->cache);
+    self->cached.base.memory = ts_memory_plan_of(device, arena, weight_bytes, &limits, &self->cache);
     return ts_device_sync(device);
 }
 

@@ -20,6 +20,8 @@ template <int KEY_WIDTH, int VALUE_WIDTH, int VALUE_START> struct head_sizes {
     static constexpr int KEY = KEY_WIDTH, VALUE = VALUE_WIDTH, VALUE_OFFSET = VALUE_START;
     static constexpr int CACHED = KEY > VALUE_OFFSET + VALUE ? KEY : VALUE_OFFSET + VALUE;
     static constexpr bool IS_LATENT = VALUE_OFFSET == 0; // MLA's, whose values are the first columns of its keys
+    static constexpr bool IS_BROAD =
+        !IS_LATENT && KEY > 128; // A warp's registers hold little else than its queries and sums.
     static constexpr int QUARTER_OCTETS = VALUE / WARPGROUP_WARPS / 8;
 
     // A partial's sums are BF16, in the order of the fragments: what one thread holds of PACK_OCTETS octets lies
@@ -36,6 +38,7 @@ template <int KEY_WIDTH, int VALUE_WIDTH, int VALUE_START> struct head_sizes {
 };
 
 using mla_head = head_sizes<576, 512, 0>;
+using broad_head = head_sizes<256, 256, 256>;
 
 // Calls use(head_sizes<...>{}) if the kernels are built for the shape's heads, and returns whether they are.
 template <typename Use> bool with_head(const ts_attention_shape &shape, Use use) {
@@ -158,6 +161,7 @@ struct far_kernel {
 // for MLA with mma.sync. WIDE_GQA_WITH_WGMMA always folds, and no other does.
 extern const far_kernel MLA_WITH_WGMMA, MLA_WITH_MMA, DECODING_MLA_WITH_MMA;
 extern const far_kernel NARROW_GQA_WITH_WGMMA, WIDE_GQA_WITH_WGMMA, GQA_WITH_MMA;
+extern const far_kernel BROAD_GQA_WITH_MMA; // the only one for such heads
 
 void combine_attention(ts_device *device, const attention_pass &pass);
 void combine_folded(ts_device *device, const attention_pass &pass); // if the pass folds

@@ -31,13 +31,16 @@ const far_kernel &choose_kernel(const gpu &device, const attention_pass &pass) {
                : suits_decoding(device, pass) ? DECODING_MLA_WITH_MMA
                                               : MLA_WITH_MMA;
     }
+    if (broad_head::match(pass.shape)) {
+        return BROAD_GQA_WITH_MMA;
+    }
     return pass.folds ? WIDE_GQA_WITH_WGMMA : device.info.hopper_paths ? NARROW_GQA_WITH_WGMMA : GQA_WITH_MMA;
 }
 
 // With mma.sync a task of fewer queries ends sooner, so tasks shrink while multiprocessors would go without.
 int choose_task_queries(const gpu &device, const attention_pass &pass, const far_kernel &kernel) {
     const size_t room = size_t(device.multiprocessors) * (&kernel == &DECODING_MLA_WITH_MMA ? 2 : 3) / 2;
-    int queries = device.info.hopper_paths ? kernel.task_queries : FRAGMENT_QUERIES;
+    int queries = device.info.hopper_paths && &kernel != &BROAD_GQA_WITH_MMA ? kernel.task_queries : FRAGMENT_QUERIES;
     while (queries < kernel.task_queries && most_tasks(pass, queries) > room) {
         queries *= 2;
     }
@@ -97,7 +100,7 @@ void attend(ts_device *device, ts_attention_params params) {
     const int first_chain = std::clamp(params.batch.first_chain_row, first, end);
     const int chains_end = std::clamp(params.batch.first_chain_row + params.batch.chain_rows, first, end);
     const int chain_tasks = (chains_end - first_chain) * params.shape.heads / WIDE_GQA_WITH_WGMMA.task_queries;
-    if (!device->info.hopper_paths || mla_head::match(params.shape) ||
+    if (!device->info.hopper_paths || mla_head::match(params.shape) || broad_head::match(params.shape) ||
         4 * chain_tasks < 3 * gpu_of(device)->multiprocessors) {
         run_passes(device, params, first, end, false);
         return;

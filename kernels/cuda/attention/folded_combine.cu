@@ -189,7 +189,7 @@ __global__ void __launch_bounds__(WARPS *WARP, 6)
 
 void combine_folded(ts_device *device, const attention_pass &pass) {
     with_head(pass.shape, [&]<typename Head>(Head) {
-        if constexpr (!Head::IS_LATENT) {
+        if constexpr (!Head::IS_LATENT && !Head::IS_BROAD) {
             const dim3 grid(ts_ceil_div(pass.queries / pass.shape.kv_heads, WARPS * FRAGMENT_QUERIES),
                             pass.shape.kv_heads);
             launch<folded_combine_kernel<Head>, WARPS * sizeof(key_window<Head>)>(device, grid, WARPS * WARP, pass,

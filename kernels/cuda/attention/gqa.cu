@@ -1,5 +1,5 @@
 // Warp-specialised grouped-query attention over far keys, after FlashAttention-3. Each consumer warp holds 16 queries
-// and their sums in registers, and all of them share the tiles of 64 keys that the producer loads. On Hopper a warp
+// and their sums in registers, and all of them share the tiles of keys that the producer loads. On Hopper a warp
 // group multiplies with wgmma, and elsewhere each warp does with mma.sync.
 #include "kernels/cuda/attention/attention_producer.cuh"
 #include "kernels/cuda/core/wgmma.cuh"
@@ -7,7 +7,6 @@
 namespace ts_cuda {
 namespace {
 
-constexpr int TILE_KEYS = 64;
 constexpr int WARPGROUP_QUERIES = WARPGROUP_WARPS * FRAGMENT_QUERIES;
 
 // What a kernel is built for.
@@ -15,6 +14,7 @@ struct gqa_kind {
     int warpgroups; // of consumers
     int slots;
     bool uses_wgmma;
+    int tile_keys = 64;
 
     __host__ __device__ constexpr int queries() const noexcept {
         return warpgroups * WARPGROUP_QUERIES;
@@ -31,11 +31,11 @@ struct gqa_kind {
 };
 
 // A kernel takes its kind by index, as nvcc cannot launch one whose template argument is a struct.
-constexpr int NARROW = 0, WIDE = 1, PORTABLE = 2;
-constexpr gqa_kind GQA_KINDS[] = {{1, 3, true}, {2, 6, true}, {2, 3, false}};
+constexpr int NARROW = 0, WIDE = 1, PORTABLE = 2, BROAD = 3;
+constexpr gqa_kind GQA_KINDS[] = {{1, 3, true}, {2, 6, true}, {2, 3, false}, {1, 3, false, 32}};
 
 template <typename Head, gqa_kind KIND> struct gqa_memory {
-    using ring_type = far_ring<Head, KIND.queries(), TILE_KEYS, KIND.slots>;
+    using ring_type = far_ring<Head, KIND.queries(), KIND.tile_keys, KIND.slots>;
     ring_type ring;
     typename ring_type::tile slots[KIND.slots];
 };
@@ -44,6 +44,7 @@ template <typename Head, gqa_kind KIND> struct gqa_memory {
 template <typename Head, gqa_kind KIND> struct gqa_consumer {
     using memory = gqa_memory<Head, KIND>;
     using tile = typename memory::ring_type::tile;
+    static constexpr int TILE_KEYS = KIND.tile_keys;
     static constexpr int KEY_STEPS = Head::KEY / 16, KEY_OCTETS = TILE_KEYS / 8, OCTETS = Head::VALUE / 8;
 
     const attention_pass &pass;
@@ -68,8 +69,9 @@ template <typename Head, gqa_kind KIND> struct gqa_consumer {
     }
 
     __device__ void take_queries() {
-        const int first_octet = threadIdx.x / WARPGROUP_THREADS * (Head::KEY / 8) + threadIdx.x % WARP / 16;
-        const int row = threadIdx.x % WARPGROUP_THREADS / WARP * FRAGMENT_QUERIES + threadIdx.x % 16;
+        constexpr int TILE_THREADS = TILE_KEYS / FRAGMENT_QUERIES * WARP; // whose queries lie in the same panels
+        const int first_octet = threadIdx.x / TILE_THREADS * (Head::KEY / 8) + threadIdx.x % WARP / 16;
+        const int row = threadIdx.x % TILE_THREADS / WARP * FRAGMENT_QUERIES + threadIdx.x % 16;
         const uint32_t from = shared.slots[at.slot].address(row, first_octet);
 #pragma unroll
         for (int step = 0; step < KEY_STEPS; step++) {
@@ -273,7 +275,7 @@ template <typename Head, gqa_kind KIND> struct gqa_consumer {
 template <int INDEX> using pass_for = std::conditional_t<GQA_KINDS[INDEX].uses_wgmma, mapped_pass, attention_pass>;
 
 template <typename Head, int INDEX>
-__global__ void __launch_bounds__(GQA_KINDS[INDEX].threads(), GQA_KINDS[INDEX].warpgroups == 1 ? 2 : 1)
+__global__ void __launch_bounds__(GQA_KINDS[INDEX].threads(), INDEX == NARROW ? 2 : 1)
     gqa_kernel(const __grid_constant__ pass_for<INDEX> pass, const pdl_state pdl) {
     constexpr gqa_kind KIND = GQA_KINDS[INDEX];
     if constexpr (HAS_WGMMA || !KIND.uses_wgmma) {
@@ -310,12 +312,12 @@ __global__ void __launch_bounds__(GQA_KINDS[INDEX].threads(), GQA_KINDS[INDEX].w
 
 template <int INDEX> void launch_kernel(ts_device *device, const attention_pass &pass, int blocks) {
     with_head(pass.shape, [&]<typename Head>(Head) {
-        if constexpr (!Head::IS_LATENT) {
+        if constexpr (!Head::IS_LATENT && Head::IS_BROAD == (INDEX == BROAD)) {
             constexpr gqa_kind KIND = GQA_KINDS[INDEX];
             using memory = gqa_memory<Head, KIND>;
             pass_for<INDEX> own = {pass};
             if constexpr (KIND.uses_wgmma) {
-                if (!own.map_cache(device, TILE_KEYS)) {
+                if (!own.map_cache(device, KIND.tile_keys)) {
                     return;
                 }
             }
@@ -330,5 +332,6 @@ template <int INDEX> void launch_kernel(ts_device *device, const attention_pass 
 const far_kernel NARROW_GQA_WITH_WGMMA = {GQA_KINDS[NARROW].queries(), 2, launch_kernel<NARROW>};
 const far_kernel WIDE_GQA_WITH_WGMMA = {GQA_KINDS[WIDE].queries(), 1, launch_kernel<WIDE>};
 const far_kernel GQA_WITH_MMA = {GQA_KINDS[PORTABLE].queries(), 1, launch_kernel<PORTABLE>};
+const far_kernel BROAD_GQA_WITH_MMA = {GQA_KINDS[BROAD].queries(), 1, launch_kernel<BROAD>};
 
 } // namespace ts_cuda

@@ -124,10 +124,14 @@ void accept(ts_device *device, const ts_accept_params *params) {
 
 void compact(ts_device *device, const ts_compact_params *params) {
     dim3 grid(params->batch.span_count, params->layers);
-    if (has_aligned_rows(params->cache)) {
-        launch<compact_kernel<uint4>>(device, grid, COPY_THREADS, *params);
+    ts_compact_params job = *params;
+    if (job.cache.dtype == TS_F8_E4M3) { // The kernel knows no element of one byte.
+        job.cache = {job.cache.data, TS_BF16, job.cache.stride / 2};
+    }
+    if (has_aligned_rows(job.cache)) {
+        launch<compact_kernel<uint4>>(device, grid, COPY_THREADS, job);
     } else {
-        launch<compact_kernel<uint16_t>>(device, grid, COPY_THREADS, *params);
+        launch<compact_kernel<uint16_t>>(device, grid, COPY_THREADS, job);
     }
 }
 
