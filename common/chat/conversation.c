@@ -246,6 +246,41 @@ static ts_status mark_continuation(json_t *variables) {
                     ts_buffer_append(&text, TS_CHAT_CONTINUATION, strlen(TS_CHAT_CONTINUATION)));
 }
 
+static ts_status join_contents(json_t *messages, size_t count) {
+    ts_buffer text = {0};
+    ts_status status = TS_OK;
+    for (size_t i = 0; status == TS_OK && i < count; i++) {
+        const json_t *content = json_object_get(json_array_get(messages, i), "content");
+        status = i > 0 ? ts_buffer_append(&text, "\n\n", 2) : TS_OK;
+        if (status == TS_OK) {
+            status = ts_buffer_append(&text, json_string_value(content), json_string_length(content));
+        }
+    }
+    return put_text(json_array_get(messages, 0), "content", &text, status);
+}
+
+/* Agents send several system messages. Those at the start are joined. A later one becomes the user's and stays in its
+ * place, so that what comes before it can still be found in the prefix cache. */
+static ts_status keep_one_system(json_t *variables) {
+    json_t *given = json_object_get(variables, "messages");
+    size_t leading = 0;
+    while (ts_json_field_is(json_array_get(given, leading), "role", "system")) {
+        leading++;
+    }
+    TS_TRY(leading > 1 ? join_contents(given, leading) : TS_OK);
+    json_t *kept = json_array();
+    ts_status status = leading > 0 ? ts_json_push(kept, json_incref(json_array_get(given, 0))) : TS_OK;
+    for (size_t i = leading; status == TS_OK && i < json_array_size(given); i++) {
+        json_t *message = json_array_get(given, i);
+        status = ts_json_push(kept, json_incref(message));
+        if (status == TS_OK && ts_json_field_is(message, "role", "system")) {
+            status = ts_json_set(message, "role", json_string("user"));
+        }
+    }
+    ts_status stored = ts_json_set(variables, "messages", kept);
+    return status != TS_OK ? status : stored;
+}
+
 ts_status ts_chat_variables(const ts_chat_request *request, const ts_chat_habits *habits, json_t *variables) {
     mending *work = &(mending){habits, request->usage};
     if (!is_absent(request->variables) && !json_is_object(request->variables)) {
@@ -260,5 +295,6 @@ ts_status ts_chat_variables(const ts_chat_request *request, const ts_chat_habits
     }
     TS_TRY(mend_list(variables, "messages", request->messages, mend_message, work));
     TS_TRY(ts_chat_continues(request) ? mark_continuation(variables) : TS_OK);
+    TS_TRY(habits->wants_one_system ? keep_one_system(variables) : TS_OK);
     return add_tools(request->tools, work, variables);
 }

@@ -4,8 +4,9 @@
 
 #include "common/chat/chat.h"
 
-/* What one template does with tools. */
+/* What one template does with system messages and tools. */
 typedef struct ts_chat_habits {
+    bool wants_one_system; /* It refuses a system message anywhere but first. */
     bool ignores_tools;
     bool ignores_tool_calls;
     bool takes_argument_strings; /* a call's arguments as a string of JSON */

@@ -36,6 +36,14 @@ static json_t *trial_with_tool(void) {
                      "object", "properties");
 }
 
+static json_t *trial_with_systems(int count) {
+    json_t *messages = json_pack("[{ssss}]", "role", "user", "content", "Hi");
+    for (int i = 0; i < count; i++) {
+        json_array_insert_new(messages, 0, json_pack("{ssss}", "role", "system", "content", "trial_system"));
+    }
+    return json_pack("{so}", "messages", messages);
+}
+
 /* Takes over `arguments`. */
 static json_t *trial_with_call(json_t *arguments, bool null_content) {
     static const char ID[] = "123456789"; /* Mistral's templates insist on nine characters */
@@ -86,6 +94,8 @@ static ts_chat_habits learn_habits(const ts_chat_template *template, const json_
         habits = with_null.takes_argument_strings || with_null.takes_argument_objects ? with_null : habits;
     }
     habits.ignores_tools = try_out(template, trial_with_tool(), "trial_tool") == LEFT_OUT;
+    habits.wants_one_system = try_out(template, trial_with_systems(1), "trial_system") == SHOWN &&
+                              try_out(template, trial_with_systems(2), "trial_system") == REFUSED;
     habits.sorts_tools = mentions(source, "tool_declare");
     habits.wants_declarations = mentions(source, "tools_ts_str");
     return habits;

@@ -116,6 +116,17 @@ def test_a_token_may_be_built_around_a_role_but_around_no_other_data(ask, model_
     assert markers_in(model, ask(model=model.folder, messages=[user("eos") | {"name": "<|eos"}])) == ["<|user|>"]
 
 
+def test_system_messages_are_rearranged_only_for_a_template_that_takes_one(ask, model_with):
+    turns = "{% for m in messages %}CHECK[{{ m.role }} {{ m.content }}]{% endfor %}"
+    check = "{% if m.role == 'system' and not loop.first %}{{ raise_exception('too late') }}{% endif %}"
+    strict, lenient = (model_with(turns.replace("CHECK", text)).folder for text in (check, ""))
+    roles = ["system", "developer", "user", "assistant", "system"]
+    messages = [{"role": role, "content": content} for role, content in zip(roles, "abcde", strict=True)]
+    assert ask(model=strict, messages=messages)["text"] == "[system a\n\nb][user c][assistant d][user e]"
+    assert ask(model=strict, messages=messages[2:])["text"] == "[user c][assistant d][user e]"
+    assert ask(model=lenient, messages=messages)["text"] == "[system a][system b][user c][assistant d][system e]"
+
+
 def test_a_variable_that_hides_a_token_is_text(ask, model_with):
     model = model_with("{{ bos_token }}{{ eos_token }}")
     reply = ask(model=model.folder, messages=[user("")], variables={"bos_token": "<|user|>"})
