@@ -90,9 +90,9 @@ def rope_settings(config: Json) -> Json:
     settings = {"rope_theta": config.get("rope_theta", 10000.0)}
     settings |= config.get("rope_parameters") or config.get("rope_scaling") or {}
     kind = settings.setdefault("rope_type", settings.pop("type", "default"))
-    if kind not in ("default", "yarn"):
+    if kind not in ("default", "yarn", "deepseek_yarn"):
         raise ValueError(f"rope_type {kind} is not supported")
-    return settings
+    return settings | {"rope_type": kind.removeprefix("deepseek_")}
 
 
 class Rope:

@@ -61,13 +61,15 @@ def read_ends(files: Files, device: torch.device, dtype: torch.dtype) -> TargetE
         if single
         else read_json(_required(files, INDEX_FILE))["weight_map"]
     )
-    stored = {name.removeprefix("language_model."): name for name in homes}
+    stored = {name.replace("language_model.", ""): name for name in homes}
 
     def read(module: str) -> Tensor:
-        if (name := stored.get(f"{module}.weight")) is None or f"{module}.weight_scale_inv" in stored:
+        is_scaled = any(other.startswith(f"{module}.weight_scale") for other in stored)
+        if (name := stored.get(f"{module}.weight")) is None or is_scaled:
             raise ValueError(f"the target has no {module}.weight in floating point")
         return safe_open(_required(files, homes[name]), framework="pt").get_tensor(name).to(device, dtype)
 
     embedding = read("model.embed_tokens")
     has_head = any(name.startswith("lm_head.") for name in stored)
-    return TargetEnds(embedding, read("lm_head") if has_head else embedding, read("model.norm"))
+    stores_less_one = read_text_config(files).get("model_type", "").startswith("qwen3_5")
+    return TargetEnds(embedding, read("lm_head") if has_head else embedding, read("model.norm") + stores_less_one)

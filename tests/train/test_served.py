@@ -5,6 +5,7 @@ import json
 import shutil
 import signal
 import types
+from dataclasses import replace
 
 import pytest
 
@@ -57,6 +58,19 @@ def test_eagle3_trains_on_what_it_will_compute_in_serving(tiny_pair, tmp_path):
         after = beam.Eagle3(Checkpoint.read(tmp_path), target).after(features[:anchor], text[: anchor + 1])
         expected = np.stack([after(tuple(text[anchor + 1 : anchor + 1 + depth])) for depth in range(3)])
         np.testing.assert_allclose(logits, expected[:, model.tokens], atol=1e-3, equal_nan=False)
+
+
+@pytest.mark.parametrize("kind", ["eagle3", "dflash"])
+def test_a_recurrent_target_has_its_ends_read_and_gets_a_drafter(tmp_path, kind):
+    """It has room for fewer sequences than are asked for at once."""
+    folder = tmp_path / "target"
+    target = Target(random_models.write_target(folder, replace(random_models.QWEN3_5, layers=4)))
+    ends = target_ends.read_ends(target_ends.files_of(str(folder)), torch.device("cpu"), torch.float32)
+    whole = target.forward([30, 31, 32])
+    normed = torch.rms_norm(torch.from_numpy(whole.streams[-1]), ends.final_norm.shape, ends.final_norm, 1e-6)
+    np.testing.assert_allclose(normed @ ends.head.T, whole.logits, atol=1e-3, equal_nan=False)
+    served.main([str(folder), str(tmp_path / "out"), f"--kind={kind}", *SMALL, "--seconds=20"])
+    assert accepted_length(folder, tmp_path / "out") >= 1
 
 
 @pytest.mark.parametrize("kind", ["eagle3", "dflash"])
