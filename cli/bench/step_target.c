@@ -210,7 +210,8 @@ static ts_status load(target_bench *bench) {
     if (bench->tokens == NULL) {
         return TS_FAIL(TS_EXHAUSTED, "out of host memory");
     }
-    return ts_step_report_target(run, plan.weight_bytes, kernels, bench->taps.count, prefetch.bytes);
+    return ts_step_report_target(run, plan.weight_bytes, kernels, bench->taps.projected ? bench->taps.count : 0,
+                                 prefetch.bytes);
 }
 
 ts_status ts_step_time_target(ts_step_run *run) {
