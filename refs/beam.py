@@ -76,7 +76,7 @@ def dflash2(checkpoint: Checkpoint, target: Target, features: Array, anchor: int
         plain = slots[len(path)]
         best = np.argsort(-plain, kind="stable")[: body.config["selector_top_k"]]
         context = predecessors[(anchor, *path)[-1]] * selector.linear("hidden_projection", states[len(path)])
-        logprobs = np.full_like(plain, -np.inf)
+        logprobs: Array = np.full_like(plain, -np.inf)
         logprobs[best] = log_softmax(plain[best] + successors[best] @ context) + np.log(np.exp(plain[best]).sum())
         return logprobs
 

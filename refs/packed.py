@@ -1,5 +1,6 @@
 """Copies of a floating-point checkpoint in the packings of AWQ, GPTQ, NVFP4 and compressed-tensors' other schemes."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -105,22 +106,49 @@ def as_channel_fp8(source: Checkpoint) -> Packed:
     return _packed(source, _compressed_tensors("float-quantized", weights), convert)
 
 
+def _nvfp4(weight: Array, modelopt: bool = True) -> dict[str, Array]:
+    block = 1, 16
+    whole = np.abs(weight).max(keepdims=True) / np.float32(6 * FP8_LARGEST)
+    scales = to_fp8(block_maxima(weight, block) / 6 / whole)
+    scale = spread_scales(dequantize_fp8(scales, whole, (len(scales), scales.shape[1])), block, weight.shape)
+    sizes = np.searchsorted((_E2M1[:-1] + _E2M1[1:]) / 2, np.abs(weight) / scale)
+    codes = (sizes + 8 * np.signbit(weight)).astype(np.uint8)
+    pairs = codes[:, 0::2] | codes[:, 1::2] << 4
+    shared = {"weight_scale": scales, _DEQUANTISED: np.copysign(_E2M1[sizes], weight) * scale}
+    if modelopt:
+        return shared | {"weight": pairs, "weight_scale_2": whole.reshape(())}
+    return shared | {"weight_packed": pairs, "weight_global_scale": 1 / whole[0]}
+
+
 def as_nvfp4(source: Checkpoint, modelopt: bool) -> Packed:
     """In ModelOpt's form, or else compressed-tensors'."""
-
-    def convert(weight: Array) -> dict[str, Array]:
-        block = 1, 16
-        whole = np.abs(weight).max(keepdims=True) / np.float32(6 * FP8_LARGEST)
-        scales = to_fp8(block_maxima(weight, block) / 6 / whole)
-        scale = spread_scales(dequantize_fp8(scales, whole, (len(scales), scales.shape[1])), block, weight.shape)
-        sizes = np.searchsorted((_E2M1[:-1] + _E2M1[1:]) / 2, np.abs(weight) / scale)
-        codes = (sizes + 8 * np.signbit(weight)).astype(np.uint8)
-        pairs = codes[:, 0::2] | codes[:, 1::2] << 4
-        shared = {"weight_scale": scales, _DEQUANTISED: np.copysign(_E2M1[sizes], weight) * scale}
-        if modelopt:
-            return shared | {"weight": pairs, "weight_scale_2": whole.reshape(())}
-        return shared | {"weight_packed": pairs, "weight_global_scale": 1 / whole[0]}
-
     weights = {"type": "float", "num_bits": 4, "strategy": "tensor_group", "group_size": 16}
     theirs = {"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ["lm_*"]}
-    return _packed(source, theirs if modelopt else _compressed_tensors("nvfp4-pack-quantized", weights), convert)
+    quantization = theirs if modelopt else _compressed_tensors("nvfp4-pack-quantized", weights)
+    return _packed(source, quantization, lambda weight: _nvfp4(weight, modelopt))
+
+
+def _tensor_fp8(weight: Array) -> dict[str, Array]:
+    """It has a scale for the activations too, as ModelOpt saves one."""
+    scale = np.abs(weight).max(keepdims=True) / np.float32(FP8_LARGEST)
+    codes = to_fp8(weight / scale)
+    meant = dequantize_fp8(codes, scale, (weight.shape[0], weight.shape[1]))
+    return {"weight": codes, "weight_scale": scale.reshape(()), "input_scale": scale.reshape(()), _DEQUANTISED: meant}
+
+
+def as_mixed_precision(source: Checkpoint) -> Packed:
+    """As NVIDIA publishes Qwen3.6: FP8 mixers, NVFP4 MLPs and output head, and an MTP head that is left alone."""
+    algorithms: dict[str, tuple[str, Callable[[Array], dict[str, Array]]]] = {
+        "FP8": (r"model.*attn\.(\w+_proj|in_proj_qkv|in_proj_z)\.weight", _tensor_fp8),
+        "W4A16_NVFP4": (r"(model.*mlp\..*_proj|lm_head)\.weight", _nvfp4),
+    }
+    layers: Config = {}
+    quantization = {"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": layers}
+    mixed = Packed(source.config | {"quantization_config": quantization}, dict(source.tensors), {})
+    for algorithm, (pattern, convert) in algorithms.items():
+        for module in (name.removesuffix(".weight") for name in source.tensors if re.fullmatch(pattern, name)):
+            parts = convert(source.weight(module))
+            mixed.dequantised[module] = parts.pop(_DEQUANTISED).astype(np.float32)
+            mixed.tensors |= {f"{module}.{suffix}": part for suffix, part in parts.items()}
+            layers[re.sub(r"(?<=experts)\..*", "", module)] = {"quant_algo": algorithm}
+    return mixed

@@ -274,7 +274,7 @@ def _hybrid_config(spec: TargetSpec, delta: tuple[int, int, int, int]) -> Config
 
 
 def target_config(spec: TargetSpec) -> Config:
-    both_levels = {
+    both_levels: Config = {
         "tie_word_embeddings": spec.tied_head,
         "eos_token_id": spec.vocabulary - SPECIAL_TOKENS + 2 if spec.tokenizer else None,
     }

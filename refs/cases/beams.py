@@ -11,6 +11,7 @@ from refs.arrays import Array
 from refs.cases import Case, int32
 from refs.cases.models import clearly_routed_text
 from refs.checkpoint import Checkpoint
+from refs.packed import as_mixed_precision
 from refs.random_drafters import (
     Eagle3Spec,
     dflash2_as_speculators,
@@ -56,6 +57,7 @@ DFLASH2: dict[str, tuple[DrafterSpec, dict[str, int], Callable[[Checkpoint], Che
 }
 
 # Each is a target of its own. Every token takes every expert, so that no rounding can change a route.
+# The MoE is saved quantised, output head included.
 MTP: dict[str, TargetSpec] = {
     "mtp_qwen3_5": replace(QWEN3_5, layers=2, tokenizer=False, mtp=True),
     "mtp_qwen3_5_moe": replace(QWEN3_5, family="qwen3_5_moe_text", layers=2, tokenizer=False, mtp=True, experts=2),
@@ -132,7 +134,7 @@ def write_all(folder: Path) -> dict[str, Case]:
             "features": features,
         }
     for name, sizes in MTP.items():
-        checkpoint = random_target(sizes)
+        checkpoint = as_mixed_precision(random_target(sizes)) if name.endswith("moe") else random_target(sizes)
         checkpoint.write_folder(folder / name)
         own = Target(checkpoint)
         features = own.forward(text).streams[-1]

@@ -9,7 +9,7 @@ from refs.arrays import store_as, to_bf16, to_float32
 from refs.cases import Case, int32
 from refs.checkpoint import Checkpoint
 from refs.dflash import Drafter
-from refs.packed import as_asymmetric_int4, as_awq, as_channel_fp8, as_gptq, as_int8, as_nvfp4
+from refs.packed import as_asymmetric_int4, as_awq, as_channel_fp8, as_gptq, as_int8, as_mixed_precision, as_nvfp4
 from refs.quantise import as_fp8, as_int4
 from refs.random_models import (
     LLAMA,
@@ -203,6 +203,9 @@ def lone_targets() -> dict[str, Checkpoint]:
         "qwen3_moe_zero_points": as_asymmetric_int4(plain["qwen3_moe"], 32),
         "qwen3_moe_fp8": as_channel_fp8(plain["qwen3_moe"]),
         "qwen3_5_fp8": as_fp8(plain["qwen3_5"], (128, 128)),
+        "qwen3_5_moe_mixed": as_mixed_precision(
+            random_target(replace(QWEN3_5, family="qwen3_5_moe_text", layers=2, experts=2))
+        ),
         "odd_awq": as_awq(eights, 32),
         "odd_gptq": as_gptq(eights, None),
         "odd_nvfp4": as_nvfp4(eights, modelopt=True),

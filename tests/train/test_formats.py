@@ -89,6 +89,15 @@ def by_modelopt(pack, algorithm):
     return packed_by_module(pack, settings, "hf_quant_config.json")
 
 
+def mixed_by_modelopt(model, folder):
+    algorithms = {name: "FP8" if "attn" in name else "W4A16_NVFP4" for name in linears(model)}
+    packers = {"FP8": fp8_by_modelopt, "W4A16_NVFP4": nvfp4_by_modelopt}
+    by_module = {linear: packers[algorithms[name]] for name, linear in linears(model).items()}
+    layers = {name: {"quant_algo": algorithm} for name, algorithm in algorithms.items()}
+    settings = {"quantization": {"quant_algo": "MIXED_PRECISION", "quantized_layers": layers}}
+    packed_by_module(lambda linear: by_module[linear](linear), settings, "hf_quant_config.json")(model, folder)
+
+
 def by_compressed_tensors(preset):
     def write(model, folder):
         library = pytest.importorskip("compressed_tensors")
@@ -128,6 +137,7 @@ WRITERS = {
     "gptq": packed_by_module(gptq_by_autoround, integers("gptq")),
     "modelopt_nvfp4": by_modelopt(nvfp4_by_modelopt, "NVFP4"),
     "modelopt_fp8": by_modelopt(fp8_by_modelopt, "FP8"),
+    "modelopt_mixed": mixed_by_modelopt,
 }
 WRITERS |= {
     preset: by_compressed_tensors(preset)
