@@ -29,6 +29,8 @@ typedef struct ts_cpu_loops {
     /* sum += weights[j] * rows[j], for each j in order. The rows are TS_F32 or TS_BF16. */
     void (*add_weighted)(float *sum, int width, const void *const *rows, ts_dtype dtype, const float *weights,
                          int count);
+    /* Or NULL. Gives the bits of `dots` for as many of the leading inputs as it is faster for, and returns how many. */
+    int (*many_dots)(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS]);
 } ts_cpu_loops;
 
 const ts_cpu_loops *ts_portable_loops(void);

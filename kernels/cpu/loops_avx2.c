@@ -1,5 +1,7 @@
 /* The inner loops with AVX2 and FMA. Only these functions are compiled for those instructions, so the program still
- * starts on a processor without them. */
+ * starts on a processor without them. Where there is AVX-512, a register holds two rows' eight lanes, for the same
+ * bits. */
+#include "kernels/base/arithmetic.h"
 #include "kernels/cpu/loops.h"
 #include "kernels/math/levels.h"
 
@@ -11,10 +13,12 @@
 #define AVX2 __attribute__((target("avx2,fma,f16c")))
 /* Inlined with constant arguments, such a function becomes one loop for each format and count. */
 #define SPECIALISED AVX2 __attribute__((always_inline)) static inline
+#define AVX512 __attribute__((target("avx2,fma,f16c,avx512f,avx512dq")))
 
 enum {
     LANES = 8,
-    STRIP_VECTORS = 8
+    STRIP_VECTORS = 8,
+    PAIRED_INPUTS = 8 /* More would fit the registers, but are no faster. */
 };
 
 SPECIALISED __m256 load_floats(const void *data, ts_dtype dtype, int column) {
@@ -164,6 +168,57 @@ AVX2 static void dots(const ts_dot_rows *rows, const float *const *inputs, int c
     }
 }
 
+AVX512 __attribute__((always_inline)) static inline void
+paired_dots_of(const ts_dot_rows *rows, const float *const *inputs, int count, float (*out)[TS_DOT_ROWS]) {
+    __m512 sums[PAIRED_INPUTS][TS_DOT_ROWS / 2] = {0};
+    for (int column = 0; column < rows->width; column += LANES) {
+        prefetch_next_rows(rows, column, 16);
+        __m512 pairs[TS_DOT_ROWS / 2];
+#pragma GCC unroll 2
+        for (int row = 0; row < TS_DOT_ROWS; row += 2) {
+            __m256i both = _mm256_loadu2_m128i((const __m128i *)((const uint16_t *)rows->values[row + 1] + column),
+                                               (const __m128i *)((const uint16_t *)rows->values[row] + column));
+            pairs[row / 2] = _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(both), 16));
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < count; i++) {
+            __m512 twice = _mm512_broadcast_f32x8(_mm256_loadu_ps(inputs[i] + column));
+            sums[i][0] = _mm512_fmadd_ps(pairs[0], twice, sums[i][0]);
+            sums[i][1] = _mm512_fmadd_ps(pairs[1], twice, sums[i][1]);
+        }
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < count; i++) {
+#pragma GCC unroll 2
+        for (int row = 0; row < TS_DOT_ROWS; row += 2) {
+            out[i][row] = sum_lanes(_mm512_castps512_ps256(sums[i][row / 2]));
+            out[i][row + 1] = sum_lanes(_mm512_extractf32x8_ps(sums[i][row / 2], 1));
+        }
+    }
+}
+
+/* It leaves no short rest where that can be helped. */
+AVX512 static int paired_dots(const ts_dot_rows *rows, const float *const *inputs, int count,
+                              float (*out)[TS_DOT_ROWS]) {
+    if (rows->encoding != TS_PLAIN || rows->dtype != TS_BF16 || rows->width % LANES != 0) {
+        return 0;
+    }
+    switch (count > PAIRED_INPUTS ? ts_min(count - 4, PAIRED_INPUTS) : count) {
+#define CASE(n)                                                                                                        \
+    case n:                                                                                                            \
+        paired_dots_of(rows, inputs, n, out);                                                                          \
+        return n
+        CASE(4);
+        CASE(5);
+        CASE(6);
+        CASE(7);
+        CASE(8);
+#undef CASE
+    default:
+        return 0;
+    }
+}
+
 /* Keeps `vectors` vectors of the sum, from `column` on, in registers across all the rows. */
 SPECIALISED void add_weighted_strip(float *sum, int column, int vectors, const void *const *rows, ts_dtype dtype,
                                     const float *weights, int count) {
@@ -209,10 +264,11 @@ AVX2 static void add_weighted(float *sum, int width, const void *const *rows, ts
 }
 
 const ts_cpu_loops *ts_avx2_loops(void) {
-    static const ts_cpu_loops loops = {"AVX2", dots, add_weighted};
+    static const ts_cpu_loops loops[] = {{"AVX2", dots, add_weighted, NULL}, {"AVX2", dots, add_weighted, paired_dots}};
     unsigned leaf[4] = {0};
     bool has_f16c = __get_cpuid(1, &leaf[0], &leaf[1], &leaf[2], &leaf[3]) && (leaf[2] & bit_F16C) != 0;
-    return has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &loops : NULL;
+    bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
+    return has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &loops[has_avx512] : NULL;
 }
 
 #else

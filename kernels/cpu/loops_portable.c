@@ -92,6 +92,6 @@ static void add_weighted(float *restrict sum, int width, const void *const *rows
 }
 
 const ts_cpu_loops *ts_portable_loops(void) {
-    static const ts_cpu_loops loops = {"portable", dots, add_weighted};
+    static const ts_cpu_loops loops = {"portable", dots, add_weighted, NULL};
     return &loops;
 }

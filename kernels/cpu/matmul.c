@@ -61,6 +61,17 @@ static ts_dot_rows weight_rows(const ts_matrix *matrix, const ts_member *held, i
     return rows;
 }
 
+/* Returns how many of the inputs it took. */
+static int take_inputs(const ts_cpu_loops *loops, const ts_dot_rows *rows, const float *const *inputs, int count,
+                       float (*out)[TS_DOT_ROWS]) {
+    int taken = loops->many_dots != NULL ? loops->many_dots(rows, inputs, count, out) : 0;
+    if (taken == 0) {
+        taken = ts_min(TS_DOT_INPUTS, count);
+        loops->dots(rows, inputs, taken, out);
+    }
+    return taken;
+}
+
 static void multiply_block(const gemm *job, int member, int first_output, int first_operand, int operands) {
     const ts_matrix_shape *shape = &job->matrix->shape;
     const float *inputs[CACHED_INPUTS];
@@ -76,8 +87,8 @@ static void multiply_block(const gemm *job, int member, int first_output, int fi
     for (int output = first_output; output < end; output += step) {
         ts_dot_rows rows = weight_rows(job->matrix, &held, output);
         float sums[CACHED_INPUTS][TS_DOT_ROWS];
-        for (int i = 0; i < operands; i += TS_DOT_INPUTS) {
-            job->loops->dots(&rows, inputs + i, ts_min(TS_DOT_INPUTS, operands - i), sums + i);
+        for (int i = 0; i < operands;) {
+            i += take_inputs(job->loops, &rows, inputs + i, operands - i, sums + i);
         }
         for (int i = 0; i < operands; i++) {
             for (int j = 0; j < step && output + j < end; j++) {
