@@ -103,12 +103,17 @@ static void take_branches(const head_task *task, const float *root, size_t bytes
     }
 }
 
+/* A padding span has no state, and a path of the root alone has nothing to replay. */
+static bool has_work(const ts_delta_run *run) {
+    return run->own != NULL && run->steps > 0;
+}
+
 static void run_head(const void *context, int index) {
     const delta_job *job = context;
     ts_delta_shape shape = job->step->shape;
     head_task task = {job, run_at(job, index / shape.value_heads), index % shape.value_heads};
     const ts_delta_run *run = &task.run;
-    if (run->steps <= 0) {
+    if (!has_work(run)) {
         return;
     }
     size_t offset = (size_t)task.head * ts_delta_matrix_floats(shape);
@@ -135,7 +140,7 @@ static void finish_run(const void *context, int index) {
     const ts_delta_step *step = job->step;
     ts_delta_run run = run_at(job, index);
     int channels = ts_delta_channels(step->shape);
-    for (int channel = 0; run.steps > 0 && channel < channels; channel++) {
+    for (int channel = 0; has_work(&run) && channel < channels; channel++) {
         ts_advance_windows(&run, channel);
     }
     for (int node = 1; node < run.nodes; node++) {
