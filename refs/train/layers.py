@@ -92,7 +92,7 @@ def rope_settings(config: Json) -> Json:
     kind = settings.setdefault("rope_type", settings.pop("type", "default"))
     if kind not in ("default", "yarn", "deepseek_yarn"):
         raise ValueError(f"rope_type {kind} is not supported")
-    return settings | {"rope_type": kind.removeprefix("deepseek_")}
+    return settings
 
 
 class Rope:
@@ -105,11 +105,13 @@ class Rope:
         self._interleaved = interleaved
         self._amplitude = 1.0
         self.score_gain = 1.0  # what YaRN adds to the scale of MLA's scores
-        if settings["rope_type"] == "yarn":
+        if settings["rope_type"] != "default":
             frequencies = frequencies * _yarn_stretch(settings, pairs)
             slope = 0.1 * math.log(max(settings["factor"], 1))
-            own, all_dim = settings.get("mscale") or 0, settings.get("mscale_all_dim") or 0
-            implied = (1 + slope * own) / (1 + slope * all_dim) if own and all_dim else 1 + slope
+            own, all_dim = settings.get("mscale"), settings.get("mscale_all_dim") or 0
+            # Under DeepSeek's name either strength counts alone. In transformers' YaRN they count only as a pair.
+            counts = settings["rope_type"] == "deepseek_yarn" or (own and all_dim)
+            implied = (1 + slope * (1 if own is None else own)) / (1 + slope * all_dim) if counts else 1 + slope
             self._amplitude = settings.get("attention_factor") or implied
             self.score_gain = (1 + slope * all_dim) ** 2
         signed = torch.stack([-frequencies, frequencies], dim=-1 if interleaved else 0)

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from refs.train import checkpoint, target_format
 from refs.train.dflash import Drafter, DrafterSizes
 from refs.train.distillation import context_of
+from refs.train.layers import Rope
 from refs.train.random_target import random_weight, write_random_target
 from refs.train.target import Target, continue_prompts
 
@@ -96,6 +97,24 @@ def test_a_folder_saved_by_transformers_gives_its_logits(variant, tmp_path):
     model = transformers.DeepseekV3ForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
     tokens = torch.randint(SIZES.vocabulary, (2, 40))
     assert_close(logits_of(Target.load(tmp_path, CPU, torch.float32), tokens), model(tokens).logits)
+
+
+@pytest.mark.parametrize(
+    ("kind", "strengths", "amplitude"),
+    [
+        ("yarn", {"mscale": 1, "mscale_all_dim": 1}, 1),
+        ("yarn", {"mscale_all_dim": 1}, 1.415888),
+        ("yarn", {"mscale": 0.5}, 1.415888),
+        ("deepseek_yarn", {"mscale": 1, "mscale_all_dim": 1}, 1),
+        ("deepseek_yarn", {"mscale_all_dim": 1}, 1),
+        ("deepseek_yarn", {"mscale": 0.5}, 1.207944),
+        ("deepseek_yarn", {}, 1.415888),
+    ],
+)
+def test_a_strength_counts_alone_only_in_deepseek_yarn(kind, strengths, amplitude):
+    settings = {"rope_type": kind, "factor": 64, "original_max_position_embeddings": 4096} | strengths
+    rotation = Rope({"rope_parameters": settings}, 16, False, CPU).at(torch.arange(9), torch.float32)
+    assert_close(rotation.cosine.hypot(rotation.sine), torch.full((9, 1, 16), float(amplitude)))
 
 
 def test_sorted_and_dense_experts_agree(monkeypatch):
