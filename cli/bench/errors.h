@@ -2,16 +2,9 @@
 #ifndef TS_CLI_BENCH_ERRORS_H
 #define TS_CLI_BENCH_ERRORS_H
 
-#include <math.h>
-#include <stdint.h>
-#include <string.h>
+#include "kernels/base/float_bits.h"
 
-static inline float ts_widen_bf16(uint16_t half) {
-    uint32_t bits = (uint32_t)half << 16;
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
+#include <math.h>
 
 static inline double ts_worse_error(double a, double b) {
     return isnan(a) || a > b ? a : b;

@@ -3,6 +3,7 @@
  * no value can make a conversion undefined. */
 #include "common/weights/quantise.h"
 
+#include "kernels/base/float_bits.h"
 #include "kernels/base/host.h"
 #include "kernels/cpu/threads.h"
 
@@ -35,25 +36,18 @@ typedef struct block {
     float scales[LANES];  /* BF16 values */
 } block;
 
+/* Signed, since vector units compare those. */
 INLINED int32_t bits_of(float value) {
-    int32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-INLINED float float_of(int32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
+    return (int32_t)ts_float_bits(value);
 }
 
 INLINED float choose(bool condition, float chosen, float otherwise) {
     int32_t mask = -(int32_t)condition;
-    return float_of((bits_of(chosen) & mask) | (bits_of(otherwise) & ~mask));
+    return ts_bits_float((bits_of(chosen) & mask) | (bits_of(otherwise) & ~mask));
 }
 
 INLINED float rounded_to_bf16(float value) {
-    return float_of((int32_t)(((uint32_t)bits_of(value) + 0x8000U) & 0xffff0000U));
+    return ts_bits_float((ts_float_bits(value) + 0x8000U) & 0xffff0000U);
 }
 
 /* The integer from -half to half - 1 that is nearest to `value`. */
@@ -128,7 +122,7 @@ INLINED void quantise_groups(const float *weights, int count, int bits, uint8_t 
     for (int lane = 0; lane < count; lane++, weights += GROUP, values += GROUP / 8 * bits) {
         float scale = bits == 4 ? groups.scales[lane] : rounded_to_bf16(groups.largest[lane] / 127);
         bool finite = (bits_of(groups.largest[lane]) & MAGNITUDE) < INFINITE;
-        scales[lane] = finite ? (uint32_t)bits_of(scale) >> 16 : BF16_NAN;
+        scales[lane] = finite ? ts_float_bits(scale) >> 16 : BF16_NAN;
         float inverse = 1.0F / scale;
         uint8_t levels[GROUP];
         for (int column = 0; column < GROUP; column++) {

@@ -2,17 +2,15 @@
 #ifndef TS_KERNELS_CPU_ELEMENTS_H
 #define TS_KERNELS_CPU_ELEMENTS_H
 
+#include "kernels/base/float_bits.h"
 #include "kernels/dtype.h"
-
-#include <string.h>
 
 static inline float ts_load(const void *data, ts_dtype dtype, size_t index) {
     float value;
     if (dtype == TS_F32) {
         value = ((const float *)data)[index];
     } else if (dtype == TS_BF16) {
-        uint32_t bits = (uint32_t)((const uint16_t *)data)[index] << 16;
-        memcpy(&value, &bits, sizeof value);
+        value = ts_widen_bf16(((const uint16_t *)data)[index]);
     } else {
         ts_convert(&value, TS_F32, (const uint16_t *)data + index, dtype, 1);
     }

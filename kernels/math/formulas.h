@@ -2,30 +2,17 @@
 #ifndef TS_KERNELS_MATH_FORMULAS_H
 #define TS_KERNELS_MATH_FORMULAS_H
 
+#include "kernels/base/float_bits.h"
 #include "kernels/math/noise.h"
 #include "kernels/math/ranking.h"
 #include "kernels/math/visibility.h"
 #include "kernels/ops.h"
 
-#include <string.h>
-
-TS_INLINE uint32_t ts_float_bits(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-TS_INLINE float ts_bits_float(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 /* The view is TS_F32 or TS_BF16. */
 TS_INLINE float ts_view_value(ts_view view, size_t row, int column) {
     size_t index = row * view.stride + column;
     return view.dtype == TS_F32 ? ((const float *)view.data)[index]
-                                : ts_bits_float((uint32_t)((const uint16_t *)view.data)[index] << 16);
+                                : ts_widen_bf16(((const uint16_t *)view.data)[index]);
 }
 
 TS_INLINE float ts_sigmoid(float x) {

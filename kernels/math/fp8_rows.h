@@ -59,7 +59,7 @@ TS_INLINE float ts_fp8_row_value(const ts_sync_fp8_params *params, const uint8_t
     int coded = params->coded;
     return column < coded
                ? ts_fp8_value(row[column], row[ts_fp8_scales_offset(params->width, coded) + column / TS_FP8_GROUP])
-               : ts_bits_float((uint32_t)((const uint16_t *)(row + ts_fp8_tail_offset(coded)))[column - coded] << 16);
+               : ts_widen_bf16(((const uint16_t *)(row + ts_fp8_tail_offset(coded)))[column - coded]);
 }
 
 /* The indices of a span's sequence that are expanded: none if the span has no row from `first_row` on. */

@@ -2,9 +2,8 @@
 #ifndef TS_KERNELS_MATH_LEVELS_H
 #define TS_KERNELS_MATH_LEVELS_H
 
+#include "kernels/base/float_bits.h"
 #include "kernels/matrix.h"
-
-#include <string.h>
 
 enum {
     TS_ZERO_POINT_MASK = 15, /* of the bits of a TS_UINT4 scale */
@@ -41,20 +40,14 @@ typedef struct ts_group_scale {
 
 /* Takes a held scale apart. */
 TS_INLINE ts_group_scale ts_open_scale(ts_encoding encoding, float held) {
-    uint32_t bits;
-    memcpy(&bits, &held, sizeof bits);
-    ts_group_scale out = {0.0F, encoding == TS_UINT4 ? (int)(bits & TS_ZERO_POINT_MASK) : 0};
-    bits -= out.zero_point;
-    memcpy(&out.scale, &bits, sizeof bits);
+    uint32_t bits = ts_float_bits(held);
+    int zero_point = encoding == TS_UINT4 ? (int)(bits & TS_ZERO_POINT_MASK) : 0;
+    ts_group_scale out = {ts_bits_float(bits - zero_point), zero_point};
     return out;
 }
 
 TS_INLINE float ts_with_zero_point(float scale, int zero_point) {
-    uint32_t bits;
-    memcpy(&bits, &scale, sizeof bits);
-    bits = (bits & ~(uint32_t)TS_ZERO_POINT_MASK) | zero_point;
-    memcpy(&scale, &bits, sizeof bits);
-    return scale;
+    return ts_bits_float((ts_float_bits(scale) & ~(uint32_t)TS_ZERO_POINT_MASK) | zero_point);
 }
 
 #endif

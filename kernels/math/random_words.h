@@ -2,10 +2,9 @@
 #ifndef TS_KERNELS_MATH_RANDOM_WORDS_H
 #define TS_KERNELS_MATH_RANDOM_WORDS_H
 
+#include "kernels/base/float_bits.h"
 #include "kernels/dtype.h"
 #include "kernels/math/noise.h"
-
-#include <string.h>
 
 typedef struct ts_random_job {
     char *data;
@@ -27,8 +26,7 @@ TS_INLINE uint64_t ts_balanced_codes(uint64_t bits, int width) {
 TS_INLINE uint64_t ts_float_code(float value, ts_dtype dtype) {
     /* This factor gives a float the exponent field of an F16, subnormals included. */
     float scaled = dtype == TS_F16 ? fmaxf(fminf(value, 65504.0F), -65504.0F) * 0x1p-112F : value;
-    uint32_t bits;
-    memcpy(&bits, &scaled, sizeof bits);
+    uint32_t bits = ts_float_bits(scaled);
     if (dtype == TS_F16) {
         return (bits >> 16 & 0x8000U) | ((bits & 0x7fffffffU) + 0x1000U) >> 13;
     }

@@ -2,26 +2,21 @@
 #ifndef TS_KERNELS_MATH_RANKING_H
 #define TS_KERNELS_MATH_RANKING_H
 
-#include "kernels/base/inline.h"
+#include "kernels/base/float_bits.h"
 
 #include <math.h>
 #include <stdint.h>
-#include <string.h>
 
 /* A score as an integer in the same order, which is never 0. */
 TS_INLINE uint32_t ts_score_level(float score) {
     float unsigned_zero = score + 0.0F; /* makes -0 tie with 0 */
-    uint32_t bits;
-    memcpy(&bits, &unsigned_zero, sizeof bits);
+    uint32_t bits = ts_float_bits(unsigned_zero);
     bits = (bits & 0x80000000U) != 0 ? ~bits : bits | 0x80000000U;
     return isnan(score) ? 1U : bits;
 }
 
 TS_INLINE float ts_level_score(uint32_t level) {
-    uint32_t bits = (level & 0x80000000U) != 0 ? level & 0x7fffffffU : ~level;
-    float score;
-    memcpy(&score, &bits, sizeof score);
-    return score;
+    return ts_bits_float((level & 0x80000000U) != 0 ? level & 0x7fffffffU : ~level);
 }
 
 TS_INLINE uint64_t ts_level_key(uint32_t level, int32_t id) {

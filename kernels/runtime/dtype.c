@@ -1,5 +1,7 @@
 #include "kernels/dtype.h"
 
+#include "kernels/base/float_bits.h"
+
 #include <string.h>
 
 static const struct {
@@ -29,11 +31,7 @@ static uint32_t f16_to_f32_bits(uint16_t half) {
         return sign | bits | 0x7f800000U;
     }
     /* Read as a float, these bits are the value over 2^112, subnormal halves included. */
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    value *= 0x1p112F;
-    memcpy(&bits, &value, sizeof bits);
-    return sign | bits;
+    return sign | ts_float_bits(ts_bits_float(bits) * 0x1p112F);
 }
 
 static inline uint32_t load_f32_bits(const unsigned char *in, ts_dtype dtype, size_t index) {
