@@ -35,6 +35,8 @@ typedef struct ts_view {
     int stride; /* elements from one row to the next */
 } ts_view;
 
+/* Its stride, in bytes. */
+size_t ts_view_row_bytes(ts_view view);
 /* The same rows, starting `column` elements in. */
 ts_view ts_view_from_column(ts_view view, int column);
 /* The rows from `row` on. */

@@ -29,15 +29,15 @@ ts_status ts_cache_create(ts_device *device, ts_arena *arena, const ts_model_lim
     } else {
         out->rows = ts_arena_view(arena, limits->dtype, rows, shape.width);
     }
-    if (shape.is_recurrent) {
-        out->state_count = ts_state_count(limits);
-        out->states = ts_arena_alloc(arena, out->state_count * shape.state_floats * sizeof *out->states);
+    int states = shape.is_recurrent ? ts_state_count(limits) : 0;
+    if (states > 0) {
+        out->states = ts_arena_alloc(arena, states * shape.state_floats * sizeof *out->states);
     }
     ts_status status = ts_device_sync(device);
     if (status != TS_OK) {
         return TS_FAIL(status, "a cache of %d tokens does not fit: %s", out->slots, ts_error_message());
     }
-    return ts_page_pool_create(pages, out->state_count, &out->pool);
+    return ts_page_pool_create(pages, states, &out->pool);
 }
 
 /* The codes are the bytes of random BF16 values. */

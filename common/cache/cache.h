@@ -19,10 +19,9 @@ typedef struct ts_cache_shape {
 typedef struct ts_cache {
     ts_cache_shape shape;
     int slots;
-    ts_view rows;    /* [layers * slots, width], or in FP8 the bytes of a row */
-    ts_view working; /* only in FP8. [slots, width]: the layer in hand, in the activations' type */
-    int state_count;
-    float *states;      /* [state_count, state_floats] */
+    ts_view rows;       /* [layers * slots, width], or in FP8 the bytes of a row */
+    ts_view working;    /* only in FP8. [slots, width]: the layer in hand, in the activations' type */
+    float *states;      /* [the pool's states, state_floats] */
     ts_page_pool *pool; /* the caller destroys it */
 } ts_cache;
 

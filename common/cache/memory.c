@@ -59,16 +59,12 @@ ts_status ts_memory_choose_cache(const ts_memory_plan *plan, size_t available, i
                    name, fit);
 }
 
-static size_t row_bytes(ts_view view) {
-    return view.stride * ts_dtype_size(view.dtype);
-}
-
 ts_memory_plan ts_memory_plan_of(const ts_device *device, const ts_arena *arena, size_t weight_bytes,
                                  const ts_model_limits *limits, const ts_cache *cache) {
-    size_t token_bytes = cache->shape.layers * row_bytes(cache->rows) + row_bytes(cache->working);
+    size_t token_bytes = cache->shape.layers * ts_view_row_bytes(cache->rows) + ts_view_row_bytes(cache->working);
     size_t one_state = cache->shape.state_floats * sizeof *cache->states;
-    size_t scratch_bytes =
-        ts_arena_device_bytes(arena) - weight_bytes - cache->slots * token_bytes - cache->state_count * one_state;
+    size_t scratch_bytes = ts_arena_device_bytes(arena) - weight_bytes - cache->slots * token_bytes -
+                           ts_page_pool_states(cache->pool) * one_state;
     scratch_bytes += ts_arena_rounding_bytes(arena);
     scratch_bytes +=
         ts_device_describe(device)->kind == TS_DEVICE_CUDA ? (size_t)cache->shape.layers * GRAPH_BYTES_A_LAYER : 0;

@@ -32,7 +32,7 @@ ts_moe ts_moe_create(ts_arena *arena, const ts_moe_config *config, const ts_resi
         ts_arena_alloc(arena, ts_routing_plan_bytes(max_rows, config->experts, config->experts_per_token));
     moe.inner = ts_arena_view(arena, residual->normed.dtype, picks,
                               ts_mlp_widest_slice(config->expert_width, residual->ranks.count));
-    ts_scratch_require(residual->scratch, picks * residual->normed.stride * ts_dtype_size(residual->normed.dtype));
+    ts_scratch_require(residual->scratch, picks * ts_view_row_bytes(residual->normed));
     return moe;
 }
 

@@ -142,7 +142,7 @@ void ts_cpu_accept(ts_device *device, const ts_accept_params *params) {
 void ts_cpu_compact(ts_device *device, const ts_compact_params *params) {
     (void)device;
     const ts_batch *batch = &params->batch;
-    size_t row_bytes = (size_t)params->cache.stride * ts_dtype_size(params->cache.dtype);
+    size_t row_bytes = ts_view_row_bytes(params->cache);
     for (int index = 0; index < batch->span_count; index++) {
         const ts_span *span = &batch->spans[index];
         /* Step i comes from node i or later, so going up never overwrites a row that is still to be read. */

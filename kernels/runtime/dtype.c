@@ -72,7 +72,11 @@ ts_view ts_view_from_column(ts_view view, int column) {
     return view;
 }
 
+size_t ts_view_row_bytes(ts_view view) {
+    return (size_t)view.stride * ts_dtype_size(view.dtype);
+}
+
 ts_view ts_view_from_row(ts_view view, size_t row) {
-    view.data = (char *)view.data + row * (size_t)view.stride * ts_dtype_size(view.dtype);
+    view.data = (char *)view.data + row * ts_view_row_bytes(view);
     return view;
 }

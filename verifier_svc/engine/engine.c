@@ -171,12 +171,8 @@ const ts_target_config *ts_engine_config(const ts_engine *engine) {
     return &engine->config;
 }
 
-static size_t cache_row_bytes(const ts_cache *cache) {
-    return cache->rows.stride * ts_dtype_size(cache->rows.dtype);
-}
-
 size_t ts_engine_token_bytes(const ts_engine *engine) {
-    return engine->cache.shape.layers * cache_row_bytes(&engine->cache);
+    return engine->cache.shape.layers * ts_view_row_bytes(engine->cache.rows);
 }
 
 ts_page_pool *ts_engine_pages(ts_engine *engine) {
@@ -212,7 +208,7 @@ ts_status ts_engine_read_cache(ts_engine *engine, const ts_kv_sequence *sequence
     }
     const ts_cache *cache = &engine->cache;
     int slot = ts_slot(sequence->pages, &(ts_span){0}, position);
-    size_t row_bytes = cache_row_bytes(cache);
+    size_t row_bytes = ts_view_row_bytes(cache->rows);
     for (int layer = 0; layer < cache->shape.layers; layer++) {
         ts_device_copy(engine->device, (char *)out + layer * row_bytes,
                        ts_view_from_row(ts_cache_stored(cache, layer), slot).data, row_bytes);

@@ -34,7 +34,7 @@ static ts_step_item take_rows(const ts_stepwise *self, ts_cached_seq *seq, int f
 static void send_features(const ts_stepwise *self, int rows) {
     if (self->features.stride > 0) {
         ts_device_copy(device_of(self), self->features.data, self->host_features.data,
-                       ts_dtype_size(self->dtype) * rows * self->features.stride);
+                       rows * ts_view_row_bytes(self->features));
     }
 }
 
