@@ -70,7 +70,6 @@ class Run:
         self._pool, self._held_out = self._new_pools(ends)
         saved = self._read_state()
         self._progress = Progress(**saved["progress"]) if saved else Progress()
-        self._started -= self._progress.seconds
         writer.draws.seed(f"{options.seed} {self._progress.conversations}")
         if saved:
             print(f"going on from {self._progress.seconds:.0f} s", flush=True)
