@@ -4,8 +4,8 @@
 #include "kernels/math/levels.h"
 #include "kernels/runtime/backend.h"
 
-/* As BF16, this is two of E4M3's ones. */
-static const float TWO_E4M3_ONES = 0x1.7p-15F;
+/* As BF16, this is two scales of 1 in a tile of FP4. */
+static const float TWO_FP4_ONES = -0x1.14p-106F;
 static const float SCALE_SPREAD = 0.25F; /* of the mean scale */
 
 static void run(ts_device *device, ts_random_job job) {
@@ -70,7 +70,7 @@ void ts_random_matrix(ts_device *device, ts_matrix *matrix, float deviation, uin
     if (matrix->tiled && ts_has_factors(encoding)) {
         run(device, scales); /* which are the factors, so the tiles' own are all 1 */
         scales.dtype = encoding == TS_FP4 ? TS_BF16 : TS_F32;
-        scales.centre = encoding == TS_FP4 ? TWO_E4M3_ONES : 1.0F;
+        scales.centre = encoding == TS_FP4 ? TWO_FP4_ONES : 1.0F;
         scales.spread = 0;
     }
     if (matrix->tiled) {

@@ -24,7 +24,8 @@ static float level_of(ts_encoding encoding, int code, int zero_point) {
 /* It has 12 significant bits, which every device keeps. FP8's is the same in any TS_FP8_ROWS aligned rows. */
 static float wide_scale(const ts_matrix_shape *shape, int row, int column) {
     if (shape->format.encoding == TS_FP4) {
-        return level_of(TS_FP8, random_below(16) == 0 ? random_below(8) : 48 + random_below(16), 0);
+        return level_of(TS_FP8, random_below(16) == 0 ? random_below(8) : 48 + random_below(16), 0) *
+               (random_below(16) == 0 ? -1.0F : 1.0F);
     }
     int block = row / shape->outputs * shape->outputs + row % shape->outputs / TS_FP8_ROWS;
     int draw =

@@ -27,6 +27,14 @@ __device__ inline uint32_t pack_bf16(float low, float high) {
     return packed;
 }
 
+__device__ inline __nv_bfloat162 as_pair(uint32_t bits) {
+    return reinterpret_cast<const __nv_bfloat162 &>(bits);
+}
+
+__device__ inline uint32_t bits_of(const __nv_bfloat162 &pair) {
+    return reinterpret_cast<const uint32_t &>(pair);
+}
+
 // Four 8 x 8 matrices from shared memory. Lanes 8i to 8i + 7 give the addresses of the rows of matrix i.
 __device__ inline uint4 load_matrices(uint32_t row) {
     uint4 out;

@@ -27,14 +27,6 @@ template <int STRIP_UNITS> struct bf16_chunk {
     }
 };
 
-__device__ inline __nv_bfloat162 as_pair(uint32_t bits) {
-    return reinterpret_cast<const __nv_bfloat162 &>(bits);
-}
-
-__device__ inline uint32_t bits_of(const __nv_bfloat162 &pair) {
-    return reinterpret_cast<const uint32_t &>(pair);
-}
-
 __device__ inline __nv_bfloat162 times_power(const __nv_bfloat162 &values, int exponent, bool negated = false) {
     return __hmul2_rn(values, as_pair(((127 + exponent) << 7 | (negated ? 0x8000U : 0U)) * 0x10001U));
 }
@@ -87,10 +79,11 @@ template <ts_encoding ENCODING> struct quantised_chunk {
     }
 
     __device__ uint4 fragment(int unit, int instruction) const {
-        uint32_t rows[2]; // the upper and the lower: two pairs each, in their halves' low bytes if they are nibbles
+        uint32_t rows[2]; // the upper and the lower: two pairs each, in their halves' low bytes if 4-bit integers
         if constexpr (BITS == 4) {
-            rows[0] = (unit == 0 ? words[0].x : words[0].z) >> 8 * instruction;
-            rows[1] = (unit == 0 ? words[0].y : words[0].w) >> 8 * instruction;
+            const int shift = ENCODING == TS_FP4 ? 0 : 8 * instruction;
+            rows[0] = (unit == 0 ? words[0].x : words[0].z) >> shift;
+            rows[1] = (unit == 0 ? words[0].y : words[0].w) >> shift;
         } else {
             rows[0] = instruction == 0 ? words[unit].x : words[unit].z;
             rows[1] = instruction == 0 ? words[unit].y : words[unit].w;
@@ -115,10 +108,9 @@ template <ts_encoding ENCODING> struct quantised_chunk {
             both.low = times_power(both.low, 120 - 40);
             return both.times(e4m3_pair(codes, pair), row);
         } else if constexpr (ENCODING == TS_FP4) {
-            // The product copies each nibble twice: its sign to BF16's, and the rest to make its level times 2^-126.
-            const uint32_t levels = (codes & 0x000f000fU << 4 * pair) * (0x1040U >> 4 * pair) & 0x81c081c0U;
-            const __nv_bfloat162 both = times_power(e4m3_pair(unit == 0 ? scales.x : scales.y, instruction), 120);
-            return bits_of(__hmul2_rn(as_pair(levels), of_row(times_power(both, 126 - 40), row)));
+            static_assert(FP4_SCALE_EXPONENT == 126 - 40);
+            const __nv_bfloat162 both = as_pair(fp4_scales(unit == 0 ? scales.x : scales.y, instruction));
+            return bits_of(__hmul2_rn(as_pair(fp4_levels(codes, 2 * instruction + pair)), of_row(both, row)));
         } else {
             // The codes are themselves times 2^-133. One fused multiply-add takes their offset away and scales them,
             // with the one rounding of the checkpoint's own decompression.

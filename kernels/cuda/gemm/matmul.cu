@@ -14,13 +14,17 @@ constexpr int PASS_ROWS = 8; // input rows that share one reading of the weights
 __device__ float tiled_weight_at(const ts_matrix &matrix, const ts_member &member, int row, int column) {
     const ts_encoding encoding = matrix.shape.format.encoding;
     const tiled_weight place(matrix.shape, member, row, column);
+    if (encoding == TS_FP4) {
+        const uint32_t levels = fp4_levels(*place.word, column % CHUNK / OCTET);
+        const uint32_t scale = fp4_scales(*static_cast<const uint16_t *>(place.scale), column / TS_FP4_GROUP % 2);
+        return ts_widen_bf16(uint16_t(levels >> column % 2 * 16)) * ts_widen_bf16(uint16_t(scale)) *
+               tile_format{encoding}.sum_factor() * *place.factor;
+    }
     const int code = int(*place.word >> place.shift & ((1U << tile_format{encoding}.bits()) - 1));
     if (encoding == TS_PLAIN) {
         return __uint_as_float(uint32_t(code) << 16);
     }
-    const ts_group_scale group = ts_open_scale(
-        encoding, encoding == TS_FP4 ? ts_level(TS_FP8, ts_code_at(place.scale, 8, column / TS_FP4_GROUP % 2), 0)
-                                     : load(place.scale, matrix.dtype, 0));
+    const ts_group_scale group = ts_open_scale(encoding, load(place.scale, matrix.dtype, 0));
     return rounded_to(TS_BF16, ts_level(encoding, code, group.zero_point) * group.scale) *
            (ts_has_factors(encoding) ? *place.factor : 1.0F);
 }

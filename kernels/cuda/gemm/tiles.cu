@@ -3,8 +3,6 @@
 
 #include "kernels/cuda/core/cuda.cuh"
 
-#include <cuda_fp8.h>
-
 namespace ts_cuda {
 namespace {
 
@@ -22,7 +20,7 @@ __device__ void place_scale(const tiling &job, int chunk, void *to) {
     const ts_encoding encoding = job.shape.format.encoding;
     if (encoding == TS_FP4) {
         const float2 both = static_cast<const float2 *>(job.scales)[chunk];
-        *static_cast<uint16_t *>(to) = __nv_cvt_float2_to_fp8x2(both, __NV_SATFINITE, __NV_E4M3);
+        *static_cast<uint16_t *>(to) = uint16_t(placed_fp4_scale(both.x, 0) | placed_fp4_scale(both.y, 1));
     } else if (ts_has_wide_scales(encoding)) {
         const uint32_t bits = static_cast<const uint32_t *>(job.scales)[chunk];
         const uint32_t rounded = (bits + (1U << (TS_TILE_SCALE_CUT - 1))) >> TS_TILE_SCALE_CUT << TS_TILE_SCALE_CUT;
@@ -51,7 +49,13 @@ __global__ void tile_kernel(const tiling job, const pdl_state pdl) {
     for (int octet = 0; octet < octets; octet++) {
         const int from = column + octet * OCTET;
         const uint32_t pair = job.values[row * row_words + from / per_word] >> from % per_word * bits;
-        word |= ((pair & mask) | (pair >> bits & mask) << 16) << octet * bits;
+        const uint32_t codes = (pair & mask) | (pair >> bits & mask) << 16;
+        if (job.shape.format.encoding == TS_FP4) {
+            const float scale = static_cast<const float *>(job.scales)[index / 4 * 2 + octet / 2];
+            word |= placed_fp4_codes(scale == 0.0F ? 0 : scale < 0.0F ? codes ^ 0x00080008U : codes, octet);
+        } else {
+            word |= codes << octet * bits;
+        }
     }
     *place.word = word;
     if (bits < 16 && column % CHUNK == 0) {

@@ -9,13 +9,14 @@
 //   BF16 tile  [instruction: 2][lane: 32][the A fragment: 4 words]
 //   8-bit tile [unit: 2][lane: 32][instruction: 2][rows g and g + 8: a word of 2 pairs each], then the scales
 //   4-bit tile [lane: 32][unit: 2][rows g and g + 8: a word of 4 pairs each], then the scales
-//   scales     [g: 8][unit: 2][rows g and g + 8]: BF16 for INT4 and INT8, float32 for UINT4, and two of E4M3 for FP4.
-//              FP8's are float32, and four values of g share each.
+//   scales     [g: 8][unit: 2][rows g and g + 8]: BF16 for INT4 and INT8, float32 for UINT4, and two bytes for FP4,
+//              whose bits fp4_bits.cuh places. FP8's are float32, and four values of g share each.
 //
 // A unit's rows g and g + 8, whose sums one thread ends with, are neighbouring outputs, or an output's gate and up
 // rows.
 #pragma once
 
+#include "kernels/cuda/gemm/fp4_bits.cuh"
 #include "kernels/math/levels.h"
 #include "kernels/runtime/cuda_sizing.h"
 
@@ -81,7 +82,7 @@ __host__ __device__ inline tile_format format_of(const ts_matrix_shape &shape) {
 // Where one weight of a tiled member is.
 struct tiled_weight {
     uint32_t *word;
-    int shift;     // of its bits in the word
+    int shift;     // of its bits in the word, unless it is FP4
     void *scale;   // if it is quantised
     float *factor; // if its rows have them
 
