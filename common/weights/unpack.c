@@ -2,11 +2,13 @@
 #include "common/weights/weight.h"
 #include "kernels/math/levels.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
     ROWS_AT_ONCE = 128, /* whose transposed codes fill whole cache lines */
+    E4M3_NAN = 0x7f,    /* with either sign */
 };
 
 static const char *entry_at(const ts_table *table, int row, int column) {
@@ -22,7 +24,7 @@ static uint32_t word_at(const ts_table *table, int row, int column) {
 static float float_at(const ts_table *table, int row, int column) {
     const char *entry = entry_at(table, row, column);
     if (table->dtype == TS_F8_E4M3) {
-        return ts_level(TS_FP8, (uint8_t)*entry, 0);
+        return (*entry & E4M3_NAN) == E4M3_NAN ? NAN : ts_level(TS_FP8, (uint8_t)*entry, 0);
     }
     float value;
     ts_convert(&value, TS_F32, entry, table->dtype, 1);
@@ -103,12 +105,23 @@ static float whole_factor(const ts_weight *weight) {
     return weight->divides ? 1.0F / scale : scale;
 }
 
+static const char *codes_of(const ts_weight *weight, int row) {
+    return (const char *)weight->rows.values + row * weight->rows.value_stride;
+}
+
+/* The kernels would take that code for a number, so the row's factor must carry it. */
+static bool has_nan_code(const ts_weight *weight, int row) {
+    return weight->format.encoding == TS_FP8 &&
+           (memchr(codes_of(weight, row), E4M3_NAN, weight->columns) != NULL ||
+            memchr(codes_of(weight, row), E4M3_NAN | 0x80, weight->columns) != NULL);
+}
+
 static void expand_row(const ts_weight *weight, int row, float *out) {
-    const char *codes = (const char *)weight->rows.values + row * weight->rows.value_stride;
+    const char *codes = codes_of(weight, row);
     ts_encoding encoding = weight->format.encoding;
     int bits = ts_encoding_bits(encoding);
     int first = bits == 4 ? weight->origin.columns % 2 : 0;
-    float factor = whole_factor(weight);
+    float factor = has_nan_code(weight, row) ? NAN : whole_factor(weight);
     group_walk walk = walk_row(weight, row);
     for (int column = 0; column < weight->columns; column++) {
         ts_group_scale group = group_of(&walk, column);
@@ -165,13 +178,16 @@ static ts_matrix_rows widen_scales(const ts_weight *weight, size_t row_bytes, fl
     bool is_by_row = ts_weight_has_row_scales(weight);
     for (int row = 0; row < weight->rows.rows; row++) {
         group_walk walk = walk_row(weight, row);
-        factors[row] = is_by_row ? group_of(&walk, 0).scale : whole_factor(weight);
+        float factor = is_by_row ? group_of(&walk, 0).scale : whole_factor(weight);
+        bool is_nan = has_nan_code(weight, row);
         for (int column = 0; column < weight->columns; column += step) {
             ts_group_scale group = group_of(&walk, column);
             *scale++ = encoding == TS_UINT4 ? ts_with_zero_point(group.scale, group.zero_point)
                        : is_by_row          ? 1.0F
                                             : group.scale;
+            is_nan |= isnan(group.scale) != 0;
         }
+        factors[row] = is_nan ? NAN : factor;
     }
     return (ts_matrix_rows){
         weight->rows.values, weight->rows.value_stride, buffer, row_bytes, TS_F32, weight->rows.rows, factors};

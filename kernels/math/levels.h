@@ -18,7 +18,7 @@ TS_INLINE float ts_small_float(int code, int exponent_bits, int mantissa_bits, f
     return (code >> (exponent_bits + mantissa_bits) & 1) != 0 ? -size : size;
 }
 
-/* Only TS_UINT4 takes `zero_point`. E4M3's code for NaN, which no sound weight has, reads as 480. */
+/* Only TS_UINT4 takes `zero_point`. E4M3's code for NaN reads as 480: a row that has it gets NaN for a factor. */
 TS_INLINE float ts_level(ts_encoding encoding, int code, int zero_point) {
     return encoding == TS_FP8   ? ts_small_float(code, 4, 3, 0x1p-10F)
            : encoding == TS_FP4 ? ts_small_float(code, 2, 1, 0.25F)

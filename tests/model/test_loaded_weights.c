@@ -1,7 +1,9 @@
-/* Weights that the loader makes: a drafter's quantised ones, and random ones from a config alone. */
+/* Weights that the loader makes: a drafter's quantised ones, random ones from a config alone, and unpacked ones. */
+#include "common/weights/weight.h"
 #include "tests/model/pair.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum {
     CONTEXT_ROWS = 20
@@ -94,11 +96,44 @@ static void a_random_drafter_drafts_at_every_width_and_no_other(void **state) {
     EXPECT_EQUAL(ts_dflash_create(test_device(), &setup, &pair.drafter), TS_INVALID);
 }
 
+/* Of three rows, only the second is sound. */
+static void expect_nan_rows(ts_weight weight) {
+    for (int expands = 0; expands <= 1; expands++) {
+        weight.expands = expands;
+        ts_matrix_rows rows;
+        void *buffer;
+        EXPECT_OK(ts_weight_decode(&weight, &rows, &buffer));
+        for (int row = 0; row < 3; row++) {
+            float last = expands ? ((const float *)rows.values)[(row + 1) * weight.columns - 1] : rows.factors[row];
+            EXPECT_EQUAL(isnan(last) != 0, row != 1);
+        }
+        free(buffer);
+    }
+}
+
+static void an_e4m3_nan_among_codes_or_scales_stays_nan(void **state) {
+    (void)state;
+    static const uint8_t codes[3][32] = {{[31] = 0x7f}, {[31] = 0xfe}, {[31] = 0xff}};
+    static const float one = 1;
+    ts_weight weight = {.rows = {.values = codes, .value_stride = sizeof *codes, .rows = 3},
+                        .columns = 32,
+                        .format = {.encoding = TS_FP8, .group_rows = 128, .group_columns = 128},
+                        .scales = {(const char *)&one, TS_F32},
+                        .activations = TS_F32};
+    expect_nan_rows(weight);
+
+    static const uint8_t scales[3][2] = {{0x38, 0x7f}, {0x38, 0x7e}, {0x38, 0xff}};
+    weight.format = (ts_weight_format){.encoding = TS_FP4, .group_rows = 1, .group_columns = 16};
+    weight.scales = (ts_table){(const char *)scales, TS_F8_E4M3, sizeof *scales, 1};
+    expect_nan_rows(weight);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         HARNESS_TEST(a_quantised_drafters_logits_are_near_the_stored_ones),
         HARNESS_TEST(a_random_target_keeps_tokens_distinct),
         HARNESS_TEST(a_random_drafter_drafts_at_every_width_and_no_other),
+        HARNESS_TEST(an_e4m3_nan_among_codes_or_scales_stays_nan),
     };
     return run_on_device(argc, argv, DEFAULT_KERNELS, tests, COUNT_OF(tests));
 }
