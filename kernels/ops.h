@@ -194,8 +194,15 @@ typedef struct ts_attention_shape {
     int key_width, value_width, value_offset;
 } ts_attention_shape;
 
+/* One layer of an FP8 cache, whose rows math/fp8_rows.h describes. */
+typedef struct ts_fp8_layer {
+    ts_view rows; /* [slots, ts_fp8_row_bytes], of TS_F8_E4M3 */
+    int width;
+    int coded; /* The columns from this one on are stored as BF16. */
+} ts_fp8_layer;
+
 /* Softmax attention of each row over its sequence's prefix, its ancestors and itself, all read from the cache. The
- * prefix must have been written before the batch's ts_op_layout, or by ts_op_sync_fp8. */
+ * prefix must have been written before the batch's ts_op_layout. */
 typedef struct ts_attention_params {
     ts_view out;   /* [row_count, heads * value_width]; padding rows are not written */
     ts_view query; /* [row_count, heads * key_width] */
@@ -209,18 +216,18 @@ typedef struct ts_attention_params {
     size_t scratch_bytes;
     int first_row; /* Earlier rows of the batch are left out, and `out` and `query` begin with this one. */
     ts_upcoming upcoming;
+    /* If this has rows, it is the cache, and `cache` is working memory in which only the batch's own rows are written.
+     * The result is that of ts_op_sync_fp8 and then attention, but earlier keys need not pass through `cache`. */
+    ts_fp8_layer fp8;
 } ts_attention_params;
 size_t ts_attention_scratch_bytes(const ts_device *device, const ts_attention_shape *shape, int max_rows);
 void ts_op_attention(ts_device *device, const ts_attention_params *params);
 
-/* Makes `working` serve attention in place of one layer of an FP8 cache, whose rows math/fp8_rows.h describes. The
- * batch's own rows, which `working` holds, are stored in the layer and take its rounding. The earlier keys that they
- * see are expanded from it. So a key has one value, however it came to be there. */
+/* The batch's own rows, which `working` holds, are stored in the layer and take its rounding. The earlier keys that
+ * they see are expanded from it. So a key has one value, however it came to be there. */
 typedef struct ts_sync_fp8_params {
     ts_view working; /* [slots, width] */
-    ts_view stored;  /* [slots, ts_fp8_row_bytes], of TS_F8_E4M3 */
-    int width;
-    int coded; /* The columns from this one on are stored as BF16. */
+    ts_fp8_layer layer;
     ts_batch batch;
     int first_row, window; /* as in ts_attention_params */
 } ts_sync_fp8_params;

@@ -69,15 +69,14 @@ ts_view ts_cache_layer(const ts_cache *cache, int layer) {
     return is_fp8(cache) ? cache->working : ts_cache_stored(cache, layer);
 }
 
-void ts_cache_settle(ts_device *device, const ts_cache *cache, int layer, const ts_batch *batch, int first_row,
-                     int window) {
+ts_fp8_layer ts_cache_fp8_layer(const ts_cache *cache, int layer) {
+    return is_fp8(cache) ? (ts_fp8_layer){ts_cache_stored(cache, layer), cache->shape.width, coded_width(cache)}
+                         : (ts_fp8_layer){0};
+}
+
+void ts_cache_settle(ts_device *device, const ts_cache *cache, int layer, const ts_batch *batch, int first_row) {
     if (is_fp8(cache)) {
-        ts_op_sync_fp8(device, &(ts_sync_fp8_params){.working = cache->working,
-                                                     .stored = ts_cache_stored(cache, layer),
-                                                     .width = cache->shape.width,
-                                                     .coded = coded_width(cache),
-                                                     .batch = *batch,
-                                                     .first_row = first_row,
-                                                     .window = window});
+        ts_op_sync_fp8(device, &(ts_sync_fp8_params){cache->working, ts_cache_fp8_layer(cache, layer), *batch,
+                                                     first_row, .window = 1});
     }
 }

@@ -4,7 +4,7 @@
 
 #include "common/cache/limits.h"
 #include "common/cache/pages.h"
-#include "kernels/device.h"
+#include "kernels/ops.h"
 
 /* What a model keeps on one rank. */
 typedef struct ts_cache_shape {
@@ -34,11 +34,10 @@ void ts_cache_fill_random(ts_device *device, const ts_cache *cache, uint64_t see
 /* A layer of `rows`. */
 ts_view ts_cache_stored(const ts_cache *cache, int layer);
 
-/* [slots, width]: where a batch's keys and values are written, and where attention reads them. ts_cache_settle must
- * come between the two, before another layer is written. */
+/* [slots, width]: where a batch's keys and values are written. Before another layer is, attention must read them, with
+ * ts_cache_fp8_layer as its `fp8`, or else ts_cache_settle must keep them. */
 ts_view ts_cache_layer(const ts_cache *cache, int layer);
-/* `first_row` and `window` are as in ts_attention_params. */
-void ts_cache_settle(ts_device *device, const ts_cache *cache, int layer, const ts_batch *batch, int first_row,
-                     int window);
+ts_fp8_layer ts_cache_fp8_layer(const ts_cache *cache, int layer);
+void ts_cache_settle(ts_device *device, const ts_cache *cache, int layer, const ts_batch *batch, int first_row);
 
 #endif

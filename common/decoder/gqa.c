@@ -186,13 +186,14 @@ void ts_gqa_run(const ts_gqa *attention, const ts_gqa_weights *weights, const ts
     }
     ts_project(device, attention->raw_heads, part->normed, weights->heads, part->rows);
     rope_store(attention, weights, part->row_info, part->rows, attention->raw_heads, keys, true);
-    ts_cache_settle(device, cache, layer, &part->batch, part->first_row, spec->window);
     if (part->only_stores) {
+        ts_cache_settle(device, cache, layer, &part->batch, part->first_row);
         return;
     }
     ts_op_attention(device, &(ts_attention_params){.out = attention->attended,
                                                    .query = attention->query,
                                                    .cache = keys,
+                                                   .fp8 = ts_cache_fp8_layer(cache, layer),
                                                    .shape = attention->shape,
                                                    .batch = part->batch,
                                                    .scale = 1.0F / sqrtf((float)attention->shape.key_width),

@@ -194,13 +194,14 @@ void ts_mla_run(const ts_mla *attention, const ts_mla_weights *weights, const ts
     }
     project_queries(attention, weights, part);
     rope_store(attention, weights, part, keys);
-    ts_cache_settle(device, cache, layer, &part->batch, part->first_row, spec->window);
     if (part->only_stores) {
+        ts_cache_settle(device, cache, layer, &part->batch, part->first_row);
         return;
     }
     ts_op_attention(device, &(ts_attention_params){.out = attention->attended,
                                                    .query = attention->absorbed,
                                                    .cache = keys,
+                                                   .fp8 = ts_cache_fp8_layer(cache, layer),
                                                    .shape = attention->shape,
                                                    .batch = part->batch,
                                                    .scale = attention->config->mla.softmax_scale,

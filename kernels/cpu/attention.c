@@ -1,6 +1,7 @@
 /* Attention with an online softmax. A row walks its keys by position, wherever they are stored, so a tree node, a
  * prompt token and a plainly decoded token add the same numbers in the same order. */
 #include "kernels/cpu/cpu.h"
+#include "kernels/math/fp8_rows.h"
 #include "kernels/math/visibility.h"
 
 #include <math.h>
@@ -128,6 +129,10 @@ void ts_cpu_attention(ts_device *device, const ts_attention_params *params) {
     attention_job job = {params, ts_cpu(device)->loops, heads_per_kv, ts_ceil_div(heads_per_kv, TASK_HEADS)};
     int rows = params->batch.row_count - params->first_row;
     double work = (double)rows * shape->heads * params->batch.max_context * shape->key_width;
+    if (params->fp8.rows.data != NULL) {
+        ts_sync_fp8_params sync = ts_sync_before(params);
+        ts_cpu_sync_fp8(device, &sync);
+    }
     ts_cpu_count_call(device);
     ts_threads_run(ts_cpu(device)->threads, rows * shape->kv_heads * job.tasks_per_kv, work, attention_task, &job);
 }

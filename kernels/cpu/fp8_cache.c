@@ -7,18 +7,18 @@ enum {
 };
 
 static void expand_row(const ts_sync_fp8_params *params, int slot) {
-    const uint8_t *row = ts_fp8_row(params, slot);
-    const uint8_t *scales = row + ts_fp8_scales_offset(params->width, params->coded);
-    for (int first = 0; first < params->coded; first += TS_FP8_GROUP) {
+    const uint8_t *row = ts_fp8_row(&params->layer, slot);
+    const uint8_t *scales = row + ts_fp8_scales_offset(params->layer.width, params->layer.coded);
+    for (int first = 0; first < params->layer.coded; first += TS_FP8_GROUP) {
         float values[TS_FP8_GROUP];
-        int count = ts_min(TS_FP8_GROUP, params->coded - first);
+        int count = ts_min(TS_FP8_GROUP, params->layer.coded - first);
         for (int i = 0; i < count; i++) {
             values[i] = ts_fp8_value(row[first + i], scales[first / TS_FP8_GROUP]);
         }
         ts_convert(ts_element(params->working, slot, first), params->working.dtype, values, TS_F32, count);
     }
-    ts_convert(ts_element(params->working, slot, params->coded), params->working.dtype,
-               row + ts_fp8_tail_offset(params->coded), TS_BF16, params->width - params->coded);
+    ts_convert(ts_element(params->working, slot, params->layer.coded), params->working.dtype,
+               row + ts_fp8_tail_offset(params->layer.coded), TS_BF16, params->layer.width - params->layer.coded);
 }
 
 static void store_row(const void *context, int index) {
@@ -27,21 +27,22 @@ static void store_row(const void *context, int index) {
     if (place.span < 0) {
         return;
     }
-    uint8_t *row = ts_fp8_row(params, place.slot);
-    for (int first = 0; first < params->coded; first += TS_FP8_GROUP) {
-        int end = ts_min(first + TS_FP8_GROUP, params->coded);
+    uint8_t *row = ts_fp8_row(&params->layer, place.slot);
+    for (int first = 0; first < params->layer.coded; first += TS_FP8_GROUP) {
+        int end = ts_min(first + TS_FP8_GROUP, params->layer.coded);
         int highest = 0;
         for (int column = first; column < end; column++) {
             highest = ts_max(highest, ts_exponent_byte(ts_view_value(params->working, place.slot, column)));
         }
         int scale = ts_fp8_scale_for(highest);
-        row[ts_fp8_scales_offset(params->width, params->coded) + first / TS_FP8_GROUP] = (uint8_t)scale;
+        row[ts_fp8_scales_offset(params->layer.width, params->layer.coded) + first / TS_FP8_GROUP] = (uint8_t)scale;
         for (int column = first; column < end; column++) {
             row[column] = (uint8_t)ts_fp8_code(ts_view_value(params->working, place.slot, column), scale);
         }
     }
-    ts_convert(row + ts_fp8_tail_offset(params->coded), TS_BF16, ts_element(params->working, place.slot, params->coded),
-               params->working.dtype, params->width - params->coded);
+    ts_convert(row + ts_fp8_tail_offset(params->layer.coded), TS_BF16,
+               ts_element(params->working, place.slot, params->layer.coded), params->working.dtype,
+               params->layer.width - params->layer.coded);
     expand_row(params, place.slot);
 }
 
@@ -62,7 +63,7 @@ static void expand_piece(const void *context, int piece) {
 /* Spans take turns, as they may share pages. */
 void ts_cpu_sync_fp8(ts_device *device, const ts_sync_fp8_params *params) {
     ts_threads *threads = ts_cpu(device)->threads;
-    double row_work = (double)params->width * VALUE_WORK;
+    double row_work = (double)params->layer.width * VALUE_WORK;
     int rows = params->batch.row_count - params->first_row;
     ts_threads_run(threads, rows, 4 * rows * row_work, store_row, params);
     for (const ts_span *span = params->batch.spans; span < params->batch.spans + params->batch.span_count; span++) {

@@ -51,15 +51,21 @@ TS_INLINE float ts_fp8_value(uint32_t code, int scale) {
     return ts_bits_float((code & 0x80U) << 24 | (code & 0x7fU) << 20) * 0x1p120F * ts_bits_float((uint32_t)scale << 23);
 }
 
-TS_INLINE uint8_t *ts_fp8_row(const ts_sync_fp8_params *params, int slot) {
-    return (uint8_t *)params->stored.data + (size_t)slot * params->stored.stride;
+TS_INLINE uint8_t *ts_fp8_row(const ts_fp8_layer *layer, int slot) {
+    return (uint8_t *)layer->rows.data + (size_t)slot * layer->rows.stride;
 }
 
-TS_INLINE float ts_fp8_row_value(const ts_sync_fp8_params *params, const uint8_t *row, int column) {
-    int coded = params->coded;
+TS_INLINE float ts_fp8_row_value(const ts_fp8_layer *layer, const uint8_t *row, int column) {
+    int coded = layer->coded;
     return column < coded
-               ? ts_fp8_value(row[column], row[ts_fp8_scales_offset(params->width, coded) + column / TS_FP8_GROUP])
+               ? ts_fp8_value(row[column], row[ts_fp8_scales_offset(layer->width, coded) + column / TS_FP8_GROUP])
                : ts_widen_bf16(((const uint16_t *)(row + ts_fp8_tail_offset(coded)))[column - coded]);
+}
+
+/* What attention does first, if its cache is FP8 and it reads every key from working memory. */
+TS_INLINE ts_sync_fp8_params ts_sync_before(const ts_attention_params *params) {
+    ts_sync_fp8_params sync = {params->cache, params->fp8, params->batch, params->first_row, params->window};
+    return sync;
 }
 
 /* The indices of a span's sequence that are expanded: none if the span has no row from `first_row` on. */

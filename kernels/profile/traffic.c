@@ -56,5 +56,7 @@ double ts_traffic_attention(ts_device *device, const ts_attention_params *params
     free(spans);
     const ts_attention_shape *shape = &params->shape;
     int head_width = ts_max(shape->key_width, shape->value_offset + shape->value_width);
-    return keys * shape->kv_heads * head_width * (double)ts_dtype_size(params->cache.dtype);
+    return params->fp8.rows.data != NULL
+               ? keys * params->fp8.rows.stride
+               : keys * shape->kv_heads * head_width * (double)ts_dtype_size(params->cache.dtype);
 }

@@ -147,11 +147,17 @@ size_t ts_attention_scratch_bytes(const ts_device *device, const ts_attention_sh
     return device->sizing != NULL ? device->sizing->attention_scratch_bytes(device, shape, max_rows) : 0;
 }
 
+static bool is_fp8_layer(const ts_fp8_layer *layer) {
+    return layer->coded > 0 && layer->coded <= layer->width && layer->rows.dtype == TS_F8_E4M3 &&
+           layer->rows.stride == ts_fp8_row_bytes(layer->width, layer->coded);
+}
+
 void ts_op_attention(ts_device *device, const ts_attention_params *params) {
     const ts_attention_shape *shape = &params->shape;
     bool valid = shape->kv_heads > 0 && shape->heads > 0 && shape->heads % shape->kv_heads == 0 &&
                  shape->key_width <= TS_MAX_HEAD_WIDTH && shape->value_width <= TS_MAX_HEAD_WIDTH &&
-                 params->query.dtype == params->cache.dtype && params->out.dtype == params->cache.dtype;
+                 params->query.dtype == params->cache.dtype && params->out.dtype == params->cache.dtype &&
+                 (params->fp8.rows.data == NULL || is_fp8_layer(&params->fp8));
     if (may_run(device, "attention", params->batch.row_count - params->first_row, valid,
                 "views of one type, and heads within TS_MAX_HEAD_WIDTH that divide among the KV heads")) {
         ts_trace_note_attention(device, params);
@@ -160,9 +166,8 @@ void ts_op_attention(ts_device *device, const ts_attention_params *params) {
 }
 
 void ts_op_sync_fp8(ts_device *device, const ts_sync_fp8_params *params) {
-    bool valid = params->coded > 0 && params->coded <= params->width && params->stored.dtype == TS_F8_E4M3 &&
-                 params->stored.stride == ts_fp8_row_bytes(params->width, params->coded);
-    if (admit(device, "sync_fp8", params->batch.row_count - params->first_row, valid, "a layer of an FP8 cache")) {
+    if (admit(device, "sync_fp8", params->batch.row_count - params->first_row, is_fp8_layer(&params->layer),
+              "a layer of an FP8 cache")) {
         device->backend->sync_fp8(device, params);
     }
 }

@@ -1,6 +1,7 @@
 // Attention dispatch, and the general kernel, which takes any head sizes, in float32 or BF16, on the ordinary cores.
 #include "kernels/cuda/core/cuda.cuh"
 #include "kernels/cuda/core/elements.cuh"
+#include "kernels/math/fp8_rows.h"
 #include "kernels/math/visibility.h"
 
 namespace ts_cuda {
@@ -86,6 +87,9 @@ void attention(ts_device *device, const ts_attention_params *params) {
         return;
     }
     device->info.general_calls++;
+    if (params->fp8.rows.data != nullptr) {
+        launch_sync_fp8(device, ts_sync_before(params), pdl_trigger::after_wait);
+    }
     const dim3 grid(params->batch.row_count - params->first_row, params->shape.heads);
     launch<general_attention_kernel>(device, grid, THREADS, *params);
 }

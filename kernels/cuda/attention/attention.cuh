@@ -38,6 +38,7 @@ template <int KEY_WIDTH, int VALUE_WIDTH, int VALUE_START> struct head_sizes {
 };
 
 using mla_head = head_sizes<576, 512, 0>;
+constexpr int MLA_FP8_ROW_BYTES = 656; // as ts_fp8_row_bytes gives
 using broad_head = head_sizes<256, 256, 256>;
 
 // Calls use(head_sizes<...>{}) if the kernels are built for the shape's heads, and returns whether they are.
@@ -55,7 +56,7 @@ struct partial_place {
 };
 
 // Attention for the rows from `first_row` to before `end_row`: as many as the scratch memory has partials for. Its
-// views begin at the batch's row 0.
+// views begin at the batch's row 0. If `fp8` has rows, `cache` holds only the near keys.
 struct attention_pass : ts_attention_params {
     int end_row;
     int heads_per_kv;
@@ -157,11 +158,11 @@ struct far_kernel {
     void (*launch)(ts_device *device, const attention_pass &pass, int blocks);
 };
 
-// Those with wgmma need `hopper_paths`. The three for grouped-query attention give the same bits, and so do the two
+// Those with wgmma need `hopper_paths`. Those for grouped-query attention give the same bits, and so do the two
 // for MLA with mma.sync. WIDE_GQA_WITH_WGMMA always folds, and no other does.
 extern const far_kernel MLA_WITH_WGMMA, MLA_WITH_MMA, DECODING_MLA_WITH_MMA;
 extern const far_kernel NARROW_GQA_WITH_WGMMA, WIDE_GQA_WITH_WGMMA, GQA_WITH_MMA;
-extern const far_kernel BROAD_GQA_WITH_MMA; // the only one for such heads
+extern const far_kernel BROAD_GQA_WITH_WGMMA, BROAD_GQA_WITH_MMA; // the only ones for such heads
 
 void combine_attention(ts_device *device, const attention_pass &pass);
 void combine_folded(ts_device *device, const attention_pass &pass); // if the pass folds

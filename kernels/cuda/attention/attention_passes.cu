@@ -1,5 +1,6 @@
 // BF16 attention on tensor cores, for absorbed MLA and grouped-query heads: whether it fits, and its launches.
 #include "kernels/cuda/attention/attention.cuh"
+#include "kernels/math/fp8_rows.h"
 
 #include <algorithm>
 
@@ -27,12 +28,12 @@ bool suits_decoding(const gpu &device, const attention_pass &pass) {
 
 const far_kernel &choose_kernel(const gpu &device, const attention_pass &pass) {
     if (mla_head::match(pass.shape)) {
-        return device.info.hopper_paths       ? MLA_WITH_WGMMA
-               : suits_decoding(device, pass) ? DECODING_MLA_WITH_MMA
-                                              : MLA_WITH_MMA;
+        return device.info.hopper_paths                                        ? MLA_WITH_WGMMA
+               : pass.fp8.rows.data != nullptr || suits_decoding(device, pass) ? DECODING_MLA_WITH_MMA
+                                                                               : MLA_WITH_MMA;
     }
     if (broad_head::match(pass.shape)) {
-        return BROAD_GQA_WITH_MMA;
+        return device.info.hopper_paths ? BROAD_GQA_WITH_WGMMA : BROAD_GQA_WITH_MMA;
     }
     return pass.folds ? WIDE_GQA_WITH_WGMMA : device.info.hopper_paths ? NARROW_GQA_WITH_WGMMA : GQA_WITH_MMA;
 }
@@ -91,8 +92,34 @@ void run_passes(ts_device *device, const ts_attention_params &params, int first_
     }
 }
 
+// Whether the far keys of an FP8 cache are expanded as they are loaded. Each task does that again, so with many queries
+// it is better done once, beforehand.
+bool expands_as_it_loads(const gpu &device, const ts_attention_params &params) {
+    constexpr int MOST_SPAN_QUERIES = 336;
+    const int rows = params.batch.row_count - params.first_row;
+    return mla_head::match(params.shape) && device.has_pdl && !device.info.hopper_paths && params.shape.kv_heads == 1 &&
+           params.fp8.width == mla_head::KEY && params.fp8.coded == mla_head::VALUE &&
+           has_aligned_rows(params.fp8.rows) && params.fp8.rows.stride == MLA_FP8_ROW_BYTES &&
+           rows * params.shape.heads <= MOST_SPAN_QUERIES * ts_min(params.batch.span_count, rows);
+}
+
+// A far kernel reads its prefix before its own wait, so it may not be launched while that is being expanded.
+void prepare_fp8_cache(ts_device *device, ts_attention_params &params) {
+    ts_sync_fp8_params sync = ts_sync_before(&params);
+    if (expands_as_it_loads(*gpu_of(device), params)) {
+        sync.window = NEAR_KEYS;
+        launch_sync_fp8(device, sync, pdl_trigger::at_start);
+    } else {
+        launch_sync_fp8(device, sync, pdl_trigger::none);
+        params.fp8 = {};
+    }
+}
+
 // Prompts that have queries enough to fill the GPU need no split-KV parallelism, so their tasks fold.
 void attend(ts_device *device, ts_attention_params params) {
+    if (params.fp8.rows.data != nullptr) {
+        prepare_fp8_cache(device, params);
+    }
     const int first = params.first_row, end = params.batch.row_count;
     for (ts_view *view : {&params.query, &params.out}) {
         view->data = static_cast<uint16_t *>(view->data) - size_t(first) * view->stride;

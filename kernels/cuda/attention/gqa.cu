@@ -28,11 +28,20 @@ struct gqa_kind {
     __host__ __device__ constexpr bool is_wide() const {
         return uses_wgmma && warpgroups == 2;
     }
+
+    __host__ __device__ constexpr bool takes_broad_heads() const {
+        return tile_keys == 32;
+    }
+
+    // A block for broad heads is alone on its multiprocessor, and all its threads have the most registers anyway.
+    __host__ __device__ constexpr bool moves_registers() const {
+        return uses_wgmma && !takes_broad_heads();
+    }
 };
 
 // A kernel takes its kind by index, as nvcc cannot launch one whose template argument is a struct.
-constexpr int NARROW = 0, WIDE = 1, PORTABLE = 2, BROAD = 3;
-constexpr gqa_kind GQA_KINDS[] = {{1, 3, true}, {2, 6, true}, {2, 3, false}, {1, 3, false, 32}};
+constexpr int NARROW = 0, WIDE = 1, PORTABLE = 2, BROAD = 3, PORTABLE_BROAD = 4;
+constexpr gqa_kind GQA_KINDS[] = {{1, 3, true}, {2, 6, true}, {2, 3, false}, {1, 6, true, 32}, {1, 3, false, 32}};
 
 template <typename Head, gqa_kind KIND> struct gqa_memory {
     using ring_type = far_ring<Head, KIND.queries(), KIND.tile_keys, KIND.slots>;
@@ -288,12 +297,12 @@ __global__ void __launch_bounds__(GQA_KINDS[INDEX].threads(), INDEX == NARROW ? 
         }
         ring.prepare(pass, KIND.warpgroups * WARPGROUP_WARPS);
         if (kept_uniform(threadIdx.x / WARPGROUP_THREADS) == KIND.warpgroups) {
-            if constexpr (KIND.uses_wgmma) {
+            if constexpr (KIND.moves_registers()) {
                 give_up_registers<KIND.is_wide() ? 40 : 48>();
             }
             ring.produce(pass, shared.slots, pdl);
         } else {
-            if constexpr (KIND.uses_wgmma) {
+            if constexpr (KIND.moves_registers()) {
                 take_registers<KIND.is_wide() ? 232 : 208>();
             }
             pdl.wait();
@@ -312,7 +321,7 @@ __global__ void __launch_bounds__(GQA_KINDS[INDEX].threads(), INDEX == NARROW ? 
 
 template <int INDEX> void launch_kernel(ts_device *device, const attention_pass &pass, int blocks) {
     with_head(pass.shape, [&]<typename Head>(Head) {
-        if constexpr (!Head::IS_LATENT && Head::IS_BROAD == (INDEX == BROAD)) {
+        if constexpr (!Head::IS_LATENT && Head::IS_BROAD == GQA_KINDS[INDEX].takes_broad_heads()) {
             constexpr gqa_kind KIND = GQA_KINDS[INDEX];
             using memory = gqa_memory<Head, KIND>;
             pass_for<INDEX> own = {pass};
@@ -332,6 +341,7 @@ template <int INDEX> void launch_kernel(ts_device *device, const attention_pass 
 const far_kernel NARROW_GQA_WITH_WGMMA = {GQA_KINDS[NARROW].queries(), 2, launch_kernel<NARROW>};
 const far_kernel WIDE_GQA_WITH_WGMMA = {GQA_KINDS[WIDE].queries(), 1, launch_kernel<WIDE>};
 const far_kernel GQA_WITH_MMA = {GQA_KINDS[PORTABLE].queries(), 1, launch_kernel<PORTABLE>};
-const far_kernel BROAD_GQA_WITH_MMA = {GQA_KINDS[BROAD].queries(), 1, launch_kernel<BROAD>};
+const far_kernel BROAD_GQA_WITH_WGMMA = {GQA_KINDS[BROAD].queries(), 1, launch_kernel<BROAD>};
+const far_kernel BROAD_GQA_WITH_MMA = {GQA_KINDS[PORTABLE_BROAD].queries(), 1, launch_kernel<PORTABLE_BROAD>};
 
 } // namespace ts_cuda

@@ -4,14 +4,19 @@
 // Three warps score, each with one fragment's whole queries in its registers, so a softmax never leaves its warp. A
 // task of one fragment would wait for that warp, so there the three take tiles in turn. The fourth warp finds the tasks
 // and fills the ring, before the kernel begins if it can. The other four each add a quarter of the value's width.
-#include "kernels/cuda/attention/mla_tile.cuh"
+//
+// From an FP8 cache, four more warps expand each tile in its slot, so the others do not know the difference. One warp
+// is too slow for that, and so are the adders between their tiles.
+#include "kernels/cuda/attention/mla_fp8_tile.cuh"
 #include "kernels/cuda/core/prefetch.cuh"
+#include "kernels/cuda/core/wgmma.cuh"
 
 namespace ts_cuda {
 namespace {
 
 using Head = mla_head;
-constexpr int THREADS = 2 * WARPGROUP_THREADS;
+template <bool FROM_FP8> constexpr int THREADS = (FROM_FP8 ? 3 : 2) * WARPGROUP_THREADS;
+constexpr int EXPANDER_REGISTERS = 40, OTHERS_REGISTERS = 232;
 constexpr int SCORERS = WARPGROUP_WARPS - 1;
 constexpr int SLOTS = 5;
 constexpr int RECORDS = 8; // A task takes a slot or more, so its record is free again before it is needed for another.
@@ -30,6 +35,8 @@ struct decode_memory {
     mla_task tasks[RECORDS];                               // in turn; each may be read once its first slot is filled
     mbarrier has_first;                                    // task
     mbarrier filled[SLOTS], scored[SLOTS], emptied[SLOTS]; // The slot after the last task holds nothing.
+    mbarrier coded[SLOTS];                                 // from an FP8 cache, before `filled`
+    bool is_last[SLOTS];                                   // tells the expanders to end
     task_finder<64, MLA_TILE_KEYS> finder;
 };
 
@@ -55,7 +62,10 @@ struct tile_cursor : ring_cursor {
     }
 };
 
-struct loader {
+template <bool FROM_FP8> struct loader {
+    static constexpr int RAGGED = -1;
+    static constexpr int PREFETCHED = 8; // tiles of codes, since those in the ring have less time to arrive
+
     const mapped_pass &pass;
     decode_memory &shared;
     const pdl_state &pdl;
@@ -69,35 +79,60 @@ struct loader {
         has_begun = true;
     }
 
+    // Where in the cache a tile starts, if all its keys are wanted and lie together.
+    __device__ int whole_slot(const mla_task &task, const ts_span &span, int tile) const {
+        const int key = task.first_key + tile * MLA_TILE_KEYS;
+        const bool is_whole = task.gathered_row < 0 && key >= task.keys.first && key + MLA_TILE_KEYS <= task.keys.end;
+        return is_whole ? ts_slot(pass.batch.pages, &span, key) : RAGGED;
+    }
+
+    __device__ mbarrier &loaded() const {
+        return (FROM_FP8 ? shared.coded : shared.filled)[at.slot];
+    }
+
+    __device__ void prefetch_codes(int slot) const {
+        if (slot != RAGGED) {
+            prefetch(ts_fp8_row(&pass.fp8, slot), MLA_FP8_TILE_BYTES);
+        }
+    }
+
+    __device__ void start_tile(const mla_task &task, int tile, int slot) const {
+        mla_tile &to = shared.slots[at.slot];
+        if (slot == RAGGED) {
+            (FROM_FP8 ? start_fp8_rows : start_rows)(pass, task, tile, to, lane());
+            loaded().arrive_after_copies();
+        } else if (FROM_FP8) {
+            start_fp8_tile(pass, slot, to, loaded());
+        } else {
+            start_mapped_tile(pass, slot, task.kv_head, to, loaded());
+        }
+    }
+
     // The committed prefix was written before the batch was laid out, so its tiles need not wait for earlier kernels.
     // The plain arrival is what publishes the task's record.
     __device__ void load(const mla_task &task) {
-        constexpr int RAGGED = -1;
         const ts_span span = pass.batch.spans[task.span];
-        int own_slot = RAGGED; // in the cache, of one of the tiles to come
+        int own_slot = RAGGED, slot_ahead = RAGGED; // in the cache, of tiles to come
         for (int tile = 0, tiles = task.tiles; tile < tiles; tile++, at.advance()) {
             const int key = task.first_key + tile * MLA_TILE_KEYS;
             if (tile % WARP == 0) {
-                const int own = key + lane() * MLA_TILE_KEYS;
-                const bool is_whole =
-                    HAS_TMA && task.gathered_row < 0 && own >= task.keys.first && own + MLA_TILE_KEYS <= task.keys.end;
-                own_slot = is_whole ? ts_slot(pass.batch.pages, &span, own) : RAGGED;
+                own_slot = HAS_TMA ? whole_slot(task, span, tile + lane()) : RAGGED;
+                slot_ahead = HAS_TMA && FROM_FP8 ? whole_slot(task, span, tile + lane() + PREFETCHED) : RAGGED;
             }
             const int slot = __shfl_sync(ALL_LANES, own_slot, tile % WARP);
+            if constexpr (FROM_FP8) {
+                prefetch_codes(tile == 0 && lane() < PREFETCHED ? own_slot : RAGGED);
+                prefetch_codes(lane() == tile % WARP ? slot_ahead : RAGGED);
+            }
             if (key + MLA_TILE_KEYS > span.prefix) {
                 begin();
             }
-            if (tile == SLOTS && !has_begun) {
+            if (!FROM_FP8 && tile == SLOTS && !has_begun) {
                 prefetch_keys<Head>(pass, task, SLOTS);
             }
             await(shared.emptied, at.back(SLOTS));
-            if (slot == RAGGED) {
-                start_rows(pass, task, tile, shared.slots[at.slot], lane());
-                shared.filled[at.slot].arrive_after_copies();
-            } else {
-                start_mapped_tile(pass, slot, task.kv_head, shared.slots[at.slot], shared.filled[at.slot]);
-            }
-            shared.filled[at.slot].arrive_for_warp();
+            start_tile(task, tile, slot);
+            loaded().arrive_for_warp();
         }
     }
 
@@ -115,8 +150,11 @@ struct loader {
         }
         begin();
         await(shared.emptied, at.back(SLOTS));
-        shared.filled[at.slot].arrive_after_copies();
-        shared.filled[at.slot].arrive_for_warp();
+        if (FROM_FP8 && lane() == 0) {
+            shared.is_last[at.slot] = true;
+        }
+        loaded().arrive_after_copies();
+        loaded().arrive_for_warp();
         finish_copies();
     }
 };
@@ -306,6 +344,19 @@ struct scorer {
     }
 };
 
+[[maybe_unused]] __device__ void expand_tiles(decode_memory &shared) {
+    constexpr int EXPANDING = 1;
+    bool is_last = false;
+    for (ring_cursor at; !is_last; at.advance(SLOTS)) {
+        await(shared.coded, at);
+        is_last = shared.is_last[at.slot];
+        if (!is_last) {
+            expand_in_place(shared.slots[at.slot], EXPANDING);
+        }
+        shared.filled[at.slot].arrive_for_warp();
+    }
+}
+
 struct adder {
     const attention_pass &pass;
     decode_memory &shared;
@@ -372,30 +423,36 @@ struct decode_job : mapped_pass {
     l2_prefetch ahead; // by blocks that would have no task
 };
 
-__global__ void __launch_bounds__(THREADS, 1)
-    mla_decode_kernel(const __grid_constant__ decode_job pass, const pdl_state pdl) {
-    if (pass.ahead.has_block()) {
-        pdl.wait();
-        pass.ahead.fetch_share();
-        return;
-    }
+template <bool FROM_FP8> __device__ void run_block(const mapped_pass &pass, const pdl_state &pdl) {
     auto &shared = dynamic_shared<decode_memory>();
     if (threadIdx.x == 0) {
         shared.has_first.init(WARP_ARRIVALS);
     }
     if (threadIdx.x < SLOTS) {
-        shared.filled[threadIdx.x].init(WARP + WARP_ARRIVALS);
+        if constexpr (FROM_FP8) {
+            shared.coded[threadIdx.x].init(WARP + WARP_ARRIVALS);
+            shared.is_last[threadIdx.x] = false;
+        }
+        shared.filled[threadIdx.x].init(FROM_FP8 ? WARPGROUP_WARPS * WARP_ARRIVALS : WARP + WARP_ARRIVALS);
         shared.scored[threadIdx.x].init(SCORERS * WARP_ARRIVALS);
         shared.emptied[threadIdx.x].init(WARPGROUP_WARPS * WARP_ARRIVALS);
         fence_for_async_path();
-        if constexpr (HAS_TMA) {
+        if constexpr (HAS_TMA && !FROM_FP8) {
             prefetch_map(pass.pages);
         }
     }
     __syncthreads();
     const int warp = kept_uniform(threadIdx.x / WARP);
+    if constexpr (FROM_FP8) {
+        if (warp >= 2 * WARPGROUP_WARPS) {
+            give_up_registers<EXPANDER_REGISTERS>();
+            expand_tiles(shared);
+            return;
+        }
+        take_registers<OTHERS_REGISTERS>();
+    }
     if (warp == SCORERS) {
-        loader{pass, shared, pdl}.run();
+        loader<FROM_FP8>{pass, shared, pdl}.run();
         return;
     }
     pdl.wait();
@@ -406,12 +463,26 @@ __global__ void __launch_bounds__(THREADS, 1)
     }
 }
 
+// Before sm_90 there would be too few registers for the expanders.
+template <bool FROM_FP8>
+__global__ void __launch_bounds__(THREADS<FROM_FP8>, 1)
+    mla_decode_kernel(const __grid_constant__ decode_job pass, const pdl_state pdl) {
+    if (pass.ahead.has_block()) {
+        pdl.wait();
+        pass.ahead.fetch_share();
+    } else if constexpr (HAS_TMA || !FROM_FP8) {
+        run_block<FROM_FP8>(pass, pdl);
+    }
+}
+
 void launch_kernel(ts_device *device, const attention_pass &pass, int blocks) {
     const gpu &self = *gpu_of(device);
     const int spare_blocks = 2 * blocks <= self.multiprocessors ? self.multiprocessors - blocks : 0;
     decode_job job = {{pass}, plan_prefetch(self, pass.upcoming, blocks, spare_blocks)};
-    if (map_if_able(job, device)) {
-        launch<mla_decode_kernel, sizeof(decode_memory)>(device, blocks + job.ahead.blocks, THREADS, job);
+    if (pass.fp8.rows.data != nullptr) {
+        launch<mla_decode_kernel<true>, sizeof(decode_memory)>(device, blocks + job.ahead.blocks, THREADS<true>, job);
+    } else if (map_if_able(job, device)) {
+        launch<mla_decode_kernel<false>, sizeof(decode_memory)>(device, blocks + job.ahead.blocks, THREADS<false>, job);
     }
 }
 

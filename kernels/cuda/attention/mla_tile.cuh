@@ -44,8 +44,9 @@ __device__ void add_quarter(float4 (&sums)[FRAGMENTS][mla_head::QUARTER_OCTETS],
     }
 }
 
-// One warp copies a tile row by row. Keys that no query sees become zeros, whatever the cache holds there.
-__device__ inline void start_rows(const attention_pass &pass, const mla_task &task, int index, mla_tile &to, int lane) {
+// Eight lanes at a time call use(a row of the tile, its slot in the cache, whether any query sees it).
+template <typename Use>
+__device__ void for_each_row(const attention_pass &pass, const mla_task &task, int index, int lane, Use use) {
     const ts_span *span = &pass.batch.spans[task.span];
 #pragma unroll 1
     for (int row = lane / 8; row < MLA_TILE_KEYS; row += WARP / 8) {
@@ -53,8 +54,15 @@ __device__ inline void start_rows(const attention_pass &pass, const mla_task &ta
         const bool wanted = key >= task.keys.first && key < task.keys.end;
         const int slot = wanted && task.gathered_row >= 0 ? ts_key_slot(&pass.batch, span, task.gathered_row, key)
                                                           : ts_slot(pass.batch.pages, span, key);
-        to.start_row<mla_head::KEY>(row, pass.key_at<mla_head>(slot, task.kv_head), wanted);
+        use(row, slot, wanted);
     }
+}
+
+// One warp copies a tile row by row. Keys that no query sees become zeros, whatever the cache holds there.
+__device__ inline void start_rows(const attention_pass &pass, const mla_task &task, int index, mla_tile &to, int lane) {
+    for_each_row(pass, task, index, lane, [&](int row, int slot, bool wanted) {
+        to.start_row<mla_head::KEY>(row, pass.key_at<mla_head>(slot, task.kv_head), wanted);
+    });
 }
 
 // One warp loads a tile of which every key is wanted. `filled` gets an arrival for each lane.

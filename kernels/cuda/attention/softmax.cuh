@@ -6,13 +6,6 @@
 
 namespace ts_cuda {
 
-// One instruction. Results under 2^-126 become 0, which a sum that holds 1 cannot tell.
-__device__ inline float power_of_two(float exponent) {
-    float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-    return power;
-}
-
 // Of some keys: a score that is near their highest, and the sum of 2^(score - that).
 struct __align__(8) softmax_state {
     float highest = -INFINITY;

@@ -111,6 +111,7 @@ bool is_connected(ts_collective *collective);
 
 void write_tiles(ts_device *device, ts_matrix *matrix, int member, int first_row, const ts_matrix_rows *slab);
 
+void launch_sync_fp8(ts_device *device, const ts_sync_fp8_params &params, pdl_trigger trigger);
 // Returns false, having done nothing, if no tensor-core kernel fits these parameters.
 bool attend_on_tensor_cores(ts_device *device, const ts_attention_params *params);
 

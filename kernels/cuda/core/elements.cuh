@@ -36,6 +36,13 @@ __device__ inline float rounded_to(ts_dtype dtype, float value) {
     return dtype == TS_BF16 ? __bfloat162float(__float2bfloat16_rn(value)) : value;
 }
 
+// One instruction. Results under 2^-126 become 0, which a sum that holds 1 cannot tell.
+__device__ inline float power_of_two(float exponent) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    return power;
+}
+
 struct add {
     template <typename T> __device__ T operator()(T a, T b) const {
         return a + b;

@@ -63,6 +63,11 @@ template <bool TRANSPOSED = false, int OCTETS> __device__ void wgmma(float4 (&su
     if constexpr (OCTETS == 4) {
         TS_WGMMA(32, "{" TS_TEN() "%10, %11, %12, %13, %14, %15}, {%16, %17, %18, %19}, %20, 1, 1, 1, %21;",
                  TS_OCTET(0), TS_OCTET(1), TS_OCTET(2), TS_OCTET(3));
+    } else if constexpr (OCTETS == 5) {
+        TS_WGMMA(
+            40,
+            "{" TS_TEN() "%10, %11, %12, %13, %14, %15, %16, %17, %18, %19}, {%20, %21, %22, %23}, %24, 1, 1, 1, %25;",
+            TS_OCTET(0), TS_OCTET(1), TS_OCTET(2), TS_OCTET(3), TS_OCTET(4));
     } else if constexpr (OCTETS == 8) {
         TS_WGMMA(64, "{" TS_TEN() TS_TEN(1) TS_TEN(2) "%30, %31}, {%32, %33, %34, %35}, %36, 1, 1, 1, %37;",
                  TS_EIGHT_OCTETS(0));
@@ -100,14 +105,21 @@ template <bool TRANSPOSED = false, int OCTETS> __device__ void wgmma(float4 (&su
 }
 
 // sums = A B^T.
-__device__ inline void wgmma_first(float4 (&sums)[8], uint4 a, uint64_t b) {
+template <int OCTETS> __device__ void wgmma_first(float4 (&sums)[OCTETS], uint4 a, uint64_t b) {
 #define TS_RESULT(i) "=f"(sums[i].x), "=f"(sums[i].y), "=f"(sums[i].z), "=f"(sums[i].w)
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" TS_TEN() TS_TEN(1)
-                     TS_TEN(2) "%30, %31}, "
-                               "{%32, %33, %34, %35}, %36, 0, 1, 1, 0;"
-                 : TS_RESULT(0), TS_RESULT(1), TS_RESULT(2), TS_RESULT(3), TS_RESULT(4), TS_RESULT(5), TS_RESULT(6),
-                   TS_RESULT(7)
-                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b));
+#define TS_WGMMA(n, operands, ...)                                                                                     \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 " operands ", 0, 1, 1, 0;"                  \
+                 : __VA_ARGS__                                                                                         \
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
+    if constexpr (OCTETS == 4) {
+        TS_WGMMA(32, "{" TS_TEN() "%10, %11, %12, %13, %14, %15}, {%16, %17, %18, %19}, %20", TS_RESULT(0),
+                 TS_RESULT(1), TS_RESULT(2), TS_RESULT(3));
+    } else {
+        static_assert(OCTETS == 8, "this width has no instruction yet");
+        TS_WGMMA(64, "{" TS_TEN() TS_TEN(1) TS_TEN(2) "%30, %31}, {%32, %33, %34, %35}, %36", TS_RESULT(0),
+                 TS_RESULT(1), TS_RESULT(2), TS_RESULT(3), TS_RESULT(4), TS_RESULT(5), TS_RESULT(6), TS_RESULT(7));
+    }
+#undef TS_WGMMA
 #undef TS_RESULT
 }
 
