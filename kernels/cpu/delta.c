@@ -23,14 +23,36 @@ static ts_delta_run run_at(const delta_job *job, int index) {
                                 : ts_replay_run(job->replay, index % spans, index / spans);
 }
 
-static void read_part(const head_task *task, const ts_window *window, int which, float *out) {
-    ts_head_part part = ts_part_of_head(&task->run, task->head, which);
+/* The rows that a token's convolution reads, oldest first. */
+typedef struct window {
+    ts_view taps[TS_DELTA_TAPS];
+} window;
+
+static window window_at(const ts_delta_run *run, int place) {
+    window out;
+    for (int tap = TS_DELTA_TAPS - 1; tap >= 0; tap--, place = ts_place_before(run, place)) {
+        out.taps[tap] = ts_inputs_at(run, place);
+    }
+    return out;
+}
+
+static float tap_input(const window *inputs, int tap, int channel) {
+    return inputs->taps[tap].data != NULL ? ts_view_value(inputs->taps[tap], 0, channel) : 0.0F;
+}
+
+static void read_part(const head_task *task, const window *inputs, int which, float *out) {
+    ts_head_part part = ts_part_of_head(task->run.shape, task->run.weights, task->head, which);
     float squares = 0.0F;
     for (int i = 0; i < part.width; i++) {
-        out[i] = ts_convolved(window, part.channel + i, part.kernels + (size_t)i * TS_DELTA_TAPS);
+        float sum = 0.0F;
+        for (int tap = 0; tap < TS_DELTA_TAPS; tap++) {
+            sum += part.kernels[i * TS_DELTA_TAPS + tap] * tap_input(inputs, tap, part.channel + i);
+        }
+        out[i] = sum * ts_sigmoid(sum);
         squares += out[i] * out[i];
     }
-    float scale = which < 2 ? ts_delta_scale(squares, part.width, which == 0) : 1.0F;
+    float scale = which < 2 ? 1.0F / sqrtf(squares + TS_DELTA_EPSILON) : 1.0F;
+    scale = which == 0 ? scale / sqrtf((float)part.width) : scale;
     for (int i = 0; i < part.width; i++) {
         out[i] *= scale;
     }
@@ -49,13 +71,15 @@ static void recall(const head_task *task, const float *matrix, const float *by, 
 
 static void take_token(const head_task *task, int place, float *matrix, bool has_output) {
     ts_delta_shape shape = task->run.shape;
-    ts_window window = ts_window_at(&task->run, place);
-    ts_delta_rates rates = ts_rates_at(&task->run, place, task->head);
+    const ts_delta_weights *weights = task->run.weights;
+    window inputs = window_at(&task->run, place);
+    ts_delta_rates rates =
+        ts_rates_at(&task->run, place, task->head, weights->log_rate[task->head], weights->rate_bias[task->head]);
     float key[TS_MAX_DELTA_WIDTH] = {0};
     float value[TS_MAX_DELTA_WIDTH] = {0};
     float recalled[TS_MAX_DELTA_WIDTH];
-    read_part(task, &window, 1, key);
-    read_part(task, &window, 2, value);
+    read_part(task, &inputs, 1, key);
+    read_part(task, &inputs, 2, value);
     recall(task, matrix, key, recalled);
     for (int column = 0; column < shape.value_width; column++) {
         value[column] = ts_correction(rates, value[column], recalled[column]);
@@ -72,12 +96,14 @@ static void take_token(const head_task *task, int place, float *matrix, bool has
     const ts_delta_params *params = task->job->forward;
     int row = (int)ts_row_of_place(&task->run, place);
     void *out = ts_element(params->out, row, (size_t)task->head * shape.value_width);
-    read_part(task, &window, 0, key);
+    read_part(task, &inputs, 0, key);
     recall(task, matrix, key, recalled);
     ts_convert(out, params->out.dtype, recalled, TS_F32, shape.value_width);
     float scale = ts_cpu_inverse_rms(out, params->out.dtype, shape.value_width, params->epsilon);
+    int gates = ts_delta_channels(shape) + task->head * shape.value_width;
     for (int column = 0; column < shape.value_width; column++) {
-        ts_store(out, params->out.dtype, column, ts_gated_output(params, row, task->head, column, scale));
+        float normed = ts_load(out, params->out.dtype, column) * scale * weights->norm[column];
+        ts_store(out, params->out.dtype, column, ts_swiglu(ts_view_value(params->heads, row, gates + column), normed));
     }
 }
 
@@ -135,13 +161,31 @@ static void run_head(const void *context, int index) {
     }
 }
 
+/* Writes the convolution's last inputs, as they are after `steps`, into a state. That may be the one it starts from, in
+ * which they move only towards the front. */
+static void write_window(const ts_delta_run *run, int steps, float *state) {
+    ts_view out = ts_window_of(run, state);
+    size_t bytes = out.stride * ts_dtype_size(out.dtype);
+    for (int i = 0; i < TS_DELTA_TAPS - 1; i++) {
+        const void *inputs = ts_inputs_at(run, steps - (TS_DELTA_TAPS - 1) + i).data;
+        if (inputs != NULL) {
+            memmove(ts_element(out, i, 0), inputs, bytes);
+        } else {
+            memset(ts_element(out, i, 0), 0, bytes);
+        }
+    }
+}
+
 static void finish_run(const void *context, int index) {
     const delta_job *job = context;
     const ts_delta_step *step = job->step;
     ts_delta_run run = run_at(job, index);
     int channels = ts_delta_channels(step->shape);
-    for (int channel = 0; has_work(&run) && channel < channels; channel++) {
-        ts_advance_windows(&run, channel);
+    if (has_work(&run) && run.saved != NULL) {
+        write_window(&run, run.saved_steps, run.saved);
+    }
+    if (has_work(&run)) {
+        write_window(&run, run.steps, run.own);
     }
     for (int node = 1; node < run.nodes; node++) {
         size_t row = ts_row_of_place(&run, node);

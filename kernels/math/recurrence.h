@@ -74,49 +74,29 @@ TS_INLINE size_t ts_row_of_place(const ts_delta_run *run, int place) {
     return run->first_row + (run->path != NULL ? run->path[place].node : place);
 }
 
-/* Where the convolution's inputs start within a state. */
-TS_INLINE size_t ts_window_offset(ts_delta_shape shape) {
-    return (size_t)shape.value_heads * ts_delta_matrix_floats(shape);
+/* [TS_DELTA_TAPS - 1, channels]: the convolution's last inputs in a state. They keep their own type. */
+TS_INLINE ts_view ts_window_of(const ts_delta_run *run, const float *state) {
+    ts_view window = {(float *)state + (size_t)run->shape.value_heads * ts_delta_matrix_floats(run->shape),
+                      run->heads.dtype, ts_delta_channels(run->shape)};
+    return window;
 }
 
 /* The convolution's inputs at one place, as a view of one row. Its data is NULL before the sequence's start. */
 TS_INLINE ts_view ts_inputs_at(const ts_delta_run *run, int place) {
     ts_view row = run->heads;
-    if (place >= 0) {
-        row.data = (char *)row.data + ts_row_of_place(run, place) * row.stride * (row.dtype == TS_F32 ? 4 : 2);
+    if (place < 0 && run->start == NULL) {
+        row.data = NULL;
         return row;
     }
-    size_t offset = ts_window_offset(run->shape) + (size_t)(TS_DELTA_TAPS - 1 + place) * ts_delta_channels(run->shape);
-    row.data = run->start != NULL ? (float *)run->start + offset : NULL;
-    row.dtype = TS_F32;
+    row = place >= 0 ? row : ts_window_of(run, run->start);
+    size_t index = place >= 0 ? ts_row_of_place(run, place) : (size_t)(TS_DELTA_TAPS - 1 + place);
+    row.data = (char *)row.data + index * row.stride * (row.dtype == TS_F32 ? 4 : 2);
     return row;
 }
 
-/* The rows that a token's convolution reads: its three nearest ancestors' and its own. */
-typedef struct ts_window {
-    ts_view taps[TS_DELTA_TAPS];
-} ts_window;
-
-TS_INLINE ts_window ts_window_at(const ts_delta_run *run, int place) {
-    ts_window window;
-    for (int tap = TS_DELTA_TAPS - 1; tap >= 0; tap--) {
-        window.taps[tap] = ts_inputs_at(run, place);
-        place = run->nodes > 0 && place > 0 ? run->parents[place] : place - 1;
-    }
-    return window;
-}
-
-TS_INLINE float ts_window_input(const ts_window *window, int tap, int channel) {
-    return window->taps[tap].data != NULL ? ts_view_value(window->taps[tap], 0, channel) : 0.0F;
-}
-
-/* `kernel` is the channel's own. */
-TS_INLINE float ts_convolved(const ts_window *window, int channel, const float *kernel) {
-    float sum = 0.0F;
-    for (int tap = 0; tap < TS_DELTA_TAPS; tap++) {
-        sum += kernel[tap] * ts_window_input(window, tap, channel);
-    }
-    return sum * ts_sigmoid(sum);
+/* A token's convolution reads its own inputs and those of its three nearest ancestors. */
+TS_INLINE int ts_place_before(const ts_delta_run *run, int place) {
+    return run->nodes > 0 && place > 0 ? run->parents[place] : place - 1;
 }
 
 /* Where a value head's query (0), key (1) or value (2) lies. */
@@ -125,65 +105,34 @@ typedef struct ts_head_part {
     const float *kernels; /* [width, TS_DELTA_TAPS] */
 } ts_head_part;
 
-TS_INLINE ts_head_part ts_part_of_head(const ts_delta_run *run, int head, int which) {
-    ts_delta_shape shape = run->shape;
+TS_INLINE ts_head_part ts_part_of_head(ts_delta_shape shape, const ts_delta_weights *weights, int head, int which) {
     int width = which < 2 ? shape.key_width : shape.value_width;
     int first = (which < 2 ? head / (shape.value_heads / shape.key_heads) : head) * width;
     ts_head_part part = {which * shape.key_heads * shape.key_width + first, width,
-                         run->weights->convolutions[which] + (size_t)first * TS_DELTA_TAPS};
+                         weights->convolutions[which] + (size_t)first * TS_DELTA_TAPS};
     return part;
 }
 
-/* What makes a key a unit vector, and a query shorter by the root of its width. */
-TS_INLINE float ts_delta_scale(float sum_of_squares, int width, bool is_query) {
-    float scale = 1.0F / sqrtf(sum_of_squares + 1e-6F);
-    return is_query ? scale / sqrtf((float)width) : scale;
-}
+/* Added to the sum of squares by which a key becomes a unit vector. A query is then shorter by the root of its width.
+ */
+#define TS_DELTA_EPSILON 1e-6F
 
 /* The matrix S becomes decay * S + key * (strength * (value - decay * S^T key))^T. */
 typedef struct ts_delta_rates {
     float decay, strength;
 } ts_delta_rates;
 
-TS_INLINE ts_delta_rates ts_rates_at(const ts_delta_run *run, int place, int head) {
+TS_INLINE ts_delta_rates ts_rates_at(const ts_delta_run *run, int place, int head, float log_rate, float rate_bias) {
     size_t row = ts_row_of_place(run, place);
-    float time = ts_view_value(run->rates, row, head) + run->weights->rate_bias[head];
+    float time = ts_view_value(run->rates, row, head) + rate_bias;
     float softplus = time > 20.0F ? time : log1pf(expf(time));
-    ts_delta_rates rates = {expf(-expf(run->weights->log_rate[head]) * softplus),
+    ts_delta_rates rates = {expf(-expf(log_rate) * softplus),
                             ts_sigmoid(ts_view_value(run->rates, row, run->shape.value_heads + head))};
     return rates;
 }
 
 TS_INLINE float ts_correction(ts_delta_rates rates, float value, float recalled) {
     return rates.strength * (value - rates.decay * recalled);
-}
-
-/* Writes one channel's last inputs, as they are after `steps`, into a state. That may be the one it starts from. */
-TS_INLINE void ts_write_window(const ts_delta_run *run, int steps, int channel, float *state) {
-    ts_window window = ts_window_at(run, steps - 1);
-    float inputs[TS_DELTA_TAPS - 1];
-    for (int tap = 1; tap < TS_DELTA_TAPS; tap++) {
-        inputs[tap - 1] = ts_window_input(&window, tap, channel);
-    }
-    for (int i = 0; i < TS_DELTA_TAPS - 1; i++) {
-        state[ts_window_offset(run->shape) + (size_t)i * ts_delta_channels(run->shape) + channel] = inputs[i];
-    }
-}
-
-/* For a run that has steps, once all its heads have read the old window. */
-TS_INLINE void ts_advance_windows(const ts_delta_run *run, int channel) {
-    if (run->saved != NULL) {
-        ts_write_window(run, run->saved_steps, channel, run->saved);
-    }
-    ts_write_window(run, run->steps, channel, run->own);
-}
-
-/* An element of the layer's output. `scale` is its head's inverse RMS. */
-TS_INLINE float ts_gated_output(const ts_delta_params *params, int row, int head, int column, float scale) {
-    ts_delta_shape shape = params->step.shape;
-    int at = head * shape.value_width + column;
-    float normed = ts_view_value(params->out, row, at) * scale * params->step.weights[params->layer].norm[column];
-    return ts_swiglu(ts_view_value(params->heads, row, ts_delta_channels(shape) + at), normed);
 }
 
 #endif

@@ -4,7 +4,7 @@ treespec_c_test(collective ts_test_support)
 add_library(ts_test_matrices STATIC matrices.c)
 target_link_libraries(ts_test_matrices PUBLIC ts_test_support)
 
-foreach(name trees logits sampling paths attention fp8_cache rows graphs measure)
+foreach(name trees logits sampling paths attention fp8_cache delta rows graphs measure)
     treespec_c_test(${name} PER_DEVICE ts_test_support)
 endforeach()
 set_tests_properties(graphs_cuda PROPERTIES RUN_SERIAL ON) # it fills the GPU's memory
