@@ -23,6 +23,9 @@ endif()
 if(CMAKE_CUDA_COMPILER_LOADED)
     # A .cu file's name must be unique, since nvcc keeps all intermediate files in one folder.
     file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS cuda/*.cu)
+    # This one takes longest to compile, so it starts first.
+    list(PREPEND cuda_sources ${CMAKE_CURRENT_SOURCE_DIR}/cuda/gemm/matmul_tiles.cu)
+    list(REMOVE_DUPLICATES cuda_sources)
     add_library(ts_cuda OBJECT ${cuda_sources})
     if(treespec_architectures MATCHES "90a")
         target_compile_definitions(ts_cuda PRIVATE TS_WITH_SM90A)

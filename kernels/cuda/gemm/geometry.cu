@@ -37,6 +37,12 @@ struct workload {
     }
 };
 
+// Such a GEMM is bound by memory alone, so it matters most how its blocks lie among the multiprocessors.
+bool is_dense_decoding(const gemm &job) {
+    constexpr int MOST_ROWS = 64;
+    return !job.is_routed() && job.rows <= MOST_ROWS && job.matrix.shape.format.encoding == TS_PLAIN;
+}
+
 // A little is left for the small kernels that run beside a GEMM. On Hopper, a block that has no twin on its
 // multiprocessor takes about two thirds, so that more of its weights arrive while the kernel before it is running.
 int shared_room(const gpu &device, const gemm_kind &kind, const gemm_geometry &shape) {
@@ -48,11 +54,10 @@ int shared_room(const gpu &device, const gemm_kind &kind, const gemm_geometry &s
     return shape.blocks <= device.multiprocessors ? ts_max(share, WITHOUT_TWIN) : share;
 }
 
-// Fills in all that follows from the first five fields. Returns false if they do not fit the GPU.
+// Fills in all that follows from the first six fields. Returns false if they do not fit the GPU.
 bool complete(gemm_geometry &shape, const gpu &device, const gemm &job) {
     const gemm_kind &kind = GEMM_KINDS[shape.kind];
     const tile_format format = {kind.encoding};
-    shape.strips = CONSUMER_WARPS / shape.sharers;
     shape.task_units = shape.strips * kind.units;
     shape.task_rows = kind.octets * OCTET;
     shape.groups = ts_ceil_div(job.matrix.full.rows, shape.task_units * UNIT_ROWS);
@@ -88,8 +93,27 @@ bool complete(gemm_geometry &shape, const gpu &device, const gemm &job) {
     const int most_slots = ts_min((room - shape.first_slot) / shape.slot_bytes, MOST_SLOTS);
     shape.slots = int(std::min(block_fills, size_t(most_slots)));
     shape.shared_bytes = shape.first_slot + shape.slots * shape.slot_bytes;
+    // Blocks that start early would otherwise pair up on the first multiprocessors to come free.
+    if (device.info.hopper_paths && !is_short && is_dense_decoding(job) && !job.beside_previous &&
+        shape.blocks <= device.multiprocessors) {
+        shape.shared_bytes = ts_max(shape.shared_bytes, device.block_shared_bytes / 2);
+    }
     return most_slots >= 2 &&
            (!shape.is_spread || tasks * sums_bytes <= (kind.takes_pairs() ? SPREAD_BYTES : WORKSPACE_BYTES));
+}
+
+// What a dense GEMM for decoding loses, in nanoseconds, if its tasks take a few waves. A last wave of few cannot use
+// all of memory's rate, and twins on a multiprocessor end at different times.
+float unevenness(const gemm_geometry &shape, const gemm &job, float task_bytes, float all_waves, float memory_rate) {
+    constexpr int MOST_WAVES = 3;                   // of more, the last hardly counts
+    constexpr float LONE_RATE = 100, TWINS = 0.08F; // bytes a ns; a part of the time
+    const int tasks = shape.works * shape.tasks_per_work;
+    if (!is_dense_decoding(job) || tasks <= shape.blocks || tasks > MOST_WAVES * shape.blocks) {
+        return 0.0F;
+    }
+    const int last = tasks % shape.blocks;
+    const float tail = last > 0 ? task_bytes * std::max(1 / LONE_RATE - float(last) / memory_rate, 0.0F) : 0.0F;
+    return tail + (shape.resident > 1 ? TWINS * all_waves : 0.0F);
 }
 
 // In nanoseconds, apart from what every geometry costs. Memory's rate is the device's. The other constants are for one
@@ -101,8 +125,11 @@ float estimate(const gemm_geometry &shape, const gpu &device, const gemm &job, c
     constexpr float DEQUANTISING = 38, MMA = 8.9F, WGMMA = 5.3F, WGMMA_WAIT = 3; // for a chunk
     constexpr float MEETING = 154, FRAGMENT = 34, FRAGMENT_SPLIT = 10, SECOND_KERNEL = 1520;
     constexpr float CROWDING = 1.7F, STRAGGLING = 0.2F, BUNCHING = 1.2F;
-    // Blocks that are only a few more than the multiprocessors tend to pair up in part of the GPU.
-    const bool bunches = shape.blocks > device.multiprocessors && 2 * shape.blocks < 3 * device.multiprocessors;
+    // Blocks that are only a few more than the multiprocessors, or than half of them, tend to pair up in part of the
+    // GPU.
+    const float occupancy = float(shape.blocks) / float(device.multiprocessors);
+    const bool bunches =
+        (occupancy > 1.0F && occupancy < 1.5F) || (is_dense_decoding(job) && occupancy > 0.5F && occupancy < 0.75F);
     const float memory_rate = device.memory_rate / (bunches ? BUNCHING : 1.0F);
     const gemm_kind &kind = GEMM_KINDS[shape.kind];
     const int run = tile_format{kind.encoding}.run_chunks();
@@ -115,7 +142,8 @@ float estimate(const gemm_geometry &shape, const gpu &device, const gemm &job, c
     const float task_bytes = fills * (float(shape.weight_bytes) + input_bytes);
 
     const float products = kind.uses_wgmma ? WGMMA * float(kind.fragments()) + WGMMA_WAIT
-                                           : MMA * std::ceil(rows / OCTET) * float(kind.units + 1);
+                                           : MMA * std::ceil(rows / OCTET) * float(kind.units + 1) *
+                                                 float(shape.strips * shape.sharers) / CONSUMER_WARPS;
     const float fill_work = float(run) * (products + (kind.encoding != TS_PLAIN ? DEQUANTISING : 0.0F));
     const float meetings = shape.sharers > 1 ? float(shape.splits) / float(shape.sharers) : 0.0F;
     const float own_splits = shape.is_spread || kind.has_one_split ? 0.0F : float(shape.splits) / float(shape.sharers);
@@ -141,17 +169,18 @@ float estimate(const gemm_geometry &shape, const gpu &device, const gemm &job, c
     }
     const float spreading = SECOND_KERNEL + tasks * float(CONSUMER_WARPS * kind.fragments() * FRAGMENT_BYTES) /
                                                 (SPREAD_SHARE * float(device.multiprocessors));
-    return std::sqrt(std::sqrt(fourth_powers)) + (shape.is_spread ? spreading : 0.0F) +
-           (load.varies ? STRAGGLING * task_alone : 0.0F);
+    const float all_waves = std::sqrt(std::sqrt(fourth_powers));
+    return all_waves + unevenness(shape, job, task_bytes, all_waves, memory_rate) +
+           (shape.is_spread ? spreading : 0.0F) + (load.varies ? STRAGGLING * task_alone : 0.0F);
 }
 
 // Cutting a few rows among tasks is never worth reading the weights again.
 bool suits(const gemm_kind &kind, const gpu &device, const gemm &job) {
-    constexpr int FEW_ROWS = 32;
+    const int few_rows = kind.encoding == TS_PLAIN && job.rows <= 40 ? 40 : 32;
     const int rows = kind.octets * OCTET;
     const bool suits_rows = job.is_routed()
                                 ? rows == job.experts.work_rows
-                                : rows >= ts_min(job.rows, FEW_ROWS) && (kind.octets == 1 || rows < 2 * job.rows);
+                                : rows >= ts_min(job.rows, few_rows) && (kind.octets == 1 || rows < 2 * job.rows);
     const bool suits_tma = !job.is_routed() && job.in_rows == nullptr && job.in_step % 64 == 0 &&
                            job.matrix.shape.inputs % 64 == 0 && job.matrix.shape.narrow.period == 0;
     return suits_rows && (!kind.uses_tma || suits_tma) && kind.encoding == job.matrix.shape.format.encoding &&
@@ -182,11 +211,14 @@ gemm_geometry choose_geometry(const gpu &device, const gemm &job, int only_kind)
              resident >= (device.info.hopper_paths && job.is_routed() ? kind.resident : 1); resident--) {
             for (int sharers = 1; sharers <= ts_min(splits, kind.most_sharers()); sharers *= 2) {
                 if (splits == 1 || !kind.has_one_split) {
-                    consider({index, splits, sharers, false, resident});
+                    consider({index, splits, sharers, false, resident, CONSUMER_WARPS / sharers});
                 }
             }
+            if (splits == 1 && resident == 1 && kind.may_rest_warps() && is_dense_decoding(job)) {
+                consider({index, splits, 1, false, resident, FEWER_STRIPS});
+            }
             if (splits > 1 && !job.is_routed()) {
-                consider({index, splits, 1, true, resident});
+                consider({index, splits, 1, true, resident, CONSUMER_WARPS});
             }
         }
     }

@@ -12,7 +12,7 @@
 
 namespace ts_cuda {
 
-constexpr int CONSUMER_WARPS = 8;
+constexpr int CONSUMER_WARPS = 8, FEWER_STRIPS = 6;
 constexpr int MOST_SLOTS = 8;
 constexpr int LEAST_OCTETS_TOGETHER = 8; // of a kind that may have `works_together`
 constexpr int GEMM_SHARED_BYTES = TS_MAX_SHARED_BYTES - 1024;
@@ -46,16 +46,21 @@ struct gemm_kind {
         return (CONSUMER_WARPS + (moves_registers() ? 4 : 2)) * WARP;
     }
 
+    // Whether a task may have FEWER_STRIPS, which leaves some warps idle but may make whole waves of tasks.
+    __host__ __device__ constexpr bool may_rest_warps() const {
+        return encoding == TS_PLAIN && !uses_wgmma && units == 1 && resident == 2;
+    }
+
     // Whether it is also built for two GEMMs in one launch, which pays only for small ones.
     __host__ __device__ constexpr bool takes_pairs() const {
-        return encoding == TS_PLAIN && units == 1 && octets <= 4;
+        return encoding == TS_PLAIN && units == 1 && octets <= 5;
     }
 
     // Sharers hand their sums over in shared memory, and the four warps of a wgmma must be at the same columns.
     __host__ __device__ constexpr int most_sharers() const {
         return has_one_split || uses_tma ? 1
                : uses_wgmma              ? (fragments() <= 8 ? 2 : 1)
-               : fragments() <= 4        ? CONSUMER_WARPS
+               : fragments() <= 5        ? CONSUMER_WARPS
                                          : 1;
     }
 };
@@ -73,6 +78,7 @@ constexpr gemm_kind GEMM_KINDS[] = {
     {TS_PLAIN, 1, 10, 1, true, false, true}, {TS_PLAIN, 1, 16, 1, true, false, true},
     {TS_PLAIN, 1, 20, 1, true, false, true}, {TS_PLAIN, 1, 24, 1, true, false, true}, {TS_PLAIN, 2, 10, 1, true, false, true},
     {TS_PLAIN, 2, 18, 1, true, true, true}, {TS_PLAIN, 1, 32, 1, true, true, true},
+    {TS_PLAIN, 1, 5, 2}, {TS_PLAIN, 1, 5, 2, true},
     {TS_UINT4, 2, 1, 2}, {TS_UINT4, 2, 2, 2}, {TS_UINT4, 2, 4, 1}, {TS_UINT4, 2, 8, 1}, {TS_UINT4, 2, 8, 1, true},
     {TS_FP8, 2, 1, 2}, {TS_FP8, 2, 2, 2}, {TS_FP8, 2, 4, 1}, {TS_FP8, 2, 8, 1}, {TS_FP8, 2, 10, 1, true, false, true},
     {TS_FP4, 2, 1, 2}, {TS_FP4, 2, 2, 2}, {TS_FP4, 2, 4, 1}, {TS_FP4, 2, 8, 1}, {TS_FP4, 2, 8, 1, true},
@@ -85,8 +91,8 @@ struct gemm_geometry {
     int sharers;    // warps that take a split each of one strip
     bool is_spread; // each split is a task of its own, and a second kernel adds them
     int resident;   // blocks on a multiprocessor
-
     int strips;     // in a task
+
     int task_units; // of weight rows
     int task_rows;  // of inputs, at most
     int groups;     // of strips, in a full member

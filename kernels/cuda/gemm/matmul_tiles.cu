@@ -20,11 +20,12 @@ __global__ void __launch_bounds__(GEMM_KINDS[INDEX].threads(), GEMM_KINDS[INDEX]
     pdl.start();
     if constexpr (HAS_WGMMA || !KIND.uses_wgmma) {
         const auto &job = all.jobs[COUNT > 1 && blockIdx.x >= all.jobs[0].shape.blocks ? COUNT - 1 : 0];
-        dynamic_shared<gemm_ring>().init(KIND.uses_tma);
+        const int consumers = KIND.may_rest_warps() ? job.shape.strips * job.shape.sharers : CONSUMER_WARPS;
+        dynamic_shared<gemm_ring>().init(KIND.uses_tma, consumers);
         __syncthreads();
         const int warp = kept_uniform(threadIdx.x / WARP);
         constexpr int PRODUCER_REGISTERS = KIND.uses_tma ? 40 : 56;
-        if (warp < CONSUMER_WARPS) {
+        if (warp < consumers) {
             if constexpr (KIND.moves_registers()) {
                 take_registers<(504 - PRODUCER_REGISTERS) / 2>();
             }

@@ -34,10 +34,10 @@ struct gemm_ring {
     mbarrier filled[MOST_SLOTS], emptied[MOST_SLOTS];
 
     // By the block's first warp, before a barrier of the block.
-    __device__ void init(bool uses_tma) {
+    __device__ void init(bool uses_tma, int consumers) {
         if (threadIdx.x < MOST_SLOTS) {
             filled[threadIdx.x].init((uses_tma ? 1 : WARP) + BULK_COPY_ARRIVALS);
-            emptied[threadIdx.x].init(CONSUMER_WARPS * WARP_ARRIVALS);
+            emptied[threadIdx.x].init(consumers * WARP_ARRIVALS);
             fence_for_async_path();
         }
     }
@@ -188,8 +188,8 @@ template <ts_encoding ENCODING, int OCTETS> __device__ void produce_inputs(const
             const int index = i * WARP + threadIdx.x % WARP;
             const int start = index < task.rows.count ? int(job.in_offset(task.rows, index) / OCTET) : -1;
 #pragma unroll
-            for (int pass = 0; pass < PASSES / LANE_ROWS; pass++) {
-                starts[i * PASSES / LANE_ROWS + pass] = __shfl_sync(ALL_LANES, start, pass * ROWS_AT_ONCE + row);
+            for (int pass = 0; pass < WARP / ROWS_AT_ONCE && i * WARP / ROWS_AT_ONCE + pass < PASSES; pass++) {
+                starts[i * WARP / ROWS_AT_ONCE + pass] = __shfl_sync(ALL_LANES, start, pass * ROWS_AT_ONCE + row);
             }
         }
     };
