@@ -125,8 +125,8 @@ def test_logits_match(device, name, start, tmp_path):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("name", [name for name in MODELS if "qwen3_5" in name])
-def test_three_ranks_give_its_greedy_tokens_through_recurrent_layers(name, start, tmp_path):
+@pytest.mark.parametrize("name", [name for name in MODELS if name.startswith(("qwen3_5", "qwen2", "mistral"))])
+def test_three_ranks_give_its_greedy_tokens(device, name, start, tmp_path):
     model = random_model(name)
     model.save_pretrained(tmp_path)
     prompt = torch.randint(SIZES["vocab_size"], (1, 20))
@@ -135,7 +135,10 @@ def test_three_ranks_give_its_greedy_tokens_through_recurrent_layers(name, start
         .from_pretrained(tmp_path, dtype=torch.float32)
         .generate(prompt, do_sample=False, max_new_tokens=40)
     )
-    with VerifierClient(start("verifier", model=tmp_path, ranks=3, cache_tokens=256).address) as client:
+    verifier = start(
+        "verifier", model=tmp_path, device=device, dtype="f32", ranks=3, cache_tokens=256, rank_timeout=100
+    )
+    with VerifierClient(verifier.address) as client:
         assert client.hello().continuation(prompt[0].tolist(), 40) == theirs[0, 20:].tolist()
 
 

@@ -145,8 +145,9 @@ WRITERS |= {
 }
 
 
+@pytest.mark.parametrize("ranks", [1, 3])
 @pytest.mark.parametrize("name", WRITERS)
-def test_logits_are_those_of_the_dequantised_model(device, name, start, tmp_path):
+def test_logits_are_those_of_the_dequantised_model(device, name, ranks, start, tmp_path):
     model, packed, plain = random_model("mistral").float(), tmp_path / "packed", tmp_path / "plain"
     packed.mkdir()
     with torch.no_grad():
@@ -155,13 +156,12 @@ def test_logits_are_those_of_the_dequantised_model(device, name, start, tmp_path
     tokens = torch.randint(SIZES["vocab_size"], (TOKENS,))
     exact = transformers_logits(plain, tokens, torch.float32)
 
-    def served(**options):
-        return our_logits(start("verifier", model=packed, device=device, cache_tokens=256, **options), tokens)
+    def served(dtype):
+        options = {"device": device, "dtype": dtype, "ranks": ranks, "cache_tokens": 256, "rank_timeout": 100}
+        return our_logits(start("verifier", model=packed, **options), tokens)
 
-    assert errors(served(dtype="f32")[0], exact)["overall"] < FLOAT32_ERROR
-    if device == "cpu":
-        assert errors(served(dtype="f32", ranks=3)[0], exact)["overall"] < FLOAT32_ERROR
-    rounded, kernels = served(dtype="bf16")
     theirs = errors(transformers_logits(plain, tokens, torch.bfloat16), exact)["median"]
+    assert errors(served("f32")[0], exact)["overall"] < FLOAT32_ERROR
+    rounded, kernels = served("bf16")
     assert rounded.isfinite().all() and errors(rounded, exact)["median"] <= SLACK * theirs
     assert kernels == "tuned" or device == "cpu"
