@@ -88,6 +88,8 @@ def vary_the_routing(model):
 
 
 def token_bytes(config):
+    """As if every layer attended, which leaves a recurrent model the room for its states."""
+    config = config.get("text_config", config)
     latent = config.get("kv_lora_rank")
     width = latent + config["qk_rope_head_dim"] if latent else 2 * config["num_key_value_heads"] * config["head_dim"]
     return 2 * width * config["num_hidden_layers"]
@@ -114,6 +116,8 @@ class Vllm(contextlib.ExitStack):
             str(model),
             load_format="dummy",
             skip_tokenizer_init=True,
+            language_model_only=True,
+            gdn_prefill_backend="triton",
             max_model_len=33_000,
             max_num_seqs=128,
             max_num_batched_tokens=8192,
