@@ -1,5 +1,7 @@
 #include "kernels/profile/traffic.h"
 
+#include "kernels/math/visibility.h"
+
 #include <stdlib.h>
 
 /* A copy that the caller frees, or NULL if the queue has failed. */
@@ -55,8 +57,7 @@ double ts_traffic_attention(ts_device *device, const ts_attention_params *params
     }
     free(spans);
     const ts_attention_shape *shape = &params->shape;
-    int head_width = ts_max(shape->key_width, shape->value_offset + shape->value_width);
     return params->fp8.rows.data != NULL
                ? keys * params->fp8.rows.stride
-               : keys * shape->kv_heads * head_width * (double)ts_dtype_size(params->cache.dtype);
+               : keys * shape->kv_heads * ts_cached_head_width(shape) * (double)ts_dtype_size(params->cache.dtype);
 }

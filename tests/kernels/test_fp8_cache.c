@@ -1,6 +1,7 @@
 /* A layer of an FP8 cache: new rows take the nearest values that it can hold, and old ones come back as stored. */
 #include "kernels/math/fp8_rows.h"
 #include "kernels/math/levels.h"
+#include "kernels/math/visibility.h"
 #include "tests/support/batches.h"
 #include "tests/support/values.h"
 
@@ -175,7 +176,7 @@ static void check_attention(ts_attention_shape shape, int coded, int window, con
               window);
     test_batch laid_out = make_batch(plans, count, true);
     int rows = laid_out.batch.row_count;
-    int width = shape.kv_heads * ts_max(shape.key_width, shape.value_offset + shape.value_width);
+    int width = shape.kv_heads * ts_cached_head_width(&shape);
     const float *own_rows = random_floats((size_t)rows * width, 1);
     float *queries = random_floats((size_t)rows * shape.heads * shape.key_width, 1);
     for (int i = 0; i < rows * shape.heads * shape.key_width; i++) { /* so that a large group takes no softmax over */
